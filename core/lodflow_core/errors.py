@@ -1,0 +1,193 @@
+"""lodflow's errors: one short message with the cause, the user's line and the fix."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Callable
+from types import FrameType, TracebackType
+from typing import Any, NamedTuple, TypeVar, cast
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_OUR_PACKAGES = frozenset(
+    {"lodflow", "lodflow_core", "lodflow_datasets", "lodflow_numpy", "lodflow_jax"}
+)
+# Standard modules whose frames stand between the user's code and ours.
+_GLUE = frozenset({"contextlib", "functools"})
+_hidden_modules: dict[str, bool] = {}
+
+
+class Site(NamedTuple):
+    """A line of the user's code, kept raw and formatted only on failure."""
+
+    filename: str
+    line: int
+
+    @property
+    def place(self) -> str:
+        return f"{os.path.basename(self.filename)}:{self.line}"
+
+    def __str__(self) -> str:
+        source = linecache.getline(self.filename, self.line).strip()
+        return f"{self.place}: {source}" if source else self.place
+
+
+def _is_hidden(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    hidden = _hidden_modules.get(module)
+    if hidden is None:
+        package = str(module).partition(".")[0]
+        hidden = _hidden_modules[module] = package in _OUR_PACKAGES or package in _GLUE
+    return hidden
+
+
+def user_site() -> Site | None:
+    """Return the innermost line on the stack that is not lodflow's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and _is_hidden(frame):
+        frame = frame.f_back
+    return None if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
+
+
+class LodflowError(Exception):
+    """Base of every error that lodflow raises on purpose.
+
+    `cause` is one sentence, `details` are further facts, one to a line, and `fix` says what to
+    do. `site` is the user's line that built what failed.
+    """
+
+    __module__ = "lodflow.errors"
+    _site_label = "At"
+
+    def __init__(
+        self, cause: str, *details: str, fix: str | None = None, site: Site | None = None
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.details = [line for line in details if line]
+        self.fix = fix
+        self.site = site
+
+    def __init_subclass__(cls) -> None:
+        # Tracebacks show the name that users import.
+        if cls.__module__ == __name__:
+            cls.__module__ = "lodflow.errors"
+
+    def built_at(self, site: Site | None) -> None:
+        """Blame the line that built a failing op, unless an inner op was blamed already."""
+        if self.site is None:
+            self.site, self._site_label = site, "Built at"
+
+    def __str__(self) -> str:
+        lines = [self.cause, *self.details]
+        if self.site is not None:
+            lines.append(f"{self._site_label} {self.site}")
+        if self.fix:
+            lines.append(f"Fix: {self.fix}")
+        return "\n  ".join(lines)
+
+
+class ArgumentError(LodflowError, ValueError):
+    """An argument has a value that the call cannot use."""
+
+
+class ArgumentTypeError(LodflowError, TypeError):
+    """An argument is the wrong kind of object."""
+
+
+class LoDError(LodflowError, ValueError):
+    """A LoD is malformed, missing, too shallow, or differs from another input's."""
+
+
+class ShapeError(LodflowError, ValueError):
+    """Shapes do not fit together."""
+
+
+class DTypeError(LodflowError, TypeError):
+    """An element type is unsupported, or does not fit another input's."""
+
+
+class IndexRangeError(LodflowError, IndexError):
+    """An id, label or index is out of range."""
+
+
+class FeedError(LodflowError, ValueError):
+    """A program's input is missing, unknown, or was given data that does not fit."""
+
+
+class TraceError(LodflowError, RuntimeError):
+    """A value of a program was used where it does not exist, or before it is known."""
+
+
+class GradientError(LodflowError, RuntimeError):
+    """A gradient was asked for that cannot be computed."""
+
+
+class BackendError(LodflowError, RuntimeError):
+    """A backend is unknown, cannot run, or lacks a kernel."""
+
+
+class CheckpointError(LodflowError, ValueError):
+    """A checkpoint is damaged, or does not fit what it is loaded into."""
+
+
+class DataError(LodflowError, ValueError):
+    """A data file or a row is damaged, or does not fit its column."""
+
+
+class WorkerError(LodflowError, RuntimeError):
+    """A worker that loads data died or could not start."""
+
+
+class MissingFileError(LodflowError, FileNotFoundError):
+    """A file or folder does not exist."""
+
+
+class ExistingFileError(LodflowError, FileExistsError):
+    """A file would be overwritten."""
+
+
+class FileAccessError(LodflowError, OSError):
+    """The system refused to read or write a file."""
+
+
+def _without_our_frames(traceback: TracebackType | None) -> TracebackType | None:
+    kept = []
+    while traceback is not None:
+        if not _is_hidden(traceback.tb_frame):
+            kept.append(traceback)
+        traceback = traceback.tb_next
+    result = None
+    for entry in reversed(kept):
+        result = TracebackType(result, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return result
+
+
+def hide_frames(error: BaseException) -> None:
+    """Drop lodflow's frames from the traceback. Follow it with a bare `raise`."""
+    if os.environ.get("LODFLOW_TRACEBACK") != "full":
+        error.__traceback__ = _without_our_frames(error.__traceback__)
+
+
+def api(function: _F) -> _F:
+    """Mark an entry point: a lodflow error that leaves it shows the user's frames only."""
+
+    @functools.wraps(function)
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except LodflowError as error:
+            if error.site is None:
+                error.site = user_site()
+            hide_frames(error)
+            raise  # a bare raise adds no frame of its own
+
+    return cast(_F, entry)
+
+
+def plural(count: object, noun: str) -> str:
+    """Return '1 row' or '3 rows'."""
+    return f"{count} {noun}" if isinstance(count, int) and count == 1 else f"{count} {noun}s"

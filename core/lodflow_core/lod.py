@@ -1,0 +1,241 @@
+"""LoD: the nested offsets that divide packed rows into sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lodflow_core.errors import LoDError, Site, api, plural, user_site
+
+Index = NDArray[np.int64]
+_T = TypeVar("_T")
+
+MAX_DEPTH = 32
+
+
+def frozen(array: Any) -> Index:
+    """Return `array` as read-only int64, so that cached indices can be shared."""
+    result = np.ascontiguousarray(array, dtype=np.int64)
+    result.flags.writeable = False
+    return result
+
+
+def offsets_of(lengths: Any) -> Index:
+    """Return 0 followed by the running sum of `lengths`."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def brief(values: Any, most: int = 8) -> str:
+    """Format a list of numbers, leaving out the middle of a long one."""
+    items = [str(value) for value in values[: most + 1]]
+    if len(values) > most:
+        items = [*items[: most - 2], "...", str(values[-1])]
+    return f"[{', '.join(items)}]"
+
+
+def _has_axes(item: Any) -> bool:
+    return getattr(item, "ndim", 1) > 0 and not isinstance(item, str | bytes)
+
+
+def _parse_levels(given: Any, what: str) -> list[Index]:
+    """Read one flat list of whole numbers, or a list of such lists."""
+    example = "[0, 3, 5]" if what == "offsets" else "[3, 2]"
+    fix = f"give the {what} as a list of whole numbers, such as {example}, or one such list a level."
+    if hasattr(given, "__array__"):
+        given = np.asarray(given)
+    elif isinstance(given, Iterable) and not isinstance(given, str | bytes | dict | set):
+        given = list(given)
+    if not isinstance(given, list | np.ndarray) or getattr(given, "ndim", 1) == 0:
+        raise LoDError(f"LoD: the {what} are {given!r}, not a list.", fix=fix)
+    is_nested = len(given) > 0 and isinstance(given[0], Iterable) and _has_axes(given[0])
+    if is_nested and len(given) > MAX_DEPTH:
+        raise LoDError(f"LoD: {len(given)} levels are more than the limit of {MAX_DEPTH}.", fix=fix)
+    levels = []
+    for number, level in enumerate(given if is_nested else [given]):
+        try:
+            array = np.asarray(level)
+        except ValueError:
+            array = np.asarray(None)
+        if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+            raise LoDError(
+                f"LoD: level {number} of the {what} is not a flat list of whole numbers.", fix=fix
+            )
+        levels.append(array.astype(np.int64))
+    return levels
+
+
+def _check_offsets(levels: list[Index]) -> None:
+    for number, level in enumerate(levels):
+        if len(level) == 0 or level[0] != 0:
+            raise LoDError(
+                f"LoD: the offsets of level {number}, {brief(level)}, do not start at 0.",
+                fix="if these are lengths, pass them as lengths= or use LoD.from_lengths.",
+            )
+        drops = np.flatnonzero(level[1:] < level[:-1])
+        if len(drops):
+            at = drops[0]
+            raise LoDError(
+                f"LoD: the offsets of level {number}, {brief(level)}, fall from {level[at]} to "
+                f"{level[at + 1]} at position {at + 1}.",
+                fix="offsets never decrease; if these are lengths, pass them as lengths=.",
+            )
+    for number, (outer, inner) in enumerate(pairwise(levels)):
+        if outer[-1] != len(inner) - 1:
+            raise LoDError(
+                f"LoD: level {number} holds {plural(int(outer[-1]), 'sequence')} in all, but level "
+                f"{number + 1} describes {len(inner) - 1}.",
+                fix="an outer level counts the sequences of the next level, not rows.",
+            )
+
+
+class LoD:
+    """Immutable nested offsets, compared by value.
+
+    Level 0 is the outermost. Each level's offsets index the sequences of the next level, and the
+    last level's index rows: `LoD([[0, 2, 3], [0, 1, 1, 4]])` is two documents of two sentences
+    and one, over 4 rows. A flat list is one level. Negative levels count from the innermost.
+    """
+
+    __slots__ = ("_derived", "_levels", "_rows", "site")
+    _derived: dict[Hashable, Any]
+    _levels: tuple[Index, ...]
+    _rows: int
+    site: Site | None
+
+    @api
+    def __init__(self, offsets: Any) -> None:
+        levels = list(offsets.offsets) if isinstance(offsets, LoD) else None
+        levels = levels or _parse_levels(offsets, "offsets")
+        _check_offsets(levels)
+        self._fill(levels, user_site())
+
+    def _fill(self, levels: Iterable[Any], site: Site | None) -> None:
+        self._levels = tuple(frozen(level) for level in levels)
+        self._rows = int(self._levels[-1][-1])
+        self._derived = {}
+        self.site = site
+
+    @staticmethod
+    def _trusted(levels: Iterable[Any], site: Site | None) -> LoD:
+        """Build from offsets that are valid by construction."""
+        lod = LoD.__new__(LoD)
+        lod._fill(levels, site)
+        return lod
+
+    @staticmethod
+    @api
+    def from_lengths(lengths: Any) -> LoD:
+        """Build from each sequence's length: one flat list, or one list a level."""
+        levels = _parse_levels(lengths, "lengths")
+        for number, level in enumerate(levels):
+            if len(level) and level.min() < 0:
+                at = int(np.argmax(level < 0))
+                raise LoDError(
+                    f"LoD: sequence {at} of level {number} has the length {level[at]}.",
+                    fix="lengths are 0 or more.",
+                )
+        offsets = [offsets_of(level) for level in levels]
+        _check_offsets(offsets)
+        return LoD._trusted(offsets, user_site())
+
+    @property
+    def offsets(self) -> tuple[Index, ...]:
+        """One read-only int64 array a level, each of shape [sequences + 1]."""
+        return self._levels
+
+    @property
+    def depth(self) -> int:
+        """The number of levels."""
+        return len(self._levels)
+
+    @property
+    def rows(self) -> int:
+        """The number of packed rows."""
+        return self._rows
+
+    def _level(self, level: int) -> int:
+        if not -self.depth <= level < self.depth:
+            raise LoDError(
+                f"LoD: there is no level {level} in a LoD of {plural(self.depth, 'level')}.",
+                fix=f"use a level from 0 to {self.depth - 1}, or -1 for the innermost.",
+            )
+        return level % self.depth
+
+    def derived(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """Return `make()`, computed once for this LoD. Backends keep device copies here."""
+        try:
+            return self._derived[key]
+        except KeyError:
+            value = self._derived[key] = make()
+            return value
+
+    @api
+    def count(self, level: int = -1) -> int:
+        """The number of sequences at `level`."""
+        return len(self._levels[self._level(level)]) - 1
+
+    @api
+    def lengths(self, level: int = -1) -> Index:
+        """Each sequence's length at `level`, in items of the next level: int64 [sequences]."""
+        offsets = self._levels[level := self._level(level)]
+        return self.derived(("lengths", level), lambda: frozen(offsets[1:] - offsets[:-1]))
+
+    @api
+    def longest(self, level: int = -1) -> int:
+        """The greatest length at `level`; 0 if there is no sequence."""
+        return self.derived(("longest", level), lambda: int(self.lengths(level).max(initial=0)))
+
+    @api
+    def row_offsets(self, level: int = -1) -> Index:
+        """The row at which each sequence of `level` starts: int64 [sequences + 1]."""
+        level = self._level(level)
+        if level == self.depth - 1:
+            return self._levels[level]
+        return self.derived(
+            ("row_offsets", level), lambda: frozen(self.row_offsets(level + 1)[self._levels[level]])
+        )
+
+    @api
+    def row_ids(self, level: int = -1) -> Index:
+        """For each row, the sequence of `level` that holds it: int64 [rows]."""
+
+        def make() -> Index:
+            offsets = self.row_offsets(level)
+            return frozen(np.repeat(np.arange(len(offsets) - 1), offsets[1:] - offsets[:-1]))
+
+        return self.derived(("row_ids", self._level(level)), make)
+
+    @api
+    def positions(self, level: int = -1) -> Index:
+        """For each row, its position among the rows of its sequence at `level`: int64 [rows]."""
+        return self.derived(
+            ("positions", self._level(level)),
+            lambda: frozen(np.arange(self.rows) - self.row_offsets(level)[self.row_ids(level)]),
+        )
+
+    def tolist(self) -> list[list[int]]:
+        """The offsets as nested Python lists."""
+        return [level.tolist() for level in self._levels]
+
+    def _bytes(self) -> tuple[bytes, ...]:
+        return self.derived("bytes", lambda: tuple(level.tobytes() for level in self._levels))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, LoD):
+            return NotImplemented
+        return self is other or self._bytes() == other._bytes()
+
+    def __hash__(self) -> int:
+        return hash(self._bytes())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LoD._trusted, (self._levels, self.site)
+
+    def __repr__(self) -> str:
+        return f"LoD([{', '.join(brief(level, 12) for level in self._levels)}])"

@@ -1,0 +1,1 @@
+"""Subcommands. Each module has `SUMMARY`, `add_arguments(parser)` and `run(arguments) -> int`."""

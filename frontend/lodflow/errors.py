@@ -1,0 +1,41 @@
+"""Every error that lodflow raises on purpose. Each also extends the matching built-in."""
+
+from lodflow_core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    BackendError,
+    CheckpointError,
+    DataError,
+    DTypeError,
+    ExistingFileError,
+    FeedError,
+    FileAccessError,
+    GradientError,
+    IndexRangeError,
+    LoDError,
+    LodflowError,
+    MissingFileError,
+    ShapeError,
+    TraceError,
+    WorkerError,
+)
+
+__all__ = [
+    "ArgumentError",
+    "ArgumentTypeError",
+    "BackendError",
+    "CheckpointError",
+    "DTypeError",
+    "DataError",
+    "ExistingFileError",
+    "FeedError",
+    "FileAccessError",
+    "GradientError",
+    "IndexRangeError",
+    "LoDError",
+    "LodflowError",
+    "MissingFileError",
+    "ShapeError",
+    "TraceError",
+    "WorkerError",
+]

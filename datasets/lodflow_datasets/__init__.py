@@ -1,0 +1,1 @@
+"""Sources, transforms, record files and loading. Users import these from `lodflow.datasets`."""

@@ -1,0 +1,115 @@
+"""Checks of the arguments that many calls share."""
+
+from __future__ import annotations
+
+import difflib
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lodflow_core.errors import ArgumentError, ArgumentTypeError
+
+
+def shorten(value: object, most: int = 60) -> str:
+    """Return the repr of a user's value, cut to fit in a message."""
+    text = repr(value[: most + 1] if isinstance(value, str | bytes) else value)
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    """Return "'a', 'b'", leaving out the end of a long list."""
+    items = list(names)
+    text = ", ".join(shorten(item) for item in items[:most])
+    return text if len(items) <= most else f"{text} and {len(items) - most} more"
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """Return "Did you mean ...?" for the choice most like `word`, or nothing."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    matches = difflib.get_close_matches(word[:200].casefold(), by_folded, n=1, cutoff=0.5)
+    return f"Did you mean {by_folded[matches[0]]!r}?" if matches else ""
+
+
+def whole_number(name: str, value: Any, least: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise ArgumentTypeError(f"{name} is {shorten(value)}, not a whole number.")
+    if value < least:
+        raise ArgumentError(f"{name} is {value}, but must be {least} or more.")
+    return operator.index(value)
+
+
+def whole_numbers(name: str, values: Any) -> list[int]:
+    if not isinstance(values, list | tuple | range | np.ndarray):
+        raise ArgumentTypeError(f"{name} is {shorten(values)}, not a list of whole numbers.")
+    return [whole_number(f"An item of {name}", value, 1) for value in values]
+
+
+def count_or_all(name: str, value: Any, least: int = 0) -> int | None:
+    """Read a count for which None and -1 mean no limit."""
+    unlimited = value is None or (isinstance(value, int) and value == -1)
+    return None if unlimited else whole_number(name, value, least)
+
+
+def worker_count(value: Any) -> int:
+    return 1 if value is None else whole_number("num_parallel_workers", value, 1)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_ | int) or value not in (0, 1):
+        raise ArgumentTypeError(f"{name} is {shorten(value)}, not True or False.")
+    return bool(value)
+
+
+def function(name: str, value: Any) -> Any:
+    if not callable(value):
+        raise ArgumentTypeError(f"{name} is {shorten(value)}, not a function.")
+    return value
+
+
+def unsupported(call: str, **given: Any) -> None:
+    """Refuse the arguments that MindSpore has and lodflow cannot honour."""
+    for name, value in given.items():
+        if value is not None:
+            raise ArgumentError(f"{call}: {name}= is not supported.", fix="leave it out.")
+
+
+def element_dtype(name: str, value: Any) -> np.dtype[Any]:
+    """Read a NumPy dtype, or an object that prints as one, such as `mindspore.int32`."""
+    for candidate in (value, str(value).lower().replace("string", "str")):
+        try:
+            dtype = np.dtype(candidate)
+        except (TypeError, ValueError):
+            continue
+        if value is not None and dtype.kind in "biufUS":
+            return dtype
+    raise ArgumentTypeError(f"{name} holds {shorten(value)}, not a type such as 'int32' or 'str'.")
+
+
+def column_list(name: str, value: Any) -> tuple[str, ...]:
+    """Read one column name, or a list of different ones."""
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or not all(isinstance(n, str) and n for n in names):
+        raise ArgumentTypeError(f"{name} is {shorten(value)}, not a column name or a list of them.")
+    if not names:
+        raise ArgumentError(f"{name} names no column.")
+    if len(set(names)) < len(names):
+        twice = next(n for n in names if names.count(n) > 1)
+        raise ArgumentError(
+            f"{name} would hold the column {twice!r} twice.", fix="give each its own name."
+        )
+    return tuple(names)
+
+
+def column_places(name: str, value: Any, columns: Sequence[str]) -> list[int]:
+    """Return where each named column stands among `columns`."""
+    names = column_list(name, value)
+    for wanted in names:
+        if wanted not in columns:
+            raise ArgumentError(
+                f"{name}: there is no column {wanted!r}.",
+                f"The columns are {listed(columns)}.",
+                nearest(wanted, columns),
+            )
+    return [columns.index(wanted) for wanted in names]

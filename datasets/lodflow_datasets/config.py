@@ -1,0 +1,54 @@
+"""Settings for all datasets, under MindSpore's names."""
+
+from __future__ import annotations
+
+import multiprocessing
+
+from lodflow_core import random_state
+from lodflow_core.errors import ArgumentError, api
+from lodflow_datasets.arguments import listed, shorten, whole_number
+
+__all__ = [
+    "get_multiprocessing_start_method",
+    "get_seed",
+    "set_multiprocessing_start_method",
+    "set_seed",
+]
+
+_seed: int | None = None
+_times_seeded = 0
+_start_method: str | None = None
+
+
+@api
+def set_seed(seed: int) -> None:
+    """Seed the order and randomness of datasets only. It takes precedence over `lodflow.seed`.
+
+    As in MindSpore, every `create_*_iterator` then starts at the same epoch, 0.
+    """
+    global _seed, _times_seeded
+    _seed, _times_seeded = whole_number("seed", seed), _times_seeded + 1
+
+
+def get_seed() -> int:
+    """Return the seed that a new iterator will use."""
+    return random_state.current_seed() if _seed is None else _seed
+
+
+@api
+def set_multiprocessing_start_method(start_method: str | None) -> None:
+    """Start worker processes by "fork", "spawn" or "forkserver"; None follows Python's choice."""
+    global _start_method
+    available = multiprocessing.get_all_start_methods()
+    if start_method is not None and start_method not in available:
+        raise ArgumentError(
+            f"The start method {shorten(start_method)} does not exist on this system.",
+            fix=f"use one of {listed(available)}.",
+        )
+    _start_method = start_method
+
+
+def get_multiprocessing_start_method() -> str:
+    """Return how worker processes will be started."""
+    chosen = _start_method or multiprocessing.get_start_method(allow_none=True)
+    return chosen or multiprocessing.get_all_start_methods()[0]

@@ -1,0 +1,235 @@
+"""Datasets over CSV, TSV, JSON Lines, Parquet and Arrow files."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
+from lodflow_datasets import arguments
+from lodflow_datasets.arguments import column_list, flag, shorten
+from lodflow_datasets.dataset import Columns, Dataset
+from lodflow_datasets.formats.columnar import ColumnarRows
+from lodflow_datasets.formats.delimited import Dialect
+from lodflow_datasets.formats.detect import check_file_type, detect_type, type_from_content
+from lodflow_datasets.formats.files import existing_file, existing_files
+from lodflow_datasets.formats.lines import check_encoding
+from lodflow_datasets.formats.record_reader import has_index
+from lodflow_datasets.formats.text_rows import DelimitedRows, JsonLinesRows, TextRows
+from lodflow_datasets.pipeline.node import Node
+from lodflow_datasets.sources import (
+    FileName,
+    Files,
+    MindDataset,
+    RecordDataset,
+    choose_columns,
+    first_of_set,
+    open_tables,
+    sampled,
+)
+
+Types = Mapping[str, Any] | None
+_DEFAULT_TYPES = {str: "str", int: np.dtype(np.int32), float: np.dtype(np.float32)}
+
+
+def _declare(node: TextRows, column_types: Types) -> None:
+    if column_types is not None and not isinstance(column_types, Mapping):
+        raise ArgumentTypeError(
+            f"column_types is {shorten(column_types)}, not a dict.", fix="write {'label': 'int32'}."
+        )
+    for name, given in (column_types or {}).items():
+        arguments.column_places("column_types", name, node.columns)
+        dtype = arguments.element_dtype("column_types", given)
+        node.declared[name] = "str" if dtype.kind == "U" else dtype
+
+
+def _delimited(
+    dataset_files: Files,
+    is_quoted: bool,
+    field_delim: str | None,
+    column_names: Columns | None,
+    header: bool | None,
+    skip_lines: int,
+    encoding: str | None,
+) -> DelimitedRows:
+    if field_delim is not None and not (
+        isinstance(field_delim, str) and len(field_delim) == 1 and field_delim not in '"\r\n'
+    ):
+        raise ArgumentError(f"field_delim is {shorten(field_delim)}, not one separating character.")
+    if header is not None and not flag("header", header) and column_names is None:
+        raise ArgumentError(
+            "Without a header line the columns have no names.", fix="give column_names."
+        )
+    names = None if column_names is None else column_list("column_names", column_names)
+    skipped = arguments.whole_number("skip_lines", skip_lines)
+    dialect = Dialect(is_quoted, field_delim, check_encoding(encoding), names, header, skipped)
+    return DelimitedRows(existing_files("dataset_files", dataset_files), dialect)
+
+
+class CSVDataset(Dataset):
+    """Rows of CSV files, with MindSpore's arguments. As there, rows are shuffled unless
+    `shuffle=False`, and cells are strings unless `column_defaults` has an int (int32) or a float
+    (float32) for their column, which also stands in for an empty cell.
+
+    `infer_types` finds numbers and JSON lists instead, and `column_types` declares some. The first
+    line names the columns; with `column_names` it is data, unless it repeats them or `header` is
+    set. `skip_lines` passes over a title.
+    """
+
+    @api
+    def __init__(
+        self,
+        dataset_files: Files,
+        field_delim: str | None = None,
+        column_defaults: Sequence[Any] | None = None,
+        column_names: Columns | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool = True,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: None = None,
+        *,
+        columns_list: Columns | None = None,
+        column_types: Types = None,
+        infer_types: bool = False,
+        header: bool | None = None,
+        skip_lines: int = 0,
+        encoding: str | None = None,
+        equal_shards: bool = False,
+    ) -> None:
+        arguments.unsupported("CSVDataset", cache=cache)
+        arguments.worker_count(num_parallel_workers)
+        node = _delimited(
+            dataset_files, True, field_delim, column_names, header, skip_lines, encoding
+        )
+        if not flag("infer_types", infer_types):
+            node.declared = dict.fromkeys(node.columns, "str")
+        if column_defaults is not None:
+            kinds = [_DEFAULT_TYPES.get(type(default)) for default in column_defaults]
+            if len(kinds) != len(node.columns) or any(kind is None for kind in kinds):
+                raise ArgumentError(
+                    f"column_defaults needs an int, a float or a str for each of the columns "
+                    f"{arguments.listed(node.columns)}."
+                )
+            node.declared = dict(zip(node.columns, kinds, strict=True))
+            node.defaults = dict(zip(node.columns, column_defaults, strict=True))
+        _declare(node, column_types)
+        choose_columns(node, columns_list)
+        super().__init__(sampled(node, shuffle, num_shards, shard_id, equal_shards, num_samples))
+
+
+class TSVDataset(Dataset):
+    """Rows of tab-separated files, in which a quote is text. Arguments are as for `CSVDataset`,
+    but rows keep their order unless `shuffle` is set."""
+
+    @api
+    def __init__(
+        self,
+        dataset_files: Files,
+        columns_list: Columns | None = None,
+        *,
+        column_names: Columns | None = None,
+        column_types: Types = None,
+        infer_types: bool = False,
+        field_delim: str | None = None,
+        header: bool | None = None,
+        skip_lines: int = 0,
+        encoding: str | None = None,
+        shuffle: bool = False,
+    ) -> None:
+        node = _delimited(
+            dataset_files, False, field_delim, column_names, header, skip_lines, encoding
+        )
+        if not flag("infer_types", infer_types):
+            node.declared = dict.fromkeys(node.columns, "str")
+        _declare(node, column_types)
+        choose_columns(node, columns_list)
+        super().__init__(_ordered(node, shuffle))
+
+
+def _ordered(node: Node, shuffle: bool) -> Node:
+    return sampled(node, flag("shuffle", shuffle), None, None, False, None)
+
+
+class JSONLinesDataset(Dataset):
+    """Rows of files with one JSON object a line. Lists become arrays, ragged ones with a LoD.
+
+    Unless `column_types` declares them all, types are found in a first pass over the files.
+    """
+
+    @api
+    def __init__(
+        self,
+        dataset_files: Files,
+        columns_list: Columns | None = None,
+        *,
+        column_types: Types = None,
+        encoding: str | None = None,
+        shuffle: bool = False,
+    ) -> None:
+        node = JsonLinesRows(
+            existing_files("dataset_files", dataset_files), check_encoding(encoding)
+        )
+        node.allows_other_keys = columns_list is not None
+        _declare(node, column_types)
+        choose_columns(node, columns_list)
+        super().__init__(_ordered(node, shuffle))
+
+
+class _ColumnarDataset(Dataset):
+    @api
+    def __init__(
+        self, dataset_files: Files, columns_list: Columns | None = None, *, shuffle: bool = False
+    ) -> None:
+        paths = existing_files("dataset_files", dataset_files)
+        node: Node
+        if all(type_from_content(path) == "record" and has_index(path) for path in paths):
+            node = open_tables(dataset_files)
+        else:
+            node = ColumnarRows(paths)
+        choose_columns(node, columns_list)
+        super().__init__(_ordered(node, shuffle))
+
+
+class ParquetDataset(_ColumnarDataset):
+    """Rows of Parquet files. Lists become arrays, ragged ones with a LoD; a null is an error."""
+
+
+class ArrowDataset(_ColumnarDataset):
+    """Rows of Arrow IPC files or streams, such as Feather files and Hugging Face's caches."""
+
+
+def file_and_type(path: FileName, file_type: str | None) -> tuple[Path, str]:
+    check_file_type(file_type)
+    file = existing_file("path", first_of_set(path))
+    return file, file_type or detect_type(file)
+
+
+@api
+def open_dataset(path: FileName, file_type: str | None = None, **options: Any) -> Dataset:
+    """Open a file of any supported format, in order and with its types inferred.
+
+    The format is told by the file's first bytes or its suffix, unless `file_type` names it.
+    `options` go to that format's dataset class.
+    """
+    file, file_type = file_and_type(path, file_type)
+    reader, usual = _READERS[file_type]
+    for name in options.keys() - inspect.signature(reader.__init__).parameters.keys():
+        raise ArgumentError(f"{file} is read as {file_type}, for which {name} has no meaning.")
+    return reader(file, **{**usual, **options})
+
+
+_READERS: dict[str, tuple[Any, dict[str, Any]]] = {
+    "record": (RecordDataset, {}),
+    "mindrecord": (MindDataset, {"shuffle": False}),
+    "parquet": (ParquetDataset, {}),
+    "arrow": (ArrowDataset, {}),
+    "csv": (CSVDataset, {"shuffle": False, "infer_types": True}),
+    "tsv": (TSVDataset, {"infer_types": True}),
+    "jsonl": (JSONLinesDataset, {}),
+}

@@ -1,0 +1,164 @@
+"""Split CSV and TSV files into fields."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from lodflow_core.errors import DataError, plural
+from lodflow_datasets.arguments import listed, shorten
+from lodflow_datasets.formats.lines import LONGEST_LINE, file_lines
+
+Fields = tuple[int, list[str]]  # a line's number and its fields
+
+
+def tab_fields(lines: Iterator[tuple[int, str]], delimiter: str = "\t") -> Iterator[Fields]:
+    """Split lines in which a quote is text, leaving out blank ones."""
+    for number, line in lines:
+        if not line.isspace():
+            yield number, line.rstrip("\r\n").split(delimiter)
+
+
+def fit_fields(fields: list[str], columns: Sequence[str], place: str, hint: str = "") -> list[str]:
+    """Return one field for each column. Empty fields beyond the last column mean nothing."""
+    width = len(columns)
+    if len(fields) == width:
+        return fields
+    extra = [field for field in fields[width:] if field.strip()]
+    if len(fields) > width and not extra:
+        return fields[:width]
+    if extra:
+        problem = f"The value {shorten(extra[0])} follows the last column, {columns[-1]!r}."
+    else:
+        problem = f"The column {columns[len(fields)]!r} is missing, after {shorten(fields[-1])}."
+    raise DataError(
+        f"{place} has {plural(len(fields), 'field')} for "
+        f"{plural(width, 'column')} ({listed(columns)}).",
+        problem,
+        hint,
+        fix="mend the line; a separator inside a value, or a missing one, does this.",
+    )
+
+
+def is_header(fields: Sequence[str], columns: Sequence[str]) -> bool:
+    names = [field.strip().casefold() for field in fields]
+    return names[: len(columns)] == [name.casefold() for name in columns]
+
+
+@dataclass
+class Dialect:
+    """How to read a delimited file. `delimiter` None means the usual one."""
+
+    is_quoted: bool
+    delimiter: str | None
+    encoding: str | None
+    names: tuple[str, ...] | None
+    header: bool | None
+    skip_lines: int
+
+    @property
+    def _is_one_column(self) -> bool:
+        return self.names is not None and len(self.names) == 1
+
+    def open(self, path: Path) -> tuple[tuple[str, ...], Iterator[Fields]]:
+        """Return the file's columns, and its records with one field for each."""
+        lines = islice(file_lines(path, self.encoding), self.skip_lines, None)
+        if self.is_quoted:
+            records = self._quoted_fields(lines, path)
+        else:
+            records = tab_fields(lines, self.delimiter or "\t")
+        first = next(records, None)
+        if first is None:
+            if self.names is None:
+                raise DataError(f"{path} is empty, so it has no header line to name its columns.")
+            return self.names, records
+        place = f"{path}, line {first[0]}"
+        self._check_delimiter(first[1], place)
+        names = self.names or _header_names(first[1], place)
+        recognised = self.header is None and is_header(first[1], names)
+        if not (self.names is None or self.header or recognised):
+            records = chain([first], records)
+        return names, self._fitted(records, names, path, first[0])
+
+    def _fitted(
+        self, records: Iterator[Fields], names: Sequence[str], path: Path, first_line: int
+    ) -> Iterator[Fields]:
+        hint = ""
+        if self.names is None:
+            hint = f"Line {first_line} is read as the header; skip a title with skip_lines=."
+        for number, fields in records:
+            if len(fields) != len(names):
+                fields = fit_fields(fields, names, f"{path}, line {number}", hint)
+            hint = hint if len(names) == 1 else ""
+            yield number, fields
+
+    def _check_delimiter(self, fields: list[str], place: str) -> None:
+        other = re.search(r"[;\t|,]", fields[0])
+        if self.delimiter is None and len(fields) == 1 and other and not self._is_one_column:
+            raise DataError(
+                f"{place} is one field, {shorten(fields[0])}: its separator seems to be "
+                f"{other[0]!r}, or it is a title.",
+                fix=f"pass field_delim={other[0]!r} (--delimiter), or skip_lines= (--skip-lines).",
+            )
+
+    def _quoted_fields(self, lines: Iterator[tuple[int, str]], path: Path) -> Iterator[Fields]:
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+        read: list[tuple[int, str]] = []
+        first = next((line for line in lines if not line[1].isspace()), None)
+        if first is None:
+            return
+
+        delimiter = self.delimiter or ","
+        if self.delimiter is None and not self._is_one_column:
+            # Spreadsheets write ";" where the comma is the decimal mark.
+            delimiter = next((mark for mark in ",\t;" if mark in first[1]), ",")
+
+        def noting(line: tuple[int, str]) -> str:
+            read.append(line)
+            return line[1]
+
+        # A header written as "a, b, c" shows that the spaces belong to the separator.
+        is_spaced = self.names is None and 0 < first[1].count(delimiter) == first[1].count(
+            f"{delimiter} "
+        )
+        texts = map(noting, chain([first], lines))
+        try:
+            for fields in csv.reader(
+                texts, delimiter=delimiter, strict=True, skipinitialspace=is_spaced
+            ):
+                number, text = read[0]
+                read.clear()
+                if '"' in text or any(map(str.strip, fields)):
+                    yield number, fields
+        except csv.Error as error:
+            raise DataError(
+                f"{path}, line {read[0][0]}: a quoted field is malformed ({error}).",
+                f"The line is {shorten(read[0][1].rstrip())}.",
+                fix='close the quote, and write a quote inside a field as "".',
+            ) from None
+
+
+def _header_names(fields: list[str], place: str) -> tuple[str, ...]:
+    names = [field.strip() for field in fields]
+    while names and not names[-1]:
+        names.pop()
+    problem = ""
+    if not names or "" in names:
+        problem = f"column {[*names, ''].index('') + 1} has no name"
+    elif len(set(names)) < len(names):
+        problem = f"the name {next(n for n in names if names.count(n) > 1)!r} stands twice"
+    elif any(re.fullmatch(r"[-+]?\d+\.\d+|\[.*\]", name) for name in names) or all(
+        map(str.isdigit, names)
+    ):
+        problem = f"{listed(names)} look like data"
+    if problem:
+        raise DataError(
+            f"{place} is no header: {problem}.",
+            fix="name the columns with column_names= (--names), or skip a title with skip_lines= "
+            "(--skip-lines).",
+        )
+    return tuple(names)

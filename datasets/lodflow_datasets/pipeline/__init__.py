@@ -1,0 +1,1 @@
+"""The steps of a pipeline, and the workers that run them."""

@@ -1,0 +1,112 @@
+"""Carry an exception out of a worker process, with its own type, frames and causes."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import traceback
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+_LONGEST_CHAIN = 16
+_RAISE = compile("raise LookupError", "<worker>", "exec")
+# An entry of CPython's location table. With a column, part of the user's line would be underlined.
+_SAME_LINE_NO_COLUMN = b"\xe8\x00"
+
+
+def _dump(value: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except Exception:  # a lock or an open file, say: its description is the best there is
+        return pickle.dumps(repr(value))
+
+
+def _load(data: bytes) -> Any:
+    try:
+        return pickle.loads(data)
+    except Exception as error:
+        return f"<a value that could not leave the worker: {error}>"
+
+
+def _subclasses(base: type) -> Iterator[type]:
+    yield base
+    subclass: type
+    for subclass in type.__subclasses__(base):
+        yield from _subclasses(subclass)
+
+
+def _built_in_base(kind: type) -> Any:
+    return next(base for base in kind.__mro__ if base.__module__ == "builtins")
+
+
+class _Frame(NamedTuple):
+    module: str
+    filename: str
+    function: str
+    line: int
+
+    def in_front_of(self, rest: TracebackType | None) -> TracebackType:
+        """Only running code makes a frame, so run a `raise` that claims to be this line."""
+        code = _RAISE.replace(
+            co_filename=self.filename,
+            co_name=self.function,
+            co_firstlineno=self.line,
+            co_linetable=_SAME_LINE_NO_COLUMN * (len(_RAISE.co_code) // 2),
+        )
+        try:
+            exec(code, {"__name__": self.module})
+        except LookupError as error:
+            made: Any = error.__traceback__
+        return TracebackType(rest, made.tb_next.tb_frame, made.tb_next.tb_lasti, self.line)
+
+
+class PortableError:
+    """An exception as data that always pickles."""
+
+    def __init__(self, error: BaseException, depth: int = 0) -> None:
+        kind = type(error)
+        self._kind, self._kind_id, self._kind_name = _dump(kind), id(kind), kind.__qualname__
+        # The built-in base knows the arguments that restore fields such as OSError's filename.
+        self._arguments = [_dump(value) for value in _built_in_base(kind).__reduce__(error)[1]]
+        self._attributes = {name: _dump(value) for name, value in vars(error).items()}
+        self._frames = [
+            _Frame(
+                frame.f_globals.get("__name__", ""),
+                frame.f_code.co_filename,
+                frame.f_code.co_name,
+                line or frame.f_code.co_firstlineno,
+            )
+            for frame, line in traceback.walk_tb(error.__traceback__)
+        ]
+        self._hides_context = error.__suppress_context__
+        self._cause, self._context = (
+            PortableError(link, depth + 1) if link is not None and depth < _LONGEST_CHAIN else None
+            for link in (error.__cause__, None if self._hides_context else error.__context__)
+        )
+
+    def _find_kind(self) -> Any:
+        # After a fork a class is at the same address here, even one defined inside a function.
+        for kind in _subclasses(BaseException):
+            if id(kind) == self._kind_id and kind.__qualname__ == self._kind_name:
+                return kind
+        kind = _load(self._kind)
+        return kind if isinstance(kind, type) else type(self._kind_name, (Exception,), {})
+
+    def rebuild(self) -> BaseException:
+        kind, arguments = self._find_kind(), [_load(value) for value in self._arguments]
+        base = _built_in_base(kind)
+        # The class's own __init__ may want other arguments than those it stored.
+        error: BaseException = base.__new__(kind, *arguments)
+        with contextlib.suppress(TypeError):
+            base.__init__(error, *arguments)
+        vars(error).update({name: _load(value) for name, value in self._attributes.items()})
+        error.__cause__ = self._cause.rebuild() if self._cause else None
+        error.__context__ = self._context.rebuild() if self._context else None
+        error.__suppress_context__ = self._hides_context
+        frames = None
+        for frame in reversed(self._frames):
+            frames = frame.in_front_of(frames)
+        return error.with_traceback(frames)

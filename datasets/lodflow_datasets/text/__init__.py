@@ -1,0 +1,1 @@
+"""Tab-separated text as features, with the calls of ERNIE's propeller."""

@@ -1,0 +1,180 @@
+"""Read tab-separated lines into the values of `FeatureColumns`."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, MissingFileError, api
+from lodflow_datasets.arguments import column_list, flag, shorten
+from lodflow_datasets.formats.delimited import fit_fields, is_header, tab_fields
+from lodflow_datasets.formats.files import as_path, existing_file, system_errors
+from lodflow_datasets.formats.lines import check_encoding, file_lines, stream_lines
+from lodflow_datasets.pipeline.combining import Repeat
+from lodflow_datasets.pipeline.generator import OneShot
+from lodflow_datasets.pipeline.node import Node, Run
+from lodflow_datasets.pipeline.selection import Shuffle
+from lodflow_datasets.sources import FileName
+from lodflow_datasets.text.columns import Column, LabelColumn
+from lodflow_datasets.text.view import FeatureDataset
+from lodflow_datasets.values import Row, UnfitValueError, as_value
+
+_Line = tuple[str, int, list[str], bool]  # file, line number, fields, and whether it is the first
+_SHUFFLE_ROWS = 1000
+_HEADER_HINT = "This is the first line. If it is a header, pass header=True to build_dataset."
+
+
+class _FeatureRows(Node):
+    def __init__(
+        self, columns: Sequence[Column], lines: Callable[[Run], Iterator[_Line]], identity: object
+    ) -> None:
+        super().__init__(recipe=("features",))
+        self.columns = tuple(column.name for column in columns)
+        self._features, self._lines, self._identity = columns, lines, identity
+
+    def depths(self) -> dict[str, int]:
+        # A user's subclass may return anything, whatever its base declares.
+        ours = [c for c in self._features if type(c).__module__ == Column.__module__]
+        return {column.name: column.depth for column in ours if column.depth is not None}
+
+    def identity(self) -> object:
+        return self._identity
+
+    def count(self, run: Run) -> int:
+        return sum(1 for _ in self._lines(run))
+
+    def stream(self, run: Run, start: int) -> Iterator[Row]:
+        for file, number, fields, is_first in islice(self._lines(run), start, None):
+            place, hint = f"{file}, line {number}", _HEADER_HINT if is_first else ""
+            row = []
+            for column, field in zip(
+                self._features, fit_fields(fields, self.columns, place, hint), strict=True
+            ):
+                try:
+                    row.append(as_value(column.raw_to_instance(field.encode())))
+                except UnfitValueError as unfit:
+                    error = unfit.at(place, column.name)
+                    error.details += [hint] if hint else []
+                    raise error from None
+            yield tuple(row)
+
+
+def _interleaved(sources: Sequence[Iterator[_Line]]) -> Iterator[_Line]:
+    waiting = deque(sources)
+    while waiting:
+        line = next(waiting[0], None)
+        if line is None:
+            waiting.popleft()
+        else:
+            waiting.rotate(-1)
+            yield line
+
+
+def _files_in(data_dir: FileName) -> list[Path]:
+    folder = as_path("data_dir", data_dir)
+    if folder.is_file():
+        raise ArgumentError(f"data_dir is the file {folder}.", fix="pass it as data_file.")
+    if not folder.is_dir():
+        raise MissingFileError(f"The folder {folder} does not exist.")
+    with system_errors(folder, "read"):
+        paths = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
+    if not paths:
+        raise DataError(f"The folder {folder} holds no files.")
+    return paths
+
+
+class FeatureColumns:
+    """The columns of tab-separated text, in order. A quote in it is an ordinary character."""
+
+    @api
+    def __init__(self, columns: Sequence[Column]) -> None:
+        if not isinstance(columns, list | tuple) or not all(isinstance(c, Column) for c in columns):
+            raise ArgumentTypeError(
+                f"columns is {shorten(columns)}, not a list of columns such as TextColumn."
+            )
+        self._columns = list(columns)
+        self._names = column_list("FeatureColumns", [column.name for column in columns])
+
+    def _is_header(self, fields: list[str]) -> bool:
+        """It names all the columns, or a label column that has no such label."""
+        return is_header(fields, self._names) or any(
+            isinstance(column, LabelColumn)
+            and is_header([field], [column.name])
+            and field.strip().encode() not in (column.vocab or ())
+            for column, field in zip(self._columns, fields, strict=False)
+        )
+
+    def _data_lines(
+        self, file: str, lines: Iterator[tuple[int, str]], header: bool | None
+    ) -> Iterator[_Line]:
+        for place, (number, fields) in enumerate(tab_fields(lines)):
+            if place == 0 and (self._is_header(fields) if header is None else header):
+                continue
+            yield file, number, fields, place == 0 and header is None
+
+    def _prepare(self, encoding: str | None, header: bool | None) -> None:
+        check_encoding(encoding)
+        flag("header", header or False)
+        for column in self._columns:
+            if column._vocabulary is not None:
+                column._vocabulary.ids(encoding)
+
+    @api
+    def build_dataset(
+        self,
+        name: str,
+        use_gz: bool = True,
+        data_dir: FileName | None = None,
+        gz_dir: FileName | None = None,
+        data_file: FileName | None = None,
+        shuffle: bool = False,
+        repeat: bool = True,
+        *,
+        encoding: str | None = None,
+        header: bool | None = None,
+    ) -> FeatureDataset:
+        """Read `data_file`, or a line from each file of `data_dir` in turn, for ever unless
+        `repeat=False`. `shuffle` uses a buffer of 1000 rows.
+
+        A first line that names the columns is passed over; `header` says outright whether there
+        is one. `use_gz` and `gz_dir` tune a cache that is not needed here, and none is written.
+        """
+        if (data_dir is None) == (data_file is None):
+            raise ArgumentError(
+                "build_dataset needs either data_dir or data_file.",
+                "A cache that propeller left in gz_dir cannot be read." if gz_dir else "",
+            )
+        paths = [existing_file("data_file", data_file)] if data_dir is None else _files_in(data_dir)
+        self._prepare(encoding, header)
+
+        def lines(run: Run) -> Iterator[_Line]:
+            files = [self._data_lines(str(p), file_lines(p, encoding), header) for p in paths]
+            return _interleaved(files)
+
+        node: Node = _FeatureRows(self._columns, lines, [path.stat().st_size for path in paths])
+        if flag("shuffle", shuffle):
+            node = Shuffle(node, _SHUFFLE_ROWS)
+        return FeatureDataset(Repeat(node, None) if flag("repeat", repeat) else node, name)
+
+    @api
+    def build_dataset_from_stdin(
+        self, name: str, *, encoding: str | None = None, header: bool | None = None
+    ) -> FeatureDataset:
+        """Read standard input, once."""
+        self._prepare(encoding, header)
+
+        def read() -> Iterator[_Line]:
+            stream, its_encoding = getattr(sys.stdin, "buffer", None), encoding
+            if stream is None:  # replaced by a text stream, as in a notebook
+                stream, its_encoding = io.BytesIO(sys.stdin.read().encode()), None
+            lines = stream_lines(stream, "Standard input", its_encoding)
+            yield from self._data_lines("Standard input", lines, header)
+
+        source = OneShot(read(), "Standard input", "read a file with build_dataset.")
+        node = _FeatureRows(self._columns, lambda run: source.open(run.is_preview), None)
+        node.is_countable = False
+        return FeatureDataset(node, name)

@@ -1,0 +1,58 @@
+"""Lazy pipelines of rows: read, transform, batch without padding, and save."""
+
+from lodflow_datasets import config
+from lodflow_datasets.dataset import Dataset
+from lodflow_datasets.dataset import zip_datasets as zip
+from lodflow_datasets.file_sources import (
+    ArrowDataset,
+    CSVDataset,
+    JSONLinesDataset,
+    ParquetDataset,
+    TSVDataset,
+    open_dataset,
+)
+from lodflow_datasets.iterators import DatasetIterator
+from lodflow_datasets.notices import DataWarning
+from lodflow_datasets.pipeline.batching import BatchInfo
+from lodflow_datasets.pipeline.randomness import row_rng
+from lodflow_datasets.sources import GeneratorDataset, MindDataset, RecordDataset
+from lodflow_datasets.text.columns import (
+    Column,
+    LabelColumn,
+    RawBytesColumn,
+    TextColumn,
+    TextIDColumn,
+    basic_tokenizer,
+)
+from lodflow_datasets.text.features import FeatureColumns
+from lodflow_datasets.text.view import FeatureDataset
+from lodflow_datasets.values import LoDArray, TextTensor
+
+__all__ = [
+    "ArrowDataset",
+    "BatchInfo",
+    "CSVDataset",
+    "Column",
+    "DataWarning",
+    "Dataset",
+    "DatasetIterator",
+    "FeatureColumns",
+    "FeatureDataset",
+    "GeneratorDataset",
+    "JSONLinesDataset",
+    "LabelColumn",
+    "LoDArray",
+    "MindDataset",
+    "ParquetDataset",
+    "RawBytesColumn",
+    "RecordDataset",
+    "TSVDataset",
+    "TextColumn",
+    "TextIDColumn",
+    "TextTensor",
+    "basic_tokenizer",
+    "config",
+    "open_dataset",
+    "row_rng",
+    "zip",
+]

@@ -1,0 +1,146 @@
+import gzip
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet
+import pytest
+
+import lodflow.datasets as ds
+from lodflow_core import errors
+
+ROWS = [['say "hi", 猫', 1, 0.5, [1, 2]], ["007", -2, 3.0, []]]
+SAMPLES = {
+    "csv": 'text,n,score,ids\n"say ""hi"", 猫",1,0.5,"[1,2]"\n007,-2,3,[]\n',
+    "tsv": 'text\tn\tscore\tids\nsay "hi", 猫\t1\t0.5\t[1,2]\n007\t-2\t3\t[]\n',
+    "jsonl": '{"text":"say \\"hi\\", 猫","n":1,"score":0.5,"ids":[1,2]}\n'
+    '{"n":-2,"text":"007","score":3,"ids":[]}\n',
+}
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.parametrize("kind", SAMPLES)
+def test_ordinary_variants(write, lists_of, rows_of, kind):
+    text = SAMPLES[kind]
+    for content in [
+        text,
+        text.replace("\n", "\r\n").encode("utf-8-sig"),
+        text.replace("\n", "\r")[:-1],
+        "\n" + text.replace("\n", "\n\n"),
+        gzip.compress(text.encode("utf-16")),
+    ]:
+        assert lists_of(ds.open_dataset(write(f"f.{kind}", content))) == ROWS
+    dataset = ds.open_dataset(write(f"f.{kind}", text.encode("gbk")), encoding="gbk")
+    assert lists_of(dataset) == ROWS
+    assert [value.dtype.name for value in rows_of(dataset)[1][1:]] == ["int64", "float64", "int64"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("f.csv", "a|b\n1|2\n", r"field_delim='\|'"),
+        ("f.tsv", "a,b\n1,2\n", "field_delim=','"),
+        ("f.csv", "Report\na,b\n1,2\n", "skip_lines"),
+        ("f.csv", "Report,,\na,b,c\n1,2,3\n", "skip_lines"),
+        ("f.csv", "a,a\n1,2\n", "'a' stands twice"),
+        ("f.csv", "1,2\n3,4\n", "look like data"),
+        ("f.csv", 'a,b\n1,"x\n2,y\n', "line 2: a quoted field"),
+        ("f.csv", 'a,b\n1,"x\ny"\n2\n', "line 4 has 1 field"),
+        ("f.csv", "a,b\n1,x\n2,y\nN/A,z\n", "line 4, column 'a': 'N/A'"),
+        ("f.tsv", "a\tb\n1,5\tx\n2,5\ty\n", "line 2, column 'a': '1,5'"),
+        ("f.csv", "", "empty"),
+        ("f.jsonl", '{"a":1}\n{"a":\n', "line 2 is not a JSON object"),
+        ("f.jsonl", '[{"a":1}]', "begins an array"),
+        ("f.jsonl", '{"label":1}\n{"Label":1}', "lacks the key 'label'(.|\n)*mean 'Label'"),
+        ("f.jsonl", '{"a":1}\n{"a":1,"b":2}', "adds the key 'b'"),
+        ("f.jsonl", '{"a":1,"a":2}', "'a' stands twice"),
+        ("f.jsonl", '{"a":1}\n{"a":null}', "line 2, column 'a'.*null"),
+        ("f.jsonl", '{"a":1}\n{"a":"1"}', "line 2, column 'a'.*is str"),
+        ("f.jsonl", '{"a":1}\n{"a":[]}', "line 2, column 'a'"),
+        ("f.jsonl", '{"a":[]}\n{"a":1}', "line 2, column 'a'"),
+        ("f.jsonl", '{"a":[99999999999999999999999]}', "64 bits"),
+        pytest.param("f.jsonl", '{"a":' + "[" * 10**5, "too deeply", id="deep"),
+        pytest.param("f.jsonl", '{"a":' + "[" * 40 + "]" * 40 + "}", "32 deep", id="nested"),
+        ("f.parquet", "PAR1 and no more", "damaged"),
+        ("f.bin", "what is this", "file_type="),
+    ],
+)
+def test_bad_files_are_refused_with_the_cause(write, name, content, words):
+    with pytest.raises(errors.DataError, match=words) as caught:
+        list(ds.open_dataset(write(name, content)))
+    assert name in str(caught.value)
+
+
+@pytest.mark.parametrize("mark", [";", "\t", ", "])
+def test_csv_with_another_separator(write, lists_of, mark):
+    path = write("f.csv", f'a{mark}b\n1{mark}"x, y"\n')
+    assert lists_of(ds.open_dataset(path)) == [[1, "x, y"]]
+
+
+def test_csv_with_mindspores_arguments(write, lists_of, rows_of):
+    path = write("f.csv", "1;;x\n02;2.5;\n")
+    names = ["a", "b", "c"]
+    assert lists_of(ds.CSVDataset(path, ";", None, names, shuffle=False))[1] == ["02", "2.5", ""]
+    typed = ds.CSVDataset(path, ";", [0, 9.0, "-"], names, shuffle=False)
+    assert lists_of(typed) == [[1, 9.0, "x"], [2, 2.5, "-"]]
+    assert [value.dtype.name for value in rows_of(typed)[0][:2]] == ["int32", "float32"]
+
+
+def test_several_files_are_matched_by_column_name(write, lists_of):
+    paths = [write("1.tsv", "a\tb\n1\t2\n"), write("2.tsv", "b\ta\n4\t3\n")]
+    assert lists_of(ds.TSVDataset(paths, "a", column_types={"a": "int8"})) == [[1], [3]]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl.gz", "parquet", "arrow"])
+def test_every_format_gives_back_what_was_saved(tmp_path, lists_of, suffix):
+    rows = [(*row, [[1], [2, 3]], True, ["a", "b"]) for row in ROWS]
+    dataset = ds.GeneratorDataset(rows, list("abcdefg"), shuffle=False)
+    dataset.save(tmp_path / f"f.{suffix}")
+    assert lists_of(ds.open_dataset(tmp_path / f"f.{suffix}")) == lists_of(dataset)
+
+
+@pytest.mark.parametrize(("name", "value"), [("f.tsv", "a\tb"), ("f.tsv", " "), ("f.jsonl", b"a")])
+def test_text_formats_refuse_what_they_would_change(tmp_path, name, value):
+    with pytest.raises(errors.DataError, match="row 0, column 'x'"):
+        ds.GeneratorDataset([value], "x").save(tmp_path / name)
+
+
+def write_stream(table, path):
+    with pa.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table, max_chunksize=2)
+
+
+@pytest.mark.parametrize("writer", [pa.parquet.write_table, pa.feather.write_feather, write_stream])
+def test_files_of_other_programs(tmp_path, lists_of, writer):
+    table = pa.table(
+        {
+            "ids": pa.array([[1, 2], [], [3]], pa.list_(pa.int16())),
+            "boxes": [[[1, 2]], [], [[3, 4], [5, 6]]],
+            "document": [[["a"], ["b", "c"]], [[]], []],
+            "vector": pa.array([[1, 2]] * 3, pa.list_(pa.float32(), 2)),
+            "label": pa.array(["x", "y", "x"]).dictionary_encode(),
+            "when": pa.array([1, 2, 3], pa.timestamp("s")),
+            "gap": [[1], [2], [3, None]],
+        }
+    )
+    path = tmp_path / "f"
+    writer(table, path)
+    dataset = ds.open_dataset(path, columns_list=table.column_names[:5])
+    ((ids, boxes, document, vector, label),) = dataset.batch(3)
+    assert (ids.tolist(), ids.dtype) == ([[1, 2], [], [3]], np.int16)
+    assert (boxes.shape, boxes.lod.tolist()) == ((3, 2), [[0, 1, 1, 3]])
+    assert document.tolist() == table["document"].to_pylist()
+    assert (vector.shape, vector.lod, label.tolist()) == ((3, 2), None, ["x", "y", "x"])
+    assert lists_of(dataset.skip(2).project("ids")) == [[[3]]]
+    with pytest.raises(errors.DataError, match=r"column 'when'.*timestamp"):
+        lists_of(ds.open_dataset(path))
+    with pytest.raises(errors.DataError, match=r"row 2, column 'gap'.*null"):
+        lists_of(ds.open_dataset(path, columns_list="gap"))

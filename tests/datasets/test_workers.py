@@ -1,0 +1,189 @@
+import itertools
+import multiprocessing
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+
+import numpy as np
+import pytest
+
+import lodflow.datasets as ds
+from lodflow_core import errors
+
+# Other tests may have loaded JAX, which warns of any fork.
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+MODES = ["inline", "prefetch", "threads", "processes", "processes+prefetch"]
+
+
+def mapped(function, mode, count=40, workers=3):
+    dataset = ds.GeneratorDataset(range(count), "x", shuffle=False).map(
+        function,
+        num_parallel_workers=1 if mode in ("inline", "prefetch") else workers,
+        python_multiprocessing="processes" in mode,
+    )
+    return dataset.prefetch(2) if "prefetch" in mode else dataset
+
+
+def workers_alive():
+    threads = [thread for thread in threading.enumerate() if thread.name == "lodflow-worker"]
+    return threads + multiprocessing.active_children()
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [lambda x: ds.row_rng().random() + x, lambda x: np.random.randn() + random.random() + x],
+    ids=["row_rng", "globals"],
+)
+def test_randomness_does_not_depend_on_the_workers(draw, column_of):
+    np.random.seed(1)
+    random.seed(1)
+    results = [column_of(mapped(draw, mode, 100).shuffle(9)) for mode in MODES]
+    assert all(result == results[0] for result in results) and len(set(results[0])) == 100
+    assert set(column_of(mapped(draw, "threads", 100), epoch=1)).isdisjoint(results[0])
+    assert np.random.rand() == np.random.RandomState(1).rand()
+    assert random.random() == random.Random(1).random()
+
+
+def test_spawned_workers_run_closures_and_report_errors(column_of):
+    class Oops(LookupError):
+        pass
+
+    class Source:
+        def __len__(self):
+            return 21
+
+        def __getitem__(self, index):
+            if index == 20:
+                raise Oops(os.getpid())
+            return np.random.rand() + index
+
+    expected = column_of(ds.GeneratorDataset(Source(), "x", shuffle=False).take(20))
+    ds.config.set_multiprocessing_start_method("spawn")
+    got = []
+    with pytest.raises(Oops) as caught:
+        for (x,) in ds.GeneratorDataset(Source(), "x", shuffle=False, num_parallel_workers=2):
+            got.append(x.item())
+    assert got == expected and caught.value.args[0] != os.getpid()
+    lock = threading.Lock()
+    with pytest.raises(errors.WorkerError, match="cannot be sent"):
+        column_of(mapped(lambda x: lock.locked(), "processes"))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_error_arrives_once_in_its_place_with_its_frames(mode, capfd):
+    class AwkwardError(KeyError):
+        def __init__(self, row, *, lock):
+            super().__init__(f"row {row}")
+            self.row, self.lock = row, lock
+
+    def inner(x):
+        try:
+            open("/no/such/file")  # noqa: SIM115
+        except OSError as error:
+            raise AwkwardError(int(x), lock=threading.Lock()) from error
+
+    def outer(x):
+        return inner(x) if x >= 25 else x
+
+    iterator, seen = mapped(outer, mode).create_tuple_iterator(), []
+    with pytest.raises(AwkwardError, match="row 25") as caught:
+        for (x,) in iterator:
+            seen.append(x.item())
+    frames = traceback.extract_tb(caught.value.__traceback__)
+    assert [frame.name for frame in frames[1:]] == ["outer", "inner"]
+    assert frames[-1].line.startswith("raise AwkwardError") and caught.value.row == 25
+    assert caught.value.__cause__.filename == "/no/such/file"
+    assert seen == list(range(25)) and next(iterator, None) is None
+    assert not workers_alive() and capfd.readouterr().err == ""
+
+
+def test_rows_before_an_upstream_error_are_delivered():
+    def rows():
+        yield from ([n, n] for n in range(5))
+        raise ZeroDivisionError
+
+    seen = []
+    with pytest.raises(ZeroDivisionError):
+        seen.extend(iter(ds.GeneratorDataset(rows, "x").map(abs, num_parallel_workers=4).batch(2)))
+    assert len(seen) == 2
+
+
+def test_threads_run_at_the_same_time(column_of):
+    barrier = threading.Barrier(3, timeout=20)
+    assert column_of(mapped(lambda x: x + 0 * barrier.wait(), "threads", count=3)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_leaving_a_loop_stops_the_workers_and_loses_nothing(mode):
+    iterator, seen = mapped(lambda x: x, mode, 200).create_tuple_iterator(), []
+    for stop in (3, 70, 200):
+        for (x,) in iterator:
+            seen.append(x.item())
+            if len(seen) == stop:
+                break
+        assert not workers_alive()
+    assert seen == list(range(200))
+    next(mapped(lambda x: x, mode).create_dict_iterator())
+    assert not workers_alive()
+
+
+def test_read_ahead_is_bounded():
+    counter = itertools.count()
+    dataset = ds.GeneratorDataset(lambda: counter, "x").map(abs, num_parallel_workers=2)
+    with dataset.prefetch(5).create_tuple_iterator() as iterator:
+        for _ in range(1000):
+            next(iterator)
+        time.sleep(0.1)
+    assert next(counter) <= 1000 + 5 + 5 * 32
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("die", "words"),
+    [(lambda: os.kill(os.getpid(), 9), "SIGKILL"), (lambda: os._exit(3), "status 3")],
+)
+def test_a_dead_worker_is_reported_while_another_is_stuck(die, words):
+    with pytest.raises(errors.WorkerError, match=words):
+        list(mapped(lambda x: die() if x == 1 else time.sleep(600), "processes"))
+    assert not workers_alive()
+
+
+SCRIPT = """
+import multiprocessing, sys, time
+import lodflow.datasets as ds
+
+def stick(x):
+    time.sleep(600 * (x > 0))
+    return x
+
+data = ds.GeneratorDataset(range(99), "x", shuffle=False)
+for processes in (False, True):
+    data = data.map(stick if processes else abs, None, None, 2, python_multiprocessing=processes)
+iterator = data.prefetch().create_tuple_iterator()
+next(iterator)
+print(len(multiprocessing.active_children()), flush=True)
+if sys.argv[1] != "exit":
+    next(iterator)
+"""
+
+
+@posix_only
+@pytest.mark.parametrize("ending", ["exit", "ctrl-c", "kill"])
+def test_no_worker_outlives_the_program(ending):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    command = [sys.executable, "-c", SCRIPT, ending]
+    with subprocess.Popen(command, start_new_session=True, **pipes) as process:
+        assert process.stdout.readline() == "2\n"
+        if ending == "ctrl-c":
+            os.killpg(process.pid, signal.SIGINT)
+        elif ending == "kill":
+            process.kill()
+        # The workers hold these pipes too, so they end only when all have gone.
+        _, complaints = process.communicate(timeout=60)
+    assert complaints.count("Traceback") == (ending == "ctrl-c"), complaints

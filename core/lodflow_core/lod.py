@@ -46,7 +46,9 @@ def _has_axes(item: Any) -> bool:
 def _parse_levels(given: Any, what: str) -> list[Index]:
     """Read one flat list of whole numbers, or a list of such lists."""
     example = "[0, 3, 5]" if what == "offsets" else "[3, 2]"
-    fix = f"give the {what} as a list of whole numbers, such as {example}, or one such list a level."
+    fix = (
+        f"give the {what} as a list of whole numbers, such as {example}, or one such list a level."
+    )
     if hasattr(given, "__array__"):
         given = np.asarray(given)
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes | dict | set):

@@ -1,0 +1,51 @@
+"""Train and run models on variable-length data without padding."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from lodflow import errors, ops
+from lodflow_core.autodiff import SparseRows, grad
+from lodflow_core.context import no_grad
+from lodflow_core.convert import from_padded, tensor
+from lodflow_core.errors import LodflowError
+from lodflow_core.execution import Executor, Program, compile
+from lodflow_core.lod import LoD
+from lodflow_core.plugins import get_backend, set_backend, use_backend
+from lodflow_core.random_state import seed
+from lodflow_core.tensor import Tensor, Variable
+
+if TYPE_CHECKING:
+    from lodflow import datasets
+
+__all__ = [
+    "Executor",
+    "LoD",
+    "LodflowError",
+    "Program",
+    "SparseRows",
+    "Tensor",
+    "Variable",
+    "compile",
+    "datasets",
+    "errors",
+    "from_padded",
+    "get_backend",
+    "grad",
+    "no_grad",
+    "ops",
+    "seed",
+    "set_backend",
+    "tensor",
+    "use_backend",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Both are slow to load, and most programs need neither at once.
+    if name == "datasets":
+        return importlib.import_module("lodflow.datasets")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("lodflow")
+    raise AttributeError(f"module 'lodflow' has no attribute {name!r}")

@@ -1,0 +1,31 @@
+"""The entry point of the `numpy` backend."""
+
+from __future__ import annotations
+
+import importlib
+
+from lodflow_core.backend import BackendError, BackendInfo, Device, Kernels, KernelSet, hookimpl
+
+
+def _open(which: str | None) -> Device:
+    if which not in (None, "cpu"):
+        raise BackendError(
+            f"it has no device {which!r}.", fix="use 'numpy', which runs on the CPU."
+        )
+    return Device()
+
+
+def _kernels_of(module: str) -> Kernels:
+    return importlib.import_module(f"lodflow_numpy.{module}").KERNELS
+
+
+@hookimpl
+def lodflow_backend() -> BackendInfo:
+    return BackendInfo("numpy", "NumPy and Numba on the CPU", _open)
+
+
+@hookimpl
+def lodflow_kernel_sets(backend_name: str) -> list[KernelSet] | None:
+    if backend_name != "numpy":
+        return None
+    return [KernelSet("plain", lambda: _kernels_of("plain"), 0, "every primitive, in plain NumPy")]

@@ -1,0 +1,223 @@
+"""Reverse-mode gradients. Rules are written in ops, so one engine serves eager and traced code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import lodflow_core as core
+from lodflow_core.context import context, override
+from lodflow_core.errors import GradientError, api
+from lodflow_core.program import Block, Op
+from lodflow_core.registry import Kind, OpDef, define
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import keep, leaf, replay, view
+from lodflow_core.values import Dim, Value
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows:
+    """A gradient that is zero outside some rows: `rows` [n, ...] are added at `ids` [n].
+
+    An id may occur more than once, and a negative one marks a row to leave out.
+    """
+
+    ids: Tensor
+    rows: Tensor
+    height: Dim
+
+    @api
+    def to_dense(self) -> Tensor:
+        """The whole gradient, [height, ...]."""
+        return core.ops.scatter_add(self.rows, self.ids, self.height)
+
+
+def dense(gradient: Any) -> Any:
+    return gradient.to_dense() if isinstance(gradient, SparseRows) else gradient
+
+
+def accumulate(first: Any, second: Any) -> Any:
+    """The sum of two gradients of one value. None stands for zero."""
+    if first is None or second is None:
+        return second if first is None else first
+    if isinstance(first, SparseRows) and isinstance(second, SparseRows):
+        ids = core.ops.concat([first.ids, second.ids])
+        return SparseRows(ids, core.ops.concat([first.rows, second.rows]), first.height)
+    if not isinstance(first, Tensor | SparseRows):
+        return core.control.arrays.add_gradients(first, second)
+    return core.ops.add(dense(first), dense(second))
+
+
+def typed_like(gradient: Any, primal: Any) -> Any:
+    """`gradient` as a dense value with the sizes and LoD of `primal`; zeros for None."""
+    if not isinstance(primal, Tensor):
+        return core.control.arrays.no_gradient() if gradient is None else gradient
+    if gradient is None:
+        return core.ops.zeros_like(primal)
+    return view(dense(gradient), primal.shape, primal.lod)
+
+
+def _key(value: Value) -> Hashable:
+    if value.node is not None:
+        return value.node.serial, value.index
+    variable = getattr(value, "variable", None)
+    return id(value if variable is None else variable)
+
+
+def _tracked(values: Iterable[Any]) -> list[Value]:
+    return [value for value in values if isinstance(value, Value) and value.tracked]
+
+
+def _history(outputs: Sequence[Any]) -> list[Op]:
+    """The recorded ops behind `outputs`, oldest first."""
+    found: dict[int, Op] = {}
+    waiting = _tracked(outputs)
+    while waiting:
+        op = waiting.pop().node
+        if op is not None and op.serial not in found:
+            found[op.serial] = op
+            waiting += _tracked(op.inputs)
+    return [found[serial] for serial in sorted(found)]
+
+
+def _require_unchanged(op: Op) -> None:
+    if any(variable.version != version for variable, version in op.versions):
+        raise GradientError(
+            "A parameter has changed since this loss was computed, so its gradient would be wrong.",
+            f"The parameter was used at {op.site}" if op.site else "",
+            fix="compute the loss again after each update, or .detach() what is carried over.",
+        )
+
+
+def backpropagate(
+    outputs: Sequence[Any], cotangents: Sequence[Any], sources: Sequence[Any]
+) -> list[Any]:
+    """The gradient at each of `sources`: a value, `SparseRows`, or None where nothing arrives."""
+    wanted = {_key(source) for source in sources}
+    on_path, path = set(wanted), []
+    for op in _history(outputs):
+        needs = [isinstance(x, Value) and x.tracked and _key(x) in on_path for x in op.inputs]
+        if any(needs):
+            path.append((op, needs))
+            on_path.update((op.serial, index) for index in range(len(op.outputs)))
+    totals: dict[Hashable, Any] = {}
+
+    def send(value: Any, gradient: Any) -> None:
+        if gradient is not None and isinstance(value, Value) and value.tracked:
+            if isinstance(gradient, Tensor):
+                gradient = typed_like(gradient, value)
+            totals[_key(value)] = accumulate(totals.get(_key(value)), gradient)
+
+    with override(grad_enabled=False):
+        for output, cotangent in zip(outputs, cotangents, strict=True):
+            send(output, cotangent)
+        for op, needs in reversed(path):
+            keys = [(op.serial, index) for index in range(len(op.outputs))]
+            arrived = [totals.get(key) if key in wanted else totals.pop(key, None) for key in keys]
+            if all(gradient is None for gradient in arrived):
+                continue
+            _require_unchanged(op)
+            assert op.definition.pullback is not None
+            with override(site=op.site):
+                arrived = [
+                    None if gradient is None else typed_like(gradient, output)
+                    for gradient, output in zip(arrived, op.outputs, strict=True)
+                ]
+                gradients = op.definition.pullback(op, arrived, needs)
+                for value, gradient, needed in zip(op.inputs, gradients, needs, strict=False):
+                    if needed:
+                        send(value, gradient)
+    return [totals.get(_key(source)) for source in sources]
+
+
+def pull_through(
+    block: Block, arguments: Sequence[Any], needs: Sequence[bool], cotangents: Sequence[Any]
+) -> list[Any]:
+    """Trace `block` again and its gradient after it. Returns one entry for each argument."""
+    with override(grad_enabled=True):
+        inputs = [
+            leaf(value, needed) if needed or getattr(value, "tracked", False) else value
+            for value, needed in zip(arguments, needs, strict=True)
+        ]
+        results = replay(block, inputs)
+    sources = [value for value, needed in zip(inputs, needs, strict=True) if needed]
+    gradients = iter(backpropagate(results, cotangents, sources))
+    return [next(gradients) if needed else None for needed in needs]
+
+
+def fused_compound(name: str) -> Callable[[Callable[..., Any]], OpDef]:
+    """Define a compound whose gradient is one op too, `<name>_grad`, from its rule.
+
+    A kernel supplies both. Without one, the gradient is that of the decomposition.
+    """
+
+    def gradient_rule(saved: Any, *rest: Any, needs: tuple[bool, ...], **attrs: Any) -> Any:
+        return tuple(x.clone(keep) for x, needed in zip(rest, needs, strict=False) if needed)
+
+    gradient_op = define(f"{name}_grad", Kind.COMPOUND, gradient_rule, many=True)
+
+    def pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+        *outputs, saved = op.outputs
+        flat = (saved, *op.inputs, *outputs, *cotangents[:-1])
+        # What a kernel saved makes sense only to the backend that ran it.
+        with override(backend=saved.backend or context.backend):
+            gradients = iter(gradient_op(*flat, needs=tuple(needs), **op.attrs))
+        return [next(gradients) if needed else None for needed in needs]
+
+    def decorate(rule: Callable[..., Any]) -> OpDef:
+        forward = define(name, Kind.COMPOUND, rule, pullback=pullback, gradient_op=gradient_op)
+        gradient_op.forward_op = forward
+        return forward
+
+    return decorate
+
+
+def gradients(what: str, loss: Any, sources: Sequence[Tensor]) -> list[Any]:
+    """The gradient of a scalar `loss` at each source; None where the loss does not depend on it."""
+    if not isinstance(loss, Tensor):
+        raise GradientError(
+            f"{what}: the loss is a {type(loss).__name__}, not a tensor.",
+            fix="pass the tensor itself, not the result of .item() or .numpy().",
+        )
+    if not all(isinstance(size, int) and size == 1 for size in loss.shape):
+        raise GradientError(
+            f"{what}: the loss has the shape {loss.shape}, but it must be one number.",
+            fix="reduce it with .mean() or .sum().",
+        )
+    if context.scope is not None:
+        loss = context.scope.lift(loss)
+    elif loss.block is not None:
+        raise core.dispatch.symbolic_misuse(loss)
+    found = backpropagate([loss], [core.ops.ones_like(loss)], sources)
+    if all(gradient is None for gradient in found):
+        raise GradientError(
+            f"{what}: the loss does not depend on any of the tensors that it is differentiated by.",
+            fix="compute it from them, outside no_grad and without .detach(), .item() or argmax "
+            "in between.",
+        )
+    return found
+
+
+@api
+def grad(loss: Tensor, sources: Any, *, sparse: bool = False) -> Any:
+    """The gradient of the scalar `loss` with respect to a tensor, or to each of several.
+
+    Each has its source's shape and LoD, and is zero if the loss does not depend on that source.
+    With `sparse`, the gradient of an embedding table is `SparseRows`. Gradients are constants:
+    they cannot be differentiated again.
+    """
+    listed = [sources] if isinstance(sources, Tensor) else list(sources)
+    for position, source in enumerate(listed):
+        if not isinstance(source, Tensor) or not source.requires_grad:
+            raise GradientError(
+                f"grad: source {position} does not track gradients.",
+                fix="make it with lodflow.tensor(..., requires_grad=True), or as an nn.Parameter.",
+            )
+    with override(grad_enabled=False):
+        results = [
+            found if sparse and isinstance(found, SparseRows) else typed_like(found, source)
+            for found, source in zip(gradients("grad", loss, listed), listed, strict=True)
+        ]
+        results = [leaf(each) if getattr(each, "tracked", False) else each for each in results]
+    return results[0] if isinstance(sources, Tensor) else results

@@ -1,0 +1,229 @@
+"""What a backend is made of. This module is all that a backend needs to import."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from lodflow_core.errors import BackendError, LodflowError
+from lodflow_core.hookspecs import hookimpl
+from lodflow_core.lod import LoD
+from lodflow_core.program import Block, Op
+from lodflow_core.registry import OPS, Kind, OpDef
+from lodflow_core.tensor import Tensor
+
+__all__ = [
+    "Backend",
+    "BackendError",
+    "BackendInfo",
+    "CompiledRegion",
+    "Device",
+    "Fusion",
+    "Kernel",
+    "KernelSet",
+    "Kernels",
+    "LoD",
+    "Region",
+    "hookimpl",
+    "primitives",
+]
+
+Function = Callable[..., Any]
+
+
+def primitives() -> list[str]:
+    """The names of the ops that every backend must supply."""
+    return sorted(name for name, op in OPS.items() if op.kind is Kind.PRIMITIVE)
+
+
+class Device:
+    """Where a backend keeps its arrays, which need only `shape` and a NumPy `dtype`.
+
+    This base class keeps NumPy arrays on the host.
+    """
+
+    description = "CPU"
+    # If set, kernels run only inside regions, which `lodflow_compile_region` compiles.
+    compiles = False
+
+    def from_host(self, array: np.ndarray) -> Any:
+        """The device's form of `array`. They may share memory; kernels never write to inputs."""
+        return array
+
+    def to_host(self, data: Any) -> np.ndarray:
+        """A NumPy array with the values of `data`. They may share memory."""
+        return np.asarray(data)
+
+    def copy(self, data: Any) -> Any:
+        """An array that shares no memory with `data`."""
+        return np.array(data, order="C")
+
+    def session(self) -> contextlib.AbstractContextManager[Any]:
+        """Settings that must hold while kernels run, and no longer."""
+        return np.errstate(all="ignore")
+
+    def can_compile(self, op: Op) -> bool:
+        """Whether this loop or branch may stand inside a region. Otherwise the host runs it."""
+        return False
+
+    def run_op(self, backend: Backend, op: Op, arguments: Sequence[Any]) -> Sequence[Any]:
+        """Run one eager op and return its outputs' data. Only a device that compiles is asked."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class BackendInfo:
+    """A backend's name, and how to start it."""
+
+    name: str
+    summary: str
+    # Takes what follows the colon in "name:device", or None. Raises if the backend cannot run.
+    open: Callable[[str | None], Device]
+    install: str = ""  # what to install when it cannot
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One implementation of an op: `run(*inputs, **attrs)` on raw arrays and host values.
+
+    `accepts(*inputs, **attrs)` sees the inputs' types, not their data, and may decline. A compound
+    with a fused gradient also gets `save=`, returns what it wants to keep as a last output, and
+    has `gradient(saved, inputs, outputs, cotangents, needs, **attrs)`, which returns one entry an
+    input. A cotangent is None if that output was not used. An `in_place` kernel may overwrite the
+    state that it updates, and must not fail.
+    """
+
+    run: Function
+    accepts: Function | None = None
+    gradient: Function | None = None
+    in_place: bool = False
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """One kernel for two ops, where only `second` uses `first`'s output, as its first input.
+
+    It is called with the inputs of `first`, the other inputs of `second`, and both ops' attributes.
+    """
+
+    first: str
+    second: str
+    kernel: Kernel
+
+
+class Kernels:
+    """The kernels of one set, by op name."""
+
+    def __init__(self) -> None:
+        self.by_op: dict[str, Kernel] = {}
+        self.fusions: list[Fusion] = []
+
+    def add(self, name: str, **options: Any) -> Callable[[Function], Function]:
+        """Register the decorated function as the kernel of an op. Options are those of `Kernel`."""
+
+        def register(run: Function) -> Function:
+            kernel, definition = Kernel(run, **options), OPS.get(name)
+            if definition is None or definition.kind not in (Kind.PRIMITIVE, Kind.COMPOUND):
+                raise BackendError(f"There is no op named {name!r} that a kernel can implement.")
+            if name in self.by_op:
+                raise BackendError(f"One kernel set implements {name!r} twice.")
+            if (definition.gradient_op is None) != (kernel.gradient is None):
+                verb = "needs" if kernel.gradient is None else "cannot have"
+                raise BackendError(f"A kernel for {name!r} {verb} a gradient kernel.")
+            self.by_op[name] = kernel
+            return run
+
+        return register
+
+    def fuse(self, first: str, second: str, **options: Any) -> Callable[[Function], Function]:
+        """Register the decorated function as a `Fusion` of two ops."""
+
+        def register(run: Function) -> Function:
+            self.fusions.append(Fusion(first, second, Kernel(run, **options)))
+            return run
+
+        return register
+
+
+@dataclass(frozen=True)
+class KernelSet:
+    """A named group of kernels. Where sets overlap, the one of higher priority is tried first."""
+
+    name: str
+    load: Callable[[], Kernels]  # heavy imports belong in here
+    priority: int = 0
+    summary: str = ""
+
+
+@dataclass(frozen=True)
+class Region:
+    """Ops to compile as one call. Host values, computed beforehand, are among the block's params.
+
+    `state` pairs the positions of a param and a result that are a variable's old and new value.
+    Those params may be donated. If a check fails, those results must hold the old values.
+    """
+
+    block: Block
+    state: tuple[tuple[int, int], ...] = ()
+
+
+# Takes the arguments and does all that may be slow or fail (compiling, above all). The function
+# it returns launches the work, and gives the results and the error of a failed check, if any.
+CompiledRegion = Callable[..., Callable[[], tuple[Sequence[Any], LodflowError | None]]]
+
+
+@dataclass(eq=False)
+class Backend:
+    """A backend that is ready to run: a device, and its kernel sets resolved to one table."""
+
+    name: str
+    device: Device = field(repr=False)
+    kernel_sets: tuple[str, ...]
+    table: dict[str, list[Kernel]] = field(repr=False)
+    fusions: list[Fusion] = field(repr=False)
+    compile_region: Callable[[Region], CompiledRegion] = field(init=False, repr=False)
+
+    def find(
+        self, definition: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]
+    ) -> Kernel | None:
+        """The best kernel that accepts these inputs; None means that the op is decomposed."""
+        if definition.forward_op is not None:
+            attrs = dict(attrs)
+            inputs = inputs[1 : 1 + len(attrs.pop("needs"))]
+            definition = definition.forward_op
+        for kernel in self.table.get(definition.name, ()):
+            if kernel.accepts is None or kernel.accepts(*inputs, **attrs):
+                return kernel
+        if definition.kind is Kind.PRIMITIVE:
+            types = ", ".join(str(x.dtype) for x in inputs if isinstance(x, Tensor))
+            raise BackendError(
+                f"The backend {self.name!r} has no kernel for {definition.name}({types}).",
+                fix="use another element type, or another backend.",
+            )
+        return None
+
+
+def bind(kernel: Kernel, definition: OpDef, attrs: dict[str, Any], save: bool) -> Function:
+    """The kernel as a function of the op's positional inputs alone."""
+    if definition.forward_op is not None:
+        return functools.partial(_run_gradient, kernel.gradient, **attrs)
+    if definition.gradient_op is not None:
+        return functools.partial(kernel.run, **attrs, save=save)
+    return functools.partial(kernel.run, **attrs) if attrs else kernel.run
+
+
+def split_gradient_inputs(flat: Sequence[Any], input_count: int) -> tuple[Any, ...]:
+    """Group a gradient op's inputs: saved, forward inputs, forward outputs, cotangents."""
+    first_output = 1 + input_count
+    first_cotangent = (first_output + len(flat)) // 2
+    return flat[0], flat[1:first_output], flat[first_output:first_cotangent], flat[first_cotangent:]
+
+
+def _run_gradient(gradient: Any, *flat: Any, needs: tuple[bool, ...], **attrs: Any) -> Any:
+    results = gradient(*split_gradient_inputs(flat, len(needs)), needs, **attrs)
+    return tuple(result for result, needed in zip(results, needs, strict=False) if needed)

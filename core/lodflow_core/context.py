@@ -1,0 +1,79 @@
+"""What the current thread is doing: tracing or running, with or without gradients."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from lodflow_core.errors import Site, user_site
+
+if TYPE_CHECKING:
+    from lodflow_core.backend import Backend
+    from lodflow_core.tracing import Scope
+
+
+class _Context(threading.local):
+    scope: Scope | None = None  # the block being traced; None when ops run at once
+    grad_enabled: bool = True
+    backend: Backend | None = None  # overrides the process-wide choice
+    site: Site | None = None  # stands in for the user's line while ops are replayed
+    pending: list[Any] | None = None  # eager state updates waiting for their commit
+    quoted: list[Any] | None = None  # symbols met while an error message is templated
+
+
+context = _Context()
+
+
+class override:
+    """Set fields of the context inside a `with` block."""
+
+    __slots__ = ("_fields", "_saved")
+
+    def __init__(self, **fields: Any) -> None:
+        self._fields = fields
+
+    def __enter__(self) -> None:
+        self._saved = [(name, getattr(context, name)) for name in self._fields]
+        context.__dict__.update(self._fields)
+
+    def __exit__(self, *exception: object) -> None:
+        context.__dict__.update(self._saved)
+
+
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """Record nothing for gradients inside the block (or the decorated function)."""
+    with override(grad_enabled=False):
+        yield
+
+
+def current_site() -> Site | None:
+    """The user's line that an op made now belongs to."""
+    return context.site or user_site()
+
+
+class uninterrupted:
+    """Hold Ctrl-C back until the block ends, so that state is never half written."""
+
+    __slots__ = ("_caught", "_handler")
+
+    def __enter__(self) -> None:
+        self._caught: tuple[Any, ...] | None = None
+        self._handler: Any = None
+        if threading.current_thread() is threading.main_thread():
+            handler = signal.getsignal(signal.SIGINT)
+            if callable(handler):
+                self._handler = handler
+                signal.signal(signal.SIGINT, self._hold)
+
+    def _hold(self, *arguments: Any) -> None:
+        self._caught = arguments
+
+    def __exit__(self, *exception: object) -> None:
+        if self._handler is not None:
+            signal.signal(signal.SIGINT, self._handler)
+            if self._caught is not None:
+                self._handler(*self._caught)

@@ -1,0 +1,298 @@
+"""Tensor arrays: lists of tensors that loops can carry. When run, one is {index: (data, LoD)}."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from lodflow_core import ops, prototypes
+from lodflow_core.context import context
+from lodflow_core.errors import IndexRangeError, ShapeError, TraceError, api, plural
+from lodflow_core.host import size_op
+from lodflow_core.ops.creation import filled
+from lodflow_core.ops.inputs import as_size, as_tensor
+from lodflow_core.ops.shapes import narrow, reshaped
+from lodflow_core.program import Op
+from lodflow_core.registry import OpDef, runtime
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import snapshot, symbolic_misuse
+from lodflow_core.values import Dim, Scalar, Value
+
+_WHAT = "An item of a TensorArray"
+
+
+class TensorArray(Value):
+    """An immutable list of tensors of one type and rank, for loops to collect and read back.
+
+    Items may differ in size and LoD. `write` and `append` return a new array.
+    """
+
+    __slots__ = ("_items", "item")
+
+    @api
+    def __init__(self, tensors: Iterable[Any] = ()) -> None:
+        super().__init__()
+        self.item: Tensor | None = None  # a prototype of the items, if there are any
+        self._items: dict[int, Tensor] = {}  # unless the array is symbolic
+        for tensor in tensors:
+            self._put(len(self._items), as_tensor("TensorArray", tensor))
+
+    def _put(self, index: int, tensor: Tensor) -> None:
+        self.item = _covering(self.item, tensor)
+        self._items[index] = snapshot(tensor)
+
+    @staticmethod
+    def of_items(items: dict[int, Tensor]) -> TensorArray:
+        array = TensorArray()
+        for index, tensor in items.items():
+            array._put(index, tensor)
+        return array
+
+    @property
+    def dtype(self) -> Any:
+        """The items' element type; None while there are none."""
+        return None if self.item is None else self.item.dtype
+
+    def clone(self, rename: Callable[[Any], Any]) -> TensorArray:
+        return _unbound(self.item)
+
+    def widened(self, what: str, other: TensorArray) -> TensorArray:
+        item = self.item if other.item is None else _covering(self.item, other.item)
+        return self if item is self.item else _unbound(item)
+
+    def traced(self) -> TensorArray:
+        """This array as a value of the program being traced."""
+        array = _emit(_new_op, (), _unbound(None))
+        for index, tensor in self._items.items():
+            array = array.write(index, tensor)
+        return array
+
+    def _is_symbolic(self, *others: Any) -> bool:
+        return self.block is not None or any(isinstance(other, Scalar) for other in others)
+
+    @property
+    def length(self) -> Dim:
+        """One more than the greatest index written."""
+        return _emit(_length_op, (self,), Scalar()) if self._is_symbolic() else _length(self._items)
+
+    @api
+    def __len__(self) -> int:
+        return int(self.length)
+
+    @api
+    def write(self, index: Any, tensor: Any) -> TensorArray:
+        """A new array with `tensor` at `index`, which may lie beyond the end."""
+        index, tensor = as_size("TensorArray.write", "the index", index), as_tensor("write", tensor)
+        if self._is_symbolic(index):
+            output = _unbound(_covering(self.item, tensor))
+            return _emit(_write_op, (self, index, tensor, tensor.lod), output)
+        array = _unbound(self.item)
+        array._items = dict(self._items)
+        array._put(index, tensor)
+        return array
+
+    @api
+    def append(self, tensor: Any) -> TensorArray:
+        """A new array with `tensor` after the last item."""
+        return self.write(self.length, tensor)
+
+    @api
+    def read(self, index: Any) -> Tensor:
+        """The item at `index`. A negative index counts from the end."""
+        index = _resolve_array_index(
+            as_size("TensorArray.read", "the index", index, None), self.length
+        )
+        if not self._is_symbolic(index):
+            return _written(self._items, index)
+        return _emit_tensor(_read_op, (self, index), self._known_item())
+
+    __getitem__ = read
+
+    @api
+    def __iter__(self) -> Any:
+        return (self.read(index) for index in range(len(self)))
+
+    def _known_item(self) -> Tensor:
+        if self.item is None:
+            raise TraceError(
+                "This TensorArray is read before anything has been written to it.",
+                fix="write its first item before the loop, and use the array that write returns.",
+            )
+        return self.item
+
+    @api
+    def concat(self) -> Tensor:
+        """The items joined along axis 0, as by `ops.concat`."""
+        if not self._is_symbolic():
+            return ops.concat(_in_order(self._items))
+        item = self._known_item()
+        if item.ndim == 0:
+            raise ShapeError("TensorArray.concat: the items are scalars.", fix="use .stack().")
+        sizes = [None, *(None if isinstance(size, Scalar) else size for size in item.shape[1:])]
+        joined = prototypes.tensor_prototype(item.dtype, sizes, prototypes.depth_of(item.lod))
+        return _emit_tensor(_join_op, (self,), joined, stacks=False)
+
+    @api
+    def stack(self) -> Tensor:
+        """The items, all of one shape, joined along a new axis 0."""
+        if not self._is_symbolic():
+            return ops.stack(_in_order(self._items))
+        item = self._known_item()
+        sizes = [None, *(None if isinstance(size, Scalar) else size for size in item.shape)]
+        return _emit_tensor(
+            _join_op, (self,), prototypes.tensor_prototype(item.dtype, sizes, 0), stacks=True
+        )
+
+    def __repr__(self) -> str:
+        size = "<traced>" if self._is_symbolic() else plural(len(self._items), "item")
+        return f"TensorArray({size}, dtype={self.dtype})"
+
+
+def _unbound(item: Tensor | None) -> TensorArray:
+    array = TensorArray()
+    array.item = item
+    return array
+
+
+def _covering(item: Tensor | None, tensor: Tensor) -> Tensor:
+    """A prototype for `item` and `tensor` that mentions no symbol of any block."""
+    if item is not None:
+        return prototypes.widen(_WHAT, item, tensor)
+    sizes = [None if isinstance(size, Scalar) else size for size in tensor.shape]
+    return prototypes.tensor_prototype(tensor.dtype, sizes, prototypes.depth_of(tensor.lod))
+
+
+def _emit(definition: OpDef, inputs: Sequence[Any], *outputs: Any, **attrs: Any) -> Any:
+    scope = context.scope
+    if scope is None:
+        raise symbolic_misuse(next(x for x in inputs if getattr(x, "block", None)))
+    scope.append(definition, [scope.lift(value) for value in inputs], attrs, outputs)
+    return outputs[-1]
+
+
+def _emit_tensor(definition: OpDef, inputs: Sequence[Any], item: Tensor, **attrs: Any) -> Tensor:
+    return _emit(definition, inputs, *prototypes.instantiate([item])[1], item=item, **attrs)
+
+
+def _length(items: dict[int, Any]) -> int:
+    return max(items, default=-1) + 1
+
+
+@size_op
+def _resolve_array_index(index: int, length: int) -> int:
+    if not -length <= index < length:
+        raise IndexRangeError(
+            f"TensorArray: index {index} is out of range for {plural(length, 'item')}.",
+            fix="write an item before reading it, and use the array that write returns.",
+        )
+    return index % length
+
+
+def _written(items: dict[int, Any], index: int) -> Any:
+    if index not in items:
+        raise IndexRangeError(
+            f"TensorArray: nothing was written at index {index}.",
+            fix="write an item before reading it, and use the array that write returns.",
+        )
+    return items[index]
+
+
+def _in_order(items: dict[int, Any]) -> list[Any]:
+    return [_written(items, index) for index in range(max(_length(items), 1))]
+
+
+def _array_op(name: str, **options: Any) -> Callable[[Callable[..., Any]], OpDef]:
+    """Define an op from `function(device, *inputs, **attrs)`."""
+
+    def decorate(function: Callable[..., Any]) -> OpDef:
+        def runner(op: Op, backend: Any) -> Callable[..., Any]:
+            return lambda *inputs: function(backend.device, *inputs, **op.attrs)
+
+        return runtime(name, runner, aliases=True, **options)
+
+    return decorate
+
+
+def _write_pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+    _, index, tensor, _ = op.inputs
+    inputs = (cotangents[0], index, *tensor.shape)
+    return [
+        _emit(_drop_op, (cotangents[0], index), _unbound(None)),
+        None,
+        _emit(
+            _read_or_zeros_op, inputs, Tensor.spec(tensor.dtype, tensor.shape), dtype=tensor.dtype
+        ),
+    ]
+
+
+def _read_pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+    return [_emit(_write_op, (no_gradient(), op.inputs[1], cotangents[-1], None), _unbound(None))]
+
+
+def _join_pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+    return [
+        _emit(_split_op, (cotangents[-1], op.inputs[0]), _unbound(None), stacks=op.attrs["stacks"])
+    ]
+
+
+_new_op = _array_op("array_new")(lambda device: {})
+_length_op = _array_op("array_length")(lambda device, items: _length(items))
+
+
+@_array_op("array_write", pullback=_write_pullback)
+def _write_op(device: Any, items: dict[int, Any], index: int, data: Any, lod: Any) -> Any:
+    return {**items, index: (data, lod)}
+
+
+@_array_op("array_read", pullback=_read_pullback, many=True)
+def _read_op(device: Any, items: dict[int, Any], index: int, *, item: Tensor) -> Any:
+    return prototypes.raw_parts(item, *_written(items, index))
+
+
+@_array_op("array_join", pullback=_join_pullback, many=True)
+def _join_op(device: Any, items: dict[int, Any], *, item: Tensor, stacks: bool) -> Any:
+    tensors = [Tensor.wrap(data, lod, device) for data, lod in _in_order(items)]
+    joined = ops.stack(tensors) if stacks else ops.concat(tensors)
+    return prototypes.raw_parts(item, joined.data, joined.lod)
+
+
+# The gradient of an array is an array whose missing items are zeros.
+
+
+@_array_op("array_drop")
+def _drop_op(device: Any, items: dict[int, Any], index: int) -> Any:
+    return {at: entry for at, entry in items.items() if at != index}
+
+
+@_array_op("array_read_or_zeros")
+def _read_or_zeros_op(
+    device: Any, items: dict[int, Any], index: int, *shape: int, dtype: Any
+) -> Any:
+    return items[index][0] if index in items else filled(shape, 0, dtype).data_on(device)
+
+
+@_array_op("array_split")
+def _split_op(device: Any, joined: Any, like: dict[int, Any], *, stacks: bool) -> Any:
+    whole, start, items = Tensor.wrap(joined, None, device), 0, {}
+    for index, (data, _) in enumerate(_in_order(like)):
+        size = 1 if stacks else data.shape[0]
+        items[index] = reshaped(narrow(whole, start, size, axis=0), data.shape).data, None
+        start += size
+    return items
+
+
+@_array_op("array_add")
+def _add_op(device: Any, first: dict[int, Any], second: dict[int, Any]) -> Any:
+    total = {**first, **second}
+    for index in first.keys() & second.keys():
+        pair = (Tensor.wrap(items[index][0], None, device) for items in (first, second))
+        total[index] = ops.add(*pair).data, None
+    return total
+
+
+def no_gradient() -> TensorArray:
+    return _emit(_new_op, (), _unbound(None))
+
+
+def add_gradients(first: TensorArray, second: TensorArray) -> TensorArray:
+    return _emit(_add_op, (first, second), _unbound(None))

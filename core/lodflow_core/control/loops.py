@@ -1,0 +1,165 @@
+"""`while_loop`.
+
+The op takes the first condition, the carried values and what the body captures. The body returns
+the next condition and the carried values. The last output is a tape of the carried values at each
+step, kept only if a gradient reads it: the gradient is a loop that runs each step again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import lodflow_core as core
+from lodflow_core import prototypes, trees
+from lodflow_core.autodiff import accumulate, pull_through, typed_like
+from lodflow_core.context import context
+from lodflow_core.control.carried import (
+    as_carried,
+    as_condition,
+    matching_leaves,
+    require_callable,
+    truth_reader,
+)
+from lodflow_core.errors import api
+from lodflow_core.ops.inputs import is_number, operand
+from lodflow_core.program import Op
+from lodflow_core.registry import runtime
+from lodflow_core.tensor import Tensor, Variable
+from lodflow_core.tracing import Renaming, Scope, carries_gradient
+from lodflow_core.values import Opaque, Scalar
+
+_WHAT = "while_loop"
+
+
+def _runner(op: Op, backend: Any) -> Callable[..., Any]:
+    body, is_true = core.execution.plans.build(op.attrs["body"], backend), truth_reader(backend)
+    count, records = len(op.outputs) - 1, op.attrs["records"]
+
+    def run(again: Any, *rest: Any) -> Any:
+        carried, captured, tape = list(rest[:count]), rest[count:], []
+        while is_true(again):
+            if records:
+                tape.append(carried)
+            again, *carried = body(*carried, *captured)
+        return *carried, tape
+
+    return run
+
+
+def _trim(op: Op, used: Sequence[bool]) -> None:
+    op.attrs = {**op.attrs, "records": used[-1]}
+
+
+_TAPE_LENGTH = runtime("tape_length", lambda op, backend: len)
+_TAPE_READ = runtime("tape_read", lambda op, backend: list.__getitem__, many=True, aliases=True)
+
+
+def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+    body, (*finals, tape) = op.attrs["body"], op.outputs
+    captured, captured_needs = op.inputs[1 + len(finals) :], needs[1 + len(finals) :]
+    moving = [carries_gradient(param) for param in body.params]
+
+    def step_back(state: Any) -> Any:
+        step, arriving, totals = state
+        assert context.scope is not None
+        carried = Renaming(zip(body.captured, captured, strict=True)).clone(body.params)
+        context.scope.append(_TAPE_READ, (tape, step - 1), {}, carried)
+        found = pull_through(
+            body, [*carried, *captured], [*moving, *captured_needs], [None, *arriving]
+        )
+        totals = [
+            None if total is None else typed_like(accumulate(total, gradient), x)
+            for total, gradient, x in zip(totals, found[len(carried) :], captured, strict=True)
+        ]
+        return step - 1, _filled_in(found, carried, moving), totals
+
+    assert context.scope is not None
+    (length,) = context.scope.append(_TAPE_LENGTH, (tape,), {}, (Scalar(),)).outputs
+    zeros = _filled_in([None] * len(captured), captured, captured_needs)
+    start = length, _filled_in(cotangents, finals, moving), zeros
+    _, arriving, totals = while_loop(lambda state: state[0] > 0, step_back, start)
+    return [None, *arriving, *totals]
+
+
+def _filled_in(
+    gradients: Sequence[Any], primals: Sequence[Any], wanted: Sequence[bool]
+) -> list[Any]:
+    triples = zip(gradients, primals, wanted, strict=False)
+    return [typed_like(gradient, x) if is_wanted else None for gradient, x, is_wanted in triples]
+
+
+WHILE = runtime("while", _runner, pullback=_pullback, trim=_trim, many=True, aliases=True)
+
+
+def _next_state(tree: trees.Tree, result: Any) -> list[Any]:
+    fix = "return the whole state, nested as the initial one is."
+    leaves = matching_leaves(_WHAT, "the body's result", tree, result, fix)
+    return [as_carried(_WHAT, value) for value in leaves]
+
+
+@api
+def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], initial: Any) -> Any:
+    """Repeat `state = body(state)` while `condition(state)`, from `initial`; return the state.
+
+    The state is any nesting of tensors, `TensorArray`s and numbers. A tensor keeps its type and
+    rank, but its sizes and its LoD may change from step to step. Gradients flow through the loop.
+    """
+    require_callable(_WHAT, condition=condition, body=body)
+    leaves, tree = trees.flatten(initial)
+    leaves = [as_carried(_WHAT, value) for value in leaves]
+    first = as_condition(_WHAT, condition(trees.unflatten(tree, leaves)))
+    if context.scope is not None:
+        return trees.unflatten(tree, _trace(context.scope, first, condition, body, tree, leaves))
+    while first:
+        following = _next_state(tree, body(trees.unflatten(tree, leaves)))
+        for at, (old, new) in enumerate(zip(leaves, following, strict=True)):
+            if isinstance(old, Tensor) and isinstance(new, Tensor):
+                prototypes.require_alike(f"{_WHAT}: value {at} of the state", old, new)
+        leaves = following
+        first = as_condition(_WHAT, condition(trees.unflatten(tree, leaves)))
+    return trees.unflatten(tree, leaves)
+
+
+def _trace(
+    outer: Scope, first: Any, condition: Any, body: Any, tree: trees.Tree, initial: list[Any]
+) -> list[Any]:
+    """Trace the body until the types that go in cover those that come out."""
+    count = len(initial)
+    variables: list[Variable] = []
+    known = [prototypes.prototype(value) for value in initial]
+    while True:
+        with Scope(outer) as scope:
+            carried, flat = prototypes.instantiate(known)
+            scope.add_params(flat)
+            scope.writes.update(zip(variables, carried[count:], strict=True))
+            following = _next_state(tree, body(trees.unflatten(tree, carried)))
+            again = as_condition(_WHAT, condition(trees.unflatten(tree, following)))
+            for at, (old, new) in enumerate(zip(known, following, strict=False)):
+                if isinstance(old, Tensor) and is_number(new):
+                    following[at] = scope.lift(operand(_WHAT, new, old.dtype))
+        before, variables = list(known), list(scope.writes)
+        following += scope.writes.values()
+        initial += [outer.current(variable) for variable in variables[len(initial) - count :]]
+        known += [prototypes.prototype(value) for value in initial[len(known) :]]
+        for at, new in enumerate(following):
+            if is_number(initial[at]) and isinstance(new, Tensor):
+                initial[at] = outer.lift(operand(_WHAT, initial[at], new.dtype))
+                known[at] = prototypes.prototype(initial[at])
+            known[at] = prototypes.widen(f"{_WHAT}: value {at} of the state", known[at], new)
+        if len(known) == len(before) and all(a is b for a, b in zip(known, before, strict=True)):
+            break
+
+    def travelling(values: Sequence[Any]) -> list[Any]:
+        return [
+            part for pair in zip(known, values, strict=True) for part in prototypes.parts(*pair)
+        ]
+
+    with scope:
+        block = scope.close([again, *travelling(following)])
+    results, flat = prototypes.instantiate(known)
+    inputs = [outer.lift(first), *travelling(initial), *block.captured]
+    outer.append(WHILE, inputs, {"body": block, "records": True}, [*flat, Opaque()])
+    for variable, value in zip(variables, results[count:], strict=True):
+        outer.write(variable, value)
+    return results[:count]

@@ -1,0 +1,275 @@
+"""Tensors from nested lists, arrays and padded arrays, and back."""
+
+from __future__ import annotations
+
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+import lodflow_core as core
+from lodflow_core import dtypes, structure
+from lodflow_core.errors import ArgumentError, DTypeError, LoDError, ShapeError, api, plural
+from lodflow_core.host import require
+from lodflow_core.lod import MAX_DEPTH, LoD, brief
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import leaf
+
+
+def _numeric(data: Any) -> np.ndarray:
+    array = np.asarray(data)
+    if not dtypes.is_supported(array.dtype):
+        odd = (x for x in array.flat if not isinstance(x, int | float) or abs(x) >= 2**63)
+        example = next(odd, None) if array.dtype.kind in "OUS" else None
+        shown = example.item() if isinstance(example, np.generic) else example
+        found = f"{shown!r:.40}" if array.size and array.dtype.kind in "OUS" else array.dtype
+        raise DTypeError(
+            f"tensor: the data holds {found}, but a tensor holds real numbers or truth values.",
+            fix="map words and labels to integer ids first, and leave out missing values.",
+        )
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def convert_array(array: np.ndarray, dtype: np.dtype, what: str = "tensor") -> np.ndarray:
+    """`array` as `dtype`, refusing to change a whole number or to drop a fraction."""
+    if array.dtype == dtype:
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    if dtype.kind != "f" and (changed := converted != array).any():
+        raise DTypeError(
+            f"{what}: the value {array[changed].flat[0]} cannot be held as {dtype}.",
+            fix="use a type that holds it, or round on purpose with .astype().",
+        )
+    return converted
+
+
+def _is_list(item: Any) -> bool:
+    return isinstance(item, list | tuple | range)
+
+
+def _is_array(item: Any) -> bool:
+    return hasattr(item, "__array__") and getattr(item, "ndim", 0) > 0
+
+
+def _unnest(data: Any) -> tuple[list[list[int]], list[Any], bool]:
+    """The lengths at each level of lists, their leaves, and whether those are arrays."""
+    lengths: list[list[int]] = []
+    items = list(data)
+    while items:
+        kinds = set(map(type, items))
+        if all(issubclass(kind, int | float | np.generic) for kind in kinds):
+            break
+        items = [x.to_arrays() if isinstance(x, Tensor) and x.lod is not None else x for x in items]
+        nested = [_is_list(item) or _is_array(item) for item in items]
+        if not any(nested):
+            break
+        if not all(nested):
+            raise LoDError(
+                f"tensor: at depth {len(lengths) + 1}, item {nested.index(True)} is a sequence but "
+                f"item {nested.index(False)} is not.",
+                fix="nest every item equally deep; a sequence of one is [value].",
+            )
+        if len(lengths) == MAX_DEPTH:
+            raise LoDError(f"tensor: the lists nest deeper than the limit of {MAX_DEPTH} levels.")
+        lengths.append([len(item) for item in items])
+        if any(map(_is_array, items)):
+            return lengths, items, True
+        items = list(chain.from_iterable(items))
+    return lengths, items, False
+
+
+def _join_arrays(items: list[Any]) -> np.ndarray:
+    try:
+        # Lists among the arrays follow the arrays' type, and an empty one has no say at all.
+        arrays = [_numeric(item) for item in items if len(item) or np.ndim(item) > 1]
+    except ValueError:
+        raise LoDError(
+            "tensor: the data mixes arrays with ragged lists.", fix="use one or the other."
+        ) from None
+    typed = [np.asarray(item).dtype for item in items if _is_array(item)]
+    filled = [np.asarray(item).dtype for item in items if _is_array(item) and len(item)]
+    dtype = np.result_type(*(filled or typed))
+    if not arrays:
+        return np.empty(0, dtype)
+    for array in arrays:
+        if array.shape[1:] != arrays[0].shape[1:]:
+            raise ShapeError(
+                f"tensor: one sequence has the shape {arrays[0].shape} and another {array.shape}.",
+                fix="only the first axis may vary; transpose, or nest the other axis as a list.",
+            )
+    return convert_array(np.concatenate(arrays), dtype)
+
+
+def _from_lists(
+    data: Any, dtype: np.dtype | None, lod_depth: int | None, prefer_dense: bool
+) -> tuple[np.ndarray, LoD | None]:
+    lengths, items, are_arrays = _unnest(data)
+    if are_arrays:
+        rows, natural = _join_arrays(items), len(lengths)
+    else:
+        rows = _numeric(items)
+        if not items:
+            rows = rows.astype(dtypes.INT64 if dtype is None else dtype)
+        elif dtype is None and rows.dtype.kind == "f" and type(items[0]) is not np.float64:
+            rows = rows.astype(dtypes.FLOAT32)
+        natural = len(lengths) if (rows.dtype if dtype is None else dtype).kind != "f" else 0
+    ragged = max((n + 1 for n, level in enumerate(lengths) if len(set(level)) > 1), default=0)
+    depth = max(ragged, 0 if prefer_dense else natural) if lod_depth is None else lod_depth
+    if depth < ragged:
+        raise LoDError(
+            f"tensor: the lists at depth {ragged} differ in length ({brief(lengths[ragged - 1])}), "
+            f"so they need {plural(ragged, 'LoD level')}, not {depth}.",
+            fix=f"make their lengths equal, or take them as sequences with lod_depth={ragged}.",
+        )
+    if depth > len(lengths) and not len(rows) and not are_arrays:
+        lengths += [[] for _ in range(depth - len(lengths))]
+    count = sum(lengths[depth - 1]) if 0 < depth <= len(lengths) else len(data)
+    inner = [level[0] for level in lengths[depth:]]
+    rows = rows.reshape(count, *inner, *rows.shape[1:]) if inner else rows
+    return _axes_as_levels(rows, lengths[:depth], depth)
+
+
+def _axes_as_levels(
+    rows: np.ndarray, lengths: list[Any], depth: int
+) -> tuple[np.ndarray, LoD | None]:
+    """Turn leading axes into LoD levels of equal lengths, until there are `depth` levels."""
+    if rows.ndim <= depth - len(lengths) > 0:
+        raise LoDError(
+            f"tensor: the data is not nested deep enough for {plural(depth, 'LoD level')}.",
+            fix="a batch of one sequence is [sequence]; for packed rows, give lengths=.",
+        )
+    while len(lengths) < depth:
+        lengths = [*lengths, np.full(rows.shape[0], rows.shape[1])]
+        rows = rows.reshape(rows.shape[0] * rows.shape[1], *rows.shape[2:])
+    return rows, LoD.from_lengths(lengths) if depth else None
+
+
+def from_data(
+    data: Any, dtype: np.dtype | None = None, lod_depth: int | None = None, dense: bool = False
+) -> Tensor:
+    """A tensor that may share memory with `data`. With `dense`, only ragged lists get a LoD."""
+    if _is_list(data):
+        rows, lod = _from_lists(data, dtype, lod_depth, dense)
+    elif isinstance(data, np.ndarray) and data.dtype == object and data.ndim:
+        return from_data(data.tolist(), dtype, lod_depth, dense)
+    else:
+        rows = _numeric(data)
+        if type(data) is float and dtype is None:
+            dtype = dtypes.FLOAT32
+        rows, lod = _axes_as_levels(rows, [], lod_depth or 0)
+    return Tensor.wrap(rows if dtype is None else convert_array(rows, dtype), lod)
+
+
+def check_covers(what: str, lod: Any, x: Tensor) -> None:
+    """Require `lod` to divide exactly the rows of `x`."""
+    if x.ndim == 0:
+        raise LoDError(f"{what}: a scalar has no rows for a LoD to divide.", fix="pass an array.")
+    rows = lod.rows
+    require(
+        rows == x.shape[0],
+        lambda: LoDError(
+            f"{what}: the LoD covers {plural(rows, 'row')}, but the data has {x.shape[0]}.",
+            f"The LoD is {lod}.",
+            fix="make the lengths add up to the number of rows; offsets go in offsets=.",
+        ),
+    )
+
+
+def given_lod(what: str, **ways: Any) -> Any:
+    """The LoD described by at most one of `lengths`, `offsets` and `lod`; others are exclusive."""
+    used = [name for name, value in ways.items() if value is not None]
+    if len(used) > 1:
+        raise ArgumentError(f"{what}: both {used[0]}= and {used[1]}= are given.", fix="give one.")
+    lengths, offsets, lod = ways.get("lengths"), ways.get("offsets"), ways.get("lod")
+    if isinstance(lengths, Tensor):
+        host_lengths = core.ops.to_host(core.ops.require_integer(what, lengths, "the lengths"))
+        inner = structure.lod_from_lengths(host_lengths)
+        return inner if lengths.lod is None else structure.nested_lods(lengths.lod, inner)
+    if lengths is not None:
+        return LoD.from_lengths(lengths)
+    return LoD(offsets) if offsets is not None else core.ops.as_lod(what, lod)
+
+
+@api
+def tensor(
+    data: Any,
+    dtype: Any = None,
+    *,
+    lengths: Any = None,
+    offsets: Any = None,
+    lod: LoD | None = None,
+    lod_depth: int | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Make a tensor from a copy of `data`.
+
+    - Nested lists of integers are sequences, whatever their lengths: `[[4, 8], [], [15]]`.
+    - Nested lists of floats get a LoD level down to the deepest that varies in length, so
+      `[[1., 2.], [3., 4.]]` is a matrix.
+    - In a list of arrays [length, ...], each array is a sequence.
+    - `lod_depth` sets the number of levels instead; 0 gives a dense tensor.
+    - Packed rows [rows, ...] are divided by `lengths`, `offsets` (one list, or one a level) or `lod`.
+
+    Python floats become float32 and ints int64; arrays keep their type unless `dtype` is given.
+    """
+    dtype = None if dtype is None else dtypes.as_dtype(dtype)
+    if lod_depth is not None and not (isinstance(lod_depth, int) and 0 <= lod_depth <= MAX_DEPTH):
+        raise ArgumentError(
+            f"tensor: lod_depth is {lod_depth!r}.", fix=f"give an int from 0 to {MAX_DEPTH}."
+        )
+    chosen = given_lod("tensor", lengths=lengths, offsets=offsets, lod=lod, lod_depth=lod_depth)
+    if isinstance(data, Tensor) and lod_depth is None:
+        result = leaf(data if dtype is None else core.ops.cast(data, dtype))
+    else:
+        if isinstance(data, Tensor):
+            data = data.numpy() if data.lod is None else data.to_arrays()
+        result = from_data(data, dtype, lod_depth if chosen is None else 0)
+        if not _is_list(data):
+            result.data = np.array(result.data, order="C")
+    if chosen is not None:
+        check_covers("tensor", chosen, result)
+        result = core.ops.with_lod(result, chosen)
+    if requires_grad:
+        result = leaf(core.ops.require_float("tensor(requires_grad=True)", result), tracked=True)
+    return result
+
+
+def variable_array(value: Any, dtype: Any) -> np.ndarray:
+    """The array of a new Variable, which it alone owns."""
+    if isinstance(value, Tensor):
+        value = value.numpy()
+    return np.array(
+        from_data(value, None if dtype is None else dtypes.as_dtype(dtype), 0).data, order="C"
+    )
+
+
+def nest(rows: Any, lod: LoD | None) -> Any:
+    """Cut a list or an array of rows into nested lists."""
+    for offsets in reversed(lod.offsets if lod is not None else ()):
+        rows = [rows[start:stop] for start, stop in pairwise(offsets.tolist())]
+    return rows
+
+
+def to_padded(x: Tensor, value: float) -> tuple[np.ndarray, Any]:
+    lod = core.ops.lod_of(x, "to_padded")
+    rows = np.asarray(x)
+    sizes = [lod.longest(level) for level in range(lod.depth)]
+    fill = convert_array(np.asarray(value), rows.dtype, "to_padded")
+    padded = np.full((lod.count(0), *sizes, *rows.shape[1:]), fill)
+    padded[structure.padded_rows(lod, *sizes) >= 0] = rows
+    lengths = [lod.lengths(level).copy() for level in range(lod.depth)]
+    return padded, lengths[0] if lod.depth == 1 else lengths
+
+
+@api
+def from_padded(padded: Any, lengths: Any, dtype: Any = None) -> Tensor:
+    """Make a tensor from `padded` [sequences, longest, ...] and `lengths` [sequences].
+
+    For more levels, `padded` has a further axis a level and `lengths` is one list a level.
+    """
+    if not isinstance(padded, Tensor):
+        padded = tensor(padded, dtype, lod_depth=0)
+    elif dtype is not None:
+        padded = core.ops.cast(padded, dtype)
+    return core.ops.sequence_unpad(padded, lengths)

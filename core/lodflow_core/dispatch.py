@@ -1,0 +1,192 @@
+"""The one entry point of every op, and the writing of state."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import lodflow_core as core
+from lodflow_core.backend import Backend, Kernel, bind
+from lodflow_core.context import context, current_site, override, uninterrupted
+from lodflow_core.errors import ShapeError
+from lodflow_core.host import require
+from lodflow_core.plugins import current_backend
+from lodflow_core.program import Op
+from lodflow_core.registry import OpDef
+from lodflow_core.tensor import Tensor, Variable
+from lodflow_core.tracing import as_tuple, is_recorded, link, symbolic_misuse, view
+from lodflow_core.values import Opaque, Value
+
+
+def apply(definition: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    """Check an op's inputs, then run it or add it to the program being traced."""
+    scope = context.scope
+    if scope is not None:
+        inputs = [scope.lift(value) for value in inputs]
+    else:
+        for value in inputs:
+            if isinstance(value, Value) and value.block is not None:
+                raise symbolic_misuse(value)
+    result = definition.rule(*inputs, **attrs)
+    outputs = as_tuple(result)
+    if definition.gradient_op is not None:
+        outputs = (*outputs, Opaque())
+    if scope is not None:
+        scope.append(definition, inputs, attrs, outputs)
+        return result
+    backend = current_backend()
+    kernel = backend.find(definition, inputs, attrs)
+    if kernel is None and definition.gradient_op is not None:
+        parts = decompose(definition, inputs, attrs, outputs)  # records its own gradient
+        return tuple(parts) if isinstance(result, tuple) else parts[0]
+    recorded = is_recorded(definition, inputs)
+    if kernel is None:
+        with override(grad_enabled=False):
+            parts = decompose(definition, inputs, attrs, outputs)
+        data: Sequence[Any] = [part.data_on(backend.device) for part in parts]
+    else:
+        data = _run(backend, kernel, definition, inputs, attrs, outputs, recorded)
+    for output, array in zip(outputs, data, strict=True):
+        output.data = array
+        if isinstance(output, Tensor):
+            output.device = backend.device
+        else:
+            output.backend = backend
+    if recorded:
+        record(definition, inputs, attrs, outputs)
+    return result
+
+
+def record(
+    definition: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], outputs: Sequence[Any]
+) -> None:
+    """Remember an eager op for gradients."""
+    # The record holds twins of the outputs: a cycle would keep large arrays alive.
+    twins = [
+        Tensor.wrap(each.data, each.lod, each.device) if isinstance(each, Tensor) else each
+        for each in outputs
+    ]
+    op = Op(definition, inputs, attrs, twins, current_site())
+    op.versions = [(value, value.version) for value in inputs if isinstance(value, Variable)]
+    link(op, outputs)
+
+
+def _raw(value: Any, backend: Backend) -> Any:
+    if isinstance(value, Tensor):
+        return value.data_on(backend.device)
+    return value.data if isinstance(value, Opaque) else value
+
+
+def _run(
+    backend: Backend,
+    kernel: Kernel,
+    definition: OpDef,
+    inputs: Sequence[Any],
+    attrs: dict[str, Any],
+    outputs: Sequence[Any],
+    save: bool,
+    copies_state: bool = True,
+) -> Sequence[Any]:
+    device = backend.device
+    arguments = [_raw(value, backend) for value in inputs]
+    with device.session():
+        if device.compiles:
+            return device.run_op(backend, Op(definition, inputs, attrs, outputs, None), arguments)
+        if kernel.in_place and copies_state:
+            arguments[: definition.updates] = map(device.copy, arguments[: definition.updates])
+        data = as_tuple(bind(kernel, definition, attrs, save)(*arguments))
+    if definition.aliases and any(isinstance(value, Variable) for value in inputs):
+        return [device.copy(array) for array in data]  # a later update must not change them
+    return data
+
+
+def decompose(
+    definition: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], outputs: Sequence[Any]
+) -> list[Tensor]:
+    """Compute a compound through its decomposition, giving results the types of `outputs`."""
+    assert definition.decompose is not None
+    bare = [view(x, x.shape, None) if isinstance(x, Tensor) else x for x in inputs]
+    parts = as_tuple(definition.decompose(*bare, **attrs))
+    return [view(part, like.shape, like.lod) for part, like in zip(parts, outputs, strict=False)]
+
+
+@contextmanager
+def transaction() -> Iterator[None]:
+    """Write the eager updates made in the block together, and only if it ends without an error.
+
+    Variables keep their old values until then, so update each only once, after its last use.
+    """
+    if context.scope is not None or context.pending is not None:
+        yield
+        return
+    pending: list[Any] = []
+    with override(pending=pending):
+        yield
+    with uninterrupted():
+        for commit in pending:
+            commit()
+
+
+def _when_committed(commit: Any) -> None:
+    with transaction():
+        assert context.pending is not None
+        context.pending.append(commit)
+
+
+def assign(variable: Variable, value: Any) -> None:
+    """Replace a variable's value."""
+    value = core.ops.operand("assign", value, variable.dtype)
+    fits = value.ndim == variable.ndim
+    for have, want in zip(value.shape, variable.shape, strict=False):
+        fits = fits & (have == want)
+    require(
+        fits,
+        lambda: ShapeError(
+            f"assign: the value has the shape {value.shape}, but the variable has {variable.shape}.",
+            fix="a variable keeps its shape; make a new one for another.",
+        ),
+    )
+    if context.scope is not None:
+        context.scope.write(variable, view(context.scope.lift(value), variable.shape, None))
+        return
+    device = value.device
+    data = value.numpy() if device is None else device.copy(value.data)
+    _when_committed(lambda: variable.adopt(data, device))
+
+
+def update(definition: OpDef, *inputs: Any, **attrs: Any) -> None:
+    """Apply an update op to the variables that are its first inputs, in place where possible."""
+    variables = inputs[: definition.updates]
+    with override(grad_enabled=False):
+        if context.scope is not None:
+            for variable, value in zip(
+                variables, as_tuple(definition(*inputs, **attrs)), strict=True
+            ):
+                context.scope.write(variable, value)
+            return
+        backend = current_backend()
+        kernel = backend.find(definition, inputs, attrs)
+        if kernel is not None and kernel.in_place:
+            outputs = as_tuple(definition.rule(*inputs, **attrs))
+            # Other variables are read now, in case the same transaction changes them.
+            rest = [
+                core.ops.stop_gradient(x) if isinstance(x, Variable) else x
+                for x in inputs[len(variables) :]
+            ]
+
+            def compute() -> Sequence[Any]:
+                arguments = (*variables, *rest)
+                return _run(backend, kernel, definition, arguments, attrs, outputs, False, False)
+
+        else:
+            values = [x.data_on(backend.device) for x in as_tuple(definition(*inputs, **attrs))]
+
+            def compute() -> Sequence[Any]:
+                return values
+
+    def commit() -> None:
+        for variable, data in zip(variables, compute(), strict=True):
+            variable.adopt(data, backend.device)
+
+    _when_committed(commit)

@@ -1,0 +1,113 @@
+"""Fitting a block to a backend: pruning, and decomposing the compounds that it has no kernel for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lodflow_core.autodiff import backpropagate, typed_like
+from lodflow_core.backend import Backend, split_gradient_inputs
+from lodflow_core.context import override
+from lodflow_core.dispatch import decompose
+from lodflow_core.program import Block, Op
+from lodflow_core.registry import Kind
+from lodflow_core.tracing import CONSTANT, Renaming, Scope, leaf, replay
+from lodflow_core.values import Value
+
+
+def live_ops(
+    ops: Sequence[Op], results: Iterable[Any], kept: Collection[Op] = ()
+) -> tuple[list[Op], set[Value]]:
+    """The ops behind `results` and `kept`, and all the values that they need."""
+    needed = {result for result in results if isinstance(result, Value)}
+    found = []
+    for op in reversed(ops):
+        if op in kept or any(output in needed for output in op.outputs):
+            found.append(op)
+            needed.update(op.reads())
+    return found[::-1], needed
+
+
+def pruned(block: Block, available: Iterable[Value]) -> tuple[Block, set[Value]]:
+    """`block` without the ops that its results do not need, and the values that remain in use.
+
+    A check stays if what it examines is `available` or computed anyway.
+    """
+    live = set(live_ops(block.ops, block.results)[0])
+    at_hand, checks = set(available), set()
+    for op in block.ops:
+        is_possible = all(value in at_hand for value in op.inputs if isinstance(value, Value))
+        is_free = op.definition.kind is Kind.HOST or op.definition is CONSTANT or not op.outputs
+        if op in live or (is_possible and is_free):
+            at_hand.update(op.outputs)
+            if not op.outputs:
+                checks.add(op)
+    ops, needed = live_ops(block.ops, block.results, checks)
+    return Block(block.inputs, ops, block.results), needed
+
+
+@dataclass
+class _Decomposed:
+    """Stands in for what a kernel would have saved: the ops to differentiate instead."""
+
+    inputs: list[Any]
+    outputs: list[Any]
+
+
+def _lacks_kernel(op: Op, backend: Backend) -> bool:
+    if op.definition.kind is not Kind.COMPOUND:
+        return False
+    return backend.find(op.definition, op.inputs, op.attrs) is None
+
+
+def _decompose_once(block: Block, backend: Backend) -> Block:
+    needs = {
+        op.inputs[0]: [False] * len(op.attrs["needs"])
+        for op in block.ops
+        if op.definition.forward_op
+    }
+    for op in block.ops:
+        if op.definition.forward_op:
+            needs[op.inputs[0]] = [*map(max, needs[op.inputs[0]], op.attrs["needs"])]
+
+    def rewrite(op: Op, inputs: list[Any], outputs: list[Any]) -> Sequence[Any] | None:
+        if op.definition.forward_op is not None:
+            saved, *_, cotangents = split_gradient_inputs(inputs, len(op.attrs["needs"]))
+            if not isinstance(saved, _Decomposed):
+                return None
+            sources = [
+                x for x, needed in zip(saved.inputs, op.attrs["needs"], strict=True) if needed
+            ]
+            found = backpropagate(saved.outputs, cotangents, sources)
+            return [typed_like(g, like) for g, like in zip(found, outputs, strict=True)]
+        if not _lacks_kernel(op, backend):
+            return None
+        if op.definition.gradient_op is None:
+            return decompose(op.definition, inputs, op.attrs, outputs)
+        wanted = needs.get(op.outputs[-1], [False] * len(inputs))
+        with override(grad_enabled=any(wanted)):
+            inputs = [leaf(x, True) if w else x for x, w in zip(inputs, wanted, strict=True)]
+            parts = decompose(op.definition, inputs, op.attrs, outputs)
+        return [*(leaf(x) if x.tracked else x for x in parts), _Decomposed(inputs, parts)]
+
+    with Scope() as scope, override(grad_enabled=False):
+        scope.add_params(Renaming().clone(block.inputs))
+        return scope.close(replay(block, scope.block.params, rewrite))
+
+
+def lower(block: Block, backend: Backend) -> Block:
+    """A private copy of `block` that captures nothing and has only ops that `backend` can run."""
+    while True:
+        block = _decompose_once(pruned(block, block.inputs)[0], backend)
+        if not any(_lacks_kernel(op, backend) for op in block.ops):
+            break
+    block, needed = pruned(block, block.inputs)
+    for op in block.ops:
+        if op.definition.trim is not None:
+            op.definition.trim(op, [output in needed for output in op.outputs])
+        op.attrs = {
+            key: lower(attr, backend) if isinstance(attr, Block) else attr
+            for key, attr in op.attrs.items()
+        }
+    return block

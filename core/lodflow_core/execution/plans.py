@@ -1,0 +1,235 @@
+"""Plans: a lowered block as straight-line Python, with every kernel resolved beforehand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from lodflow_core.backend import Backend, Region, bind
+from lodflow_core.context import override, uninterrupted
+from lodflow_core.errors import ArgumentError, LodflowError
+from lodflow_core.execution import passes, regions
+from lodflow_core.execution.lowering import lower
+from lodflow_core.program import Block, Op
+from lodflow_core.registry import Kind
+from lodflow_core.tensor import Variable
+from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW
+from lodflow_core.values import Value
+
+Function = Callable[..., Any]
+
+
+def callable_of(
+    op: Op, backend: Backend, used: Collection[Value] = (), in_place: bool = False
+) -> Function:
+    """The op as a function of raw inputs. It writes into its state only if `in_place`."""
+    definition = op.definition
+    if definition.kind is Kind.HOST:
+        return definition.rule
+    if definition.runner is not None:
+        return definition.runner(op, backend)
+    kernel = backend.find(definition, op.inputs, op.attrs)
+    assert kernel is not None
+    run = bind(kernel, definition, op.attrs, bool(op.outputs) and op.outputs[-1] in used)
+    if not kernel.in_place or in_place:
+        return run
+    count, copy = definition.updates, backend.device.copy
+    return lambda *inputs: run(*map(copy, inputs[:count]), *inputs[count:])
+
+
+def blame(error: Exception, op: Op) -> None:
+    """Point an error at the line that built the op that raised it."""
+    if isinstance(error, ZeroDivisionError) and op.definition.kind is Kind.HOST:
+        raise ArgumentError(
+            "A size was divided by zero.", fix="check for an empty batch.", site=op.site
+        ) from None
+    if isinstance(error, LodflowError):
+        error.built_at(op.site)
+    elif op.site is not None and not getattr(error, "__notes__", None):
+        error.add_note(f"It was raised by the op {op.definition.name}, built at {op.site}")
+
+
+def generate(block: Block, make: Callable[[Op], Function]) -> Function:
+    """One Python function for the block, which drops each value after its last use."""
+    scope: dict[str, Any] = {"__name__": __name__}
+    names = {value: f"v{at}" for at, value in enumerate(block.inputs)}
+
+    def constant(value: Any) -> str:
+        scope[name := f"c{len(scope)}"] = value
+        return name
+
+    def name(value: Any) -> str:
+        return names[value] if isinstance(value, Value) else constant(value)
+
+    last_use: dict[Value, int] = {x: len(block.ops) for x in block.results if isinstance(x, Value)}
+    kept = []
+    for at, op in reversed(list(enumerate(block.ops))):
+        if (
+            not op.outputs
+            or op.definition is regions.REGION
+            or any(x in last_use for x in op.outputs)
+        ):
+            kept.append((at, op))
+            for value in (*op.inputs, *op.outputs):
+                if isinstance(value, Value):
+                    last_use.setdefault(value, at)
+    lines, owners = [f"def run({', '.join(names.values())}):", " try:", "  pass"], {}
+    for at, op in reversed(kept):
+        if op.definition is CONSTANT:
+            names[op.outputs[0]] = constant(make(op)())
+            continue
+        arguments = ", ".join(map(name, op.inputs))
+        names.update({output: f"v{len(names) + n}" for n, output in enumerate(op.outputs)})
+        targets = ", ".join(names[output] for output in op.outputs)
+        targets = f"[{targets}] = " if op.definition.many else targets and f"{targets} = "
+        is_relabel = op.definition in (VIEW, STOP_GRADIENT)
+        line = f"  {targets}{arguments if is_relabel else f'{constant(make(op))}({arguments})'}"
+        values = dict.fromkeys(x for x in (*op.inputs, *op.outputs) if isinstance(x, Value))
+        done = [names[x] for x in values if last_use[x] == at and names[x][0] == "v"]
+        lines.append(f"{line}; del {', '.join(done)}" if done else line)
+        owners[len(lines)] = op
+    lines.append(f"  return ({''.join(name(result) + ', ' for result in block.results)})")
+    lines += [" except Exception as error:", "  failed(error)", "  raise"]
+    scope["failed"] = lambda error: blame(error, owners[error.__traceback__.tb_lineno])
+    # The source holds only names made here; every value reaches it through `scope`.
+    exec(compile("\n".join(lines), "<lodflow plan>", "exec"), scope)
+    return scope["run"]
+
+
+def _generate_for(block: Block, backend: Backend) -> Function:
+    if not backend.device.compiles:
+        passes.fold_constants(block, backend, lambda op: callable_of(op, backend))
+        passes.fuse(block, backend, passes.count_uses(block))
+    used = passes.count_uses(block)
+    return generate(block, lambda op: callable_of(op, backend, used))
+
+
+def build(block: Block, backend: Backend) -> Function:
+    """A function that runs a lowered sub-block."""
+    if backend.device.compiles:
+        ops, last = regions.partition(block, backend)
+        if last:
+            results = {x for x in block.results if isinstance(x, Value)}
+            ops.append(regions.wrapped(regions.region_block(last, results)))
+        block = Block(block.inputs, ops, block.results)
+    return _generate_for(block, backend)
+
+
+class Plan:
+    """A whole block, ready to run on one backend. State is written last, or not at all.
+
+    The block's last results are the new values of `written`; `old` are the positions of their
+    present values among its inputs.
+    """
+
+    def __init__(
+        self,
+        block: Block,
+        backend: Backend,
+        written: Sequence[Variable] = (),
+        old: Sequence[int] = (),
+    ) -> None:
+        self.backend = backend
+        self._fetch_count = count = len(block.results) - len(written)
+        with override(scope=None, backend=backend), backend.device.session():
+            block = lower(block, backend)
+            passes.separate_results(block, range(count, len(block.results)))
+            state = list(
+                zip(written, (block.inputs[at] for at in old), block.results[count:], strict=True)
+            )
+            split = self._split_region if backend.device.compiles else self._split_updates
+            self._finish = split(block, state)
+            self._main = _generate_for(block, backend)
+
+    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        with override(scope=None, backend=self.backend), self.backend.device.session():
+            return self._finish(self._main(*arguments))
+
+    def _split_updates(self, block: Block, state: list[Any]) -> Function:
+        """Take the updates that can work in place out of `block`, to run after all else."""
+        backend, count, uses = self.backend, self._fetch_count, passes.count_uses(block)
+        owners = {new: (variable, old) for variable, old, new in state}
+
+        def is_deferrable(op: Op) -> bool:
+            kernel = op.definition.updates and backend.find(op.definition, op.inputs, op.attrs)
+            return bool(kernel and kernel.in_place) and all(
+                new in owners and owners[new][1] is old and uses[new] == 1
+                for old, new in zip(op.inputs, op.outputs, strict=False)
+            )
+
+        deferred, roots = [op for op in block.ops if is_deferrable(op)], passes.memory_roots(block)
+        overwritten = {old for op in deferred for old in op.inputs[: op.definition.updates]}
+        block.ops = [op for op in block.ops if op not in deferred]
+        del block.results[count:]
+        updates = []
+        for op in deferred:
+            start, own = len(block.results), op.definition.updates
+            block.results += op.inputs[:own]
+            block.results += [
+                passes.copied(block, x) if roots[x] & overwritten else x for x in op.inputs[own:]
+            ]
+            variables = [owners.pop(new)[0] for new in op.outputs]
+            updates.append(
+                (
+                    callable_of(op, backend, in_place=True),
+                    slice(start, len(block.results)),
+                    variables,
+                )
+            )
+        first_plain, plain = len(block.results), [variable for variable, _ in owners.values()]
+        block.results += owners
+        device = backend.device
+
+        def finish(values: Sequence[Any]) -> Sequence[Any]:
+            if state:
+                with uninterrupted():
+                    for update, span, variables in updates:
+                        new = update(*values[span])
+                        for variable, data in zip(
+                            variables, new if len(variables) > 1 else (new,), strict=True
+                        ):
+                            variable.adopt(data, device)
+                    for variable, data in zip(plain, values[first_plain:], strict=True):
+                        variable.adopt(data, device)
+            return values[:count]
+
+        return finish
+
+    def _split_region(self, block: Block, state: list[Any]) -> Function:
+        """Take the last region out of `block`. It alone writes state, and may donate the old."""
+        ops, last = regions.partition(block, self.backend)
+        inside = {output for op in last for output in op.outputs}
+        tail = Block((), last)
+        new = [x if x in inside else passes.copied(tail, x) for _, _, x in state]
+        fetches = block.results[: self._fetch_count]
+        region = regions.region_block(
+            tail.ops, {*new, *(x for x in fetches if isinstance(x, Value))}
+        )
+        region.params = list(dict.fromkeys([*region.params, *(old for _, old, _ in state)]))
+        params, results = (
+            {x: at for at, x in enumerate(xs)} for xs in (region.params, region.results)
+        )
+        pairs = tuple((params[old], results[x]) for (_, old, _), x in zip(state, new, strict=True))
+        block.ops, block.results = ops, list(region.params)
+        places = []  # of each fetch, among the region's results followed by the block's
+        for x in fetches:
+            is_inside = isinstance(x, Value) and x in results
+            places.append(results[x] if is_inside else len(results) + len(block.results))
+            block.results += [] if is_inside else [x]
+        prepare = self.backend.compile_region(Region(region, pairs)) if region.ops else None
+        device = self.backend.device
+
+        def finish(values: Sequence[Any]) -> Sequence[Any]:
+            outputs: Sequence[Any] = ()
+            if prepare is not None:
+                launch = prepare(*values[: len(params)])
+                with uninterrupted():
+                    outputs, error = launch()
+                    for (variable, _, _), (_, at) in zip(state, pairs, strict=True):
+                        variable.adopt(outputs[at], device, changed=error is None)
+                if error is not None:
+                    raise error
+            every = (*outputs, *values)
+            return [every[at] for at in places]
+
+        return finish

@@ -1,0 +1,74 @@
+"""Cutting a lowered block into regions, for a backend that compiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lodflow_core.backend import Backend, Region
+from lodflow_core.program import Block, Op
+from lodflow_core.registry import Kind, runtime
+from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW
+from lodflow_core.values import Value
+
+
+def _region_runner(op: Op, backend: Backend) -> Any:
+    prepare = backend.compile_region(op.attrs["region"])
+
+    def run(*arguments: Any) -> Sequence[Any]:
+        results, error = prepare(*arguments)()
+        if error is not None:
+            raise error
+        return results
+
+    return run
+
+
+REGION = runtime("region", _region_runner, many=True)
+
+
+def is_compilable(op: Op, backend: Backend) -> bool:
+    if op.definition.kind is not Kind.RUNTIME:
+        return op.definition.kind is not Kind.HOST
+    if op.definition in (VIEW, STOP_GRADIENT, CONSTANT):
+        return True
+    return any(True for _ in op.blocks()) and backend.device.can_compile(op)
+
+
+def partition(block: Block, backend: Backend) -> tuple[list[Op], list[Op]]:
+    """The block's ops with all regions but the last wrapped up, and the ops of that last one.
+
+    Host ops move ahead of the region they stand in. A region ends only where the host needs one of
+    its values.
+    """
+    groups: list[Op | list[Op]] = []
+    waiting: list[Op] = []
+    produced: set[Value] = set()
+    for op in block.ops:
+        if is_compilable(op, backend):
+            waiting.append(op)
+            produced.update(op.outputs)
+            continue
+        if any(value in produced for value in op.reads()):
+            groups.append(waiting)
+            waiting, produced = [], set()
+        groups.append(op)
+    needed = {x for x in block.results if isinstance(x, Value)}
+    needed.update(value for op in waiting for value in op.reads())
+    ops = []
+    for group in reversed(groups):
+        op = group if isinstance(group, Op) else wrapped(region_block(group, needed))
+        needed.update(op.reads())
+        ops.append(op)
+    return ops[::-1], waiting
+
+
+def region_block(ops: Sequence[Op], needed: Any) -> Block:
+    """`ops` as a block that takes all it uses, and returns those of its values that are `needed`."""
+    block = Block((), ops, (output for op in ops for output in op.outputs if output in needed))
+    block.params = block.outer_values()
+    return block
+
+
+def wrapped(block: Block) -> Op:
+    return Op(REGION, block.params, {"region": Region(block)}, block.results, None)

@@ -1,0 +1,154 @@
+"""Activations and normalisation."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lodflow_core.autodiff import fused_compound
+from lodflow_core.errors import ArgumentError, ShapeError, api
+from lodflow_core.host import product, require
+from lodflow_core.ops.elementwise import abs, erf, exp, log, log1p, sigmoid, sqrt, where
+from lodflow_core.ops.inputs import as_axis, require_float, require_same_dtype, subject
+from lodflow_core.ops.reductions import mean, peak, sum
+from lodflow_core.ops.shapes import move_axis, reshaped
+from lodflow_core.registry import OpDef, compound
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import keep, view
+
+
+def _like_first(x: Tensor, *rest: Any, **attrs: Any) -> Tensor:
+    return x.clone(keep)
+
+
+_relu = compound("relu")(_like_first)
+_relu.decomposition(lambda x: where(x <= 0, 0, x))
+_relu_backward = compound("relu_backward")(_like_first)
+_relu_backward.decomposition(lambda g, y: where(y > 0, g, 0))
+_relu.gradient(lambda g, y, x: lambda: _relu_backward(g, y))
+
+
+@api
+def relu(x: Any) -> Tensor:
+    """max(x, 0), elementwise."""
+    return _relu(require_float("relu", x))
+
+
+@api
+def leaky_relu(x: Any, slope: float = 0.01) -> Tensor:
+    """`x` where it is positive and `slope * x` elsewhere."""
+    x = require_float("leaky_relu", x)
+    return where(x > 0, x, x * slope)
+
+
+_gelu = fused_compound("gelu")(_like_first)
+_gelu.decomposition(lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))))
+
+
+@api
+def gelu(x: Any) -> Tensor:
+    """x times the normal distribution function at x, elementwise (the exact form)."""
+    return _gelu(require_float("gelu", x))
+
+
+@api
+def silu(x: Any) -> Tensor:
+    """x * sigmoid(x), elementwise."""
+    x = require_float("silu", x)
+    return x * sigmoid(x)
+
+
+_softplus = compound("softplus")(_like_first)
+_softplus.decomposition(lambda x: where(x <= 0, 0, x) + log1p(exp(-abs(x))))
+_softplus.gradient(lambda g, y, x: lambda: g * sigmoid(x))
+
+
+@api
+def softplus(x: Any) -> Tensor:
+    """log(1 + exp(x)), elementwise, without overflow."""
+    return _softplus(require_float("softplus", x))
+
+
+# Both work on the last axis.
+softmax_rows = compound("softmax")(_like_first)
+log_softmax_rows = compound("log_softmax")(_like_first)
+
+
+@softmax_rows.decomposition
+def _softmax(x: Tensor) -> Tensor:
+    weights = exp(x - peak(x, (x.ndim - 1,)))
+    return weights / sum(weights, -1, keepdims=True)
+
+
+@log_softmax_rows.decomposition
+def _log_softmax(x: Tensor) -> Tensor:
+    shifted = x - peak(x, (x.ndim - 1,))
+    return shifted - log(sum(exp(shifted), -1, keepdims=True))
+
+
+softmax_rows.gradient(lambda g, y, x: lambda: y * (g - sum(g * y, -1, keepdims=True)))
+log_softmax_rows.gradient(lambda g, y, x: lambda: g - exp(y) * sum(g, -1, keepdims=True))
+
+
+def _along(definition: OpDef, x: Any, axis: int) -> Tensor:
+    x = require_float(definition.name, x)
+    axis, last = as_axis(definition.name, axis, x.ndim), x.ndim - 1
+    if axis == 0 and x.lod is not None:
+        raise ArgumentError(
+            f"{definition.name}: axis 0 of {subject(x)} runs across all its sequences.",
+            fix="use ops.sequence_softmax within each sequence, or x.values to mix them.",
+        )
+    return move_axis(definition(move_axis(x, axis, last)), last, axis)
+
+
+@api
+def softmax(x: Any, axis: int = -1) -> Tensor:
+    """exp(x), scaled to sum to 1 along `axis`."""
+    return _along(softmax_rows, x, axis)
+
+
+@api
+def log_softmax(x: Any, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, without underflow."""
+    return _along(log_softmax_rows, x, axis)
+
+
+# x [rows, width], scale [width] or None, shift [width] or None
+_layer_norm = fused_compound("layer_norm")(_like_first)
+
+
+@_layer_norm.decomposition
+def _normalise(x: Tensor, scale: Tensor | None, shift: Tensor | None, *, epsilon: float) -> Tensor:
+    centred = x - mean(x, 1, keepdims=True)
+    result = centred / sqrt(mean(centred * centred, 1, keepdims=True) + epsilon)
+    result = result if scale is None else result * view(scale, x.shape[1:], None)
+    return result if shift is None else result + view(shift, x.shape[1:], None)
+
+
+@api
+def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, epsilon: float = 1e-5) -> Tensor:
+    """Bring each vector of `x` [..., width] to mean 0 and variance 1, then scale and shift it.
+
+    `weight` and `bias` are [width].
+    """
+    x = require_float("layer_norm", x)
+    if not isinstance(epsilon, int | float) or not epsilon >= 0:
+        raise ArgumentError(
+            f"layer_norm: epsilon is {epsilon!r}.", fix="give a small number, 1e-5."
+        )
+    given = [None if each is None else require_float("layer_norm", each) for each in (weight, bias)]
+    require_same_dtype("layer_norm", x, *given)
+    fits = x.ndim > (x.lod is not None)
+    for each in given:
+        if each is not None and fits is not False:
+            fits = fits & (each.ndim == 1 and each.shape[0] == x.shape[-1])
+    require(
+        fits,
+        lambda: ShapeError(
+            f"layer_norm: {subject(x)} has the shape {x.shape}, but rows of "
+            f"{next((each.shape for each in given if each is not None), 'several')} features are needed.",
+            fix="make the layer's width equal to the last size of its input.",
+        ),
+    )
+    rows = x if x.ndim == 2 else reshaped(x, (product(x.shape[:-1]), x.shape[-1]))
+    return reshaped(_layer_norm(rows, *given, epsilon=float(epsilon)), x.shape, x.lod)

@@ -1,0 +1,130 @@
+"""Losses."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow_core.autodiff import fused_compound
+from lodflow_core.errors import ArgumentError, ShapeError, api
+from lodflow_core.host import merge_lods, product
+from lodflow_core.ops.activations import log_softmax_rows, softplus
+from lodflow_core.ops.creation import iota
+from lodflow_core.ops.elementwise import cast, maximum, square, where
+from lodflow_core.ops.indexing import RangeReport, checked_ids
+from lodflow_core.ops.inputs import (
+    one_of,
+    operands,
+    require_float,
+    require_integer,
+    require_shape,
+    subject,
+    whole_number,
+)
+from lodflow_core.ops.reductions import mean, sum
+from lodflow_core.ops.shapes import reshaped, unsqueeze
+from lodflow_core.tensor import Tensor
+from lodflow_core.values import identical
+
+_REDUCTIONS = ("mean", "sum", "none")
+
+
+def _reduce(what: str, losses: Tensor, reduction: str) -> Tensor:
+    one_of(what, "reduction", reduction, _REDUCTIONS)
+    return losses if reduction == "none" else mean(losses) if reduction == "mean" else sum(losses)
+
+
+@fused_compound("softmax_cross_entropy")
+def _softmax_cross_entropy(logits: Tensor, labels: Tensor, *, smoothing: float) -> Tensor:
+    """logits [rows, classes] and int64 labels [rows] give [rows]; 0 where a label is negative."""
+    return Tensor.spec(logits.dtype, logits.shape[:1])
+
+
+@_softmax_cross_entropy.decomposition
+def _negative_log_likelihood(logits: Tensor, labels: Tensor, *, smoothing: float) -> Tensor:
+    counted = unsqueeze(labels >= 0, 1)
+    log_chances = log_softmax_rows(where(counted, logits, 0))
+    losses = sum(where(unsqueeze(labels, 1) == iota(logits.shape[1]), -log_chances, 0), 1)
+    if smoothing:
+        losses = (1 - smoothing) * losses - smoothing * mean(where(counted, log_chances, 0), 1)
+    return losses
+
+
+@api
+def cross_entropy(
+    logits: Any,
+    labels: Any,
+    *,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """-log softmax(logits)[label], for `logits` [..., classes] and integer `labels` [...].
+
+    Labels may also be [..., 1]. Those equal to `ignore_index` count neither in the sum nor in the
+    mean, which is 0 if nothing counts. `reduction="none"` gives [...], with the LoD.
+    """
+    what = "cross_entropy"
+    logits, labels = (
+        require_float(what, logits, "the logits"),
+        require_integer(what, labels, "the labels"),
+    )
+    if not isinstance(label_smoothing, int | float) or not 0 <= label_smoothing <= 1:
+        raise ArgumentError(
+            f"{what}: label_smoothing is {label_smoothing!r}.", fix="give a number from 0 to 1."
+        )
+    if logits.ndim <= (logits.lod is not None):
+        raise ShapeError(
+            f"{what}: the logits have the shape {logits.shape}, but [rows, classes] is needed.",
+            fix="give a score for each class; for one score a row, use binary_cross_entropy_with_logits.",
+        )
+    lead, classes = logits.shape[:-1], logits.shape[-1]
+    lod = merge_lods(what, logits.lod, labels.lod)
+    if labels.ndim == logits.ndim and identical(labels.shape[-1], 1):
+        labels, name = reshaped(labels, labels.shape[:-1], labels.lod), labels.name
+        labels.name = name
+    fix = (
+        "give one label for each row of logits; for one label a sequence, pool the sequences first."
+    )
+    require_shape(what, "the array of labels", labels, lead, fix)
+    if ignore_index is not None:
+        ignore_index = whole_number(what, "ignore_index", ignore_index, None)
+    report = RangeReport(
+        what,
+        "label",
+        "the {limit} classes of the logits",
+        subject(labels, "the labels"),
+        "number the classes from 0, give the last layer one output a class, or set ignore_index.",
+    )
+    rows = product(lead)
+    flat = reshaped(checked_ids(labels, classes, report, ignore=ignore_index), (rows,))
+    losses = _softmax_cross_entropy(
+        reshaped(logits, (rows, classes)), flat, smoothing=float(label_smoothing)
+    )
+    if ignore_index is not None and reduction == "mean":
+        return sum(losses) / cast(maximum(sum(flat >= 0), 1), losses.dtype)
+    return _reduce(what, reshaped(losses, lead, lod) if reduction == "none" else losses, reduction)
+
+
+def _paired(what: str, predictions: Any, targets: Any) -> list[Tensor]:
+    pair = operands(what, require_float(what, predictions), targets)
+    merge_lods(what, pair[0].lod, pair[1].lod)
+    fix = "give one target for each prediction; x[..., None] adds an axis and x[..., 0] drops one."
+    require_shape(what, "the array of targets", pair[1], pair[0].shape, fix)
+    return pair
+
+
+@api
+def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Tensor:
+    """The squared difference of two tensors of one shape; they never broadcast."""
+    predictions, targets = _paired("mse_loss", predictions, targets)
+    return _reduce("mse_loss", square(predictions - targets), reduction)
+
+
+@api
+def binary_cross_entropy_with_logits(
+    logits: Any, targets: Any, *, reduction: str = "mean"
+) -> Tensor:
+    """The cross-entropy of sigmoid(`logits`) against `targets` from 0 to 1, of the same shape."""
+    what = "binary_cross_entropy_with_logits"
+    logits, targets = _paired(what, logits, targets)
+    return _reduce(what, softplus(logits) - logits * targets, reduction)

@@ -1,0 +1,161 @@
+"""GRU and LSTM over packed sequences, with PyTorch's gate orders and equations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import lodflow_core as core
+from lodflow_core import structure
+from lodflow_core.autodiff import fused_compound
+from lodflow_core.errors import ArgumentTypeError, api
+from lodflow_core.ops.creation import filled
+from lodflow_core.ops.elementwise import sigmoid, tanh, where
+from lodflow_core.ops.indexing import take_rows
+from lodflow_core.ops.inputs import require_float, require_rank, require_same_dtype, require_shape
+from lodflow_core.ops.products import affine
+from lodflow_core.ops.segments import column, lengths_of, sequence_input
+from lodflow_core.ops.shapes import split
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import view
+
+# Both ops take the input's share of the gates for every row, so that it is one large product
+# outside the loop, and a one-level LoD. A missing initial state is zeros.
+
+
+@fused_compound("gru")
+def _gru(
+    gates: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    initial: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+) -> Tensor:
+    return Tensor.spec(gates.dtype, (gates.shape[0], weight.shape[0]), gates.lod)
+
+
+@fused_compound("lstm")
+def _lstm(
+    gates: Tensor,
+    weight: Tensor,
+    initial_hidden: Tensor | None,
+    initial_cell: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+) -> tuple[Tensor, Tensor]:
+    """Returns the hidden and the cell state at every row."""
+    shape = (gates.shape[0], weight.shape[0])
+    return Tensor.spec(gates.dtype, shape, gates.lod), Tensor.spec(gates.dtype, shape, gates.lod)
+
+
+def _start(initial: Tensor | None, weight: Tensor, lod: Any) -> Tensor:
+    return filled((lod.count(), weight.shape[0]), 0, weight.dtype) if initial is None else initial
+
+
+@_gru.decomposition
+def _scan_gru(
+    gates: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    initial: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+) -> Tensor:
+    def step(hidden: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
+        reset, update, candidate = split(given, 3)
+        own_reset, own_update, own_candidate = split(affine(hidden, weight, bias), 3)
+        candidate = tanh(candidate + sigmoid(reset + own_reset) * own_candidate)
+        hidden = candidate + sigmoid(update + own_update) * (hidden - candidate)
+        return hidden, hidden
+
+    start = _start(initial, weight, lod)
+    return core.control.scan(step, view(gates, gates.shape, lod), start, reverse=reverse)[0]
+
+
+@_lstm.decomposition
+def _scan_lstm(
+    gates: Tensor,
+    weight: Tensor,
+    initial_hidden: Tensor | None,
+    initial_cell: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+) -> tuple[Tensor, Tensor]:
+    def step(state: tuple[Tensor, Tensor], given: Tensor) -> tuple[Any, Any]:
+        hidden, cell = state
+        enter, forget, candidate, output = split(given + affine(hidden, weight, None), 4)
+        cell = sigmoid(forget) * cell + sigmoid(enter) * tanh(candidate)
+        hidden = sigmoid(output) * tanh(cell)
+        return (hidden, cell), (hidden, cell)
+
+    start = _start(initial_hidden, weight, lod), _start(initial_cell, weight, lod)
+    return core.control.scan(step, view(gates, gates.shape, lod), start, reverse=reverse)[0]
+
+
+def _checked(
+    what: str, parts: int, gates: Any, weight: Any, states: tuple[Any, ...]
+) -> tuple[Tensor, Tensor, list[Tensor | None], Any]:
+    gates, _ = sequence_input(what, require_float(what, gates), -1)
+    weight = require_float(what, weight, "the weight")
+    require_rank(what, "the weight", weight, "hidden", f"{parts} * hidden")
+    size, lod = weight.shape[0], structure.segments(gates.lod)
+    fix = f"with a hidden size of H, the gates are [rows, {parts} * H] and the weight [H, {parts} * H]."
+    require_shape(what, "the weight", weight, (size, parts * size), fix)
+    require_shape(what, "the array of gates", gates, (gates.shape[0], parts * size), fix)
+    starts = [None if each is None else require_float(what, each) for each in states]
+    require_same_dtype(what, gates, weight, *starts)
+    for start in starts:
+        if start is not None:
+            fix = "give one row of the hidden size for each innermost sequence."
+            require_shape(what, "the initial state", start, (lod.count(), size), fix)
+    return gates, weight, starts, lod
+
+
+def _final(states: Tensor, initial: Tensor | None, lod: Any, reverse: bool) -> Tensor:
+    last = take_rows(states, structure.end_rows(lod, not reverse), None, lod.count())
+    if initial is not None:
+        last = where(column(lengths_of(lod), 2) > 0, last, view(initial, last.shape, None))
+    return view(last, last.shape, structure.levels(states.lod, 0, -1))
+
+
+@api
+def gru(
+    gates: Any, weight: Any, bias: Any = None, initial: Any = None, *, reverse: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Run a GRU along each innermost sequence. `nn.GRU` is the layer to use.
+
+    `gates` [rows, 3H] is the projected input, ordered reset, update, candidate; `weight` [H, 3H]
+    and `bias` [3H] project the state. With p = h @ weight + bias: r = sigmoid(gates_r + p_r),
+    z = sigmoid(gates_z + p_z), n = tanh(gates_n + r * p_n), and h' = (1 - z) * n + z * h.
+    `initial` is [sequences, H]. Returns the states [rows, H] and the final ones [sequences, H].
+    """
+    gates, weight, (initial,), lod = _checked("gru", 3, gates, weight, (initial,))
+    if bias is not None:
+        bias = require_float("gru", bias, "the bias")
+        require_same_dtype("gru", gates, bias)
+        require_shape("gru", "the bias", bias, weight.shape[1:], "give one bias for each gate.")
+    states = _gru(gates, weight, bias, initial, lod, reverse=bool(reverse))
+    return states, _final(states, initial, lod, reverse)
+
+
+@api
+def lstm(
+    gates: Any, weight: Any, initial: Any = None, *, reverse: bool = False
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """Run an LSTM along each innermost sequence. `nn.LSTM` is the layer to use.
+
+    `gates` [rows, 4H] is the projected input with the bias, ordered input, forget, candidate,
+    output; `weight` [H, 4H] projects the state. `initial` is (hidden, cell), each [sequences, H].
+    Returns the hidden states [rows, H] and the final (hidden, cell).
+    """
+    if initial is not None and not (isinstance(initial, tuple | list) and len(initial) == 2):
+        raise ArgumentTypeError(
+            "lstm: the initial state is not a pair.", fix="pass (hidden, cell)."
+        )
+    gates, weight, starts, lod = _checked("lstm", 4, gates, weight, tuple(initial or (None, None)))
+    hidden, cell = _lstm(gates, weight, *starts, lod, reverse=bool(reverse))
+    return hidden, (_final(hidden, starts[0], lod, reverse), _final(cell, starts[1], lod, reverse))

@@ -1,0 +1,132 @@
+"""Reductions within sequences: pooling and softmax."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow_core import dtypes, structure
+from lodflow_core.autodiff import fused_compound
+from lodflow_core.errors import api
+from lodflow_core.host import require_level
+from lodflow_core.ops.creation import iota
+from lodflow_core.ops.elementwise import cast, exp, isfinite, maximum, sqrt, where
+from lodflow_core.ops.indexing import take_rows
+from lodflow_core.ops.inputs import (
+    as_tensor,
+    index_tensor,
+    one_of,
+    operand,
+    operands,
+    require_float,
+    stop_gradient,
+    subject,
+)
+from lodflow_core.ops.shapes import reshaped
+from lodflow_core.registry import compound, primitive
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import keep, view
+
+POOL_MODES = ("sum", "mean", "sqrt", "max", "min", "first", "last")
+
+# The ops here take x [rows, ...] and a one-level LoD of those rows.
+
+
+@primitive("segment_sum")
+def segment_sum(x: Tensor, lod: Any) -> Tensor:
+    return Tensor.spec(x.dtype, (lod.count(), *x.shape[1:]))
+
+
+@primitive("segment_max")
+def segment_max(x: Tensor, lod: Any) -> Tensor:
+    """NaN wins, and an empty sequence gives 0."""
+    return Tensor.spec(x.dtype, (lod.count(), *x.shape[1:]))
+
+
+def spread(per_sequence: Tensor, lod: Any, rows: Any) -> Tensor:
+    """Each sequence's row, repeated for every one of its `rows`."""
+    return take_rows(per_sequence, structure.lod_row_ids(lod), None, rows)
+
+
+def column(x: Tensor, rank: int) -> Tensor:
+    """`x` [n] with axes of size 1 after it, up to `rank`."""
+    return reshaped(x, (*x.shape, *(1,) * (rank - 1)))
+
+
+@compound("segment_max_backward")
+def _segment_max_backward(g: Tensor, x: Tensor, y: Tensor, lod: Any) -> Tensor:
+    """Send `g` to the first row of each sequence that holds the maximum `y`."""
+    return x.clone(keep)
+
+
+@_segment_max_backward.decomposition
+def _route_to_first(g: Tensor, x: Tensor, y: Tensor, lod: Any) -> Tensor:
+    rows = x.shape[0]
+    earliness = column(rows - iota(rows), x.ndim)
+    first = segment_max(where((x == spread(y, lod, rows)) | (x != x), earliness, 0), lod)
+    return where(earliness == spread(first, lod, rows), spread(g, lod, rows), 0)
+
+
+segment_sum.gradient(lambda g, y, x, lod: lambda: spread(g, lod, x.shape[0]))
+segment_max.gradient(lambda g, y, x, lod: lambda: _segment_max_backward(g, x, y, lod))
+
+
+@fused_compound("segment_softmax")
+def _segment_softmax(x: Tensor, lod: Any) -> Tensor:
+    return x.clone(keep)
+
+
+@_segment_softmax.decomposition
+def _normalise_segments(x: Tensor, lod: Any) -> Tensor:
+    top = segment_max(stop_gradient(x), lod)
+    weights = exp(x - spread(where(isfinite(top), top, 0), lod, x.shape[0]))
+    return weights / spread(segment_sum(weights, lod), lod, x.shape[0])
+
+
+def sequence_input(what: str, x: Any, level: int, role: str = "the input") -> tuple[Tensor, int]:
+    """`x` as a tensor whose LoD has `level`, and that level."""
+    x = as_tensor(what, x)
+    return x, require_level(what, subject(x, role), x.lod, level)
+
+
+def lengths_of(lod: Any, level: int = -1) -> Tensor:
+    return index_tensor(structure.lod_lengths(lod, level), lod.count(level))
+
+
+def _pool(x: Tensor, mode: str, lod: Any) -> Tensor:
+    if mode in ("first", "last"):
+        return take_rows(x, structure.end_rows(lod, mode == "last"), None, lod.count())
+    if mode in ("max", "min"):
+        if x.dtype.kind != "f":
+            wide = cast(x, dtypes.INT64)
+            extreme = segment_max(wide, lod) if mode == "max" else -1 - segment_max(-1 - wide, lod)
+            return cast(where(column(lengths_of(lod), x.ndim) > 0, extreme, 0), x.dtype)
+        return segment_max(x, lod) if mode == "max" else 0 - segment_max(-x, lod)
+    if mode == "sum":
+        return segment_sum(x if x.dtype.kind == "f" else cast(x, dtypes.INT64), lod)
+    (x,) = operands("sequence_pool", x, floating=True)
+    counts = column(cast(maximum(lengths_of(lod), 1), x.dtype), x.ndim)
+    return segment_sum(x, lod) / (counts if mode == "mean" else sqrt(counts))
+
+
+@api
+def sequence_pool(x: Any, mode: str, *, level: int = -1, empty_value: Any = 0) -> Tensor:
+    """Reduce the rows of each sequence of `level` to one: [rows, ...] to [sequences, ...].
+
+    `mode` is "sum", "mean", "sqrt" (the sum over the root of the length), "max", "min", "first"
+    or "last". The result keeps the LoD levels outside `level`. A sequence without rows gives
+    `empty_value`. The gradient of a maximum goes to the first row that holds it.
+    """
+    x, level = sequence_input("sequence_pool", x, level)
+    lod = structure.segments(x.lod, level)
+    pooled = _pool(x, one_of("sequence_pool", "mode", mode, POOL_MODES), lod)
+    if not (isinstance(empty_value, int | float) and empty_value == 0):
+        fill = operand("sequence_pool", empty_value, pooled.dtype)
+        pooled = where(column(lengths_of(lod), x.ndim) > 0, pooled, fill)
+    return view(pooled, pooled.shape, structure.levels(x.lod, 0, level))
+
+
+@api
+def sequence_softmax(x: Any, *, level: int = -1) -> Tensor:
+    """Softmax over the rows of each sequence of `level`, for each column of `x` [rows, ...]."""
+    x, level = sequence_input("sequence_softmax", x, level)
+    return _segment_softmax(require_float("sequence_softmax", x), structure.segments(x.lod, level))

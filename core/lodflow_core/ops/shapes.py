@@ -1,0 +1,287 @@
+"""Ops that rearrange dense axes. The LoD stays as long as the rows do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from lodflow_core import structure
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, ShapeError, api
+from lodflow_core.host import merge_lods, product, require, same_size, size_max, stretches_to
+from lodflow_core.ops.inputs import (
+    as_axis,
+    as_shape,
+    as_tensor,
+    operands,
+    whole_number,
+)
+from lodflow_core.program import Op
+from lodflow_core.registry import primitive
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import view
+from lodflow_core.values import Dim, Scalar, Shape, identical, same_shape
+
+
+def replaced(shape: Shape, axis: int, size: Dim) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+@primitive("reshape", aliases=True)
+def _reshape(x: Tensor, *shape: Dim) -> Tensor:
+    return Tensor.spec(x.dtype, shape)
+
+
+_reshape.gradient(lambda g, y, x, *shape: lambda: reshaped(g, x.shape))
+
+
+def reshaped(x: Tensor, shape: Shape, lod: Any = None) -> Tensor:
+    """`reshape` for a shape that is known to fit."""
+    return view(x if same_shape(x.shape, shape) else _reshape(x, *shape), shape, lod)
+
+
+def _cancel(have: Sequence[Dim], want: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
+    """Both lists without the sizes that they share."""
+    left, right = list(have), []
+    for size in want:
+        at = next((at for at, other in enumerate(left) if identical(size, other)), None)
+        if at is None:
+            right.append(size)
+        else:
+            del left[at]
+    return left, right
+
+
+@api
+def reshape(x: Any, shape: Any) -> Tensor:
+    """The elements of `x` in another `shape`, of which one size may be -1.
+
+    The LoD stays if the first size is `x.shape[0]`, or is -1 and a row keeps its size.
+    """
+    x, sizes = as_tensor("reshape", x), list(as_shape("reshape", shape, -1))
+    asked = tuple(sizes)
+    free = [axis for axis, size in enumerate(sizes) if identical(size, -1)]
+
+    def error() -> ShapeError:
+        return ShapeError(
+            f"reshape: the shape {x.shape} cannot become {asked}.",
+            fix="keep the number of elements; at most one size may be -1.",
+        )
+
+    require(len(free) <= 1, error)
+    keeps_rows = bool(x.ndim and sizes) and identical(sizes[0], x.shape[0])
+    if free == [0] and x.ndim and identical(product(x.shape[1:]), product(sizes[1:])):
+        sizes[0], keeps_rows = x.shape[0], True
+    elif free:
+        left, right = _cancel(x.shape, [size for size in sizes if not identical(size, -1)])
+        total, known = product(left), product(right)
+        if not identical(known, 1):
+            require((known > 0) & (total % size_max(known, 1) == 0), error)
+        sizes[free[0]] = total if identical(known, 1) else total // known
+    else:
+        for size in sizes:
+            if isinstance(size, Scalar):
+                require(size >= 0, error)
+        require(product(x.shape) == product(sizes), error)
+    return reshaped(x, tuple(sizes), x.lod if keeps_rows else None)
+
+
+@api
+def unsqueeze(x: Any, axis: int) -> Tensor:
+    """`x` with a new axis of size 1 at `axis`."""
+    x = as_tensor("unsqueeze", x)
+    axis = as_axis("unsqueeze", axis, x.ndim + 1)
+    return reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:]), x.lod if axis else None)
+
+
+@api
+def squeeze(x: Any, axis: int) -> Tensor:
+    """`x` without `axis`, which must have size 1."""
+    x = as_tensor("squeeze", x)
+    axis = as_axis("squeeze", axis, x.ndim)
+    require(
+        x.shape[axis] == 1,
+        lambda: ShapeError(
+            f"squeeze: axis {axis} of the shape {x.shape} is not of size 1.",
+            fix="index or reduce that axis instead.",
+        ),
+    )
+    return reshaped(x, (*x.shape[:axis], *x.shape[axis + 1 :]), x.lod if axis else None)
+
+
+@primitive("transpose", aliases=True)
+def _transpose(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+    return Tensor.spec(x.dtype, tuple(x.shape[axis] for axis in axes), None if axes[0] else x.lod)
+
+
+_transpose.gradient(
+    lambda g, y, x, axes: lambda: transpose(g, [*map(axes.index, range(len(axes)))])
+)
+
+
+@api
+def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
+    """`x` with its axes in the order `axes`; by default reversed."""
+    x = as_tensor("transpose", x)
+    given = range(x.ndim)[::-1] if axes is None else axes if isinstance(axes, Sequence) else [axes]
+    order = tuple(as_axis("transpose", axis, x.ndim) for axis in given)
+    if sorted(order) != list(range(x.ndim)):
+        raise ShapeError(
+            f"transpose: {axes} is not an order of the axes of the shape {x.shape}.",
+            fix="name each axis once.",
+        )
+    return x if order == tuple(range(x.ndim)) else _transpose(x, axes=order)
+
+
+def move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    order = [axis for axis in range(x.ndim) if axis != source]
+    order.insert(target, source)
+    return transpose(x, order)
+
+
+@primitive("broadcast_to", aliases=True)
+def _broadcast_to(x: Tensor, *shape: Dim) -> Tensor:
+    return Tensor.spec(x.dtype, shape)
+
+
+_broadcast_to.gradient(lambda g, y, x, *shape: lambda: sum_to(g, x.shape))
+
+
+def stretch(x: Tensor, shape: Shape) -> Tensor:
+    """`broadcast_to` for a shape that is known to fit."""
+    return x if same_shape(x.shape, shape) else _broadcast_to(x, *shape)
+
+
+@api
+def broadcast_to(x: Any, shape: Any) -> Tensor:
+    """`x` repeated along new leading axes and axes of size 1, to `shape`."""
+    x, sizes = as_tensor("broadcast_to", x, dense=True), as_shape("broadcast_to", shape)
+    fits = x.ndim <= len(sizes)
+    for have, want in zip(x.shape[::-1], sizes[::-1], strict=False):
+        if not (identical(have, 1) or identical(have, want)):
+            fits = fits & stretches_to(have, want)
+    require(
+        fits,
+        lambda: ShapeError(
+            f"broadcast_to: the shape {x.shape} cannot stretch to {sizes}.",
+            fix="only sizes of 1 stretch, counting from the last axis.",
+        ),
+    )
+    keeps_rows = x.ndim == len(sizes) > 0 and identical(x.shape[0], sizes[0])
+    return view(stretch(x, sizes), sizes, x.lod if keeps_rows else None)
+
+
+@primitive("sum_to", aliases=True)
+def _sum_to(x: Tensor, *shape: Dim) -> Tensor:
+    return Tensor.spec(x.dtype, shape)
+
+
+_sum_to.gradient(lambda g, y, x, *shape: lambda: stretch(g, x.shape))
+
+
+def sum_to(x: Tensor, shape: Shape) -> Tensor:
+    """Undo broadcasting: sum over the axes along which `shape` would stretch to that of `x`."""
+    return x if same_shape(x.shape, shape) else _sum_to(x, *shape)
+
+
+@primitive("narrow", aliases=True)
+def narrow(x: Tensor, start: Dim, size: Dim, *, axis: int) -> Tensor:
+    """`size` entries of an axis from `start`, which are known to exist."""
+    return Tensor.spec(x.dtype, replaced(x.shape, axis, size), x.lod if axis else None)
+
+
+@primitive("widen")
+def widen(x: Tensor, start: Dim, size: Dim, *, axis: int) -> Tensor:
+    """`x` placed at `start` in an axis of `size` zeros: the reverse of `narrow`."""
+    return Tensor.spec(x.dtype, replaced(x.shape, axis, size), x.lod if axis else None)
+
+
+narrow.gradient(
+    lambda g, y, x, start, size, axis: lambda: widen(g, start, x.shape[axis], axis=axis)
+)
+widen.gradient(
+    lambda g, y, x, start, size, axis: lambda: narrow(g, start, x.shape[axis], axis=axis)
+)
+
+
+def _concat_pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+    axis = op.attrs["axis"]
+    sizes = [x.shape[axis] for x in op.inputs]
+    return [
+        narrow(cotangents[0], start, size, axis=axis) if needed else None
+        for start, size, needed in zip(accumulate(sizes, initial=0), sizes, needs, strict=False)
+    ]
+
+
+@primitive("concat", pullback=_concat_pullback)
+def _concat(*parts: Tensor, axis: int) -> Tensor:
+    def error() -> ShapeError:
+        return ShapeError(
+            f"concat: the shapes {' and '.join(str(x.shape) for x in parts[:6])}"
+            f"{' and more' if len(parts) > 6 else ''} cannot be joined along axis {axis}.",
+            fix="make all other axes equal.",
+        )
+
+    lods = [x.lod for x in parts]
+    if axis:
+        lod = None
+        for other in lods:
+            lod = merge_lods("concat", lod, other)
+    else:
+        structure.require_one_depth("concat", [0 if lod is None else lod.depth for lod in lods])
+        lod = structure.joined_lods(*lods) if any(lod is not None for lod in lods) else None
+    shape = parts[0].shape
+    for x in parts[1:]:
+        require(x.ndim == len(shape), error)
+        shape = tuple(
+            ours + theirs if at == axis else same_size(ours, theirs, error)
+            for at, (ours, theirs) in enumerate(zip(shape, x.shape, strict=True))
+        )
+    return Tensor.spec(parts[0].dtype, shape, lod)
+
+
+def tensor_list(what: str, tensors: Any) -> list[Tensor]:
+    """Several tensors in one type."""
+    if not isinstance(tensors, list | tuple):
+        raise ArgumentTypeError(
+            f"{what}: the first argument is a {type(tensors).__name__}, not a list of tensors.",
+            fix=f"write {what}([a, b]).",
+        )
+    if not tensors:
+        raise ArgumentError(f"{what}: the list is empty.", fix="pass at least one tensor.")
+    return operands(what, *(as_tensor(what, x) if isinstance(x, list) else x for x in tensors))
+
+
+@api
+def concat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
+    """Join tensors along `axis`. Along axis 0 their sequences follow one another."""
+    parts = tensor_list("concat", tensors)
+    axis = as_axis("concat", axis, parts[0].ndim)
+    return parts[0] if len(parts) == 1 else _concat(*parts, axis=axis)
+
+
+@api
+def stack(tensors: Sequence[Any], axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new `axis`."""
+    return concat([unsqueeze(x, axis) for x in tensor_list("stack", tensors)], axis)
+
+
+@api
+def split(x: Any, sections: int | Sequence[Any], axis: int = -1) -> list[Tensor]:
+    """Cut `x` along `axis` into so many equal parts, or into parts of the listed sizes."""
+    x = as_tensor("split", x)
+    axis = as_axis("split", axis, x.ndim)
+    total = x.shape[axis]
+    if isinstance(sections, Sequence):
+        sizes = as_shape("split", sections)
+    else:
+        sizes = (total // whole_number("split", "sections", sections, 1),) * sections
+    starts = list(accumulate(sizes, initial=0))
+    require(
+        starts[-1] == total,
+        lambda: ShapeError(
+            f"split: axis {axis} of the shape {x.shape} cannot be cut into {sections}.",
+            fix="the parts must add up to the size of the axis.",
+        ),
+    )
+    return [narrow(x, start, size, axis=axis) for start, size in zip(starts, sizes, strict=False)]

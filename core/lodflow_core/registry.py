@@ -1,0 +1,102 @@
+"""The table of ops. Each is defined once: its rule, its gradient and, maybe, its decomposition."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import lodflow_core as core
+
+if TYPE_CHECKING:
+    from lodflow_core.program import Op
+
+Pullback = Callable[["Op", Sequence[Any], Sequence[bool]], Sequence[Any]]
+
+
+class Kind(enum.Enum):
+    PRIMITIVE = "primitive"  # every backend supplies a kernel
+    COMPOUND = "compound"  # decomposed, unless the backend has a kernel
+    HOST = "host"  # a Python function of sizes and LoDs
+    RUNTIME = "runtime"  # run by the executor itself: control flow, arrays, constants
+
+
+@dataclass(eq=False, repr=False)
+class OpDef:
+    """One op. Calling it runs it, or adds it to the program being traced.
+
+    Tensors and host values (sizes, LoDs) are positional; static attributes are keywords.
+    """
+
+    name: str
+    kind: Kind
+    # Checks the inputs and returns unbound outputs. For a host op, the function itself.
+    rule: Callable[..., Any]
+    pullback: Pullback | None = None
+    decompose: Callable[..., Any] | None = None
+    # Builds the callable of a runtime op: `runner(op, backend)`.
+    runner: Callable[..., Callable[..., Any]] | None = None
+    # Makes a host op's unbound outputs from its inputs.
+    host_outputs: Callable[..., Any] | None = None
+    # Drops the work behind unused outputs: `trim(op, used)`.
+    trim: Callable[..., None] | None = None
+    many: bool = False  # its kernel returns a tuple, however many outputs there are
+    aliases: bool = False  # an output may share memory with an input
+    updates: int = 0  # this many leading inputs are state, which the outputs replace
+    gradient_op: OpDef | None = None  # set if the last output is kept for this op's fused gradient
+    forward_op: OpDef | None = None  # the reverse link
+
+    def __call__(self, *inputs: Any, **attrs: Any) -> Any:
+        return core.dispatch.apply(self, inputs, attrs)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def gradient(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        """Attach `rule(g, output, *inputs, **attrs)` as the gradient of an op with one output.
+
+        It returns one function for each leading input (None where no gradient flows), so that only
+        the gradients that are needed get computed.
+        """
+
+        def pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+            makers = rule(cotangents[0], op.outputs[0], *op.inputs, **op.attrs)
+            makers = makers if isinstance(makers, tuple) else (makers,)
+            return [
+                make() if make and needed else None
+                for make, needed in zip(makers, needs, strict=False)
+            ]
+
+        self.pullback = pullback
+        return rule
+
+    def decomposition(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Attach this compound's definition in other ops. Its tensors arrive without their LoD."""
+        self.decompose = function
+        return function
+
+
+OPS: dict[str, OpDef] = {}
+
+
+def define(name: str, kind: Kind, rule: Callable[..., Any], **options: Any) -> OpDef:
+    if name in OPS:
+        raise ValueError(f"the op {name!r} is defined twice")
+    definition = OPS[name] = OpDef(name, kind, rule, **options)
+    return definition
+
+
+def primitive(name: str, **options: Any) -> Callable[[Callable[..., Any]], OpDef]:
+    """Define a primitive from its rule."""
+    return lambda rule: define(name, Kind.PRIMITIVE, rule, **options)
+
+
+def compound(name: str, **options: Any) -> Callable[[Callable[..., Any]], OpDef]:
+    """Define a compound from its rule. Attach a decomposition, and a gradient if it has one."""
+    return lambda rule: define(name, Kind.COMPOUND, rule, **options)
+
+
+def runtime(name: str, runner: Callable[..., Any], **options: Any) -> OpDef:
+    """Define an op that the executor runs. Whoever emits it works out its outputs."""
+    return define(name, Kind.RUNTIME, runner, runner=runner, **options)

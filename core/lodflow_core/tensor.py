@@ -1,0 +1,301 @@
+"""Tensor and Variable."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import lodflow_core as core
+from lodflow_core.context import context
+from lodflow_core.errors import ArgumentTypeError, ShapeError, api
+from lodflow_core.lod import LoD
+from lodflow_core.values import Symbol, Value, unknown_yet
+
+if TYPE_CHECKING:
+    from lodflow_core.backend import Device
+
+
+def _operator(name: str, swap: bool = False) -> Callable[..., Any]:
+    @api
+    def method(self: Tensor, *others: Any) -> Any:
+        if name.endswith("equal") and isinstance(others[0], str | type(None)):
+            return NotImplemented
+        function = getattr(core.ops, name)
+        return function(*others, self) if swap else function(self, *others)
+
+    return method
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    @api
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return getattr(core.ops, name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"The same as `ops.{name}(self, ...)`."
+    return method
+
+
+class Tensor(Value):
+    """An immutable array whose rows (axis 0) a LoD may divide into nested sequences.
+
+    Make one with `lodflow.tensor`. `shape` is that of the packed array, and `lod` is None for a
+    dense tensor. While a function is traced, tensors have no values, and sizes that depend on the
+    input are symbols.
+    """
+
+    __slots__ = ("data", "device", "dtype", "lod", "name", "shape", "variable")
+    __array_ufunc__ = None  # so that `array + tensor` gives a tensor
+    __hash__ = object.__hash__
+
+    data: Any
+    device: Device | None  # what holds `data`; None for a NumPy array on the host
+    dtype: np.dtype
+    lod: Any
+    name: str | None  # set for a program's inputs, so that errors can name them
+    shape: tuple[Any, ...]
+    variable: Variable | None  # the state that a traced tensor was read from
+
+    @api
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise ArgumentTypeError("Tensor is not called directly.", fix="use lodflow.tensor(data).")
+
+    def _fill(self, dtype: np.dtype, shape: tuple[Any, ...], lod: Any, data: Any) -> None:
+        self.block = self.node = self.device = self.name = self.variable = None
+        self.tracked, self.index = False, 0
+        self.dtype, self.shape, self.lod, self.data = dtype, shape, lod, data
+
+    @staticmethod
+    def spec(dtype: np.dtype, shape: tuple[Any, ...], lod: Any = None) -> Tensor:
+        """A tensor that has a type but no data yet: what an op's rule returns."""
+        tensor = Tensor.__new__(Tensor)
+        tensor._fill(dtype, shape, lod, None)
+        return tensor
+
+    @staticmethod
+    def wrap(data: Any, lod: LoD | None = None, device: Device | None = None) -> Tensor:
+        """Adopt an array without copying or checking it."""
+        tensor = Tensor.__new__(Tensor)
+        tensor._fill(data.dtype, data.shape, lod, data)
+        tensor.device = device
+        return tensor
+
+    def symbols(self) -> Iterator[Symbol]:
+        return (part for part in (*self.shape, self.lod) if isinstance(part, Symbol))
+
+    def clone(self, rename: Callable[[Any], Any]) -> Tensor:
+        return Tensor.spec(self.dtype, tuple(map(rename, self.shape)), rename(self.lod))
+
+    def data_on(self, device: Device) -> Any:
+        """The array as `device` holds it, moved there first if need be."""
+        if self.device is not device:
+            self.data, self.device = device.from_host(self._host()), device
+        return self.data
+
+    def _host(self) -> np.ndarray:
+        if self.block is not None:
+            raise core.dispatch.symbolic_misuse(self)
+        return np.asarray(self.data) if self.device is None else self.device.to_host(self.data)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow to this tensor."""
+        return self.tracked
+
+    @property
+    def values(self) -> Tensor:
+        """The packed rows, without the LoD."""
+        return core.ops.with_lod(self, None)
+
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        return core.ops.transpose(self)
+
+    @api
+    def numpy(self) -> np.ndarray:
+        """A NumPy copy of the packed rows."""
+        return np.array(self._host())
+
+    asnumpy = numpy
+
+    @api
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        view = self._host().view()
+        view.flags.writeable = False
+        return np.array(view, dtype=dtype, copy=copy)
+
+    @api
+    def tolist(self) -> Any:
+        """Nested Python lists: the LoD's levels, then the axes of a row."""
+        return core.convert.nest(self._host().tolist(), self.lod)
+
+    @api
+    def to_arrays(self) -> list[Any]:
+        """One NumPy array [length, ...] for each innermost sequence, nested as the LoD is."""
+        return core.convert.nest(self.numpy(), core.ops.lod_of(self, "to_arrays"))
+
+    @api
+    def to_padded(self, value: float = 0) -> tuple[np.ndarray, Any]:
+        """NumPy arrays `(padded, lengths)`, as `lodflow.from_padded` takes them.
+
+        One level gives [sequences, longest, ...] and [sequences]. Each further level adds an axis
+        to `padded`, and `lengths` is then a list with one array a level.
+        """
+        return core.convert.to_padded(self, value)
+
+    @api
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        array = self._host()
+        if array.size != 1:
+            raise ShapeError(
+                f"A tensor of shape {self.shape} is not one number.",
+                fix="reduce it first (sum, mean, any, all), or take all values with .tolist().",
+            )
+        return array.item()
+
+    @api
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    @api
+    def __int__(self) -> int:
+        return int(self.item())
+
+    @api
+    def __float__(self) -> float:
+        return float(self.item())
+
+    @api
+    def __len__(self) -> int:
+        """The number of outermost sequences, or of rows if there is no LoD."""
+        if not self.shape:
+            raise ArgumentTypeError("A scalar tensor has no length.", fix="read it with .item().")
+        length = self.shape[0] if self.lod is None else self.lod.count(0)
+        if isinstance(length, Symbol):
+            raise unknown_yet(
+                "This tensor's length",
+                "use x.lod.count(0) for sequences or x.shape[0] for rows; loop with ops.scan.",
+            )
+        return int(length)
+
+    @api
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[position] for position in range(len(self)))
+
+    @api
+    def __getitem__(self, key: Any) -> Tensor:
+        """Index as NumPy does, except that with a LoD the first index picks sequences."""
+        return core.ops.getitem(self, key)
+
+    @api
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ArgumentTypeError(
+            "Tensors cannot be changed in place.",
+            fix="build a new one with ops.where or ops.concat; set a parameter with .assign(value).",
+        )
+
+    @api
+    def reshape(self, *shape: Any) -> Tensor:
+        """The same as `ops.reshape(self, shape)`; the sizes may also be given one by one."""
+        is_packed = len(shape) == 1 and isinstance(shape[0], Sequence)
+        return core.ops.reshape(self, shape[0] if is_packed else shape)
+
+    astype, detach, transpose = _method("cast"), _method("stop_gradient"), _method("transpose")
+    sum, mean, max, min = _method("sum"), _method("mean"), _method("max"), _method("min")
+    argmax, argmin = _method("argmax"), _method("argmin")
+    any, all = _method("any"), _method("all")
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__, __rand__ = _operator("logical_and"), _operator("logical_and", True)
+    __or__, __ror__ = _operator("logical_or"), _operator("logical_or", True)
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("logical_not")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor.wrap, (self._host(), self.lod)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        return core.display.show_tensor(self)
+
+
+class Variable(Tensor):
+    """Dense state that outlives a step: a parameter, an optimizer's moment, a counter.
+
+    A compiled function reads it when it starts and writes it when it has succeeded.
+    """
+
+    __slots__ = ("version",)
+
+    @api
+    def __init__(self, value: Any, dtype: Any = None, *, requires_grad: bool = False) -> None:
+        array = core.convert.variable_array(value, dtype)
+        self._fill(array.dtype, array.shape, None, array)
+        self.version = 0  # counts writes, so that a stale gradient is refused
+        self.requires_grad = requires_grad
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow to this variable. Set it to False to freeze a parameter."""
+        if context.scope is not None:
+            context.scope.trace.guard(self, "tracked")
+        return self.tracked
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if wanted:
+            core.ops.require_float("requires_grad", self)
+        self.tracked = bool(wanted)
+
+    def data_on(self, device: Device) -> Any:
+        if self.device is not device:  # a copy, because updates write into it
+            self.data, self.device = device.from_host(np.array(self._host(), order="C")), device
+        return self.data
+
+    def adopt(self, data: Any, device: Device | None, changed: bool = True) -> None:
+        """Take `data`, which nothing else refers to, as the new value."""
+        self.data, self.device = data, device
+        self.version += changed
+
+    def _host(self) -> np.ndarray:
+        if context.scope is not None:
+            raise unknown_yet(
+                "This variable's value", "compute with the variable itself, or read it outside."
+            )
+        return super()._host()
+
+    @api
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._host(), dtype=dtype)
+
+    @api
+    def assign(self, value: Any) -> None:
+        """Replace the value with another of the same shape. No gradient flows through this."""
+        core.dispatch.assign(self, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_variable, (type(self), super()._host(), self.tracked)
+
+
+def _restore_variable(cls: type[Variable], array: np.ndarray, tracked: bool) -> Variable:
+    variable = cls.__new__(cls)
+    Variable.__init__(variable, array, requires_grad=tracked)
+    return variable

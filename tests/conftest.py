@@ -1,0 +1,17 @@
+import os
+
+import pytest
+
+import lodflow as lf
+
+
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("LODFLOW_FULL_TESTS") != "1":
+        left_out = [item for item in items if item.get_closest_marker("full")]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.fixture(autouse=True)
+def _same_random_numbers():
+    lf.seed(0)

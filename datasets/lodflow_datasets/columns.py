@@ -86,7 +86,9 @@ class ColumnType:
 
 def spans(starts: Index, counts: Index, offsets: Index) -> Index:
     """Return range(start, start + count) for each pair, joined. `offsets` sums the counts."""
-    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+    places = np.repeat(starts - offsets[:-1], counts)
+    places += np.arange(offsets[-1])
+    return places
 
 
 def flatten(values: Sequence[Any], element: str) -> Array:

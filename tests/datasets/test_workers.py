@@ -70,6 +70,7 @@ def test_spawned_workers_run_closures_and_report_errors(column_of):
         for (x,) in ds.GeneratorDataset(Source(), "x", shuffle=False, num_parallel_workers=2):
             got.append(x.item())
     assert got == expected and caught.value.args[0] != os.getpid()
+    assert caught.traceback[-1].path.name == "test_workers.py"
     lock = threading.Lock()
     with pytest.raises(errors.WorkerError, match="cannot be sent"):
         column_of(mapped(lambda x: lock.locked(), "processes"))

@@ -19,7 +19,7 @@ from lodflow_datasets.formats.arrow_columns import arrow_schema, to_record_batch
 from lodflow_datasets.pipeline.node import unpack
 from lodflow_datasets.values import UnfitValueError, to_nested_lists
 
-_BLOCKS_PER_ROW_GROUP = 16
+_BLOCKS_PER_ROW_GROUP = 32
 _SEPARATORS = re.compile(r"[\t\r\n]")
 
 

@@ -135,7 +135,8 @@ def is_shape(shape: Any) -> bool:
     return (
         type(shape) is list
         and len(shape) <= MAX_RANK
-        and all(type(size) is int and (size > 0 or size == -1) for size in shape)
+        and all(type(size) is int and size >= -1 for size in shape)
+        and 0 not in (shape if -1 in shape else shape[1:])  # row 0 may have been empty
         and shape.count(-1) <= 1
-        and abs(math.prod(shape)) < 2**32
+        and abs(math.prod(filter(None, shape))) < 2**32
     )

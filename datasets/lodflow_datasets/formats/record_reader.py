@@ -164,7 +164,7 @@ class RecordFile:
     def take(self, rows: Index, columns: Sequence[str]) -> Block:
         check_still_whole(self.path, self._map)
         batches = np.searchsorted(self._row_starts, rows, side="right") - 1
-        for number in np.unique(batches[~self._is_checked[batches]]).tolist():
+        for number in sorted(set(batches[~self._is_checked[batches]].tolist())):
             self._check_batch(number)
         rows = rows - self._row_starts[batches]
         return tuple(self._column(name, batches, rows) for name in columns)

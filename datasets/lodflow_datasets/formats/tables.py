@@ -14,7 +14,7 @@ from lodflow_datasets.arguments import listed
 from lodflow_datasets.columns import Block, ColumnType, join_blocks
 from lodflow_datasets.pipeline.node import Node, Run
 
-_BLOCK_BYTES = 2**20
+_BLOCK_BYTES = 2**19
 
 
 class Table(Protocol):

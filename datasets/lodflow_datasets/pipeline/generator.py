@@ -14,6 +14,7 @@ import numpy as np
 
 from lodflow_core.errors import ArgumentTypeError, DataError, plural
 from lodflow_core.lod import Index
+from lodflow_core.tensor import Tensor
 from lodflow_datasets.arguments import listed, shorten
 from lodflow_datasets.columns import ColumnType
 from lodflow_datasets.pipeline.batching import Batching
@@ -58,7 +59,7 @@ class RowReader:
             parts = [given[name] for name in self.columns]
         elif isinstance(given, list):
             # With one column, [array] is a row as in MindSpore, and any other list is a value.
-            is_row = width > 1 or (len(given) == 1 and isinstance(given[0], np.ndarray))
+            is_row = width > 1 or (len(given) == 1 and isinstance(given[0], np.ndarray | Tensor))
             parts = given if is_row else (given,)
         else:
             parts = (given,)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import marshal
 import multiprocessing
 import os
 import pickle
@@ -11,6 +13,7 @@ import sys
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import wait
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -54,13 +57,22 @@ def _serve(connection: Any, work: Work | None) -> None:
             connection.send((results, None if error is None else PortableError(error)))
 
 
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # cloudpickle would drop the file's name from code, and so from the user's traceback.
+        if type(value) is CodeType:
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 def pickle_for_workers(work: Work) -> bytes | None:
     """Return `work` as a new process needs it, or None if a fork will inherit it."""
     method = config.get_multiprocessing_start_method()
     if method == "fork":
         return None
     try:
-        return cloudpickle.dumps(work)
+        _Pickler(pickled := io.BytesIO()).dump(work)
+        return pickled.getvalue()
     except Exception as error:
         raise WorkerError(
             f"The function or source cannot be sent to a worker started by {method!r}: {error}.",

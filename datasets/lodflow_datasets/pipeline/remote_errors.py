@@ -18,10 +18,11 @@ _SAME_LINE_NO_COLUMN = b"\xe8\x00"
 
 
 def _dump(value: Any) -> bytes:
-    try:
-        return cloudpickle.dumps(value)
-    except Exception:  # a lock or an open file, say: its description is the best there is
-        return pickle.dumps(repr(value))
+    # Plain pickle first: it names a class, where cloudpickle may make a copy of it.
+    for dumps in (pickle.dumps, cloudpickle.dumps):
+        with contextlib.suppress(Exception):
+            return dumps(value)
+    return pickle.dumps(repr(value))  # a lock or an open file, say
 
 
 def _load(data: bytes) -> Any:
@@ -36,6 +37,10 @@ def _subclasses(base: type) -> Iterator[type]:
     subclass: type
     for subclass in type.__subclasses__(base):
         yield from _subclasses(subclass)
+
+
+def _full_name(kind: type) -> tuple[str, str]:
+    return kind.__module__.replace("__mp_main__", "__main__"), kind.__qualname__
 
 
 def _built_in_base(kind: type) -> Any:
@@ -68,7 +73,7 @@ class PortableError:
 
     def __init__(self, error: BaseException, depth: int = 0) -> None:
         kind = type(error)
-        self._kind, self._kind_id, self._kind_name = _dump(kind), id(kind), kind.__qualname__
+        self._kind, self._kind_id, self._kind_name = _dump(kind), id(kind), _full_name(kind)
         # The built-in base knows the arguments that restore fields such as OSError's filename.
         self._arguments = [_dump(value) for value in _built_in_base(kind).__reduce__(error)[1]]
         self._attributes = {name: _dump(value) for name, value in vars(error).items()}
@@ -89,11 +94,12 @@ class PortableError:
 
     def _find_kind(self) -> Any:
         # After a fork a class is at the same address here, even one defined inside a function.
-        for kind in _subclasses(BaseException):
-            if id(kind) == self._kind_id and kind.__qualname__ == self._kind_name:
+        namesakes = {k for k in _subclasses(BaseException) if _full_name(k) == self._kind_name}
+        for kind in namesakes:
+            if id(kind) == self._kind_id or len(namesakes) == 1:
                 return kind
         kind = _load(self._kind)
-        return kind if isinstance(kind, type) else type(self._kind_name, (Exception,), {})
+        return kind if isinstance(kind, type) else type(self._kind_name[1], (Exception,), {})
 
     def rebuild(self) -> BaseException:
         kind, arguments = self._find_kind(), [_load(value) for value in self._arguments]

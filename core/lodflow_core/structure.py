@@ -295,3 +295,9 @@ def lod_from_lengths(lengths: Any) -> LoD:
 def nested_lods(outer: LoD, inner: LoD) -> LoD:
     """The levels of `outer`, whose rows are the outermost sequences of `inner`, then `inner`'s."""
     return derive([*outer.offsets, *inner.offsets], inner)
+
+
+@host_op(lambda rows: SymbolicLoD(1, rows))
+def one_row_each(rows: int) -> LoD:
+    """A LoD in which every row is a sequence."""
+    return LoD._trusted([np.arange(rows + 1)], None)

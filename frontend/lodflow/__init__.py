@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lodflow import errors, ops
+from lodflow import errors, io, nn, ops, optim
 from lodflow_core.autodiff import SparseRows, grad
 from lodflow_core.context import no_grad
 from lodflow_core.convert import from_padded, tensor
@@ -33,8 +33,11 @@ __all__ = [
     "from_padded",
     "get_backend",
     "grad",
+    "io",
+    "nn",
     "no_grad",
     "ops",
+    "optim",
     "seed",
     "set_backend",
     "tensor",

@@ -1,0 +1,48 @@
+"""Restoring many variables at once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from lodflow_core import dispatch
+from lodflow_core.errors import ArgumentTypeError, CheckpointError
+from lodflow_core.tensor import Variable
+
+
+def _some(names: Collection[str]) -> str:
+    shown = ", ".join(repr(name)[:80] for name in list(names)[:4])
+    return shown if len(names) <= 4 else f"{shown} and {len(names) - 4} more"
+
+
+def restore(variables: Mapping[str, Variable], values: Mapping[str, Any], source: str) -> None:
+    """Set each variable from the value of its name, after checking that all of them fit."""
+    if not isinstance(values, Mapping):
+        raise ArgumentTypeError(
+            f"A dict of arrays is needed, not a {type(values).__name__}.",
+            fix="to load from a file, use lodflow.io.load_checkpoint.",
+        )
+    missing = [name for name in variables if name not in values]
+    unknown = [name for name in values if name not in variables]
+    fix = "build the model and the optimizer as they were when this was saved."
+    if missing or unknown:
+        raise CheckpointError(
+            f"The names in {source} do not fit.",
+            f"It lacks {_some(missing)}." if missing else "",
+            f"Nothing takes its {_some(unknown)}." if unknown else "",
+            fix=fix,
+        )
+    arrays = {name: np.asarray(value) for name, value in values.items()}
+    for name, variable in variables.items():
+        array = arrays[name]
+        if array.shape != variable.shape or array.dtype.kind != variable.dtype.kind:
+            raise CheckpointError(
+                f"{name!r} is {array.dtype}{list(array.shape)} in {source}, but "
+                f"{variable.dtype}{list(variable.shape)} here.",
+                fix=fix,
+            )
+    with dispatch.transaction():
+        for name, variable in variables.items():
+            variable.assign(arrays[name])

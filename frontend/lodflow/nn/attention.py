@@ -1,0 +1,115 @@
+"""Attention layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow.nn.layers import Dropout, LayerNorm, Linear, positive_sizes
+from lodflow.nn.module import Module
+from lodflow_core import ops
+from lodflow_core.errors import ArgumentError, api
+from lodflow_core.ops.creation import dropout_rate
+from lodflow_core.ops.inputs import one_of
+from lodflow_core.tensor import Tensor
+
+
+class MultiHeadAttention(Module):
+    """Attention within each sequence, or from each sequence to its counterpart in a memory.
+
+    Call it as `attention(query, key=None, value=None, causal=False)`. `query` is [rows, width];
+    `key` is [key rows, key_width] and by default the query; `value` is [key rows, value_width] and
+    by default the key. The result is [rows, width]. `dropout` acts on the attention weights.
+    """
+
+    @api
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        *,
+        key_width: int | None = None,
+        value_width: int | None = None,
+        dropout: float = 0.0,
+        bias: bool = True,
+        dtype: Any = "float32",
+    ) -> None:
+        what = "MultiHeadAttention"
+        key_width = width if key_width is None else key_width
+        value_width = key_width if value_width is None else value_width
+        width, self.heads, *_ = positive_sizes(
+            what, width=width, heads=heads, key_width=key_width, value_width=value_width
+        )
+        if width % heads:
+            raise ArgumentError(
+                f"{what}: the width {width} cannot be cut into {heads} heads.",
+                fix="make the width a multiple of the number of heads.",
+            )
+        self.dropout = dropout_rate(what, dropout)
+        self.query, self.key, self.value, self.output = (
+            Linear(inputs, width, bias=bias, dtype=dtype)
+            for inputs in (width, key_width, value_width, width)
+        )
+
+    def forward(
+        self, query: Any, key: Any = None, value: Any = None, *, causal: bool = False
+    ) -> Tensor:
+        key = query if key is None else key
+        value = key if value is None else value
+        mixed = ops.attention(
+            self.query(query),
+            self.key(key),
+            self.value(value),
+            heads=self.heads,
+            causal=causal,
+            dropout=self.dropout if self.training else 0.0,
+        )
+        return self.output(mixed)
+
+    def _settings(self) -> str:
+        return f"{self.output.weight.shape[0]}, {self.heads}"
+
+
+class TransformerEncoderLayer(Module):
+    """Self-attention, then a feed-forward network, each with a residual and a layer norm.
+
+    Call it as `layer(x, causal=False)`: [rows, width] to [rows, width]. `feedforward` is
+    4 * width by default. With `norm_first`, each part's input is normalised instead of its sum.
+    """
+
+    @api
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        feedforward: int | None = None,
+        *,
+        dropout: float = 0.1,
+        activation: str = "relu",
+        norm_first: bool = False,
+        epsilon: float = 1e-5,
+        dtype: Any = "float32",
+    ) -> None:
+        self.activation = one_of(
+            "TransformerEncoderLayer", "activation", activation, ("relu", "gelu")
+        )
+        self.attention = MultiHeadAttention(width, heads, dropout=dropout, dtype=dtype)
+        feedforward = 4 * width if feedforward is None else feedforward
+        self.expand = Linear(width, feedforward, dtype=dtype)
+        self.contract = Linear(feedforward, width, dtype=dtype)
+        self.attention_norm = LayerNorm(width, epsilon=epsilon, dtype=dtype)
+        self.feedforward_norm = LayerNorm(width, epsilon=epsilon, dtype=dtype)
+        self.dropout = Dropout(dropout)
+        self.norm_first = bool(norm_first)
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        return self.contract(self.dropout(getattr(ops, self.activation)(self.expand(x))))
+
+    def _residual(self, x: Tensor, norm: LayerNorm, part: Any) -> Tensor:
+        if self.norm_first:
+            return x + self.dropout(part(norm(x)))
+        return norm(x + self.dropout(part(x)))
+
+    def forward(self, x: Any, *, causal: bool = False) -> Tensor:
+        x = ops.require_float("TransformerEncoderLayer", x)
+        x = self._residual(x, self.attention_norm, lambda y: self.attention(y, causal=causal))
+        return self._residual(x, self.feedforward_norm, self._feed_forward)

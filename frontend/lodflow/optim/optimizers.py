@@ -1,0 +1,281 @@
+"""Optimizers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lodflow import _state
+from lodflow.optim.clipping import clip_by_global_norm, clip_by_value
+from lodflow.optim.schedules import Schedule
+from lodflow.optim.settings import setting
+from lodflow_core import autodiff, dispatch, dtypes, ops
+from lodflow_core.autodiff import SparseRows
+from lodflow_core.context import context, override
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
+from lodflow_core.ops import updates
+from lodflow_core.ops.indexing import RangeReport, checked_ids
+from lodflow_core.ops.inputs import require_rank, require_shape
+from lodflow_core.tensor import Tensor, Variable
+from lodflow_core.tracing import view
+
+_FEWEST_ROWS = -(2**62)  # any negative id marks a row to leave out
+
+
+class Optimizer:
+    """Base of the optimizers.
+
+    `lr` is a number or a schedule. `clip_value` bounds each element of the gradients, and then
+    `clip_norm` bounds their global norm. Frozen parameters are left alone; a parameter that the
+    loss does not use has a gradient of zero.
+    """
+
+    def __init__(
+        self,
+        parameters: Iterable[Variable],
+        lr: float | Schedule,
+        weight_decay: float,
+        clip_norm: float | None,
+        clip_value: float | None,
+        slots: Sequence[str],
+    ) -> None:
+        what = type(self).__name__
+        is_listed = isinstance(parameters, Iterable) and not isinstance(parameters, Tensor)
+        listed = list(parameters) if is_listed else []
+        if not listed or not all(isinstance(x, Variable) and x.dtype.kind == "f" for x in listed):
+            raise ArgumentTypeError(
+                f"{what} needs a list of one or more parameters.",
+                fix="pass model.parameters(), or a list of nn.Parameter.",
+            )
+        self._parameters = tuple(dict.fromkeys(listed))
+        self._weight_decay = setting(what, "weight_decay", weight_decay)
+        self._clip_norm, self._clip_value = (
+            None if limit is None else setting(what, name, limit, positive=True)
+            for name, limit in (("clip_norm", clip_norm), ("clip_value", clip_value))
+        )
+        self._step, self._rate = Variable(0), Variable(0.0, dtypes.FLOAT64)
+        self._step.name, self._rate.name = "step", "lr"
+        self._schedule: Schedule | None = None
+        with override(scope=None):
+            self.lr = lr
+        self._slots = [
+            {name: Variable(np.zeros(x.shape, x.dtype)) for name in slots} for x in self._parameters
+        ]
+
+    @property
+    def parameters(self) -> tuple[Variable, ...]:
+        return self._parameters
+
+    @property
+    def steps(self) -> int:
+        """How many updates have been made."""
+        return int(self._step)
+
+    @property
+    def lr(self) -> Any:
+        """The learning rate of the next update. Set it to a number or a schedule at any time."""
+        return float(self._current_rate())
+
+    @lr.setter
+    @api
+    def lr(self, lr: float | Schedule) -> None:
+        if not callable(lr):
+            self._rate.assign(setting(type(self).__name__, "lr", lr))
+        self._schedule = lr if callable(lr) else None
+
+    def _current_rate(self) -> Tensor:
+        if context.scope is not None:
+            context.scope.trace.guard(self, "_schedule")
+        if self._schedule is None:
+            return self._rate
+        rate = self._schedule(ops.cast(self._step, dtypes.FLOAT64))
+        rate = rate if isinstance(rate, Tensor) else ops.operand("lr", rate, dtypes.FLOAT64)
+        require_shape("lr", "the schedule's rate", rate, (), "return one number.")
+        return rate
+
+    @api
+    def minimize(self, loss: Tensor) -> None:
+        """Take one step down the gradient of the scalar `loss`."""
+        trained = [x for x in self._parameters if x.requires_grad]
+        found = dict(zip(trained, autodiff.gradients("minimize", loss, trained), strict=True))
+        self._apply([found.get(x) for x in self._parameters])
+
+    @api
+    def apply_gradients(self, gradients: Iterable[Any]) -> None:
+        """Take one step with a gradient for each of `parameters`: dense, sparse, or None for zero."""
+        gradients = list(gradients)
+        if len(gradients) != len(self._parameters):
+            raise ArgumentError(
+                f"apply_gradients: there are {len(gradients)} gradients for "
+                f"{len(self._parameters)} parameters.",
+                fix="use lodflow.grad(loss, optimizer.parameters).",
+            )
+        self._apply(list(map(_checked_gradient, gradients, self._parameters)))
+
+    def _apply(self, gradients: list[Any]) -> None:
+        trained = [at for at, x in enumerate(self._parameters) if x.requires_grad]
+        with override(grad_enabled=False), dispatch.transaction():
+            gradients = [gradients[at] for at in trained]
+            if self._clip_value is not None:
+                gradients = clip_by_value(gradients, self._clip_value)
+            if self._clip_norm is not None:
+                gradients = clip_by_global_norm(gradients, self._clip_norm)
+            rate, step = self._current_rate(), self._step + 1
+            types = dict.fromkeys(x.dtype for x in self._parameters)
+            rates = {dtype: ops.cast(rate, dtype) for dtype in types}
+            for at, gradient in zip(trained, gradients, strict=True):
+                parameter = self._parameters[at]
+                gradient = ops.zeros_like(parameter) if gradient is None else gradient
+                self._update(parameter, self._slots[at], gradient, rates[parameter.dtype], step)
+            self._step.assign(step)
+
+    def _update(
+        self,
+        parameter: Variable,
+        slots: dict[str, Variable],
+        gradient: Any,
+        rate: Any,
+        step: Tensor,
+    ) -> None:
+        raise NotImplementedError
+
+    def _with_l2(self, gradient: Any, parameter: Variable) -> Any:
+        if not self._weight_decay:
+            return gradient
+        return autodiff.dense(gradient) + self._weight_decay * parameter
+
+    def state_dict(self, names: Mapping[Variable, str] | None = None) -> dict[str, Variable]:
+        """The optimizer's variables, named after `names[parameter]` or else after its position."""
+        state = {"step": self._step}
+        if self._schedule is None:
+            state["lr"] = self._rate
+        for at, (parameter, slots) in enumerate(zip(self._parameters, self._slots, strict=True)):
+            prefix = (names or {}).get(parameter, f"#{at}")
+            state.update({f"{prefix}/{name}": variable for name, variable in slots.items()})
+        return state
+
+    @api
+    def load_state_dict(self, values: Mapping[str, Any]) -> None:
+        """Set every variable from arrays or tensors under the names of `state_dict`: all or none."""
+        _state.restore(self.state_dict(), values, "the state dict")
+
+
+def _checked_gradient(gradient: Any, parameter: Variable) -> Any:
+    what, fix = "apply_gradients", "give the gradients in the order of the parameters."
+    if gradient is None:
+        return None
+    if not isinstance(gradient, SparseRows):
+        gradient = ops.operand(what, gradient, parameter.dtype)
+        require_shape(what, "a gradient", gradient, parameter.shape, fix)
+        return view(gradient, parameter.shape, None)
+    ids = ops.require_integer(what, gradient.ids, "the ids")
+    rows = ops.operand(what, gradient.rows, parameter.dtype)
+    require_rank(what, "the array of ids", ids, "rows")
+    require_shape(what, "a sparse gradient", rows, (ids.shape[0], *parameter.shape[1:]), fix)
+    height = parameter.shape[0] if parameter.ndim else 0
+    report = RangeReport(what, "id", "the parameter's {limit} rows", "the gradient's ids", fix)
+    return SparseRows(checked_ids(ids.values, height, report, _FEWEST_ROWS), rows.values, height)
+
+
+class SGD(Optimizer):
+    """Gradient descent: v = momentum * v + g, then p -= lr * v (g + momentum * v if `nesterov`).
+
+    `weight_decay * p` is added to g. Without it and momentum, an embedding's update touches only
+    the rows that were used. See `Optimizer` for the other arguments.
+    """
+
+    @api
+    def __init__(
+        self,
+        parameters: Iterable[Variable],
+        lr: float | Schedule,
+        *,
+        momentum: float = 0.0,
+        nesterov: bool = False,
+        weight_decay: float = 0.0,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+    ) -> None:
+        self._momentum, self._nesterov = setting("SGD", "momentum", momentum, 1), bool(nesterov)
+        if nesterov and not momentum:
+            raise ArgumentError("SGD: nesterov needs a momentum.", fix="pass momentum=0.9 too.")
+        slots = ["velocity"] if momentum else []
+        super().__init__(parameters, lr, weight_decay, clip_norm, clip_value, slots)
+
+    def _update(
+        self,
+        parameter: Variable,
+        slots: dict[str, Variable],
+        gradient: Any,
+        rate: Any,
+        step: Tensor,
+    ) -> None:
+        gradient = self._with_l2(gradient, parameter)
+        if self._momentum:
+            inputs = (parameter, slots["velocity"], autodiff.dense(gradient), rate)
+            dispatch.update(
+                updates.momentum, *inputs, decay=self._momentum, nesterov=self._nesterov
+            )
+        elif isinstance(gradient, SparseRows):
+            dispatch.update(updates.sgd_rows, parameter, gradient.ids, gradient.rows, rate)
+        else:
+            dispatch.update(updates.sgd, parameter, gradient, rate)
+
+
+class Adam(Optimizer):
+    """Adam. `weight_decay * p` is added to the gradient. Every row of an embedding is updated.
+
+    See `Optimizer` for the other arguments.
+    """
+
+    _DECOUPLED = False
+    _DEFAULT_DECAY = 0.0
+
+    @api
+    def __init__(
+        self,
+        parameters: Iterable[Variable],
+        lr: float | Schedule = 1e-3,
+        *,
+        betas: tuple[float, float] = (0.9, 0.999),
+        epsilon: float = 1e-8,
+        weight_decay: float | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+    ) -> None:
+        what = type(self).__name__
+        if not isinstance(betas, Sequence) or len(betas) != 2:
+            raise ArgumentError(
+                f"{what}: betas is {betas!r}.", fix="give two, such as (0.9, 0.999)."
+            )
+        weight_decay = self._DEFAULT_DECAY if weight_decay is None else weight_decay
+        super().__init__(parameters, lr, weight_decay, clip_norm, clip_value, ["mean", "square"])
+        self._settings = {
+            "beta1": setting(what, "betas[0]", betas[0], 1),
+            "beta2": setting(what, "betas[1]", betas[1], 1),
+            "epsilon": setting(what, "epsilon", epsilon, positive=True),
+            "weight_decay": self._weight_decay if self._DECOUPLED else 0.0,
+        }
+
+    def _update(
+        self,
+        parameter: Variable,
+        slots: dict[str, Variable],
+        gradient: Any,
+        rate: Any,
+        step: Tensor,
+    ) -> None:
+        gradient = gradient if self._DECOUPLED else self._with_l2(gradient, parameter)
+        is_sparse = isinstance(gradient, SparseRows)
+        parts = (gradient.ids, gradient.rows) if is_sparse else (gradient,)
+        inputs = (parameter, slots["mean"], slots["square"], *parts, rate, step)
+        dispatch.update(updates.adam_rows if is_sparse else updates.adam, *inputs, **self._settings)
+
+
+class AdamW(Adam):
+    """Adam with decoupled decay: p *= 1 - lr * weight_decay at each step; by default 0.01."""
+
+    _DECOUPLED = True
+    _DEFAULT_DECAY = 0.01

@@ -1,0 +1,1 @@
+"""The suite that every backend must pass. `lodflow conformance` runs it."""

@@ -1,0 +1,79 @@
+"""What cases and scenarios assert. These hold under `python -O` too."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import re
+import traceback
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from lodflow import LodflowError
+
+_MOST_MESSAGE_LINES = 7
+
+
+class Mismatch(AssertionError):
+    """lodflow did something other than what the suite expects."""
+
+
+def expect(condition: Any, complaint: str) -> None:
+    if not condition:
+        raise Mismatch(complaint)
+
+
+def expect_equal(actual: Any, expected: Any) -> None:
+    """Compare two arrays or plain Python values exactly."""
+    is_array = isinstance(expected, np.ndarray)
+    is_equal = np.array_equal(actual, expected) if is_array else actual == expected
+    expect(is_equal, f"got {actual!r}, expected {expected!r}")
+
+
+def expect_good_error(
+    error: BaseException, kind: type[LodflowError], message: str, caller: CodeType
+) -> None:
+    """Require the one short error of the design, which blames a line of `caller`.
+
+    `message` is a part of its text, in which " ... " stands for anything.
+    """
+    text = str(error)
+    if not isinstance(error, LodflowError) or type(error) is not kind:
+        raise Mismatch(f"got {type(error).__name__}, expected {kind.__name__}: {text}") from error
+    pattern = ".*".join(map(re.escape, message.split(" ... ")))
+    expect(re.search(pattern, text, re.DOTALL), f"the message lacks {message!r}: {text}")
+    expect(error.fix, f"the message offers no fix: {text}")
+    expect(len(text.splitlines()) <= _MOST_MESSAGE_LINES, f"the message is too long: {text}")
+    is_chained = error.__cause__ or (error.__context__ and not error.__suppress_context__)
+    expect(not is_chained, f"a second exception would be printed with it: {text}")
+    places = {(caller.co_filename, line) for line in _lines_of(caller)}
+    expect(error.site in places, f"the message does not point at the caller's line: {text}")
+    if os.environ.get("LODFLOW_TRACEBACK") != "full":
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            is_ours = package.startswith("lodflow") and package != __package__
+            expect(not is_ours, f"the traceback shows {frame.f_code.co_filename}: {text}")
+
+
+def _lines_of(code: CodeType) -> set[int | None]:
+    inner = (_lines_of(each) for each in code.co_consts if isinstance(each, CodeType))
+    return {line for _, _, line in code.co_lines()}.union(*inner)
+
+
+def refused(kind: type[LodflowError], message: str) -> contextlib.AbstractContextManager[None]:
+    """The `with` block must raise a good error that blames a line of the function around it."""
+    return _refused(kind, message, inspect.stack(0)[1].frame.f_code)
+
+
+@contextlib.contextmanager
+def _refused(kind: type[LodflowError], message: str, caller: CodeType) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        expect_good_error(error, kind, message, caller)
+    else:
+        raise Mismatch(f"nothing was raised, expected {kind.__name__}: {message}")

@@ -50,6 +50,11 @@ class Bytes(np.bytes_):  # type: ignore[misc]
     def __deepcopy__(self, _: Any) -> Bytes:
         return self
 
+    def __repr__(self) -> str:
+        return repr(bytes(self))
+
+    __str__ = __repr__
+
 
 class LoDArray(np.ndarray[Any, Any]):
     """Packed rows as a NumPy array, with their offsets in `.lod`.

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from lodflow_core import random_state
 from lodflow_datasets import config
 
 
@@ -9,7 +10,9 @@ from lodflow_datasets import config
 def fresh_config(monkeypatch):
     monkeypatch.setattr(config, "_seed", None)
     monkeypatch.setattr(config, "_start_method", None)
-    monkeypatch.setattr(config.random_state, "current_seed", lambda: 0)
+    random_state.seed(0)
+    yield
+    random_state.seed(0)
 
 
 @pytest.fixture

@@ -147,3 +147,8 @@ def test_a_row_beyond_the_budget_is_kept(lists_of):
     with pytest.warns(ds.DataWarning, match="9 tokens"):
         batches = lists_of(sequences([2, 9, 3]).batch_by_tokens("x", 5))
     assert sorted(n for _, n in batches) == [[2, 3], [9]]
+
+
+def test_tensors_with_a_lod_are_rows_too():
+    batches = ds.GeneratorDataset(sequences([1, 2, 3]).batch(2).project("x"), "x")
+    assert [x.tolist() for (x,) in batches] == [[[0], [0, 1]], [[0, 1, 2]]]

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import lodflow as lf
 import lodflow.datasets as ds
 from lodflow_core import errors
 from lodflow_datasets.pipeline.randomness import Permutation
@@ -123,7 +124,7 @@ def test_permutations_are_uniform():
 
 
 @both_kinds
-def test_order_follows_seed_and_epoch(kind, column_of, monkeypatch):
+def test_order_follows_seed_and_epoch(kind, column_of):
     dataset = numbers(30, kind, shuffle=True)
     first, second = column_of(dataset), column_of(dataset)
     assert first != second and sorted(first) == sorted(second) == list(range(30))
@@ -132,7 +133,7 @@ def test_order_follows_seed_and_epoch(kind, column_of, monkeypatch):
     twice = column_of(dataset.repeat(2))
     assert twice[:30] != twice[30:]
     own = column_of(numbers(30, kind).shuffle(30, seed=1))
-    monkeypatch.setattr(ds.config.random_state, "current_seed", lambda: 4)
+    lf.seed(4)
     assert column_of(dataset) not in (first, second)
     assert column_of(numbers(30, kind).shuffle(30, seed=1)) == own
     ds.config.set_seed(0)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.errors import DataError
-from lodflow_datasets.arguments import whole_number
+from lodflow_datasets.arguments import shorten, whole_number
 from lodflow_datasets.columns import Block, ColumnType, join_blocks, slice_block
 from lodflow_datasets.notices import warn
 from lodflow_datasets.pipeline.calls import RowCalls
@@ -154,6 +154,11 @@ class _MapBatch:
         inputs = [list(group.columns[place]) for place in self.replacement.places]
         returned = self.function(*inputs, BatchInfo(epoch, number))
         results = self.replacement.results(returned, "per_batch_map")
+        if not all(isinstance(values, list | tuple) or np.ndim(values) for values in results):
+            raise DataError(
+                f"per_batch_map: the function returned {shorten(returned)}.",
+                fix="return a list of rows for each output column.",
+            )
         converted = [
             as_row(list(values), [name] * len(values), "per_batch_map: batch", number)
             for name, values in zip(self.replacement.outputs, results, strict=True)

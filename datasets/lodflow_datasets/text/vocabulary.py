@@ -34,7 +34,8 @@ class Vocabulary:
             except EncodingError:
                 if self._encoding or not data_encoding:
                     raise
-                self._ids = self._load(data_encoding, data_encoding)
+        if self._ids is None:
+            self._ids = self._load(data_encoding, data_encoding)
         return self._ids
 
     def _load(self, encoding: str | None, key_encoding: str | None) -> dict[bytes, int]:

@@ -1,0 +1,77 @@
+"""Moving values between references and lodflow, and comparing the results."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import lodflow as lf
+from lodflow_conformance.expectations import Mismatch, expect
+from lodflow_conformance.packed import Array, Packed, rows_of, with_values
+
+# Relative to an element's size, plus as much of the typical size of its tensor's elements.
+_TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 2e-3}
+
+
+def flattened(nest: Any) -> list[Any]:
+    """The leaves of nested tuples, lists and dicts."""
+    if isinstance(nest, dict):
+        nest = list(nest.values())
+    if isinstance(nest, tuple | list):
+        return [leaf for part in nest for leaf in flattened(part)]
+    return [] if nest is None else [nest]
+
+
+def is_float(value: Any) -> bool:
+    return rows_of(value).dtype.kind == "f"
+
+
+def in_precision(value: Any, dtype: str) -> Any:
+    """`value` as `dtype` if it is float64, and otherwise as it is."""
+    if type(value) in (bool, int, float) or rows_of(value).dtype != np.float64:
+        return value
+    with np.errstate(over="ignore"):
+        return with_values(value, rows_of(value).astype(dtype))
+
+
+def as_tensor(value: Any, requires_grad: bool = False) -> lf.Tensor:
+    lengths = value.lengths if isinstance(value, Packed) else None
+    return lf.tensor(rows_of(value), lengths=lengths, requires_grad=requires_grad)
+
+
+def expect_type(what: str, actual: Any, expected: Any) -> Array:
+    """Compare shape, element type and LoD, and return the tensor's values."""
+    expect(isinstance(actual, lf.Tensor), f"{what} is a {type(actual).__name__}, not a tensor")
+    values, wanted = actual.numpy(), rows_of(expected)
+    # What the tensor declares and what the kernel gave must both be right.
+    for found in (actual, values):
+        for name in ("shape", "dtype"):
+            ours, theirs = getattr(found, name), getattr(wanted, name)
+            expect(ours == theirs, f"{what} has the {name} {ours}, expected {theirs}")
+    levels = () if actual.lod is None else actual.lod.offsets
+    lengths = [np.diff(offsets).tolist() for offsets in levels]
+    wanted_lengths = expected.lengths if isinstance(expected, Packed) else []
+    expect(lengths == wanted_lengths, f"{what} has the LoD {lengths}, expected {wanted_lengths}")
+    return values
+
+
+def expect_close(what: str, actual: Any, expected: Any, slack: float = 1.0) -> None:
+    """Compare type and values. NaN and infinities must match, and with no `slack`, every digit."""
+    if type(expected) in (bool, int, float):
+        found = actual.item() if isinstance(actual, lf.Tensor) else actual
+        expect(found == expected, f"{what} is {found!r}, expected {expected!r}")
+        return
+    values, wanted = expect_type(what, actual, expected), rows_of(expected)
+    close = np.asarray(values == wanted)
+    if wanted.dtype.kind == "f":
+        tolerance = slack * _TOLERANCES[wanted.dtype.name]
+        finite = np.abs(wanted[np.isfinite(wanted)].astype(float))
+        typical = min(finite.max(initial=0), 1.0)
+        close = np.isclose(values, wanted, tolerance, tolerance * typical, equal_nan=True)
+    if not close.all():
+        at = tuple(int(index) for index in np.argwhere(~close)[0])
+        raise Mismatch(
+            f"{what} differs in {np.sum(~close)} of {close.size} values; the first is at "
+            f"{list(at)}: got {values[at]}, expected {wanted[at]}"
+        )

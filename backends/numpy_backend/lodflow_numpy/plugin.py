@@ -28,4 +28,7 @@ def lodflow_backend() -> BackendInfo:
 def lodflow_kernel_sets(backend_name: str) -> list[KernelSet] | None:
     if backend_name != "numpy":
         return None
-    return [KernelSet("plain", lambda: _kernels_of("plain"), 0, "every primitive, in plain NumPy")]
+    return [
+        KernelSet("plain", lambda: _kernels_of("plain"), 0, "every primitive, in plain NumPy"),
+        KernelSet("numba", lambda: _kernels_of("tuned"), 10, "fused, vectorised and threaded"),
+    ]

@@ -1,0 +1,18 @@
+"""The `numba` kernel set: fused, vectorised and threaded kernels over the plain ones."""
+
+from lodflow_numpy.tuned import (  # noqa: F401  (each adds its kernels to the table)
+    activations,
+    attention,
+    gru,
+    indexing,
+    layer_norm,
+    lstm,
+    products,
+    randomness,
+    segments,
+    softmax,
+    updates,
+)
+from lodflow_numpy.tuned.table import KERNELS
+
+__all__ = ["KERNELS"]

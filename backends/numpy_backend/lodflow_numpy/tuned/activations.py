@@ -1,0 +1,84 @@
+"""Elementwise functions that NumPy lacks, or computes in several passes."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned.arrays import Array
+from lodflow_numpy.tuned.jit import maths
+from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.extension import Floats, lanes
+from lodflow_numpy.tuned.jit.vectors import load, store, where
+from lodflow_numpy.tuned.table import KERNELS, is_float
+
+_ROOT_HALF, _NORMAL_PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
+
+
+def _mapped(loop: Loop, cost: int, *inputs: Array) -> Array:
+    dtype, shape = inputs[0].dtype, inputs[0].shape
+    out, operands = arrays.empty(shape, dtype), [arrays.dense(x, dtype, shape) for x in inputs]
+    threads.run_range(loop[dtype], out.size, out.size * cost, *operands, out)
+    return out
+
+
+@Loop
+def _relu(begin: int, end: int, x: Floats, out: Floats) -> None:
+    for at in range(begin, end, lanes(x)):
+        value = load(x + at, end - at)
+        store(out + at, end - at, where(value <= 0.0, 0.0, value))
+
+
+@KERNELS.add("relu", accepts=is_float)
+def relu(x: Array) -> Array:
+    return _mapped(_relu, threads.STREAMED, x)
+
+
+@Loop
+def _relu_backward(begin: int, end: int, g: Floats, y: Floats, out: Floats) -> None:
+    for at in range(begin, end, lanes(g)):
+        store(out + at, end - at, where(load(y + at, end - at) > 0.0, load(g + at, end - at), 0.0))
+
+
+@KERNELS.add("relu_backward", accepts=is_float)
+def relu_backward(g: Array, y: Array) -> Array:
+    return _mapped(_relu_backward, threads.STREAMED, g, y)
+
+
+@Loop
+def _erf(begin: int, end: int, x: Floats, out: Floats) -> None:
+    for at in range(begin, end, lanes(x)):
+        store(out + at, end - at, maths.erf(load(x + at, end - at)))
+
+
+@KERNELS.add("erf", accepts=is_float)
+def erf(x: Array) -> Array:
+    return _mapped(_erf, threads.TRANSCENDENTAL, x)
+
+
+@Loop
+def _gelu(begin: int, end: int, x: Floats, out: Floats) -> None:
+    for at in range(begin, end, lanes(x)):
+        value = load(x + at, end - at)
+        store(out + at, end - at, 0.5 * value * (1.0 + maths.erf(value * _ROOT_HALF)))
+
+
+@Loop
+def _gelu_backward(begin: int, end: int, g: Floats, x: Floats, out: Floats) -> None:
+    for at in range(begin, end, lanes(x)):
+        value = load(x + at, end - at)
+        below = 0.5 * (1.0 + maths.erf(value * _ROOT_HALF))
+        density = _NORMAL_PEAK * maths.exp(-0.5 * value * value)
+        store(out + at, end - at, load(g + at, end - at) * (below + value * density))
+
+
+def _gelu_gradient(
+    saved: None, inputs: Any, outputs: Any, cotangents: Any, needs: Any
+) -> tuple[Array]:
+    return (_mapped(_gelu_backward, 2 * threads.TRANSCENDENTAL, cotangents[0], inputs[0]),)
+
+
+@KERNELS.add("gelu", accepts=is_float, gradient=_gelu_gradient)
+def gelu(x: Array, *, save: bool) -> tuple[Array, None]:
+    return _mapped(_gelu, threads.TRANSCENDENTAL, x), None

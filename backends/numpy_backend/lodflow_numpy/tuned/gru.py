@@ -1,0 +1,165 @@
+"""The fused GRU, forward and backward."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow_core.backend import LoD
+from lodflow_numpy.tuned import arrays, gemm, stepping
+from lodflow_numpy.tuned.arrays import Array
+from lodflow_numpy.tuned.gemm import PACKED
+from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes
+from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
+from lodflow_numpy.tuned.jit.vectors import flushed, load, store
+from lodflow_numpy.tuned.products import column_sums
+from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
+
+
+# fmt: off
+@Loop
+def _forward(
+    count: int, group: Ints, offsets: Ints, size: int, reverse: int,
+    gates: Floats, gates_row: int, weight: Floats, bias: Floats,
+    states: Floats, projected: Floats, out: Floats, saved: Floats, product: int,
+) -> None:
+    """A row of `saved` is the reset, update and candidate gates, and the candidate's projection."""
+    live = count
+    for step in range(offsets[group[0] + 1] - offsets[group[0]]):
+        while offsets[group[live - 1] + 1] - offsets[group[live - 1]] <= step:
+            live -= 1
+        invoke(
+            product, live, 3 * size, size, states, size, 1, weight, PACKED,
+            projected, 3 * size, bias, 0, 0,
+        )
+        for rank in range(live):
+            row = offsets[group[rank] + 1] - 1 - step if reverse else offsets[group[rank]] + step
+            for at in range(0, size, lanes(out)):
+                left, state = size - at, states + (rank * size + at)
+                given, own = gates + (row * gates_row + at), projected + (rank * 3 * size + at)
+                reset = sigmoid(load(given, left) + load(own, left))
+                update = sigmoid(load(given + size, left) + load(own + size, left))
+                own_candidate = load(own + 2 * size, left)
+                candidate = tanh(load(given + 2 * size, left) + reset * own_candidate)
+                hidden = candidate + update * (load(state, left) - candidate)
+                store(state, left, hidden)
+                store(out + (row * size + at), left, hidden)
+                if is_given(saved):
+                    kept = saved + (row * 4 * size + at)
+                    store(kept, left, reset)
+                    store(kept + size, left, update)
+                    store(kept + 2 * size, left, candidate)
+                    store(kept + 3 * size, left, own_candidate)
+
+
+@Loop
+def _backward(
+    count: int, group: Ints, offsets: Ints, size: int, reverse: int,
+    saved: Floats, out: Floats, starts: Floats, d_out: Floats, d_out_row: int, transposed: Floats,
+    d_states: Floats, d_projected: Floats, d_gates: Floats, d_own_candidates: Floats,
+    previous: Floats, least: float, product: int,
+) -> None:
+    """Leaves the initial states' gradient in `d_states`, and each row's input state in `previous`."""
+    live = 0
+    for step in range(offsets[group[0] + 1] - offsets[group[0]] - 1, -1, -1):
+        while live < count and offsets[group[live] + 1] - offsets[group[live]] > step:
+            live += 1
+        for rank in range(live):
+            row = offsets[group[rank] + 1] - 1 - step if reverse else offsets[group[rank]] + step
+            before = out + (row + 1 if reverse else row - 1) * size if step else starts + rank * size
+            for at in range(0, size, lanes(out)):
+                left, kept = size - at, saved + (row * 4 * size + at)
+                reset, update = load(kept, left), load(kept + size, left)
+                candidate, hidden = load(kept + 2 * size, left), load(before + at, left)
+                d_state = d_states + (rank * size + at)
+                d_hidden = load(d_state, left) + load(d_out + (row * d_out_row + at), left)
+                d_hidden = flushed(d_hidden, least)
+                d_mixed = d_hidden * (1.0 - update)
+                d_update = d_mixed * update * (hidden - candidate)
+                d_candidate = d_mixed * (1.0 - candidate * candidate)
+                d_own_candidate = d_candidate * reset
+                d_reset = d_own_candidate * (1.0 - reset) * load(kept + 3 * size, left)
+                store(d_state, left, d_hidden * update)
+                given, own = d_gates + (row * 3 * size + at), d_projected + (rank * 3 * size + at)
+                store(given, left, d_reset)
+                store(given + size, left, d_update)
+                store(given + 2 * size, left, d_candidate)
+                store(own, left, d_reset)
+                store(own + size, left, d_update)
+                store(own + 2 * size, left, d_own_candidate)
+                store(d_own_candidates + (row * size + at), left, d_own_candidate)
+                store(previous + (row * size + at), left, hidden)
+        invoke(
+            product, live, size, 3 * size, d_projected, 3 * size, 1, transposed, PACKED,
+            d_states, size, d_states, size, 0,
+        )
+# fmt: on
+
+
+def _gradient(
+    saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+) -> tuple[Array | None, ...]:
+    (gates, weight, _, initial, lod), dtype = inputs, saved.dtype
+    rows, size = len(gates), len(weight)
+    offsets, transposed = arrays.offsets_over(lod, rows), gemm.packed(weight.T, dtype)
+    saved = arrays.dense(saved, dtype, (rows, 4 * size))
+    out = arrays.dense(outputs[0], dtype, (rows, size))
+    d_out = arrays.cotangent_rows(cotangents[0], dtype, (rows, size))
+    d_gates = arrays.empty((rows, 3 * size), dtype)
+    d_own_candidates, previous = arrays.empty((2, rows, size), dtype)
+    d_initial = arrays.empty((len(offsets) - 1, size), dtype) if needs[3] else None
+
+    def run(group: Array) -> None:
+        starts = stepping.starting_states(initial, group, size, dtype)
+        d_states = arrays.zeros(starts.shape, dtype)
+        _backward[dtype](
+            *(len(group), group, offsets, size, reverse, saved, out, starts, *d_out, transposed),
+            *(d_states, arrays.empty((len(group), 3 * size), dtype), d_gates, d_own_candidates),
+            *(previous, negligible(dtype), gemm.product[dtype]),
+        )
+        if d_initial is not None:
+            d_initial[group] = d_states
+
+    stepping.run_groups(run, lod, weight.size)
+    # The projection's gradient is that of the gates, except for the candidate.
+    shared, own = slice(0, 2 * size), slice(2 * size, None)
+    d_weight = arrays.empty((size, 3 * size), dtype) if needs[1] else None
+    d_bias = arrays.empty((3 * size,), dtype) if needs[2] else None
+    for columns, d_projected in ((shared, d_gates[:, shared]), (own, d_own_candidates)):
+        if d_weight is not None:
+            gemm.multiply(previous.T, d_projected, out=d_weight[:, columns])
+        if d_bias is not None:
+            d_bias[columns] = column_sums(d_projected)
+    return d_gates, d_weight, d_bias, d_initial, None
+
+
+@KERNELS.add("gru", accepts=is_float, gradient=_gradient)
+def gru(
+    gates: Array,
+    weight: Array,
+    bias: Array | None,
+    initial: Array | None,
+    lod: LoD,
+    *,
+    reverse: bool,
+    save: bool,
+) -> tuple[Array, Array | None]:
+    dtype, rows, size = gates.dtype, len(gates), len(weight)
+    offsets, given = (
+        arrays.offsets_over(lod, rows),
+        arrays.spaced_rows(gates, dtype, (rows, 3 * size)),
+    )
+    panels = gemm.packed(arrays.dense(weight, dtype, (size, 3 * size)), dtype)
+    bias = arrays.optional(bias, dtype, (3 * size,))
+    out = arrays.empty((rows, size), dtype)
+    saved = arrays.empty((rows, 4 * size), dtype) if save else None
+
+    def run(group: Array) -> None:
+        states = stepping.starting_states(initial, group, size, dtype)
+        _forward[dtype](
+            *(len(group), group, offsets, size, reverse, *given, panels, bias, states),
+            *(arrays.empty((len(group), 3 * size), dtype), out, saved, gemm.product[dtype]),
+        )
+
+    stepping.run_groups(run, lod, weight.size)
+    return out, saved

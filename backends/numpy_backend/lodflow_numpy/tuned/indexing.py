@@ -1,0 +1,90 @@
+"""Looking rows up and adding them back: an embedding and its gradient.
+
+As in the plain kernel, `take` clips an id that is too large. The others leave it out.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned.arrays import INT64, Array
+from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
+from lodflow_numpy.tuned.jit.rows import clear
+from lodflow_numpy.tuned.jit.vectors import load, store
+from lodflow_numpy.tuned.table import KERNELS, is_float
+
+_ROW_WORK = 200  # of reaching a row at a random place
+
+
+@Loop
+def _take(begin: int, end: int, x: Floats, height: int, width: int, ids: Ints, out: Floats) -> None:
+    for place in range(begin, end):
+        row = min(ids[place], height - 1)
+        for at in range(0, width, lanes(x)):
+            part = load(x + (max(row, 0) * width + at), width - at if row >= 0 else 0)
+            store(out + (place * width + at), width - at, part)
+
+
+@KERNELS.add("take", accepts=is_float)
+def take(x: Array, ids: Array) -> Array:
+    dtype, ids = x.dtype, arrays.dense(ids, INT64)
+    out = arrays.empty(ids.shape + x.shape[1:], dtype)
+    if not x.flags.c_contiguous and ids.size < len(x) // 8:  # not worth a copy of the whole table
+        x, ids = x[ids.ravel().clip(0, len(x) - 1)], np.where(ids.ravel() < 0, -1, range(ids.size))
+    work = out.size * threads.STREAMED + ids.size * _ROW_WORK
+    table = arrays.dense(x, dtype), len(x), math.prod(x.shape[1:])
+    threads.run_range(_take[dtype], ids.size, work, *table, ids, out)
+    return out
+
+
+@Loop
+def _scatter_add(
+    begin: int, end: int, rows: Floats, count: int, width: int, ids: Ints, out: Floats
+) -> None:
+    """Each thread owns a span of the output, so rows are added in their order."""
+    clear(out + begin * width, (end - begin) * width)
+    for place in range(count):
+        if begin <= ids[place] < end:
+            source, target = rows + place * width, out + ids[place] * width
+            for at in range(0, width, lanes(out)):
+                left = width - at
+                store(target + at, left, load(target + at, left) + load(source + at, left))
+
+
+@KERNELS.add("scatter_add", accepts=is_float)
+def scatter_add(rows: Array, ids: Array, height: int) -> Array:
+    dtype, ids = rows.dtype, arrays.dense(ids, INT64, rows.shape[:1])
+    out = arrays.empty((height, *rows.shape[1:]), dtype)
+    work = (rows.size + out.size // 2) * threads.STREAMED
+    source = arrays.dense(rows, dtype), len(rows), math.prod(rows.shape[1:])
+    threads.run_range(_scatter_add[dtype], height, work, *source, ids, out)
+    return out
+
+
+@Loop
+def _find_firsts(count: int, ids: Ints, slots: Ints, bits: int, out: Ints) -> None:
+    """`slots` is a hash table of places, so the time does not depend on how large the ids are."""
+    last = (1 << bits) - 1
+    for place in range(count):
+        out[place] = -1
+        if ids[place] >= 0:
+            slot = (ids[place] * 0x61C8864680B583EB) >> (64 - bits) & last
+            while slots[slot] >= 0 and ids[slots[slot]] != ids[place]:
+                slot = (slot + 1) & last
+            if slots[slot] < 0:
+                slots[slot] = place
+            out[place] = slots[slot]
+
+
+@KERNELS.add("first_occurrence")
+def first_occurrence(ids: Array, height: int) -> Array:
+    ids, out = arrays.dense(ids, INT64), arrays.empty(ids.shape, INT64)
+    bits = ids.size.bit_length() + 1
+    slots = arrays.empty((1 << bits,), INT64)
+    slots.fill(-1)
+    _find_firsts[INT64](ids.size, ids, slots, bits, out)
+    return out

@@ -1,0 +1,91 @@
+"""Lazy, cached compilation: once for each function and float type, from its annotations."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+
+from lodflow_numpy.tuned.jit.extension import Pointer
+
+_OPTIONS = {"error_model": "numpy"}
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half way
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+@functools.cache
+def _source_digest(file: str) -> str:
+    """Numba watches only a function's own file, and would miss a change to what it inlines."""
+    digest = hashlib.sha256()
+    for path in (Path(file), *sorted(Path(__file__).parent.glob("*.py"))):
+        if path.is_file():
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:10]
+
+
+class _Compiled(dict[np.dtype, Any]):
+    """A function's machine code by dtype, compiled or loaded when it is first looked up."""
+
+    def __init__(self, function: Any) -> None:
+        self._function = function
+        self._owners: list[Any] = []  # the code lives only as long as they do
+        # Numba names its cache files after this.
+        function.__qualname__ += f"_{_source_digest(function.__code__.co_filename)}"
+
+    def _build(self, signature: Any, cache: bool) -> Any:
+        raise NotImplementedError
+
+    def __missing__(self, dtype: np.dtype) -> Any:
+        kinds = {
+            "Floats": Pointer(numba.from_dtype(dtype)),
+            "Ints": Pointer(numba.int64),
+            "int": numba.int64,
+            "float": numba.float64,
+        }
+        annotations = self._function.__annotations__
+        signature = numba.void(*(kinds[x] for name, x in annotations.items() if name != "return"))
+        with _lock:
+            if dtype not in self:
+                try:
+                    self[dtype] = self._build(signature, cache=True)
+                except numba.core.errors.NumbaError:
+                    raise
+                except Exception:  # no folder is writable, the disk is full, or a file is damaged
+                    self[dtype] = self._build(signature, cache=False)
+            return self[dtype]
+
+
+class Loop(_Compiled):
+    """`loop[dtype](*arguments)` runs the decorated function without the GIL.
+
+    Nothing is checked at the call: a pointer must be given an array from `tuned.arrays`, or None.
+    """
+
+    def _build(self, signature: Any, cache: bool) -> Any:
+        options = {"nogil": True, "no_cfunc_wrapper": True, "cache": cache, **_OPTIONS}
+        self._owners.append(dispatcher := numba.njit(**options)(self._function))
+        return dispatcher.compile(signature)
+
+
+class Routine(_Compiled):
+    """`routine[dtype]` is an address for `invoke`, so that large code is compiled only once."""
+
+    def _build(self, signature: Any, cache: bool) -> Any:
+        self._owners.append(code := numba.cfunc(signature, cache=cache, **_OPTIONS)(self._function))
+        return code.address
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper of compiled functions in the same file, or of any file if it is in this package."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return numba.njit(**options, **_OPTIONS)(function)

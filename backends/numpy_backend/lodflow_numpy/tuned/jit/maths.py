@@ -1,0 +1,86 @@
+"""Elementary functions of vectors.
+
+float32 uses polynomials, good to a few units in the last place; float64 calls the C library. Both
+pass NaN and infinity on as NumPy does.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from lodflow_numpy.tuned.jit.extension import gives_vector, instruction
+from lodflow_numpy.tuned.jit.ir_values import INT32, Lanes, constants
+
+_LOG2_HIGH = 355 / 512  # so few bits that its multiples are exact
+_ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
+_EXPM1_OVER_X = [1 / math.factorial(power + 1) for power in range(7)]
+_LEAST_EXPONENT, _OVERFLOWING_EXPONENT = -86.9, 89.0
+# A minimax fit of atanh(erf(x)) / x in powers of x * x, for x up to 4. Relative error: 1e-7.
+_ATANH_ERF_OVER_X = (
+    *(1.12837927, 1.02769055e-1, -1.91826576e-4, -6.19790040e-4),
+    *(8.76400992e-5, -5.66907356e-6, 1.41896702e-7),
+)
+
+
+def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    result = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        result = result * x + coefficient
+    return result
+
+
+def _reduced(x: Lanes, shift: int) -> tuple[Lanes, Lanes]:
+    """With x = n * log(2) + r for a whole n: 2 ** (n + shift), and expm1(r)."""
+    builder, rounded = x.builder, x * math.log2(math.e) + _ROUNDER
+    whole = rounded - _ROUNDER
+    rest = x - whole * _LOG2_HIGH - whole * (math.log(2) - _LOG2_HIGH)
+    bias, places = (constants(INT32, [value] * x.count) for value in (127 + shift, 23))
+    bits = builder.shl(builder.add(builder.bitcast(rounded.value, bias.type), bias), places)
+    return x.like(builder.bitcast(bits, x.value.type)), _polynomial(rest, _EXPM1_OVER_X) * rest
+
+
+def _exp(x: Lanes) -> Lanes:
+    if not x.is_single:
+        return x.each("exp")
+    # Half the power, since 2 ** 128 is no float32 while some of its products are.
+    power, growth = _reduced(x.at_least(_LEAST_EXPONENT).at_most(_OVERFLOWING_EXPONENT), -1)
+    return (power * (growth * 2 + 2)).unless(x.compare("<", _LEAST_EXPONENT), 0)
+
+
+def _tanh(x: Lanes) -> Lanes:
+    if not x.is_single:
+        return x.each("tanh")
+    power, growth = _reduced(x.apply("fabs").at_most(10) * 2, 0)
+    expm1 = power * growth + (power - 1)
+    return (expm1 / (expm1 + 2)).apply("copysign", x)
+
+
+@instruction(gives_vector)
+def exp(builder: Any, x: Lanes) -> Lanes:
+    """A float32 result below 2e-38 is 0."""
+    return _exp(x)
+
+
+@instruction(gives_vector)
+def tanh(builder: Any, x: Lanes) -> Lanes:
+    return _tanh(x)
+
+
+@instruction(gives_vector)
+def sigmoid(builder: Any, x: Lanes) -> Lanes:
+    return x.like(1) / (_exp(-x) + 1)
+
+
+@instruction(gives_vector)
+def erf(builder: Any, x: Lanes) -> Lanes:
+    if not x.is_single:
+        return x.each("erf")
+    x = x.at_least(-4).at_most(4)
+    return _tanh(x * _polynomial(x * x, _ATANH_ERF_OVER_X))
+
+
+@instruction(gives_vector)
+def sqrt(builder: Any, x: Lanes) -> Lanes:
+    return x.apply("sqrt")

@@ -1,0 +1,31 @@
+"""Small loops over one contiguous row, which several kernels share."""
+
+from __future__ import annotations
+
+import math
+
+from lodflow_numpy.tuned.jit.compiling import inlined
+from lodflow_numpy.tuned.jit.extension import Floats, lanes
+from lodflow_numpy.tuned.jit.maths import exp
+from lodflow_numpy.tuned.jit.vectors import lane_max, lane_sum, larger, load, padded, splat, store
+
+
+@inlined
+def clear(out: Floats, count: int) -> None:
+    for at in range(0, count, lanes(out)):
+        store(out + at, count - at, splat(out, 0.0))
+
+
+@inlined
+def exponentiate(x: Floats, count: int, scale: float, out: Floats) -> tuple[float, float]:
+    """out = exp(scale * x - peak). Returns the peak, which is 0 unless finite, and out's sum."""
+    highest, total = splat(x, -math.inf), splat(x, 0.0)
+    for at in range(0, count, lanes(x)):
+        highest = larger(highest, padded(count - at, load(x + at, count - at) * scale, -math.inf))
+    peak = lane_max(highest)
+    peak = peak if abs(peak) < math.inf else 0.0
+    for at in range(0, count, lanes(x)):
+        weights = exp(padded(count - at, load(x + at, count - at) * scale, -math.inf) - peak)
+        store(out + at, count - at, weights)
+        total += weights
+    return peak, lane_sum(total)

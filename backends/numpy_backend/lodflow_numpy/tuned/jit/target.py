@@ -1,0 +1,21 @@
+"""The vector registers of the processor that Numba compiles for."""
+
+from __future__ import annotations
+
+import platform
+
+from numba.core import codegen, config
+
+_FEATURES = (
+    codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+).split(",")
+
+VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
+# Elsewhere a masked load or store is slow, and worth a branch to avoid.
+MASKS_ARE_FREE = VECTOR_BYTES == 64
+_HAS_32_REGISTERS = VECTOR_BYTES == 64 or platform.machine().lower() in ("aarch64", "arm64")
+
+# A product's tile of sums must fit the registers, beside one row of its right operand.
+TILE_ROWS = 6
+TILE_VECTORS = 4 if _HAS_32_REGISTERS else 2
+PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES

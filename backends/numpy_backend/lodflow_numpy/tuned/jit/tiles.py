@@ -1,0 +1,103 @@
+"""The register tiles of the matrix product, and of the transposition that packs its operand."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils
+
+from lodflow_numpy.tuned.jit.extension import gives_nothing, instruction
+from lodflow_numpy.tuned.jit.ir_values import (
+    INT64,
+    Lanes,
+    first_lanes,
+    read,
+    repeat,
+    shuffle,
+    vector_of,
+    write,
+)
+from lodflow_numpy.tuned.jit.target import MASKS_ARE_FREE, TILE_ROWS, TILE_VECTORS
+
+SQUARE = 8  # the side of the block that `transpose_square` turns
+
+
+def _emit_tile(builder: Any, rows: int, masks: list[Any], depth: Any, *operands: Any) -> None:
+    """One shape of tile: `rows` by a vector for each of `masks`, where None is a full one."""
+    a, a_row, a_step, b, b_row, out, out_row, addend, addend_row, rectify = operands
+    vector = vector_of(a.type.pointee)
+
+    def row_of(pointer: Any, stride: Any, row: Any) -> Any:
+        return builder.gep(pointer, [builder.mul(stride, row)])
+
+    def places(pointer: Any) -> list[tuple[Any, Any]]:
+        return [(builder.gep(pointer, [INT64(n * vector.count)]), x) for n, x in enumerate(masks)]
+
+    def vectors(pointer: Any) -> list[Lanes]:
+        return [Lanes(builder, read(builder, at, vector, mask)) for at, mask in places(pointer)]
+
+    def held(slot: Any) -> Lanes:
+        return Lanes(builder, builder.load(slot))
+
+    sums = [[cgutils.alloca_once(builder, vector, zfill=True) for _ in masks] for _ in range(rows)]
+    with cgutils.for_range(builder, depth) as loop:
+        rights, column = vectors(row_of(b, b_row, loop.index)), row_of(a, a_step, loop.index)
+        for row, slots in enumerate(sums):
+            scalar = builder.load(row_of(column, a_row, INT64(row)), align=1)
+            left = Lanes(builder, repeat(builder, scalar, vector.count))
+            for slot, right in zip(slots, rights, strict=True):
+                builder.store(left.apply("fmuladd", right, held(slot)).value, slot)
+    with builder.if_then(cgutils.is_not_null(builder, addend)):
+        for row, slots in enumerate(sums):
+            for slot, x in zip(slots, vectors(row_of(addend, addend_row, INT64(row))), strict=True):
+                builder.store((held(slot) + x).value, slot)
+    like = held(sums[0][0])
+    floor = like.like(float("-inf")).unless(builder.icmp_signed("!=", rectify, INT64(0)), 0)
+    for row, slots in enumerate(sums):
+        for slot, (at, mask) in zip(slots, places(row_of(out, out_row, INT64(row))), strict=True):
+            write(builder, at, held(slot).at_least(floor).value, mask)
+
+
+@instruction(gives_nothing)
+def multiply_tile(builder: Any, rows: Any, columns: Any, depth: Any, *operands: Any) -> None:
+    """out = a @ b + addend, for 1 to TILE_ROWS rows and 1 to a panel's width of columns.
+
+    Every element is summed in the same order, whichever shape of tile it falls in.
+    """
+    lanes = vector_of(operands[0].type.pointee).count
+    full = builder.udiv(builder.sub(columns, INT64(1 if MASKS_ARE_FREE else 0)), INT64(lanes))
+    left = builder.sub(columns, builder.mul(full, INT64(lanes)))
+    last = first_lanes(builder, left, lanes)
+    widths = [[*[None] * count, last] for count in range(TILE_VECTORS)]
+    if not MASKS_ARE_FREE:
+        widths.append([None] * TILE_VECTORS)
+    done = builder.append_basic_block("done")
+    switch = builder.switch(builder.add(builder.mul(full, INT64(TILE_ROWS)), rows), done)
+    for number, masks in enumerate(widths):
+        for height in range(1, TILE_ROWS + 1):
+            block = builder.append_basic_block("tile")
+            switch.add_case(INT64(number * TILE_ROWS + height), block)
+            builder.position_at_end(block)
+            _emit_tile(builder, height, masks, depth, *operands)
+            builder.branch(done)
+    builder.position_at_end(done)
+
+
+@instruction(gives_nothing)
+def transpose_square(builder: Any, source: Any, source_row: Any, out: Any, out_row: Any) -> None:
+    vector, half = ir.VectorType(source.type.pointee, SQUARE), SQUARE // 2
+    starts = [INT64(row) for row in range(SQUARE)]
+    rows = [
+        read(builder, builder.gep(source, [builder.mul(source_row, x)]), vector) for x in starts
+    ]
+    zipped = [lane // 2 + lane % 2 * SQUARE for lane in range(2 * SQUARE)]
+    # Zipping the first half of the rows with the second, log2(side) times, is a transposition.
+    for _ in range(SQUARE.bit_length() - 1):
+        rows = [
+            shuffle(builder, rows[row], rows[row + half], picks)
+            for row in range(half)
+            for picks in (zipped[:SQUARE], zipped[SQUARE:])
+        ]
+    for start, row in zip(starts, rows, strict=True):
+        write(builder, builder.gep(out, [builder.mul(out_row, start)]), row)

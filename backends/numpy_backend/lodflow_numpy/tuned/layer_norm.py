@@ -1,0 +1,103 @@
+"""Layer normalisation, forward and backward."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned.arrays import Array
+from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.extension import Floats, is_given, lanes
+from lodflow_numpy.tuned.jit.vectors import lane_sum, load, padded, splat, store
+from lodflow_numpy.tuned.products import column_sums
+from lodflow_numpy.tuned.table import KERNELS, is_float
+
+# The gradients of scale and shift are summed within blocks of rows, whichever thread runs them.
+_BLOCK = 64
+
+
+# fmt: off
+@Loop
+def _forward(
+    begin: int, end: int, width: int, x: Floats, scale: Floats, shift: Floats, epsilon: float,
+    saved: Floats, out: Floats,
+) -> None:
+    """A row of `saved` is the mean, and 1 over the standard deviation."""
+    for row in range(begin, end):
+        source, total, squares = x + row * width, splat(x, 0.0), splat(x, 0.0)
+        for at in range(0, width, lanes(x)):
+            total += load(source + at, width - at)
+        mean = lane_sum(total) / width
+        for at in range(0, width, lanes(x)):
+            centred = padded(width - at, load(source + at, width - at) - mean, 0.0)
+            squares += centred * centred
+        gain = 1.0 / math.sqrt(lane_sum(squares) / width + epsilon)
+        saved[2 * row], saved[2 * row + 1] = mean, gain
+        for at in range(0, width, lanes(x)):
+            result = (load(source + at, width - at) - mean) * gain
+            if is_given(scale):
+                result *= load(scale + at, width - at)
+            if is_given(shift):
+                result += load(shift + at, width - at)
+            store(out + (row * width + at), width - at, result)
+
+
+@Loop
+def _backward(
+    begin: int, end: int, width: int, x: Floats, scale: Floats, saved: Floats, g: Floats,
+    d_x: Floats, d_scales: Floats, d_shifts: Floats,
+) -> None:
+    for row in range(begin, end):
+        mean, gain = saved[2 * row], saved[2 * row + 1]
+        total, along = splat(x, 0.0), splat(x, 0.0)
+        for at in range(0, width, lanes(x)):
+            left, place, sums = width - at, row * width + at, row // _BLOCK * width + at
+            normal = padded(left, (load(x + place, left) - mean) * gain, 0.0)
+            slope = load(g + place, left)
+            store(d_scales + sums, left, load(d_scales + sums, left) + slope * normal)
+            store(d_shifts + sums, left, load(d_shifts + sums, left) + slope)
+            if is_given(scale):
+                slope *= load(scale + at, left)
+            store(d_x + place, left, slope)
+            total += slope
+            along += slope * normal
+        mean_slope, mean_along = lane_sum(total) / width, lane_sum(along) / width
+        for at in range(0, width, lanes(x)):
+            left, place = width - at, row * width + at
+            normal = (load(x + place, left) - mean) * gain
+            store(d_x + place, left, (load(d_x + place, left) - mean_slope - normal * mean_along) * gain)
+# fmt: on
+
+
+def _gradient(
+    saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, epsilon: float
+) -> tuple[Array | None, ...]:
+    x, scale, _ = inputs
+    dtype, (rows, width) = x.dtype, x.shape
+    d_x, sums = arrays.empty(x.shape, dtype), arrays.zeros((2, -(-rows // _BLOCK), width), dtype)
+    threads.run_range(
+        *(_backward[dtype], rows, 2 * x.size * threads.STREAMED, width, arrays.dense(x, dtype)),
+        *(arrays.optional(scale, dtype, (width,)), arrays.dense(saved, dtype, (rows, 2))),
+        *(arrays.dense(cotangents[0], dtype, x.shape), d_x, *sums),
+        unit=_BLOCK,
+    )
+    return (
+        d_x,
+        column_sums(sums[0]) if needs[1] else None,
+        column_sums(sums[1]) if needs[2] else None,
+    )
+
+
+@KERNELS.add("layer_norm", accepts=is_float, gradient=_gradient)
+def layer_norm(
+    x: Array, scale: Array | None, shift: Array | None, *, epsilon: float, save: bool
+) -> tuple[Array, Array]:
+    dtype, (rows, width) = x.dtype, x.shape
+    scale, shift = (arrays.optional(each, dtype, (width,)) for each in (scale, shift))
+    out, saved = arrays.empty(x.shape, dtype), arrays.empty((rows, 2), dtype)
+    threads.run_range(
+        *(_forward[dtype], rows, x.size * threads.STREAMED, width, arrays.dense(x, dtype)),
+        *(scale, shift, epsilon, saved, out),
+    )
+    return out, saved

@@ -1,0 +1,167 @@
+"""The fused LSTM, forward and backward."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow_core.backend import LoD
+from lodflow_numpy.tuned import arrays, gemm, stepping
+from lodflow_numpy.tuned.arrays import Array
+from lodflow_numpy.tuned.gemm import PACKED
+from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes, null_like
+from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
+from lodflow_numpy.tuned.jit.vectors import flushed, load, store
+from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
+
+
+# fmt: off
+@Loop
+def _forward(
+    count: int, group: Ints, offsets: Ints, size: int, reverse: int,
+    gates: Floats, gates_row: int, weight: Floats, hidden_states: Floats, cell_states: Floats,
+    projected: Floats, hiddens: Floats, cells: Floats, saved: Floats, product: int,
+) -> None:
+    """A row of `saved` is the four gates after their activations."""
+    live = count
+    for step in range(offsets[group[0] + 1] - offsets[group[0]]):
+        while offsets[group[live - 1] + 1] - offsets[group[live - 1]] <= step:
+            live -= 1
+        invoke(
+            product, live, 4 * size, size, hidden_states, size, 1, weight, PACKED,
+            projected, 4 * size, null_like(gates), 0, 0,
+        )
+        for rank in range(live):
+            row = offsets[group[rank] + 1] - 1 - step if reverse else offsets[group[rank]] + step
+            for at in range(0, size, lanes(gates)):
+                left, state, place = size - at, rank * size + at, row * size + at
+                given, own = gates + (row * gates_row + at), projected + (rank * 4 * size + at)
+                enter = sigmoid(load(given, left) + load(own, left))
+                forget = sigmoid(load(given + size, left) + load(own + size, left))
+                candidate = tanh(load(given + 2 * size, left) + load(own + 2 * size, left))
+                output = sigmoid(load(given + 3 * size, left) + load(own + 3 * size, left))
+                cell = forget * load(cell_states + state, left) + enter * candidate
+                hidden = output * tanh(cell)
+                store(cell_states + state, left, cell)
+                store(hidden_states + state, left, hidden)
+                store(cells + place, left, cell)
+                store(hiddens + place, left, hidden)
+                if is_given(saved):
+                    kept = saved + (row * 4 * size + at)
+                    store(kept, left, enter)
+                    store(kept + size, left, forget)
+                    store(kept + 2 * size, left, candidate)
+                    store(kept + 3 * size, left, output)
+
+
+@Loop
+def _backward(
+    count: int, group: Ints, offsets: Ints, size: int, reverse: int,
+    saved: Floats, hiddens: Floats, cells: Floats, hidden_starts: Floats, cell_starts: Floats,
+    d_hiddens: Floats, d_hiddens_row: int, d_cells: Floats, d_cells_row: int, transposed: Floats,
+    d_hidden_states: Floats, d_cell_states: Floats, d_projected: Floats, d_gates: Floats,
+    previous: Floats, least: float, product: int,
+) -> None:
+    """Leaves the initial states' gradients, and in `previous` each row's input hidden state."""
+    live = 0
+    for step in range(offsets[group[0] + 1] - offsets[group[0]] - 1, -1, -1):
+        while live < count and offsets[group[live] + 1] - offsets[group[live]] > step:
+            live += 1
+        for rank in range(live):
+            row = offsets[group[rank] + 1] - 1 - step if reverse else offsets[group[rank]] + step
+            before = (row + 1 if reverse else row - 1) * size
+            old_hidden = hiddens + before if step else hidden_starts + rank * size
+            old_cell = cells + before if step else cell_starts + rank * size
+            for at in range(0, size, lanes(saved)):
+                left, state, place = size - at, rank * size + at, row * size + at
+                kept = saved + (row * 4 * size + at)
+                enter, forget = load(kept, left), load(kept + size, left)
+                candidate, output = load(kept + 2 * size, left), load(kept + 3 * size, left)
+                squashed = tanh(load(cells + place, left))
+                d_hidden = load(d_hiddens + (row * d_hiddens_row + at), left)
+                d_hidden = flushed(d_hidden + load(d_hidden_states + state, left), least) * output
+                d_cell = load(d_cells + (row * d_cells_row + at), left)
+                d_cell += load(d_cell_states + state, left) + d_hidden * (1.0 - squashed * squashed)
+                d_cell = flushed(d_cell, least)
+                d_enter = d_cell * enter * (1.0 - enter) * candidate
+                d_forget = d_cell * forget * (1.0 - forget) * load(old_cell + at, left)
+                d_candidate = d_cell * enter * (1.0 - candidate * candidate)
+                d_output = d_hidden * (1.0 - output) * squashed
+                store(d_cell_states + state, left, d_cell * forget)
+                store(previous + place, left, load(old_hidden + at, left))
+                for target in d_gates + row * 4 * size, d_projected + rank * 4 * size:
+                    store(target + at, left, d_enter)
+                    store(target + (size + at), left, d_forget)
+                    store(target + (2 * size + at), left, d_candidate)
+                    store(target + (3 * size + at), left, d_output)
+        invoke(
+            product, live, size, 4 * size, d_projected, 4 * size, 1, transposed, PACKED,
+            d_hidden_states, size, null_like(saved), 0, 0,
+        )
+# fmt: on
+
+
+def _gradient(
+    saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+) -> tuple[Array | None, ...]:
+    (gates, weight, *initials, lod), dtype = inputs, saved.dtype
+    rows, size = len(gates), len(weight)
+    offsets, transposed = arrays.offsets_over(lod, rows), gemm.packed(weight.T, dtype)
+    saved = arrays.dense(saved, dtype, (rows, 4 * size))
+    states = [arrays.dense(each, dtype, (rows, size)) for each in outputs]
+    d_hiddens, d_cells = (arrays.cotangent_rows(each, dtype, (rows, size)) for each in cotangents)
+    d_gates, previous = arrays.empty((rows, 4 * size), dtype), arrays.empty((rows, size), dtype)
+    d_initials = [
+        arrays.empty((len(offsets) - 1, size), dtype) if needed else None for needed in needs[2:4]
+    ]
+
+    def run(group: Array) -> None:
+        starts = [stepping.starting_states(each, group, size, dtype) for each in initials]
+        d_states = arrays.zeros((2, len(group), size), dtype)
+        _backward[dtype](
+            *(len(group), group, offsets, size, reverse, saved, *states, *starts),
+            *(*d_hiddens, *d_cells, transposed, *d_states),
+            *(arrays.empty((len(group), 4 * size), dtype), d_gates, previous),
+            *(negligible(dtype), gemm.product[dtype]),
+        )
+        for d_initial, d_state in zip(d_initials, d_states, strict=True):
+            if d_initial is not None:
+                d_initial[group] = d_state
+
+    stepping.run_groups(run, lod, weight.size)
+    return d_gates, gemm.multiply(previous.T, d_gates) if needs[1] else None, *d_initials, None
+
+
+@KERNELS.add("lstm", accepts=is_float, gradient=_gradient)
+def lstm(
+    gates: Array,
+    weight: Array,
+    initial_hidden: Array | None,
+    initial_cell: Array | None,
+    lod: LoD,
+    *,
+    reverse: bool,
+    save: bool,
+) -> tuple[Array, Array, Array | None]:
+    dtype, rows, size = gates.dtype, len(gates), len(weight)
+    offsets, given = (
+        arrays.offsets_over(lod, rows),
+        arrays.spaced_rows(gates, dtype, (rows, 4 * size)),
+    )
+    panels = gemm.packed(arrays.dense(weight, dtype, (size, 4 * size)), dtype)
+    hiddens, cells = arrays.empty((rows, size), dtype), arrays.empty((rows, size), dtype)
+    saved = arrays.empty((rows, 4 * size), dtype) if save else None
+
+    def run(group: Array) -> None:
+        states = [
+            stepping.starting_states(each, group, size, dtype)
+            for each in (initial_hidden, initial_cell)
+        ]
+        _forward[dtype](
+            *(len(group), group, offsets, size, reverse, *given, panels, *states),
+            *(arrays.empty((len(group), 4 * size), dtype), hiddens, cells, saved),
+            gemm.product[dtype],
+        )
+
+    stepping.run_groups(run, lod, weight.size)
+    return hiddens, cells, saved

@@ -1,0 +1,58 @@
+"""`linear` and `matmul`, and the column sums that are a bias's gradient."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow_numpy.tuned import arrays, gemm, threads
+from lodflow_numpy.tuned.arrays import Array
+from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.extension import Floats, lanes
+from lodflow_numpy.tuned.jit.vectors import load, splat, store
+from lodflow_numpy.tuned.table import KERNELS, is_float
+
+_ROWS_SUMMED_AT_ONCE = 8
+
+
+@KERNELS.add("linear", accepts=is_float)
+def linear(x: Array, weight: Array, bias: Array | None) -> Array:
+    return gemm.multiply(x, weight, bias)
+
+
+@KERNELS.fuse("linear", "relu", accepts=is_float)
+def linear_relu(x: Array, weight: Array, bias: Array | None) -> Array:
+    return gemm.multiply(x, weight, bias, rectify=True)
+
+
+@KERNELS.add("matmul", accepts=lambda a, b, **flags: a.ndim == 2 and is_float(a))
+def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
+    return gemm.multiply(a.T if transpose_a else a, b.T if transpose_b else b)
+
+
+@Loop
+def _add_rows(begin: int, end: int, rows: int, x: Floats, x_row: int, out: Floats) -> None:
+    for first in range(0, max(rows, 1), _ROWS_SUMMED_AT_ONCE):
+        for at in range(begin, end, lanes(x)):
+            total = splat(x, 0.0)
+            for row in range(first, min(rows, first + _ROWS_SUMMED_AT_ONCE)):
+                total += load(x + (row * x_row + at), end - at)
+            store(out + at, end - at, total + load(out + at, end - at) if first else total)
+
+
+def column_sums(x: Array) -> Array:
+    """The sum of the rows of a matrix: [columns]."""
+    dtype, (rows, columns) = x.dtype, x.shape
+    out, work = arrays.empty((columns,), dtype), x.size * threads.STREAMED // 3
+    operand = arrays.spaced_rows(x, dtype, x.shape)
+    threads.run_range(_add_rows[dtype], columns, work, rows, *operand, out, unit=64)
+    return out
+
+
+def _sums_wide_rows(x: Any, *, axes: tuple[int, ...]) -> bool:
+    is_narrow = x.ndim == 2 and isinstance(x.shape[1], int) and x.shape[1] < 2
+    return x.ndim == 2 and axes == (0,) and not is_narrow and is_float(x)
+
+
+@KERNELS.add("sum", accepts=_sums_wide_rows)
+def sum_rows(x: Array, *, axes: tuple[int, ...]) -> Array:
+    return column_sums(x).reshape(1, x.shape[1])

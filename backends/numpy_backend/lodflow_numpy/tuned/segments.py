@@ -1,0 +1,158 @@
+"""Reductions and softmax over the rows of each sequence."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lodflow_core.backend import LoD
+from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned.arrays import INT64, Array
+from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.extension import Floats, Ints, is_given, lanes
+from lodflow_numpy.tuned.jit.maths import exp
+from lodflow_numpy.tuned.jit.vectors import larger, load, splat, store, where
+from lodflow_numpy.tuned.table import KERNELS, is_float
+
+_RUN = 128  # rows summed apart from the rest, so that a long sequence loses few digits
+
+
+def _over_sequences(loop: Loop, like: Array, lod: LoD, cost: int, *arguments: Any) -> None:
+    """Run `loop(begin, end, offsets, width, *arguments)` over the sequences of rows `like` these."""
+    offsets, width = arrays.offsets_over(lod, len(like)), math.prod(like.shape[1:])
+    threads.run_range(
+        loop[like.dtype], len(offsets) - 1, like.size * cost, offsets, width, *arguments
+    )
+
+
+def _per_sequence(x: Array, lod: LoD) -> tuple[int, ...]:
+    return len(lod.offsets[-1]) - 1, *x.shape[1:]
+
+
+@Loop
+def _sum(
+    begin: int, end: int, offsets: Ints, width: int, x: Floats, height: int, ids: Ints, out: Floats
+) -> None:
+    """Sum the rows of `x`, or if there are `ids`, the rows that `take` would give."""
+    for sequence in range(begin, end):
+        start, stop = offsets[sequence], offsets[sequence + 1]
+        for first in range(start, max(stop, start + 1), _RUN):
+            for at in range(0, width, lanes(x)):
+                total, target = splat(x, 0.0), out + (sequence * width + at)
+                for place in range(first, min(stop, first + _RUN)):
+                    row = min(ids[place], height - 1) if is_given(ids) else place
+                    if row >= 0:
+                        total += load(x + (row * width + at), width - at)
+                if first > start:
+                    total += load(target, width - at)
+                store(target, width - at, total)
+
+
+@KERNELS.add("segment_sum", accepts=is_float)
+def segment_sum(x: Array, lod: LoD) -> Array:
+    out = arrays.empty(_per_sequence(x, lod), x.dtype)
+    _over_sequences(
+        _sum, x, lod, threads.STREAMED // 2, arrays.dense(x, x.dtype), len(x), None, out
+    )
+    return out
+
+
+@KERNELS.fuse("take", "segment_sum", accepts=lambda x, ids, lod: ids.ndim == 1 and is_float(x))
+def take_and_sum(x: Array, ids: Array, lod: LoD) -> Array:
+    dtype, width, offsets = x.dtype, math.prod(x.shape[1:]), arrays.offsets_over(lod, ids.size)
+    out = arrays.empty(_per_sequence(x, lod), dtype)
+    threads.run_range(
+        *(_sum[dtype], len(out), ids.size * width * threads.STREAMED, offsets, width),
+        *(arrays.dense(x, dtype), len(x), arrays.dense(ids, INT64), out),
+    )
+    return out
+
+
+@Loop
+def _max(begin: int, end: int, offsets: Ints, width: int, x: Floats, out: Floats) -> None:
+    for sequence in range(begin, end):
+        start, stop = offsets[sequence], offsets[sequence + 1]
+        for at in range(0, width, lanes(x)):
+            best = splat(x, -math.inf if stop > start else 0.0)
+            for row in range(start, stop):
+                value = load(x + (row * width + at), width - at)
+                best = where((value > best) | (value != value), value, best)
+            store(out + (sequence * width + at), width - at, best)
+
+
+@KERNELS.add("segment_max", accepts=is_float)
+def segment_max(x: Array, lod: LoD) -> Array:
+    out = arrays.empty(_per_sequence(x, lod), x.dtype)
+    _over_sequences(_max, x, lod, threads.STREAMED // 2, arrays.dense(x, x.dtype), out)
+    return out
+
+
+@Loop
+def _route_to_first(
+    begin: int, end: int, offsets: Ints, width: int, g: Floats, x: Floats, y: Floats, out: Floats
+) -> None:
+    for sequence in range(begin, end):
+        for at in range(0, width, lanes(x)):
+            left, own = width - at, sequence * width + at
+            unsent, best = load(g + own, left), load(y + own, left)
+            for row in range(offsets[sequence], offsets[sequence + 1]):
+                value = load(x + (row * width + at), left)
+                is_best = (value == best) | (value != value)
+                store(out + (row * width + at), left, where(is_best, unsent, 0.0))
+                unsent = where(is_best, 0.0, unsent)
+
+
+@KERNELS.add("segment_max_backward", accepts=is_float)
+def segment_max_backward(g: Array, x: Array, y: Array, lod: LoD) -> Array:
+    dtype, out = x.dtype, arrays.empty(x.shape, x.dtype)
+    g, y = (arrays.dense(each, dtype, _per_sequence(x, lod)) for each in (g, y))
+    _over_sequences(_route_to_first, x, lod, threads.STREAMED, g, arrays.dense(x, dtype), y, out)
+    return out
+
+
+@Loop
+def _softmax(begin: int, end: int, offsets: Ints, width: int, x: Floats, out: Floats) -> None:
+    for sequence in range(begin, end):
+        start, stop = offsets[sequence], offsets[sequence + 1]
+        for at in range(0, width, lanes(x)):
+            left, peak, total = width - at, splat(x, -math.inf), splat(x, 0.0)
+            for row in range(start, stop):
+                peak = larger(peak, load(x + (row * width + at), left))
+            peak = where(abs(peak) < math.inf, peak, 0.0)
+            for row in range(start, stop):
+                weight = exp(load(x + (row * width + at), left) - peak)
+                store(out + (row * width + at), left, weight)
+                total += weight
+            for row in range(start, stop):
+                store(out + (row * width + at), left, load(out + (row * width + at), left) / total)
+
+
+@Loop
+def _softmax_backward(
+    begin: int, end: int, offsets: Ints, width: int, g: Floats, y: Floats, out: Floats
+) -> None:
+    for sequence in range(begin, end):
+        for at in range(0, width, lanes(y)):
+            left, expected = width - at, splat(y, 0.0)
+            for row in range(offsets[sequence], offsets[sequence + 1]):
+                expected += load(g + (row * width + at), left) * load(y + (row * width + at), left)
+            for row in range(offsets[sequence], offsets[sequence + 1]):
+                place = row * width + at
+                store(out + place, left, load(y + place, left) * (load(g + place, left) - expected))
+
+
+def _softmax_gradient(
+    saved: None, inputs: Any, outputs: Any, cotangents: Any, needs: Any
+) -> tuple[Array, None]:
+    x, lod = inputs
+    g, y = (arrays.dense(each[0], x.dtype, x.shape) for each in (cotangents, outputs))
+    out = arrays.empty(x.shape, x.dtype)
+    _over_sequences(_softmax_backward, x, lod, threads.STREAMED, g, y, out)
+    return out, None
+
+
+@KERNELS.add("segment_softmax", accepts=is_float, gradient=_softmax_gradient)
+def segment_softmax(x: Array, lod: LoD, *, save: bool) -> tuple[Array, None]:
+    out = arrays.empty(x.shape, x.dtype)
+    _over_sequences(_softmax, x, lod, threads.TRANSCENDENTAL, arrays.dense(x, x.dtype), out)
+    return out, None

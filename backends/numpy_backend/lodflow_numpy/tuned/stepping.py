@@ -1,0 +1,34 @@
+"""What GRU and LSTM share: groups of sequences that advance together, longest first.
+
+At each step a group's live sequences are a prefix of its state, so the step is one small product.
+Rows are read and written where they lie in the packed arrays; nothing is reordered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lodflow_core.backend import LoD
+from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned.arrays import Array
+
+# More sequences than this would push the weights out of the second-level cache.
+_LARGEST_GROUP = 96
+
+
+def run_groups(task: Callable[[Array], None], lod: LoD, work_a_row: int) -> None:
+    """Call `task` with the numbers of each group's sequences, sorted by falling length."""
+    order = lod.derived("longest_first", lambda: np.argsort(-lod.lengths(), kind="stable"))
+    workers = threads.count_for(lod.rows * work_a_row, len(order))
+    groups = -(-len(order) // (_LARGEST_GROUP * workers)) * workers
+    # Dealt out in turn, so that the groups have about the same number of rows.
+    threads.run_parts(lambda group: task(order[group::groups].copy()), groups, workers)
+
+
+def starting_states(initial: Array | None, group: Array, size: int, dtype: np.dtype) -> Array:
+    """A fresh copy of the group's initial states, which are zeros if there are none."""
+    states = arrays.empty((len(group), size), dtype)
+    states[...] = 0 if initial is None else initial[group]
+    return states

@@ -1,0 +1,22 @@
+"""The table that the modules of this package add their kernels to."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from lodflow_core.backend import Kernels
+
+KERNELS = Kernels()
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def is_float(first: Any, *rest: Any, **attrs: Any) -> bool:
+    """Whether an op's first input has a type that loops are compiled for."""
+    return first.dtype in (FLOAT32, FLOAT64)
+
+
+def negligible(dtype: np.dtype) -> float:
+    """Where a decaying value is set to 0, early enough that its products are not denormal."""
+    return 1e-30 if dtype == FLOAT32 else 1e-290

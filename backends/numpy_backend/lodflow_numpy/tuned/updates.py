@@ -1,0 +1,212 @@
+"""Optimizer updates, in place."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned.arrays import INT64, Array
+from lodflow_numpy.tuned.jit.compiling import Loop, inlined
+from lodflow_numpy.tuned.jit.extension import Floats, Floatx, Ints, lanes
+from lodflow_numpy.tuned.jit.maths import sqrt
+from lodflow_numpy.tuned.jit.vectors import flushed, load, splat, store
+from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
+
+_OPTIONS = {"accepts": is_float, "in_place": True}
+
+
+def _state(*parts: Array) -> tuple[Array, ...]:
+    dtype, shape = parts[0].dtype, parts[0].shape
+    return tuple([arrays.writable(each, dtype, shape) for each in parts])
+
+
+def _sparse(parameter: Array, ids: Array, rows: Array) -> tuple[int, int, Array, Array]:
+    """A row's width, and the count, ids and rows of a sparse gradient."""
+    ids, row_shape = arrays.dense(ids, INT64), parameter.shape[1:]
+    rows = arrays.dense(rows, parameter.dtype, (ids.size, *row_shape))
+    return math.prod(row_shape), ids.size, ids, rows
+
+
+@Loop
+def _sgd(begin: int, end: int, parameter: Floats, gradient: Floats, rate: float) -> None:
+    for at in range(begin, end, lanes(parameter)):
+        left = end - at
+        store(parameter + at, left, load(parameter + at, left) - rate * load(gradient + at, left))
+
+
+@KERNELS.add("sgd", **_OPTIONS)
+def sgd(parameter: Array, gradient: Array, rate: Array) -> Array:
+    dtype, size = parameter.dtype, parameter.size
+    parameter = arrays.writable(parameter, dtype, parameter.shape)
+    gradient = arrays.dense(gradient, dtype, parameter.shape)
+    threads.run_range(_sgd[dtype], size, size * threads.STREAMED, parameter, gradient, float(rate))
+    return parameter
+
+
+# fmt: off
+@Loop
+def _sgd_rows(
+    begin: int, end: int, parameter: Floats,
+    width: int, count: int, ids: Ints, rows: Floats, rate: float,
+) -> None:
+    for place in range(count):
+        if begin <= ids[place] < end:
+            source, target = rows + place * width, parameter + ids[place] * width
+            for at in range(0, width, lanes(parameter)):
+                left = width - at
+                store(target + at, left, load(target + at, left) - rate * load(source + at, left))
+# fmt: on
+
+
+@KERNELS.add("sgd_rows", **_OPTIONS)
+def sgd_rows(parameter: Array, ids: Array, rows: Array, rate: Array) -> Array:
+    (parameter,), work = _state(parameter), rows.size * threads.STREAMED
+    loop, gradient = _sgd_rows[parameter.dtype], _sparse(parameter, ids, rows)
+    threads.run_range(loop, len(parameter), work, parameter, *gradient, float(rate))
+    return parameter
+
+
+# fmt: off
+@Loop
+def _momentum(
+    begin: int, end: int, parameter: Floats, velocity: Floats, gradient: Floats,
+    rate: float, decay: float, nesterov: int, least: float,
+) -> None:
+    for at in range(begin, end, lanes(parameter)):
+        left = end - at
+        slope = load(gradient + at, left)
+        speed = flushed(decay * load(velocity + at, left) + slope, least)
+        store(velocity + at, left, speed)
+        move = slope + decay * speed if nesterov else speed
+        store(parameter + at, left, load(parameter + at, left) - rate * move)
+# fmt: on
+
+
+@KERNELS.add("momentum", **_OPTIONS)
+def momentum(
+    parameter: Array, velocity: Array, gradient: Array, rate: Array, *, decay: float, nesterov: bool
+) -> tuple[Array, ...]:
+    state, dtype, size = _state(parameter, velocity), parameter.dtype, parameter.size
+    threads.run_range(
+        *(_momentum[dtype], size, size * threads.STREAMED, *state),
+        *(arrays.dense(gradient, dtype, parameter.shape), float(rate), decay, nesterov),
+        negligible(dtype),
+    )
+    return state
+
+
+def _adam_settings(
+    dtype: np.dtype,
+    rate: Array,
+    step: Array,
+    *,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    weight_decay: float,
+) -> Array:
+    """The numbers that `_adam_step` unpacks."""
+    count = np.float64(step)  # NumPy's, since an update must not raise for a division by zero
+    step_size, unbias = float(rate) / (1 - beta1**count), (1 - beta2**count) ** -0.5
+    # The moments of a row that gets no gradient decay into denormals. Without an epsilon to hide
+    # them they must stay, or the step would divide by zero.
+    least = negligible(dtype) if epsilon > 1e-12 else 0.0
+    shrink = 1 - float(rate) * weight_decay
+    numbers = (beta1, 1 - beta1, beta2, 1 - beta2, step_size, unbias, epsilon, shrink)
+    return np.array((*numbers, least, least * 1e-6), dtype)
+
+
+@inlined
+def _adam_step(
+    parameter: Floats, mean: Floats, square: Floats, left: int, slope: Floatx, settings: Any
+) -> None:
+    beta1, gain1, beta2, gain2, step_size, unbias, epsilon, shrink, least, least_square = settings
+    first = flushed(beta1 * load(mean, left) + gain1 * slope, least)
+    second = flushed(beta2 * load(square, left) + gain2 * (slope * slope), least_square)
+    store(mean, left, first)
+    store(square, left, second)
+    move = first / (sqrt(second) * unbias + epsilon)
+    store(parameter, left, load(parameter, left) * shrink - step_size * move)
+
+
+@inlined
+def _in_registers(x: Floats) -> tuple[float, ...]:
+    return x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7], x[8], x[9]
+
+
+# fmt: off
+@Loop
+def _adam(
+    begin: int, end: int, parameter: Floats, mean: Floats, square: Floats,
+    gradient: Floats, numbers: Floats,
+) -> None:
+    settings = _in_registers(numbers)
+    for at in range(begin, end, lanes(parameter)):
+        slope = load(gradient + at, end - at)
+        _adam_step(parameter + at, mean + at, square + at, end - at, slope, settings)
+
+
+@Loop
+def _adam_rows(
+    begin: int, end: int, parameter: Floats, mean: Floats, square: Floats,
+    width: int, count: int, ids: Ints, rows: Floats, firsts: Ints, nexts: Ints, numbers: Floats,
+) -> None:
+    """The places of each id form a list through `firsts` and `nexts`, in their order."""
+    settings = _in_registers(numbers)
+    for row in range(begin, end):
+        firsts[row] = -1
+    for place in range(count - 1, -1, -1):
+        if begin <= ids[place] < end:
+            nexts[place], firsts[ids[place]] = firsts[ids[place]], place
+    for row in range(begin, end):
+        for column in range(0, width, lanes(parameter)):
+            left, slope, place = width - column, splat(parameter, 0.0), firsts[row]
+            while place >= 0:
+                slope += load(rows + (place * width + column), left)
+                place = nexts[place]
+            at = row * width + column
+            _adam_step(parameter + at, mean + at, square + at, left, slope, settings)
+# fmt: on
+
+
+@KERNELS.add("adam", **_OPTIONS)
+def adam(
+    parameter: Array,
+    mean: Array,
+    square: Array,
+    gradient: Array,
+    rate: Array,
+    step: Array,
+    **settings: float,
+) -> tuple[Array, ...]:
+    state, dtype, size = _state(parameter, mean, square), parameter.dtype, parameter.size
+    threads.run_range(
+        *(_adam[dtype], size, size * threads.TRANSCENDENTAL, *state),
+        arrays.dense(gradient, dtype, parameter.shape),
+        _adam_settings(dtype, rate, step, **settings),
+    )
+    return state
+
+
+@KERNELS.add("adam_rows", **_OPTIONS)
+def adam_rows(
+    parameter: Array,
+    mean: Array,
+    square: Array,
+    ids: Array,
+    rows: Array,
+    rate: Array,
+    step: Array,
+    **settings: float,
+) -> tuple[Array, ...]:
+    state, dtype, height = _state(parameter, mean, square), parameter.dtype, len(parameter)
+    threads.run_range(
+        *(_adam_rows[dtype], height, parameter.size * threads.TRANSCENDENTAL, *state),
+        *_sparse(parameter, ids, rows),
+        *(arrays.empty((height,), INT64), arrays.empty((ids.size,), INT64)),
+        _adam_settings(dtype, rate, step, **settings),
+    )
+    return state

@@ -21,6 +21,7 @@ __all__ = [
     "Backend",
     "BackendError",
     "BackendInfo",
+    "Compilation",
     "CompiledRegion",
     "Device",
     "Fusion",
@@ -41,6 +42,20 @@ def primitives() -> list[str]:
     return sorted(name for name, op in OPS.items() if op.kind is Kind.PRIMITIVE)
 
 
+@dataclass(frozen=True)
+class Compilation:
+    """One compilation by a backend: of what, why, and how long it took."""
+
+    what: str
+    reason: str
+    seconds: float
+    from_cache: bool  # whether the persistent cache had it
+
+    def __str__(self) -> str:
+        source = ", from the cache" if self.from_cache else ""
+        return f"{self.what}: {self.reason} ({self.seconds:.2f} s{source})"
+
+
 class Device:
     """Where a backend keeps its arrays, which need only `shape` and a NumPy `dtype`.
 
@@ -50,6 +65,7 @@ class Device:
     description = "CPU"
     # If set, kernels run only inside regions, which `lodflow_compile_region` compiles.
     compiles = False
+    compilations: Sequence[Compilation] = ()
 
     def from_host(self, array: np.ndarray) -> Any:
         """The device's form of `array`. They may share memory; kernels never write to inputs."""

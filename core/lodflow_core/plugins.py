@@ -18,6 +18,7 @@ from lodflow_core import hookspecs
 from lodflow_core.backend import (
     Backend,
     BackendInfo,
+    Compilation,
     CompiledRegion,
     Device,
     Kernel,
@@ -271,3 +272,9 @@ def _using(backend: Backend) -> Iterator[Backend]:
 def use_backend(backend: str | Backend, *, kernels: Sequence[str] | None = None) -> Any:
     """Choose the backend for this thread, inside a `with` block. See `set_backend`."""
     return _using(open_backend(backend, kernels))
+
+
+@api
+def compilations() -> list[Compilation]:
+    """What the current backend has compiled in this process, and why; oldest first."""
+    return list(current_backend().device.compilations)

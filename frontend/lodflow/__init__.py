@@ -12,7 +12,7 @@ from lodflow_core.convert import from_padded, tensor
 from lodflow_core.errors import LodflowError
 from lodflow_core.execution import Executor, Program, compile
 from lodflow_core.lod import LoD
-from lodflow_core.plugins import get_backend, set_backend, use_backend
+from lodflow_core.plugins import compilations, get_backend, set_backend, use_backend
 from lodflow_core.random_state import seed
 from lodflow_core.tensor import Tensor, Variable
 
@@ -27,6 +27,7 @@ __all__ = [
     "SparseRows",
     "Tensor",
     "Variable",
+    "compilations",
     "compile",
     "datasets",
     "errors",

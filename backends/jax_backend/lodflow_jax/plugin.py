@@ -1,1 +1,51 @@
 """The entry point of the `jax` backend."""
+
+from __future__ import annotations
+
+import importlib
+
+from lodflow_core.backend import (
+    Backend,
+    BackendInfo,
+    CompiledRegion,
+    Device,
+    KernelSet,
+    Region,
+    hookimpl,
+)
+
+
+def _open(which: str | None) -> Device:
+    from lodflow_jax.device import XlaDevice
+
+    return XlaDevice(which)
+
+
+def _kernel_set(name: str, priority: int, summary: str) -> KernelSet:
+    module = f"lodflow_jax.kernels.{name}"
+    return KernelSet(name, lambda: importlib.import_module(module).KERNELS, priority, summary)
+
+
+@hookimpl
+def lodflow_backend() -> BackendInfo:
+    install = 'install lodflow with its jax extra: pip install ".[jax]" in its checkout.'
+    return BackendInfo("jax", "XLA through JAX, on a CPU, GPU or TPU", _open, install)
+
+
+@hookimpl
+def lodflow_kernel_sets(backend_name: str) -> list[KernelSet] | None:
+    if backend_name != "jax":
+        return None
+    return [
+        _kernel_set("primitives", 0, "every primitive, on padded arrays"),
+        _kernel_set("lanes", 10, "GRU and LSTM on sequences packed into lanes"),
+    ]
+
+
+@hookimpl
+def lodflow_compile_region(backend: Backend, region: Region) -> CompiledRegion | None:
+    if backend.name != "jax":
+        return None
+    from lodflow_jax.regions import RegionProgram
+
+    return RegionProgram(backend, region)

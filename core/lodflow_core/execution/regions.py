@@ -8,6 +8,7 @@ from typing import Any
 from lodflow_core.backend import Backend, Region
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind, runtime
+from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW
 from lodflow_core.values import Value
 
@@ -31,7 +32,7 @@ def is_compilable(op: Op, backend: Backend) -> bool:
     if op.definition.kind is not Kind.RUNTIME:
         return op.definition.kind is not Kind.HOST
     if op.definition in (VIEW, STOP_GRADIENT, CONSTANT):
-        return True
+        return isinstance(op.outputs[0], Tensor)  # not a TensorArray, which lives on the host
     return any(True for _ in op.blocks()) and backend.device.can_compile(op)
 
 

@@ -1,0 +1,46 @@
+"""Choosing the padded sizes, the *extents*, for which a region is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+Extents = tuple[int, ...]
+
+SMALLEST = 8
+_MOST_WASTE = 2  # code is reused while no extent is more than this many times its size
+_ALWAYS_ACCEPTED = 32  # below this, padding costs less than compiling
+
+
+def bucket(size: int) -> int:
+    """The least of 8, 12, 16, 24, 32, 48, ... that holds `size`."""
+    power = 1 << (max(size, SMALLEST) - 1).bit_length()
+    return power * 3 // 4 if SMALLEST < power * 3 // 4 >= size else power
+
+
+def is_wasteful(extent: int, size: int) -> bool:
+    return extent > max(_MOST_WASTE * size, _ALWAYS_ACCEPTED)
+
+
+def best_fit(compiled: Iterable[Extents], sizes: Sequence[int]) -> Extents | None:
+    """The tightest compiled extents that hold `sizes` without too much waste."""
+    fitting = (
+        extents
+        for extents in compiled
+        if all(
+            size <= extent and not is_wasteful(extent, size)
+            for extent, size in zip(extents, sizes, strict=True)
+        )
+    )
+    return min(fitting, key=sum, default=None)
+
+
+def next_extents(compiled: Iterable[Extents], sizes: Sequence[int]) -> Extents:
+    """Extents for `sizes` that also cover those compiled for batches like this one.
+
+    Otherwise each combination of several sizes' buckets would be compiled by itself.
+    """
+    wanted = tuple(map(bucket, sizes))
+    for extents in compiled:
+        if not any(map(is_wasteful, extents, sizes)):
+            wanted = tuple(map(max, wanted, extents))
+    return wanted

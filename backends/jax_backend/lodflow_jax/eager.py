@@ -1,0 +1,62 @@
+"""An eager op as a region of its own, so that it too is compiled per bucket and not per batch."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lodflow_core.backend import Backend, Region
+from lodflow_core.lod import LoD
+from lodflow_core.program import Block, Op
+from lodflow_core.tensor import Tensor, Variable
+from lodflow_core.values import Opaque, Scalar, Symbol, SymbolicLoD
+from lodflow_jax.regions import RegionProgram
+
+
+def _row_counts(op: Op) -> list[int]:
+    """The sizes to bucket: those that stand only at axis 0, and not in a variable's shape."""
+    tensors = [x for x in (*op.inputs, *op.outputs) if isinstance(x, Tensor)]
+    fixed = {size for x in tensors for size in x.shape[0 if isinstance(x, Variable) else 1 :]}
+    leading = dict.fromkeys(x.shape[0] for x in tensors if x.shape)
+    return [size for size in leading if size > 1 and size not in fixed]
+
+
+def _form(value: Any, rows: list[int]) -> Hashable:
+    if isinstance(value, Tensor):
+        return value.dtype, tuple(
+            ~rows.index(size) if size in rows else size for size in value.shape
+        )
+    return type(value)
+
+
+def _symbolic(value: Any, sizes: dict[int, Scalar]) -> Any:
+    if isinstance(value, Tensor):
+        return Tensor.spec(value.dtype, tuple(sizes.get(size, size) for size in value.shape))
+    if isinstance(value, int | float | np.number):
+        return Scalar(float if isinstance(value, float | np.floating) else int)
+    if isinstance(value, LoD):
+        return SymbolicLoD(None)
+    return None if value is None else Opaque() if isinstance(value, Opaque) else Symbol()
+
+
+class EagerOps:
+    def __init__(self) -> None:
+        self._programs: dict[Hashable, RegionProgram] = {}
+
+    def run(self, backend: Backend, op: Op, arguments: Sequence[Any]) -> Sequence[Any]:
+        rows = _row_counts(op)
+        forms = tuple(_form(value, rows) for value in (*op.inputs, *op.outputs))
+        key = (backend, op.definition, tuple(op.attrs.items()), forms)
+        if key not in self._programs:
+            sizes = {size: Scalar() for size in rows}
+            inputs, outputs = ([_symbolic(x, sizes) for x in xs] for xs in (op.inputs, op.outputs))
+            params = [*sizes.values(), *(x for x in inputs if x is not None)]
+            block = Block(params, [Op(op.definition, inputs, op.attrs, outputs, None)], outputs)
+            self._programs[key] = RegionProgram(backend, Region(block))
+        given = (data for x, data in zip(op.inputs, arguments, strict=True) if x is not None)
+        results, error = self._programs[key](*rows, *given)()
+        if error is not None:
+            raise error
+        return results

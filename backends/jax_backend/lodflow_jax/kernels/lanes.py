@@ -1,0 +1,236 @@
+"""GRU and LSTM as one `lax.scan` over a few lanes, each holding several sequences end to end.
+
+Padding every sequence to the longest would mostly compute on nothing. The gradients are written
+out, so that those of the weights are single large products outside the loop.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from lodflow_core.backend import Kernels, LoD
+from lodflow_core.tensor import Tensor
+from lodflow_jax.buckets import SMALLEST
+from lodflow_jax.padding import Array, Call, resize, resize_axis, rows_at
+from lodflow_jax.tables import Table, with_tables
+
+KERNELS = Kernels()
+
+
+def _pack(lod: LoD) -> tuple[np.ndarray, np.ndarray, tuple[int, int]]:
+    """Each sequence's lane and first step, and the shape [steps, lanes] that holds them."""
+    lengths = lod.lengths().tolist()
+    # As many lanes as can be kept full while the longest sequence runs, as a power of two.
+    count = max(SMALLEST, 1 << max(lod.rows // max(lod.longest(), 1), 1).bit_length() - 1)
+    loads = [(0, lane) for lane in range(count)]
+    lanes, starts = np.zeros((2, len(lengths)), np.int64)
+    for sequence in np.argsort(-lod.lengths(), kind="stable").tolist():
+        load, lane = starts[sequence], lanes[sequence] = loads[0]
+        heapq.heapreplace(loads, (load + lengths[sequence], lane))
+    return lanes, starts, (max(loads)[0], count)
+
+
+def _lane_tables(*inputs: Any, reverse: bool) -> Sequence[np.ndarray]:
+    lod: LoD = inputs[-1]
+
+    def make() -> Sequence[np.ndarray]:
+        lanes, starts, shape = lod.derived("lanes", lambda: _pack(lod))
+        owners, positions = lod.row_ids(), lod.positions()
+        if reverse:
+            positions = lod.lengths()[owners] - 1 - positions
+        steps, lanes = starts[owners] + positions, lanes[owners]
+        rows, beginning = np.full((2, *shape), -1)
+        rows[steps, lanes] = np.arange(lod.rows)
+        beginning[steps, lanes] = np.where(positions == 0, owners, -1)
+        return rows, beginning, steps, lanes
+
+    return lod.derived(("lane tables", reverse), make)
+
+
+_with_lanes = with_tables(
+    _lane_tables,
+    *[Table("the steps or lanes of a recurrent layer", 2)] * 2,
+    *[Table("the rows of a recurrent layer", fill=0)] * 2,
+)
+
+
+class _Lanes:
+    """Moves values between packed rows [rows, width] and lanes [steps, lanes, width]."""
+
+    def __init__(self, call: Call, shape: Sequence[int] | None = None) -> None:
+        rows, beginning, self._steps, self._lanes = call.tables
+        # A gradient works in the extents that its forward kernel had.
+        self._rows, self._beginning = (resize(x, shape or x.shape, -1) for x in (rows, beginning))
+        self.continues = ((self._rows >= 0) & (self._beginning < 0))[..., None]
+        self.count = self._rows.shape[1]
+
+    def spread(self, x: Array | None) -> Array | None:
+        return None if x is None else rows_at(x, self._rows)
+
+    def starts(self, initial: Array | None) -> Array | None:
+        """Each sequence's initial state, at the place where it begins."""
+        return None if initial is None else rows_at(initial, self._beginning)
+
+    def packed(self, x: Array) -> Array:
+        return x.at[self._steps, self._lanes].get(mode="clip")
+
+    def at_starts(self, x: Array, initial: Array | None) -> Array | None:
+        """The reverse of `starts`."""
+        if initial is None:
+            return None
+        targets = jnp.where(self._beginning < 0, len(initial), self._beginning)
+        return jnp.zeros_like(initial).at[targets].add(x, mode="drop")
+
+
+def _or_zero(x: Array | None) -> Any:
+    return 0 if x is None else x
+
+
+def _weight_gradient(call: Call, states: Array, gradients: Array) -> Array:
+    return jnp.einsum("tlh,tlg->hg", states, gradients, precision=call.frame.precision)
+
+
+def _accepts(*inputs: Any, reverse: bool) -> bool:
+    """The widths must be fixed, since the gates are cut apart at fixed places."""
+    widths = [
+        *inputs[1].shape,
+        *(x.shape[-1] for x in inputs if isinstance(x, Tensor) and x.ndim == 2),
+    ]
+    return all(isinstance(size, int) for size in widths)
+
+
+def _gru_gradient(
+    call: Call, saved: Any, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+) -> Sequence[Any]:
+    _, weight, _, initial, _ = inputs
+    lanes, transposed = _Lanes(call, saved[0].shape[:2]), weight.T
+
+    def step_back(later: Array, given: Any) -> Any:
+        arriving, continues, before, reset, update, candidate, own_candidate = given
+        g = later + arriving
+        g_candidate = g * (1 - update) * (1 - candidate * candidate)
+        g_update = g * (before - candidate) * update * (1 - update)
+        g_reset = g_candidate * own_candidate * reset * (1 - reset)
+        g_own = jnp.concatenate([g_reset, g_update, g_candidate * reset], 1)
+        g_before = g * update + jnp.matmul(g_own, transposed, precision=call.frame.precision)
+        return jnp.where(continues, g_before, 0), (g_own, g_candidate, g_before)
+
+    given = (lanes.spread(cotangents[0]), lanes.continues, *saved)
+    _, (g_own, g_candidate, g_before) = lax.scan(
+        step_back, jnp.zeros_like(saved[0][0]), given, reverse=True
+    )
+    g_gates = jnp.concatenate([g_own[..., : 2 * len(weight)], g_candidate], -1)
+    return (
+        lanes.packed(g_gates),
+        _weight_gradient(call, saved[0], g_own),
+        g_own.sum((0, 1)),
+        lanes.at_starts(g_before, initial),
+    )
+
+
+@KERNELS.add("gru", accepts=_accepts, gradient=_gru_gradient)
+@_with_lanes
+def gru(
+    call: Call,
+    gates: Array,
+    weight: Array,
+    bias: Any,
+    initial: Any,
+    lod: Any,
+    *,
+    reverse: bool,
+    save: bool,
+) -> tuple[Array, Any]:
+    lanes = _Lanes(call)
+    bias = 0 if bias is None else resize_axis(bias, 0, weight.shape[1])
+
+    def step(hidden: Array, given: Any) -> Any:
+        gates, continues, start = given
+        before = jnp.where(continues, hidden, _or_zero(start))
+        own = jnp.split(jnp.matmul(before, weight, precision=call.frame.precision) + bias, 3, 1)
+        reset, update, candidate = jnp.split(gates, 3, 1)
+        reset, update = lax.logistic(reset + own[0]), lax.logistic(update + own[1])
+        candidate = jnp.tanh(candidate + reset * own[2])
+        hidden = candidate + update * (before - candidate)
+        return hidden, (hidden, (before, reset, update, candidate, own[2]))
+
+    given = lanes.spread(gates), lanes.continues, lanes.starts(initial)
+    _, (states, saved) = lax.scan(step, jnp.zeros((lanes.count, len(weight)), gates.dtype), given)
+    return lanes.packed(states), saved
+
+
+def _lstm_gradient(
+    call: Call, saved: Any, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+) -> Sequence[Any]:
+    _, weight, initial_hidden, initial_cell, _ = inputs
+    lanes, transposed = _Lanes(call, saved[0].shape[:2]), weight.T
+
+    def step_back(later: Any, given: Any) -> Any:
+        arriving, continues, cell_before, enter, forget, candidate, output, squashed = given
+        g_hidden = later[0] + _or_zero(arriving[0])
+        g_cell = later[1] + _or_zero(arriving[1]) + g_hidden * output * (1 - squashed * squashed)
+        parts = [
+            g_cell * candidate * enter * (1 - enter),
+            g_cell * cell_before * forget * (1 - forget),
+            g_cell * enter * (1 - candidate * candidate),
+            g_hidden * squashed * output * (1 - output),
+        ]
+        g_gates = jnp.concatenate(parts, 1)
+        earlier = [jnp.matmul(g_gates, transposed, precision=call.frame.precision), g_cell * forget]
+        return [jnp.where(continues, g, 0) for g in earlier], (g_gates, earlier)
+
+    given = ([lanes.spread(g) for g in cotangents], lanes.continues, *saved[1:])
+    _, (g_gates, earlier) = lax.scan(
+        step_back, [jnp.zeros_like(saved[0][0])] * 2, given, reverse=True
+    )
+    return (
+        lanes.packed(g_gates),
+        _weight_gradient(call, saved[0], g_gates),
+        lanes.at_starts(earlier[0], initial_hidden),
+        lanes.at_starts(earlier[1], initial_cell),
+    )
+
+
+@KERNELS.add("lstm", accepts=_accepts, gradient=_lstm_gradient)
+@_with_lanes
+def lstm(
+    call: Call,
+    gates: Array,
+    weight: Array,
+    initial_hidden: Any,
+    initial_cell: Any,
+    lod: Any,
+    *,
+    reverse: bool,
+    save: bool,
+) -> tuple[Array, Array, Any]:
+    lanes = _Lanes(call)
+
+    def step(state: Any, given: Any) -> Any:
+        gates, continues, starts = given
+        before = [
+            jnp.where(continues, x, _or_zero(start)) for x, start in zip(state, starts, strict=True)
+        ]
+        gates = gates + jnp.matmul(before[0], weight, precision=call.frame.precision)
+        enter, forget, candidate, output = jnp.split(gates, 4, 1)
+        enter, forget, output = map(lax.logistic, (enter, forget, output))
+        candidate = jnp.tanh(candidate)
+        cell = forget * before[1] + enter * candidate
+        squashed = jnp.tanh(cell)
+        state = [output * squashed, cell]
+        return state, (state, (*before, enter, forget, candidate, output, squashed))
+
+    given = (
+        lanes.spread(gates),
+        lanes.continues,
+        [lanes.starts(initial_hidden), lanes.starts(initial_cell)],
+    )
+    zeros = jnp.zeros((lanes.count, len(weight)), gates.dtype)
+    _, ((hidden, cell), saved) = lax.scan(step, [zeros, zeros], given)
+    return lanes.packed(hidden), lanes.packed(cell), saved

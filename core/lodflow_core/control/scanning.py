@@ -7,6 +7,7 @@ from typing import Any
 
 from lodflow_core import ops, prototypes, structure, trees
 from lodflow_core.context import context as thread
+from lodflow_core.context import override
 from lodflow_core.control import scan_op, schedules
 from lodflow_core.control.carried import matching_leaves, require_callable
 from lodflow_core.control.scan_op import Step, Stepped
@@ -123,13 +124,15 @@ def _leading(x: Tensor, active: Any) -> Tensor:
 def _run_now(
     batch: Any, carried: Sequence[Tensor], sliced: Sequence[Stepped], body: Any
 ) -> list[Tensor]:
+    if batch.count() == 0:
+        # One step over nothing tells the outputs' shapes. What it writes to state is dropped.
+        with override(pending=[]):
+            nothing = [scan_op.fit_rows(x, 0) for x in carried]
+            return [y.values for y, _ in body(0, 0, nothing, [x for x, _ in sliced]).gathered]
     collected = []
-    # With no rows at all, one step over nothing tells the outputs' shapes.
-    for step, active in enumerate(batch.lengths().tolist() or [0]):
+    for step, active in enumerate(batch.lengths().tolist()):
         slices = [
-            narrow(
-                x, int(steps.offsets[0][step]), int(steps.lengths()[step]) if active else 0, axis=0
-            )
+            narrow(x, int(steps.offsets[0][step]), int(steps.lengths()[step]), axis=0)
             for x, steps in sliced
         ]
         carried, gathered, _ = body(

@@ -121,7 +121,9 @@ def checked_ids(
         check_range(ids, low, limit, ids.lod, report=report)
         return ids
     ignored = ids == ignore
-    check_range(where(ignored, 0, ids), low, limit, ids.lod, report=report)
+    # The result is made from the checked tensor: a check of one that nothing uses is pruned.
+    ids = where(ignored, 0, ids)
+    check_range(ids, low, limit, ids.lod, report=report)
     return where(ignored, -1, ids)
 
 

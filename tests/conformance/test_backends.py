@@ -1,0 +1,23 @@
+"""The suite itself, on every backend that can run here."""
+
+import pytest
+
+from lodflow_conformance import suite
+from lodflow_core import plugins
+
+
+def _parameters():
+    runnable = [status.name for status in plugins.installed().statuses() if not status.problem]
+    for configuration in (each for name in runnable for each in suite.configurations(name)):
+        if not configuration.backend.device.compiles:
+            yield from suite.parameters([configuration])
+            continue
+        sample = suite.parameters([configuration], sample=True)
+        sampled = {each.id for each in sample}
+        rest = suite.parameters([configuration], marks=pytest.mark.full)
+        yield from (*sample, *(each for each in rest if each.id not in sampled))
+
+
+@pytest.mark.parametrize(("configuration", "check"), list(_parameters()))
+def test_conformance(configuration, check):
+    configuration.run(check)

@@ -40,5 +40,5 @@ def host_generator() -> np.random.Generator:
     """A generator for initial weights, which are the same whatever the backend."""
     with override(scope=None):
         key = STATE.numpy()
-        STATE.assign(key + _ADVANCE.data)
+        STATE.assign(key + _ADVANCE.numpy())
     return np.random.default_rng(key)

@@ -9,6 +9,7 @@ import numpy as np
 
 import lodflow_core as core
 from lodflow_core import dtypes, structure
+from lodflow_core.context import override
 from lodflow_core.errors import ArgumentError, DTypeError, LoDError, ShapeError, api, plural
 from lodflow_core.host import require
 from lodflow_core.lod import MAX_DEPTH, LoD, brief
@@ -209,7 +210,7 @@ def tensor(
       `[[1., 2.], [3., 4.]]` is a matrix.
     - In a list of arrays [length, ...], each array is a sequence.
     - `lod_depth` sets the number of levels instead; 0 gives a dense tensor.
-    - Packed rows [rows, ...] are divided by `lengths`, `offsets` (one list, or one a level) or `lod`.
+    - Packed rows [rows, ...] are cut by `lengths`, `offsets` (one list, or one a level) or `lod`.
 
     Python floats become float32 and ints int64; arrays keep their type unless `dtype` is given.
     """
@@ -230,7 +231,7 @@ def tensor(
     if chosen is not None:
         check_covers("tensor", chosen, result)
         result = core.ops.with_lod(result, chosen)
-    if requires_grad:
+    if core.ops.inputs.flag("tensor", "requires_grad", requires_grad):
         result = leaf(core.ops.require_float("tensor(requires_grad=True)", result), tracked=True)
     return result
 
@@ -255,7 +256,9 @@ def to_padded(x: Tensor, value: float) -> tuple[np.ndarray, Any]:
     lod = core.ops.lod_of(x, "to_padded")
     rows = np.asarray(x)
     sizes = [lod.longest(level) for level in range(lod.depth)]
-    fill = convert_array(np.asarray(value), rows.dtype, "to_padded")
+    with override(scope=None):
+        row = Tensor.spec(x.dtype, x.shape[1:])
+        fill = np.asarray(core.ops.shapes.stretchable("to_padded", "value", value, row))
     padded = np.full((lod.count(0), *sizes, *rows.shape[1:]), fill)
     padded[structure.padded_rows(lod, *sizes) >= 0] = rows
     lengths = [lod.lengths(level).copy() for level in range(lod.depth)]

@@ -10,7 +10,7 @@ from lodflow import ops
 from lodflow_conformance import suite
 from lodflow_conformance.expectations import Mismatch
 from lodflow_conformance.records import Case
-from lodflow_core import dispatch, plugins
+from lodflow_core import plugins
 from lodflow_core.backend import Kernel
 from lodflow_core.registry import OPS, Kind
 
@@ -37,19 +37,19 @@ def test_names_are_unique():
 
 def test_the_sample_alone_reaches_every_primitive_and_compound(monkeypatch):
     configuration, reached = plain_with(), set()
-    find, apply = configuration.backend.find, dispatch.apply
+    find = configuration.backend.find
 
     def recording_find(definition, inputs, attrs):
         reached.add(definition.name)
         return find(definition, inputs, attrs)
 
-    def recording_apply(definition, inputs, attrs):
-        if definition.forward_op is not None:  # without a kernel, it is never looked up
-            reached.add(definition.name)
-        return apply(definition, inputs, attrs)
+    def recording(definition, rule):
+        return lambda *inputs, **attrs: reached.add(definition.name) or rule(*inputs, **attrs)
 
     monkeypatch.setattr(configuration.backend, "find", recording_find)
-    monkeypatch.setattr(dispatch, "apply", recording_apply)
+    for op in OPS.values():
+        if op.forward_op is not None:  # a fused gradient, which is not looked up without a kernel
+            monkeypatch.setattr(op, "rule", recording(op, op.rule))
     for check in suite.checks():
         if check.in_sample:
             configuration.run(check)

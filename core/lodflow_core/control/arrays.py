@@ -5,9 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from lodflow_core import ops, prototypes
 from lodflow_core.context import context
-from lodflow_core.errors import IndexRangeError, ShapeError, TraceError, api, plural
+from lodflow_core.errors import (
+    ArgumentTypeError,
+    IndexRangeError,
+    ShapeError,
+    TraceError,
+    api,
+    plural,
+)
 from lodflow_core.host import size_op
 from lodflow_core.ops.creation import filled
 from lodflow_core.ops.inputs import as_size, as_tensor
@@ -34,6 +43,11 @@ class TensorArray(Value):
         super().__init__()
         self.item: Tensor | None = None  # a prototype of the items, if there are any
         self._items: dict[int, Tensor] = {}  # unless the array is symbolic
+        if not isinstance(tensors, Iterable) or isinstance(tensors, Tensor | np.ndarray):
+            raise ArgumentTypeError(
+                f"TensorArray: the argument is a {type(tensors).__name__}, not a list of tensors.",
+                fix="write TensorArray([x]); an array needs no size in advance.",
+            )
         for tensor in tensors:
             self._put(len(self._items), as_tensor("TensorArray", tensor))
 

@@ -63,7 +63,8 @@ def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]
     require_callable("cond", if_true=if_true, if_false=if_false)
     condition, outer = as_condition("cond", condition), context.scope
     if isinstance(condition, bool) or outer is None:
-        return if_true() if condition else if_false()
+        leaves, tree = trees.flatten(if_true() if condition else if_false())
+        return trees.unflatten(tree, [as_carried("cond", value) for value in leaves])
     scopes = Scope(outer), Scope(outer)
     with scopes[0]:
         first, tree = trees.flatten(if_true())

@@ -114,8 +114,12 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init
     while first:
         following = _next_state(tree, body(trees.unflatten(tree, leaves)))
         for at, (old, new) in enumerate(zip(leaves, following, strict=True)):
-            if isinstance(old, Tensor) and isinstance(new, Tensor):
-                prototypes.require_alike(f"{_WHAT}: value {at} of the state", old, new)
+            if isinstance(old, Tensor) and is_number(new):
+                new = following[at] = operand(_WHAT, new, old.dtype)
+            elif is_number(old) and isinstance(new, Tensor):
+                old = operand(_WHAT, old, new.dtype)
+            # Refuses what could not be traced.
+            prototypes.widen(f"{_WHAT}: value {at} of the state", prototypes.prototype(old), new)
         leaves = following
         first = as_condition(_WHAT, condition(trees.unflatten(tree, leaves)))
     return trees.unflatten(tree, leaves)

@@ -14,7 +14,7 @@ from lodflow_core.control.scan_op import Step, Stepped
 from lodflow_core.errors import ArgumentError, LoDError, TraceError, api
 from lodflow_core.host import check_same_lod, require, require_level
 from lodflow_core.ops.indexing import take_rows
-from lodflow_core.ops.inputs import as_tensor, require_shape, subject
+from lodflow_core.ops.inputs import as_tensor, flag, require_shape, subject
 from lodflow_core.ops.segments import sequence_input
 from lodflow_core.ops.sequences import known_depth
 from lodflow_core.ops.shapes import narrow
@@ -88,7 +88,7 @@ class _Order:
         return take_rows(x, *structure.picked_sequences(lod, order), x.shape[0])
 
     def output_tail(self, y: Tensor, step: Any, active: Any) -> Any:
-        """Check a step's output, and return the LoD of all steps' outputs from the level inwards."""
+        """Check a step's output, and return the LoD of all outputs from the level inwards."""
         if y.lod is None:
             fix = "return one row for each sequence that the step was given."
             require_shape(_WHAT, "an output of the step", y, (active, *y.shape[1:]), fix)
@@ -156,8 +156,8 @@ def scan(
 
     `inputs` is a tensor with a LoD, or any nesting of such tensors; so may the state and the output
     be. `initial` has one row a sequence. Step t gets item t of each sequence that is still running,
-    longest first, as [active, ...]. The outputs have the inputs' order and LoD, and `final` has each
-    sequence's last state, which for an empty one is its initial state.
+    longest first, as [active, ...]. The outputs have the inputs' order and LoD, and `final` has
+    each sequence's last state, which for an empty one is its initial state.
 
     With an outer `level`, the items are inner sequences, so the step gets a tensor with a LoD; its
     outputs have one row an item, or that LoD.
@@ -170,7 +170,7 @@ def scan(
     (xs, input_tree), (starts, state_tree) = _tensors(inputs), _tensors(initial)
     if not xs:
         raise ArgumentError(f"{_WHAT}: there is no input.", fix="pass a tensor with a LoD.")
-    order = _Order(xs, level, bool(reverse))
+    order = _Order(xs, level, flag(_WHAT, "reverse", reverse))
     sliced = [order.stepped(x, tail) for x, tail in zip(xs, order.tails, strict=True)]
     carried = [order.sorted_rows("the initial state", x) for x in starts]
     contexts, context_tree = _tensors(context)

@@ -9,7 +9,7 @@ from lodflow_core.autodiff import fused_compound
 from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_core.host import product, require
 from lodflow_core.ops.elementwise import abs, erf, exp, log, log1p, sigmoid, sqrt, where
-from lodflow_core.ops.inputs import as_axis, require_float, require_same_dtype, subject
+from lodflow_core.ops.inputs import as_axis, real_number, require_float, require_same_dtype, subject
 from lodflow_core.ops.reductions import mean, peak, sum
 from lodflow_core.ops.shapes import move_axis, reshaped
 from lodflow_core.registry import OpDef, compound
@@ -132,10 +132,7 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, epsilon: float =
     `weight` and `bias` are [width].
     """
     x = require_float("layer_norm", x)
-    if not isinstance(epsilon, int | float) or not epsilon >= 0:
-        raise ArgumentError(
-            f"layer_norm: epsilon is {epsilon!r}.", fix="give a small number, 1e-5."
-        )
+    epsilon = real_number("layer_norm", "epsilon", epsilon, 0)
     given = [None if each is None else require_float("layer_norm", each) for each in (weight, bias)]
     require_same_dtype("layer_norm", x, *given)
     fits = x.ndim > (x.lod is not None)
@@ -145,10 +142,14 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, epsilon: float =
     require(
         fits,
         lambda: ShapeError(
-            f"layer_norm: {subject(x)} has the shape {x.shape}, but rows of "
-            f"{next((each.shape for each in given if each is not None), 'several')} features are needed.",
+            f"layer_norm: {subject(x)} has the shape {x.shape}, but rows of features are needed.",
+            *(
+                f"The {role} has the shape {each.shape}."
+                for role, each in zip(("weight", "bias"), given, strict=True)
+                if each is not None
+            ),
             fix="make the layer's width equal to the last size of its input.",
         ),
     )
     rows = x if x.ndim == 2 else reshaped(x, (product(x.shape[:-1]), x.shape[-1]))
-    return reshaped(_layer_norm(rows, *given, epsilon=float(epsilon)), x.shape, x.lod)
+    return reshaped(_layer_norm(rows, *given, epsilon=epsilon), x.shape, x.lod)

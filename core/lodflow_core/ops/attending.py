@@ -14,7 +14,9 @@ from lodflow_core.ops.creation import dropout_rate, iota, masked_by_key
 from lodflow_core.ops.elementwise import where
 from lodflow_core.ops.indexing import take, take_rows
 from lodflow_core.ops.inputs import (
+    flag,
     index_tensor,
+    real_number,
     require_float,
     require_rank,
     require_same_dtype,
@@ -114,6 +116,8 @@ def attention(
     key, key_level = sequence_input(what, require_float(what, key), level, "the key")
     value = require_float(what, value, "the value")
     heads, dropout = whole_number(what, "heads", heads, 1), dropout_rate(what, dropout)
+    causal = flag(what, "causal", causal)
+    scale = None if scale is None else real_number(what, "scale", scale)
     for role, x in (("the query", query), ("the key", key), ("the value", value)):
         require_rank(what, role, x, "rows", "width")
     require_same_dtype(what, query, key, value)
@@ -128,7 +132,8 @@ def attention(
     require(
         (query.shape[1] % heads == 0) & (value.shape[1] % heads == 0) & (query.shape[1] > 0),
         lambda: ShapeError(
-            f"{what}: the widths {query.shape[1]} and {value.shape[1]} cannot be cut into {heads} heads.",
+            f"{what}: the widths {query.shape[1]} and {value.shape[1]} cannot be cut into "
+            f"{heads} heads.",
             fix="make each width a positive multiple of the number of heads.",
         ),
     )
@@ -147,7 +152,7 @@ def attention(
     return _attention(
         *(query, key, value, query_lod, key_lod, random_state.next_key() if dropout else None),
         heads=heads,
-        causal=bool(causal),
-        scale=None if scale is None else float(scale),
+        causal=causal,
+        scale=scale,
         dropout=dropout,
     )

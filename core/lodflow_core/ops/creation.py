@@ -15,11 +15,13 @@ from lodflow_core.ops.inputs import (
     as_shape,
     as_size,
     as_tensor,
+    flag,
     operand,
+    real_number,
     require_float,
     whole_number,
 )
-from lodflow_core.ops.shapes import broadcast_to, stretch
+from lodflow_core.ops.shapes import broadcast_to, stretch, stretchable
 from lodflow_core.registry import compound, primitive
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
@@ -97,23 +99,31 @@ def uniform(key: Tensor, *shape: Dim) -> Tensor:
     return Tensor.spec(dtypes.FLOAT32, shape)
 
 
-def _draw(what: str, shape: Any, dtype: Any) -> Tensor:
-    require_float(what, Tensor.spec(dtypes.as_dtype(dtype), ()), "dtype")
-    sizes = as_shape(what, shape)
-    return cast(uniform(random_state.next_key(), *sizes), dtype)
+def _random_type(what: str, shape: Any, dtype: Any) -> Tensor:
+    return require_float(what, Tensor.spec(dtypes.as_dtype(dtype), as_shape(what, shape)), "dtype")
+
+
+def _draw(like: Tensor) -> Tensor:
+    return cast(uniform(random_state.next_key(), *like.shape), like.dtype)
 
 
 @api
 def random_uniform(shape: Any, low: Any = 0.0, high: Any = 1.0, dtype: Any = "float32") -> Tensor:
     """Numbers of `shape` drawn evenly between `low` and `high`, with 24 random bits each."""
-    return _draw("random_uniform", shape, dtype) * (high - low) + low
+    like = _random_type("random_uniform", shape, dtype)
+    low = stretchable("random_uniform", "low", low, like)
+    high = stretchable("random_uniform", "high", high, like)
+    return _draw(like) * (high - low) + low
 
 
 @api
 def random_normal(shape: Any, mean: Any = 0.0, std: Any = 1.0, dtype: Any = "float32") -> Tensor:
     """Numbers of `shape` drawn from a normal distribution."""
-    radius = sqrt(-2 * log1p(-_draw("random_normal", shape, dtype)))
-    return radius * cos(2 * math.pi * _draw("random_normal", shape, dtype)) * std + mean
+    like = _random_type("random_normal", shape, dtype)
+    mean = stretchable("random_normal", "mean", mean, like)
+    std = stretchable("random_normal", "std", std, like)
+    radius = sqrt(-2 * log1p(-_draw(like)))
+    return radius * cos(2 * math.pi * _draw(like)) * std + mean
 
 
 @compound("dropout")
@@ -134,15 +144,12 @@ def keep_scale(rate: float) -> float:
 
 
 def dropout_rate(what: str, rate: Any) -> float:
-    if not isinstance(rate, int | float | np.floating) or not 0 <= rate <= 1:
-        raise ArgumentError(
-            f"{what}: the dropout rate is {rate!r}.", fix="give a number from 0 to 1."
-        )
-    return float(rate)
+    return real_number(what, "the dropout rate", rate, 0, 1)
 
 
 @api
 def dropout(x: Any, rate: float = 0.5, *, training: bool = True) -> Tensor:
     """Zero each element of `x` with probability `rate`, and scale the rest by 1 / (1 - rate)."""
     x, rate = require_float("dropout", x), dropout_rate("dropout", rate)
-    return masked_by_key(x, random_state.next_key(), rate=rate) if training and rate else x
+    drops = flag("dropout", "training", training) and rate > 0
+    return masked_by_key(x, random_state.next_key(), rate=rate) if drops else x

@@ -15,7 +15,7 @@ from lodflow_core.host import broadcast_size, merge_lods, require, stretches_to
 from lodflow_core.ops.inputs import as_tensor, operands
 from lodflow_core.registry import Kind, OpDef, define, primitive
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Dim, Scalar, Shape, identical, same_shape
+from lodflow_core.values import Dim, Scalar, Shape, identical, same_shape, unknown_yet
 
 
 def _broadcast_dim(first: Dim, second: Dim, pinned: bool, error: Callable[[], Any]) -> Dim:
@@ -52,7 +52,10 @@ def broadcast_type(what: str, *inputs: Tensor) -> tuple[Shape, Any]:
         shapes = " and ".join(str(x.shape) for x in inputs)
         fix = "make the sizes equal, or 1, counting from the last axis."
         if lod is not None:
-            fix = "rows pair with rows: add an axis with x[..., None], or spread one row a sequence over its rows with ops.sequence_expand."
+            fix = (
+                "rows pair with rows: add an axis with x[..., None], or spread one row a sequence "
+                "over its rows with ops.sequence_expand."
+            )
         return ShapeError(f"{what}: the shapes {shapes} do not fit together.", fix=fix)
 
     for x in ordered[1:]:
@@ -193,22 +196,33 @@ logical_and = _public(_binary("logical_and"), "a and b.", "truth")
 logical_or = _public(_binary("logical_or"), "a or b.", "truth")
 
 
+def _checked(what: str, *values: Any) -> list[Tensor]:
+    """Inputs for another op to work on, with any error in the name of this one."""
+    inputs = operands(what, *values)
+    broadcast_type(what, *inputs)
+    return inputs
+
+
 @api
 def greater(a: Any, b: Any) -> Tensor:
     """a > b, elementwise."""
-    return less(b, a)
+    return less(*_checked("greater", a, b)[::-1])
 
 
 @api
 def greater_equal(a: Any, b: Any) -> Tensor:
     """a >= b, elementwise."""
-    return less_equal(b, a)
+    return less_equal(*_checked("greater_equal", a, b)[::-1])
 
 
 @api
 def power(a: Any, b: Any) -> Tensor:
     """a ** b, elementwise. Integers stay integers only under a Python int exponent of 1 or more."""
-    if isinstance(a, Tensor) and type(b) is int and b >= 1 and (b <= 2 or a.dtype.kind != "f"):
+    if type(b) is int or (isinstance(b, Scalar) and b.kind is int):
+        a = as_tensor("power", a, dense=True)
+        if isinstance(b, Scalar) and a.dtype.kind != "f":
+            raise unknown_yet("This exponent of integers", "convert the base with .astype() first.")
+    if type(b) is int and b >= 1 and (b <= 2 or a.dtype.kind != "f"):
         root = power(a * a, b // 2) if b > 1 else None
         return a * 1 if root is None else root * a if b % 2 else root
     return _float_power(a, b)
@@ -224,8 +238,8 @@ def square(x: Any) -> Tensor:
 def clip(x: Any, low: Any = None, high: Any = None) -> Tensor:
     """`x` kept within `low` and `high`, elementwise. Either may be None."""
     x = as_tensor("clip", x)
-    x = x if low is None else maximum(x, low)
-    return x if high is None else minimum(x, high)
+    x = x if low is None else maximum(*_checked("clip", x, low))
+    return x if high is None else minimum(*_checked("clip", x, high))
 
 
 @api

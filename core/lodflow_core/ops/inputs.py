@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +21,7 @@ from lodflow_core.errors import (
     api,
     plural,
 )
-from lodflow_core.host import kind_of, require, require_level
+from lodflow_core.host import check_op, kind_of, require, require_level
 from lodflow_core.lod import LoD
 from lodflow_core.registry import primitive, runtime
 from lodflow_core.tensor import Tensor
@@ -89,9 +91,16 @@ def as_tensor(what: str, value: Any, dense: bool = False) -> Tensor:
     return result
 
 
+@check_op
+def _check_fits(what: str, value: float, dtype: np.dtype) -> None:
+    core.convert.convert_array(np.asarray(value), dtype, what)
+
+
 def operand(what: str, value: Any, dtype: np.dtype) -> Tensor:
     """`value` as a tensor of `dtype`. Numbers, lists and arrays adapt; a tensor must have it."""
     if isinstance(value, Scalar):
+        if dtype.kind != "f" and not np.can_cast(dtypes.as_dtype(value.kind), dtype):
+            _check_fits(what, value, dtype)
         return from_host(value, dtype=dtype)
     if not isinstance(value, Tensor):
         _require_data(what, value)
@@ -110,6 +119,8 @@ def _loose_dtype(what: str, value: Any) -> np.dtype:
 
 def operands(what: str, *values: Any, floating: bool = False) -> list[Tensor]:
     """Bring values to one type. Numbers, lists and arrays follow the tensors' where they can."""
+    if not any(isinstance(value, Tensor) for value in values):  # then the arrays decide
+        values = tuple(as_tensor(what, x, True) if isinstance(x, np.ndarray) else x for x in values)
     dtype = None
     for value in values:
         if isinstance(value, Tensor):
@@ -181,7 +192,8 @@ def require_rank(what: str, role: str, x: Tensor, *axes: str) -> None:
     """Require `x` to have one axis for each of the given names."""
     if x.ndim != len(axes):
         raise ShapeError(
-            f"{what}: {subject(x, role)} has the shape {x.shape}, but [{', '.join(axes)}] is needed.",
+            f"{what}: {subject(x, role)} has the shape {x.shape}, but "
+            f"[{', '.join(axes)}] is needed.",
             fix="reshape it; x[..., None] adds an axis.",
         )
 
@@ -191,14 +203,47 @@ def whole_number(what: str, name: str, value: Any, least: int | None = 0) -> int
     is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
     if not is_whole or (least is not None and value < least):
         bound = "" if least is None else f" of {least} or more"
-        raise ArgumentError(f"{what}: {name} is {value!r}.", fix=f"give an int{bound}.")
+        raise ArgumentError(f"{what}: {name} is {_shown(value)}.", fix=f"give an int{bound}.")
+    if not -(2**63) <= int(value) < 2**63:
+        raise ArgumentError(f"{what}: {name} does not fit in 64 bits.", fix="give a smaller int.")
     return int(value)
+
+
+def real_number(
+    what: str, name: str, value: Any, least: float = -math.inf, most: float = math.inf
+) -> float:
+    """Check a static, finite number."""
+    is_real = isinstance(value, int | float | np.integer | np.floating) and abs(value) < 2**63
+    if isinstance(value, bool) or not is_real or not least <= value <= most:
+        bounds = f"from {least:g} to {most:g}" if most < math.inf else f"of {least:g} or more"
+        raise ArgumentError(
+            f"{what}: {name} is {_shown(value)}.",
+            fix="give a finite number." if least == -math.inf else f"give a number {bounds}.",
+        )
+    return float(value)
+
+
+def flag(what: str, name: str, value: Any) -> bool:
+    """Check a static truth value."""
+    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+        raise ArgumentError(f"{what}: {name} is {_shown(value)}.", fix="give True or False.")
+    return bool(value)
+
+
+def _shown(value: Any) -> str:
+    """A wrong argument in a message, on one line."""
+    if isinstance(value, Scalar):
+        return "a size that is known only when the program runs"
+    if isinstance(value, Tensor | np.ndarray):
+        return f"{'a tensor' if isinstance(value, Tensor) else 'an array'} of shape {value.shape}"
+    return reprlib.repr(value)
 
 
 def one_of(what: str, name: str, value: Any, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ArgumentError(
-            f"{what}: {name} is {value!r}.", fix=f"use one of {', '.join(map(repr, choices))}."
+            f"{what}: {name} is {_shown(value)}.",
+            fix=f"use one of {', '.join(map(repr, choices))}.",
         )
     return value
 
@@ -217,7 +262,8 @@ def as_size(what: str, name: str, value: Any, least: int | None = 0) -> Dim:
 
 
 def as_shape(what: str, shape: Any, least: int = 0) -> Shape:
-    sizes = shape if isinstance(shape, Sequence | np.ndarray) else (shape,)
+    shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
+    sizes = shape if isinstance(shape, list | tuple | range) else (shape,)
     return tuple(as_size(what, "a size", size, least) for size in sizes)
 
 

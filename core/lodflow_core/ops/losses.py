@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lodflow_core.autodiff import fused_compound
-from lodflow_core.errors import ArgumentError, ShapeError, api
+from lodflow_core.errors import ShapeError, api
 from lodflow_core.host import merge_lods, product
 from lodflow_core.ops.activations import log_softmax_rows, softplus
 from lodflow_core.ops.creation import iota
@@ -14,6 +14,7 @@ from lodflow_core.ops.indexing import RangeReport, checked_ids
 from lodflow_core.ops.inputs import (
     one_of,
     operands,
+    real_number,
     require_float,
     require_integer,
     require_shape,
@@ -23,7 +24,6 @@ from lodflow_core.ops.inputs import (
 from lodflow_core.ops.reductions import mean, sum
 from lodflow_core.ops.shapes import reshaped, unsqueeze
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import identical
 
 _REDUCTIONS = ("mean", "sum", "none")
 
@@ -64,28 +64,24 @@ def cross_entropy(
     mean, which is 0 if nothing counts. `reduction="none"` gives [...], with the LoD.
     """
     what = "cross_entropy"
-    logits, labels = (
-        require_float(what, logits, "the logits"),
-        require_integer(what, labels, "the labels"),
+    logits = require_float(what, logits, "the logits")
+    labels = require_integer(
+        what, labels, "the labels", dense=logits.ndim > 2 and logits.lod is None
     )
-    if not isinstance(label_smoothing, int | float) or not 0 <= label_smoothing <= 1:
-        raise ArgumentError(
-            f"{what}: label_smoothing is {label_smoothing!r}.", fix="give a number from 0 to 1."
-        )
+    label_smoothing = real_number(what, "label_smoothing", label_smoothing, 0, 1)
+    one_of(what, "reduction", reduction, _REDUCTIONS)
     if logits.ndim <= (logits.lod is not None):
         raise ShapeError(
             f"{what}: the logits have the shape {logits.shape}, but [rows, classes] is needed.",
-            fix="give a score for each class; for one score a row, use binary_cross_entropy_with_logits.",
+            fix="give a score a class; for one score a row, use binary_cross_entropy_with_logits.",
         )
     lead, classes = logits.shape[:-1], logits.shape[-1]
-    lod = merge_lods(what, logits.lod, labels.lod)
-    if labels.ndim == logits.ndim and identical(labels.shape[-1], 1):
-        labels, name = reshaped(labels, labels.shape[:-1], labels.lod), labels.name
-        labels.name = name
+    lod = merge_lods(what, logits.lod, labels.lod) if lead else None
     fix = (
         "give one label for each row of logits; for one label a sequence, pool the sequences first."
     )
-    require_shape(what, "the array of labels", labels, lead, fix)
+    wanted = (*lead, 1) if labels.ndim == logits.ndim else lead
+    require_shape(what, "the array of labels", labels, wanted, fix)
     if ignore_index is not None:
         ignore_index = whole_number(what, "ignore_index", ignore_index, None)
     report = RangeReport(
@@ -98,7 +94,7 @@ def cross_entropy(
     rows = product(lead)
     flat = reshaped(checked_ids(labels, classes, report, ignore=ignore_index), (rows,))
     losses = _softmax_cross_entropy(
-        reshaped(logits, (rows, classes)), flat, smoothing=float(label_smoothing)
+        reshaped(logits, (rows, classes)), flat, smoothing=label_smoothing
     )
     if ignore_index is not None and reduction == "mean":
         return sum(losses) / cast(maximum(sum(flat >= 0), 1), losses.dtype)

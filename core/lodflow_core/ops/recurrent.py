@@ -11,7 +11,13 @@ from lodflow_core.errors import ArgumentTypeError, api
 from lodflow_core.ops.creation import filled
 from lodflow_core.ops.elementwise import sigmoid, tanh, where
 from lodflow_core.ops.indexing import take_rows
-from lodflow_core.ops.inputs import require_float, require_rank, require_same_dtype, require_shape
+from lodflow_core.ops.inputs import (
+    flag,
+    require_float,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+)
 from lodflow_core.ops.products import affine
 from lodflow_core.ops.segments import column, lengths_of, sequence_input
 from lodflow_core.ops.shapes import split
@@ -103,7 +109,7 @@ def _checked(
     weight = require_float(what, weight, "the weight")
     require_rank(what, "the weight", weight, "hidden", f"{parts} * hidden")
     size, lod = weight.shape[0], structure.segments(gates.lod)
-    fix = f"with a hidden size of H, the gates are [rows, {parts} * H] and the weight [H, {parts} * H]."
+    fix = f"for H hidden units, the gates are [rows, {parts} * H] and the weight [H, {parts} * H]."
     require_shape(what, "the weight", weight, (size, parts * size), fix)
     require_shape(what, "the array of gates", gates, (gates.shape[0], parts * size), fix)
     starts = [None if each is None else require_float(what, each) for each in states]
@@ -138,7 +144,7 @@ def gru(
         bias = require_float("gru", bias, "the bias")
         require_same_dtype("gru", gates, bias)
         require_shape("gru", "the bias", bias, weight.shape[1:], "give one bias for each gate.")
-    states = _gru(gates, weight, bias, initial, lod, reverse=bool(reverse))
+    states = _gru(gates, weight, bias, initial, lod, reverse=flag("gru", "reverse", reverse))
     return states, _final(states, initial, lod, reverse)
 
 
@@ -157,5 +163,5 @@ def lstm(
             "lstm: the initial state is not a pair.", fix="pass (hidden, cell)."
         )
     gates, weight, starts, lod = _checked("lstm", 4, gates, weight, tuple(initial or (None, None)))
-    hidden, cell = _lstm(gates, weight, *starts, lod, reverse=bool(reverse))
+    hidden, cell = _lstm(gates, weight, *starts, lod, reverse=flag("lstm", "reverse", reverse))
     return hidden, (_final(hidden, starts[0], lod, reverse), _final(cell, starts[1], lod, reverse))

@@ -10,7 +10,7 @@ from lodflow_core import dtypes
 from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_core.host import product, require, size_max
 from lodflow_core.ops.elementwise import cast, exp, isfinite, log, where
-from lodflow_core.ops.inputs import as_axis, as_tensor, operands, stop_gradient, whole_number
+from lodflow_core.ops.inputs import as_axis, as_tensor, flag, operands, stop_gradient, whole_number
 from lodflow_core.ops.shapes import narrow, replaced, reshaped, stretch
 from lodflow_core.registry import Kind, OpDef, define, primitive
 from lodflow_core.tensor import Tensor
@@ -53,8 +53,8 @@ def _as_axes(what: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
     return axes
 
 
-def _finish(result: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
-    if keepdims:
+def _finish(what: str, result: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+    if flag(what, "keepdims", keepdims):
         return result
     shape: Shape = tuple(size for axis, size in enumerate(result.shape) if axis not in axes)
     return reshaped(result, shape, result.lod)
@@ -70,13 +70,16 @@ def _require_something(what: str, x: Tensor, axes: Sequence[int]) -> None:
     )
 
 
+def _total(what: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    axes = _as_axes(what, x, axis)
+    x = x if x.dtype.kind == "f" else cast(x, dtypes.INT64)
+    return _finish(what, _sum(x, axes=axes), axes, keepdims)
+
+
 @api
 def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum over `axis`, by default over everything. Integers and truth values give int64."""
-    x = as_tensor("sum", x)
-    axes = _as_axes("sum", x, axis)
-    x = x if x.dtype.kind == "f" else cast(x, dtypes.INT64)
-    return _finish(_sum(x, axes=axes), axes, keepdims)
+    return _total("sum", as_tensor("sum", x), axis, keepdims)
 
 
 @api
@@ -84,14 +87,14 @@ def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean over `axis`, by default over everything. The mean of no elements is 0."""
     (x,) = operands("mean", as_tensor("mean", x), floating=True)
     axes = _as_axes("mean", x, axis)
-    return sum(x, axes, keepdims) / size_max(product(x.shape[each] for each in axes), 1)
+    return _total("mean", x, axes, keepdims) / size_max(product(x.shape[at] for at in axes), 1)
 
 
 def _extreme(definition: OpDef, x: Any, axis: Axes, keepdims: bool) -> Tensor:
     x = as_tensor(definition.name, x)
     axes = _as_axes(definition.name, x, axis)
     _require_something(definition.name, x, axes)
-    return _finish(definition(x, axes=axes), axes, keepdims)
+    return _finish(definition.name, definition(x, axes=axes), axes, keepdims)
 
 
 @api
@@ -109,13 +112,13 @@ def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @api
 def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether some element over `axis` is true, or not zero."""
-    return sum(cast(x, dtypes.BOOL), axis, keepdims) > 0
+    return _total("any", cast(as_tensor("any", x), dtypes.BOOL), axis, keepdims) > 0
 
 
 @api
 def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether every element over `axis` is true, or not zero."""
-    return sum(~cast(x, dtypes.BOOL), axis, keepdims) == 0
+    return _total("all", ~cast(as_tensor("all", x), dtypes.BOOL), axis, keepdims) == 0
 
 
 def peak(x: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -130,7 +133,7 @@ def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     (x,) = operands("logsumexp", as_tensor("logsumexp", x), floating=True)
     axes = _as_axes("logsumexp", x, axis)
     top = peak(x, axes)
-    return _finish(log(_sum(exp(x - top), axes=axes)) + top, axes, keepdims)
+    return _finish("logsumexp", log(_sum(exp(x - top), axes=axes)) + top, axes, keepdims)
 
 
 @primitive("argmax")
@@ -148,10 +151,10 @@ def _reversed_order(x: Tensor) -> Tensor:
 def _first_greatest(what: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     if axis is None:
         flat = _first_greatest(what, reshaped(x, (product(x.shape),)), 0, False)
-        return reshaped(flat, (1,) * x.ndim) if keepdims else flat
+        return reshaped(flat, (1,) * x.ndim) if flag(what, "keepdims", keepdims) else flat
     axis = as_axis(what, axis, x.ndim)
     _require_something(what, x, [axis])
-    return _finish(_argmax(x, axis=axis), [axis], keepdims)
+    return _finish(what, _argmax(x, axis=axis), [axis], keepdims)
 
 
 @api
@@ -175,7 +178,8 @@ def _argsort(x: Tensor, *, axis: int) -> Tensor:
 def argsort(x: Any, axis: int = -1, descending: bool = False) -> Tensor:
     """int64 indices that sort `x` along `axis`. Equal elements keep their order; NaN goes last."""
     x = stop_gradient(as_tensor("argsort", x))
-    return _argsort(_reversed_order(x) if descending else x, axis=as_axis("argsort", axis, x.ndim))
+    x = _reversed_order(x) if flag("argsort", "descending", descending) else x
+    return _argsort(x, axis=as_axis("argsort", axis, x.ndim))
 
 
 @api
@@ -206,4 +210,6 @@ def cumsum(x: Any, axis: int = -1, reverse: bool = False) -> Tensor:
     """Running sums along `axis`, from its end if `reverse`. They do not restart at sequences."""
     x = as_tensor("cumsum", x)
     x = x if x.dtype.kind == "f" else cast(x, dtypes.INT64)
-    return _cumsum(x, axis=as_axis("cumsum", axis, x.ndim), reverse=bool(reverse))
+    return _cumsum(
+        x, axis=as_axis("cumsum", axis, x.ndim), reverse=flag("cumsum", "reverse", reverse)
+    )

@@ -15,13 +15,12 @@ from lodflow_core.ops.inputs import (
     as_tensor,
     index_tensor,
     one_of,
-    operand,
     operands,
     require_float,
     stop_gradient,
     subject,
 )
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.ops.shapes import reshaped, stretchable
 from lodflow_core.registry import compound, primitive
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import keep, view
@@ -120,7 +119,7 @@ def sequence_pool(x: Any, mode: str, *, level: int = -1, empty_value: Any = 0) -
     lod = structure.segments(x.lod, level)
     pooled = _pool(x, one_of("sequence_pool", "mode", mode, POOL_MODES), lod)
     if not (isinstance(empty_value, int | float) and empty_value == 0):
-        fill = operand("sequence_pool", empty_value, pooled.dtype)
+        fill = stretchable("sequence_pool", "empty_value", empty_value, pooled)
         pooled = where(column(lengths_of(lod), x.ndim) > 0, pooled, fill)
     return view(pooled, pooled.shape, structure.levels(x.lod, 0, level))
 

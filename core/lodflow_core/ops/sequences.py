@@ -17,9 +17,9 @@ from lodflow_core.ops.indexing import take, take_rows
 from lodflow_core.ops.inputs import (
     as_size,
     as_tensor,
+    flag,
     index_tensor,
     one_of,
-    operand,
     require_float,
     require_integer,
     require_rank,
@@ -29,7 +29,7 @@ from lodflow_core.ops.inputs import (
 )
 from lodflow_core.ops.products import checked_linear
 from lodflow_core.ops.segments import lengths_of, sequence_input, spread
-from lodflow_core.ops.shapes import concat, reshaped, tensor_list
+from lodflow_core.ops.shapes import concat, reshaped, stretchable, tensor_list
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
 from lodflow_core.values import Scalar, SymbolicLoD
@@ -140,7 +140,9 @@ def sequence_slice(
     x, level = sequence_input(what, x, level)
     start = _host_integers(what, "start", start)
     length = None if length is None else _host_integers(what, "length", length)
-    return take_rows(x, *structure.sliced_rows(x.lod, level, start, length, bool(clip)))
+    return take_rows(
+        x, *structure.sliced_rows(x.lod, level, start, length, flag(what, "clip", clip))
+    )
 
 
 @api
@@ -194,7 +196,7 @@ def sequence_pad(x: Any, value: Any = 0, *, length: Any = None, level: int = -1)
     if isinstance(value, int | float) and value == 0:
         return padded
     real = reshaped(index >= 0, (*index.shape, *(1,) * (x.ndim - 1)))
-    return where(real, padded, operand("sequence_pad", value, x.dtype))
+    return where(real, padded, stretchable("sequence_pad", "value", value, padded))
 
 
 @api

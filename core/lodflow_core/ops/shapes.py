@@ -13,7 +13,9 @@ from lodflow_core.ops.inputs import (
     as_axis,
     as_shape,
     as_tensor,
+    operand,
     operands,
+    require_shape,
     whole_number,
 )
 from lodflow_core.program import Op
@@ -52,11 +54,25 @@ def _cancel(have: Sequence[Dim], want: Sequence[Dim]) -> tuple[list[Dim], list[D
     return left, right
 
 
+def _keeps_rows(have: Shape, want: Shape) -> bool:
+    """Judged by a row's size where possible, since a traced row count cannot be compared."""
+    if not have or not want:
+        return False
+    if not any(identical(size, -1) for size in want[1:]):
+        old, new = product(have[1:]), product(want[1:])
+        if identical(want[0], -1):
+            return identical(old, new)
+        if isinstance(old, int) and isinstance(new, int) and (old or new):
+            return old == new
+    return identical(want[0], have[0])
+
+
 @api
 def reshape(x: Any, shape: Any) -> Tensor:
     """The elements of `x` in another `shape`, of which one size may be -1.
 
-    The LoD stays if the first size is `x.shape[0]`, or is -1 and a row keeps its size.
+    The LoD stays if a row keeps its size. To make sure of that with -1 at a later axis, give
+    `x.shape[0]` itself as the first size.
     """
     x, sizes = as_tensor("reshape", x), list(as_shape("reshape", shape, -1))
     asked = tuple(sizes)
@@ -69,9 +85,9 @@ def reshape(x: Any, shape: Any) -> Tensor:
         )
 
     require(len(free) <= 1, error)
-    keeps_rows = bool(x.ndim and sizes) and identical(sizes[0], x.shape[0])
-    if free == [0] and x.ndim and identical(product(x.shape[1:]), product(sizes[1:])):
-        sizes[0], keeps_rows = x.shape[0], True
+    keeps_rows = _keeps_rows(x.shape, asked)
+    if free == [0] and keeps_rows:
+        sizes[0] = x.shape[0]
     elif free:
         left, right = _cancel(x.shape, [size for size in sizes if not identical(size, -1)])
         total, known = product(left), product(right)
@@ -83,7 +99,9 @@ def reshape(x: Any, shape: Any) -> Tensor:
             if isinstance(size, Scalar):
                 require(size >= 0, error)
         require(product(x.shape) == product(sizes), error)
-    return reshaped(x, tuple(sizes), x.lod if keeps_rows else None)
+    if keeps_rows and x.lod is not None:
+        return reshaped(x, (x.shape[0], *sizes[1:]), x.lod)
+    return reshaped(x, tuple(sizes))
 
 
 @api
@@ -152,22 +170,43 @@ def stretch(x: Tensor, shape: Shape) -> Tensor:
     return x if same_shape(x.shape, shape) else _broadcast_to(x, *shape)
 
 
-@api
-def broadcast_to(x: Any, shape: Any) -> Tensor:
-    """`x` repeated along new leading axes and axes of size 1, to `shape`."""
-    x, sizes = as_tensor("broadcast_to", x, dense=True), as_shape("broadcast_to", shape)
-    fits = x.ndim <= len(sizes)
-    for have, want in zip(x.shape[::-1], sizes[::-1], strict=False):
+def _can_stretch(shape: Shape, target: Shape) -> Any:
+    fits: Any = len(shape) <= len(target)
+    for have, want in zip(shape[::-1], target[::-1] if fits else (), strict=False):
         if not (identical(have, 1) or identical(have, want)):
             fits = fits & stretches_to(have, want)
+    return fits
+
+
+def stretchable(what: str, name: str, value: Any, like: Tensor) -> Tensor:
+    """An argument as a tensor of the type of `like`, which broadcasting with it cannot enlarge."""
+    value = operand(what, value, like.dtype)
     require(
-        fits,
+        _can_stretch(value.shape, like.shape),
         lambda: ShapeError(
-            f"broadcast_to: the shape {x.shape} cannot stretch to {sizes}.",
-            fix="only sizes of 1 stretch, counting from the last axis.",
+            f"{what}: {name} has the shape {value.shape}, which cannot stretch to {like.shape}.",
+            fix="give one number, or sizes that are equal or 1, counting from the last axis.",
         ),
     )
-    keeps_rows = x.ndim == len(sizes) > 0 and identical(x.shape[0], sizes[0])
+    return value
+
+
+@api
+def broadcast_to(x: Any, shape: Any) -> Tensor:
+    """`x` repeated along new leading axes and axes of size 1, to `shape`.
+
+    Without new axes the LoD stays, so its rows do not stretch.
+    """
+    x, sizes = as_tensor("broadcast_to", x, dense=True), as_shape("broadcast_to", shape)
+    fits, keeps_rows = _can_stretch(x.shape, sizes), x.lod is not None and x.ndim == len(sizes)
+    require(
+        fits & (x.shape[0] == sizes[0]) if keeps_rows else fits,
+        lambda: ShapeError(
+            f"broadcast_to: the shape {x.shape} cannot stretch to {sizes}.",
+            fix="only sizes of 1 stretch, counting from the last axis, and never rows under a LoD.",
+        ),
+    )
+    sizes = replaced(sizes, 0, x.shape[0]) if keeps_rows else sizes
     return view(stretch(x, sizes), sizes, x.lod if keeps_rows else None)
 
 
@@ -263,7 +302,13 @@ def concat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
 @api
 def stack(tensors: Sequence[Any], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new `axis`."""
-    return concat([unsqueeze(x, axis) for x in tensor_list("stack", tensors)], axis)
+    first, *others = parts = tensor_list("stack", tensors)
+    axis = as_axis("stack", axis, first.ndim + 1)
+    for x in others:
+        require_shape(
+            "stack", "an input", x, first.shape, "pad them, or join them with ops.concat."
+        )
+    return concat([unsqueeze(x, axis) for x in parts], axis)
 
 
 @api
@@ -275,7 +320,7 @@ def split(x: Any, sections: int | Sequence[Any], axis: int = -1) -> list[Tensor]
     if isinstance(sections, Sequence):
         sizes = as_shape("split", sections)
     else:
-        sizes = (total // whole_number("split", "sections", sections, 1),) * sections
+        sizes = (total // (count := whole_number("split", "sections", sections, 1)),) * count
     starts = list(accumulate(sizes, initial=0))
     require(
         starts[-1] == total,

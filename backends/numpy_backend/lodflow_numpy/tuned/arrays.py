@@ -8,21 +8,17 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.backend import LoD
+from lodflow_numpy.tuned import memory
 
 Array = np.ndarray
 Shape = tuple[int, ...]
 INT64 = np.dtype(np.int64)
-_CACHE_LINE = 64
-_LEAST_ALIGNED_BYTES = 1 << 14
 
 
 def empty(shape: Shape, dtype: np.dtype) -> Array:
-    """Memory for a loop to write. If it is large, no vector in it straddles two cache lines."""
+    """Memory for a loop to write, which nothing else refers to."""
     size = math.prod(shape) * dtype.itemsize
-    if size < _LEAST_ALIGNED_BYTES:
-        return np.empty(shape, dtype)
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    return np.empty(shape, dtype) if size < memory.LEAST_BYTES else memory.lend(shape, dtype, size)
 
 
 def zeros(shape: Shape, dtype: np.dtype) -> Array:

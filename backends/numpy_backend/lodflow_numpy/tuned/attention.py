@@ -43,7 +43,8 @@ def _forward(
         queries = query_offsets[sequence + 1] - first_query
         keys = key_offsets[sequence + 1] - first_key
         pitch = (keys + whole - 1) // whole * whole
-        invoke(pack, width, keys, key + (first_key * key_row + head * width), 1, key_row, keys_turned)
+        own_keys = key + (first_key * key_row + head * width)
+        invoke(pack, width, keys, own_keys, 1, key_row, keys_turned)
         for top in range(0, queries, _BLOCK):
             rows, row = min(_BLOCK, queries - top), first_query + top
             reach = max(0, keys - queries + top + rows) if causal else keys
@@ -57,7 +58,7 @@ def _forward(
                 share = 1.0 / exponentiate(weights, seen, scale, weights)[1]
                 number = (pair * most_queries + top + line) * most_keys
                 for at in range(0, reach, whole):
-                    weight = padded(seen - at, load(weights + at, whole) * share, 0.0)
+                    weight = padded(seen - at, load(weights + at, seen - at) * share, 0.0)
                     if rate > 0:
                         is_kept = uniform_at(out, stream, number + at) >= rate
                         weight = where(is_kept, weight * keep_scale, 0.0)
@@ -116,16 +117,16 @@ def _backward(
                 number = (pair * most_queries + top + line) * most_keys
                 total = splat(query, 0.0)
                 for at in range(0, seen, whole):
-                    d_weight = load(d_weights + at, whole)
+                    d_weight = load(d_weights + at, seen - at)
                     if rate > 0:
                         is_kept = uniform_at(query, stream, number + at) >= rate
                         d_weight = where(is_kept, d_weight * keep_scale, 0.0)
                         store(d_weights + at, whole, d_weight)
-                    total += padded(seen - at, d_weight * load(weights + at, whole), 0.0)
+                    total += d_weight * load(weights + at, seen - at)
                 expected = lane_sum(total) * share
                 for at in range(0, reach, whole):
-                    weight = padded(seen - at, load(weights + at, whole) * share, 0.0)
-                    d_score = weight * (load(d_weights + at, whole) - expected) * scale
+                    weight = padded(seen - at, load(weights + at, seen - at) * share, 0.0)
+                    d_score = weight * (load(d_weights + at, seen - at) - expected) * scale
                     store(d_weights + at, whole, padded(seen - at, d_score, 0.0))
                     if rate > 0:
                         is_kept = uniform_at(query, stream, number + at) >= rate

@@ -2,7 +2,7 @@
 
 The left operand is read in place, at any strides. The right one is read as panels, each as wide as
 a register tile: in place, or packed so that each panel is contiguous. Every element is summed in an
-order that depends on the inner size alone, so threads and batch sizes never change a result.
+order that depends on the inner size alone, so the number of threads never changes a result.
 """
 
 from __future__ import annotations
@@ -46,7 +46,8 @@ def product(
                 a + row * a_row, a_row, a_step,
                 b + column * b_column, b_stride,
                 out + (row * out_row + column), out_row,
-                addend + (row * addend_row + column if is_given(addend) else 0), addend_row, rectify,
+                addend + (row * addend_row + column if is_given(addend) else 0), addend_row,
+                rectify,
             )
 # fmt: on
 

@@ -59,18 +59,19 @@ def _backward(
     d_states: Floats, d_projected: Floats, d_gates: Floats, d_own_candidates: Floats,
     previous: Floats, least: float, product: int,
 ) -> None:
-    """Leaves the initial states' gradient in `d_states`, and each row's input state in `previous`."""
+    """Leaves the initial states' gradient in `d_states`, and each row's old state in `previous`."""
     live = 0
     for step in range(offsets[group[0] + 1] - offsets[group[0]] - 1, -1, -1):
         while live < count and offsets[group[live] + 1] - offsets[group[live]] > step:
             live += 1
         for rank in range(live):
             row = offsets[group[rank] + 1] - 1 - step if reverse else offsets[group[rank]] + step
-            before = out + (row + 1 if reverse else row - 1) * size if step else starts + rank * size
+            before = (row + 1 if reverse else row - 1) * size
+            old_hidden = out + before if step else starts + rank * size
             for at in range(0, size, lanes(out)):
                 left, kept = size - at, saved + (row * 4 * size + at)
                 reset, update = load(kept, left), load(kept + size, left)
-                candidate, hidden = load(kept + 2 * size, left), load(before + at, left)
+                candidate, hidden = load(kept + 2 * size, left), load(old_hidden + at, left)
                 d_state = d_states + (rank * size + at)
                 d_hidden = load(d_state, left) + load(d_out + (row * d_out_row + at), left)
                 d_hidden = flushed(d_hidden, least)

@@ -34,7 +34,8 @@ def take(x: Array, ids: Array) -> Array:
     dtype, ids = x.dtype, arrays.dense(ids, INT64)
     out = arrays.empty(ids.shape + x.shape[1:], dtype)
     if not x.flags.c_contiguous and ids.size < len(x) // 8:  # not worth a copy of the whole table
-        x, ids = x[ids.ravel().clip(0, len(x) - 1)], np.where(ids.ravel() < 0, -1, range(ids.size))
+        x = x[ids.ravel().clip(0, len(x) - 1)]
+        ids = np.where(ids.ravel() < 0, -1, np.arange(ids.size, dtype=INT64))
     work = out.size * threads.STREAMED + ids.size * _ROW_WORK
     table = arrays.dense(x, dtype), len(x), math.prod(x.shape[1:])
     threads.run_range(_take[dtype], ids.size, work, *table, ids, out)

@@ -66,7 +66,8 @@ def _backward(
         for at in range(0, width, lanes(x)):
             left, place = width - at, row * width + at
             normal = (load(x + place, left) - mean) * gain
-            store(d_x + place, left, (load(d_x + place, left) - mean_slope - normal * mean_along) * gain)
+            slope = load(d_x + place, left) - mean_slope - normal * mean_along
+            store(d_x + place, left, slope * gain)
 # fmt: on
 
 

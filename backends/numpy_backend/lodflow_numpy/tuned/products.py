@@ -4,29 +4,51 @@ from __future__ import annotations
 
 from typing import Any
 
-from lodflow_numpy.tuned import arrays, gemm, threads
+import numpy as np
+
+from lodflow_numpy.tuned import arrays, blas, gemm, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, lanes
+from lodflow_numpy.tuned.jit.target import VECTOR_BYTES
 from lodflow_numpy.tuned.jit.vectors import load, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
+# With AVX our product keeps up with BLAS until all three sides are large. Other processors may have
+# matrix units that only their BLAS can reach.
+_LEAST_BLAS_SIDE = 1536 if VECTOR_BYTES > 16 else 64
 _ROWS_SUMMED_AT_ONCE = 8
+
+
+def _suits_blas(rows: int, depth: int, columns: int) -> bool:
+    if columns == 1:  # a tile would use one lane
+        return rows * depth >= 1 << 16
+    return min(rows, depth, columns) >= _LEAST_BLAS_SIDE
+
+
+def _multiply(a: Array, b: Array, bias: Array | None = None, rectify: bool = False) -> Array:
+    if not _suits_blas(len(a), *b.shape):
+        return gemm.multiply(a, b, bias, rectify)
+    out = blas.multiply(a, b)
+    if bias is not None:
+        out += bias
+    return np.maximum(out, 0, out=out) if rectify else out
 
 
 @KERNELS.add("linear", accepts=is_float)
 def linear(x: Array, weight: Array, bias: Array | None) -> Array:
-    return gemm.multiply(x, weight, bias)
+    return _multiply(x, weight, bias)
 
 
 @KERNELS.fuse("linear", "relu", accepts=is_float)
 def linear_relu(x: Array, weight: Array, bias: Array | None) -> Array:
-    return gemm.multiply(x, weight, bias, rectify=True)
+    return _multiply(x, weight, bias, rectify=True)
 
 
-@KERNELS.add("matmul", accepts=lambda a, b, **flags: a.ndim == 2 and is_float(a))
+@KERNELS.add("matmul", accepts=is_float)
 def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
-    return gemm.multiply(a.T if transpose_a else a, b.T if transpose_b else b)
+    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
+    return _multiply(a, b) if a.ndim == 2 else blas.multiply_stacks(a, b)
 
 
 @Loop

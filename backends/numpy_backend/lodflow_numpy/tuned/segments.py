@@ -18,7 +18,7 @@ _RUN = 128  # rows summed apart from the rest, so that a long sequence loses few
 
 
 def _over_sequences(loop: Loop, like: Array, lod: LoD, cost: int, *arguments: Any) -> None:
-    """Run `loop(begin, end, offsets, width, *arguments)` over the sequences of rows `like` these."""
+    """Run `loop(begin, end, offsets, width, *arguments)` on spans of the sequences of `like`."""
     offsets, width = arrays.offsets_over(lod, len(like)), math.prod(like.shape[1:])
     threads.run_range(
         loop[like.dtype], len(offsets) - 1, like.size * cost, offsets, width, *arguments

@@ -65,7 +65,8 @@ def _losses(
                 shifted = splat(logits, 0.0)
                 for at in range(0, classes, lanes(logits)):
                     shifted += padded(classes - at, load(scores + at, classes - at) - peak, 0.0)
-                loss = (1 - smoothing) * loss + smoothing * (log_total - lane_sum(shifted) / classes)
+                mean_loss = log_total - lane_sum(shifted) / classes
+                loss = (1 - smoothing) * loss + smoothing * mean_loss
         out[row] = loss
 
 
@@ -101,11 +102,12 @@ def _gradient(
 ) -> tuple[Array, None]:
     (logits, labels), dtype = inputs, saved.dtype
     rows, out = len(logits), arrays.empty(logits.shape, dtype)
-    threads.run_range(
-        *(_logit_gradients[dtype], rows, out.size * threads.TRANSCENDENTAL),
-        *_problem(logits, labels, smoothing),
-        *(arrays.dense(saved, dtype, (rows, 2)), arrays.dense(cotangents[0], dtype, (rows,)), out),
+    saved, d_losses = (
+        arrays.dense(saved, dtype, (rows, 2)),
+        arrays.dense(cotangents[0], dtype, (rows,)),
     )
+    problem, work = _problem(logits, labels, smoothing), out.size * threads.TRANSCENDENTAL
+    threads.run_range(_logit_gradients[dtype], rows, work, *problem, saved, d_losses, out)
     return out, None
 
 

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+import numba
 import numpy as np
 
-from lodflow_core.backend import Kernels
+from lodflow_core.backend import BackendError, Kernels
+
+if numba.config.DISABLE_JIT:
+    raise BackendError("NUMBA_DISABLE_JIT is set, and these kernels run only when compiled.")
 
 KERNELS = Kernels()
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)

@@ -105,7 +105,7 @@ def run_parts(task: Callable[[int], Any], parts: int, threads: int) -> None:
 
 
 def run_range(loop: Callable[..., None], count: int, work: int, *rest: Any, unit: int = 1) -> None:
-    """Call `loop(begin, end, *rest)` on spans that cover `count` and start at multiples of `unit`."""
+    """Call `loop(begin, end, *rest)` on spans that cover `count`, cut at multiples of `unit`."""
     if work < 2 * LEAST_WORK_A_THREAD or pool.size == 1:
         loop(0, count, *rest)
         return

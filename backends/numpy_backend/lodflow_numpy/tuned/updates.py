@@ -90,11 +90,9 @@ def momentum(
     parameter: Array, velocity: Array, gradient: Array, rate: Array, *, decay: float, nesterov: bool
 ) -> tuple[Array, ...]:
     state, dtype, size = _state(parameter, velocity), parameter.dtype, parameter.size
-    threads.run_range(
-        *(_momentum[dtype], size, size * threads.STREAMED, *state),
-        *(arrays.dense(gradient, dtype, parameter.shape), float(rate), decay, nesterov),
-        negligible(dtype),
-    )
+    gradient = arrays.dense(gradient, dtype, parameter.shape)
+    settings = float(rate), decay, nesterov, negligible(dtype)
+    threads.run_range(_momentum[dtype], size, size * threads.STREAMED, *state, gradient, *settings)
     return state
 
 
@@ -183,11 +181,9 @@ def adam(
     **settings: float,
 ) -> tuple[Array, ...]:
     state, dtype, size = _state(parameter, mean, square), parameter.dtype, parameter.size
-    threads.run_range(
-        *(_adam[dtype], size, size * threads.TRANSCENDENTAL, *state),
-        arrays.dense(gradient, dtype, parameter.shape),
-        _adam_settings(dtype, rate, step, **settings),
-    )
+    gradient = arrays.dense(gradient, dtype, parameter.shape)
+    numbers, work = _adam_settings(dtype, rate, step, **settings), size * threads.TRANSCENDENTAL
+    threads.run_range(_adam[dtype], size, work, *state, gradient, numbers)
     return state
 
 
@@ -203,10 +199,8 @@ def adam_rows(
     **settings: float,
 ) -> tuple[Array, ...]:
     state, dtype, height = _state(parameter, mean, square), parameter.dtype, len(parameter)
-    threads.run_range(
-        *(_adam_rows[dtype], height, parameter.size * threads.TRANSCENDENTAL, *state),
-        *_sparse(parameter, ids, rows),
-        *(arrays.empty((height,), INT64), arrays.empty((ids.size,), INT64)),
-        _adam_settings(dtype, rate, step, **settings),
-    )
+    gradient, work = _sparse(parameter, ids, rows), parameter.size * threads.TRANSCENDENTAL
+    lists = arrays.empty((height,), INT64), arrays.empty((ids.size,), INT64)
+    numbers = _adam_settings(dtype, rate, step, **settings)
+    threads.run_range(_adam_rows[dtype], height, work, *state, *gradient, *lists, numbers)
     return state

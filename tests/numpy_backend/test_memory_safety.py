@@ -1,0 +1,220 @@
+"""Kernels called directly: on every layout, between unreadable pages, with bad ids and sizes."""
+
+import ctypes
+import math
+import mmap
+import sys
+
+import numpy as np
+import pytest
+
+import lodflow as lf
+from lodflow_numpy import tuned
+from lodflow_numpy.tuned import arrays, memory, threads
+
+KERNELS = {
+    **tuned.KERNELS.by_op,
+    **{f"{each.first}+{each.second}": each.kernel for each in tuned.KERNELS.fusions},
+}
+ADAM = {"beta1": 0.9, "beta2": 0.99, "epsilon": 1e-8, "weight_decay": 0.1}
+
+
+def cases(data, width):
+    """Inputs and attributes for every kernel, with ids that are out of range both ways."""
+    new, lod = data.array, lf.LoD.from_lengths([0, 51, 1, 0, 7])
+    keys, rows, key = lf.LoD.from_lengths([2, 9, 0, 0, 48]), 59, np.array([1, 2])
+    ids = np.resize([3, -1, 0, 4, 5, 2**62, -(2**63), 3], rows)
+    x, table, rate, step = new(rows, width), new(5, width), new(), np.array(2)
+    attend = {"heads": 2, "causal": True, "scale": None, "dropout": 0.2}
+    found = {
+        "gru": (new(rows, 3 * width), new(width, 3 * width), new(3 * width), table, lod),
+        "lstm": (new(rows, 4 * width), new(width, 4 * width), table, table, lod),
+        "attention": (new(rows, 2 * width), new(rows, 2 * width), new(rows, 6), lod, keys, key),
+        "linear": (x, new(width, width), new(width)),
+        "linear+relu": (x, new(width, 3), new(3)),
+        "matmul": (new(300, width), new(width, 300)),
+        "take": (table, ids),
+        "take+segment_sum": (table, ids, lod),
+        "scatter_add": (x, ids, 5),
+        "first_occurrence": (ids, 5),
+        "segment_max_backward": (table, x, table, lod),
+        "softmax_cross_entropy": (x, ids),
+        "layer_norm": (x, new(width), new(width)),
+        "relu_backward": (x, x),
+        "dropout": (x, key),
+        "uniform": (key, rows, width),
+        "sgd": (x, x, rate),
+        "sgd_rows": (table, ids, x, rate),
+        "momentum": (x, x, x, rate),
+        "adam": (x, x, x * x, x, rate, step),
+        "adam_rows": (table, table, table * table, ids, x, rate, step),
+        **dict.fromkeys(["segment_sum", "segment_max", "segment_softmax"], (x, lod)),
+        **dict.fromkeys(["sum", "softmax", "log_softmax", "relu", "gelu", "erf"], (x,)),
+    }
+    attrs = {
+        "gru": {"reverse": True},
+        "lstm": {"reverse": False},
+        "attention": attend,
+        "matmul": {"transpose_a": True, "transpose_b": True},
+        "sum": {"axes": (0,)},
+        "softmax_cross_entropy": {"smoothing": 0.1},
+        "layer_norm": {"epsilon": 1e-5},
+        "dropout": {"rate": 0.5},
+        "momentum": {"decay": 0.9, "nesterov": True},
+        "adam": ADAM,
+        "adam_rows": ADAM,
+    }
+    return {name: (inputs, attrs.get(name, {})) for name, inputs in found.items()}
+
+
+def run(name, inputs, attrs, place):
+    """The kernel's outputs and gradients, with each array first put through `place`."""
+
+    def placed(values):
+        return [place(x) if isinstance(x, np.ndarray) else x for x in values]
+
+    kernel, given = KERNELS[name], placed(inputs)
+    before = [np.array(x) for x in given if isinstance(x, np.ndarray)]
+    if kernel.gradient is None:
+        results = kernel.run(*given, **attrs)
+        results = list(results) if isinstance(results, tuple) else [results]
+    else:
+        *results, saved = kernel.run(*given, **attrs, save=True)
+        needs = [isinstance(x, np.ndarray) and x.dtype.kind == "f" for x in inputs]
+        found = kernel.gradient(saved, given, placed(results), placed(results), needs, **attrs)
+        results += [x for x, needed in zip(found, needs, strict=True) if needed]
+    if not kernel.in_place:
+        for x, old in zip([x for x in given if isinstance(x, np.ndarray)], before, strict=True):
+            np.testing.assert_array_equal(x, old)
+            assert not any(np.shares_memory(x, result) for result in results)
+    return results
+
+
+def assert_same(found, expected, name):
+    for have, want in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(have, want, err_msg=name, strict=True)
+
+
+def read_only(x):
+    x = x.copy()
+    x.flags.writeable = False
+    return x
+
+
+def unaligned(x):
+    result = np.ndarray(x.shape, x.dtype, bytearray(x.nbytes + 1), 1)
+    result[...] = x
+    return result
+
+
+LAYOUTS = {
+    "read-only": read_only,
+    "unaligned": unaligned,
+    "column-major": lambda x: x.copy("F"),
+    "strided": lambda x: np.stack([x, x], -1)[..., 0],
+    "wide rows": lambda x: np.concatenate([x, x], -1)[..., : x.shape[-1]] if x.ndim else x[()],
+    "backwards": lambda x: np.flip(np.flip(x).copy()),
+    "rows backwards": lambda x: x[::-1].copy()[::-1] if x.ndim else x,
+}
+
+
+def test_every_kernel_has_a_case(data):
+    assert set(cases(data, 1)) == set(KERNELS)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layout_changes_nothing(data, layout):
+    for name, case in cases(data, 21).items():
+        assert_same(run(name, *case, LAYOUTS[layout]), run(name, *case, np.array), name)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_broadcast_inputs(data, axis):
+    def stretched(x):
+        return np.broadcast_to(x.take([0], axis), x.shape) if x.ndim else x.copy()
+
+    for name, case in cases(data, 21).items():
+        expected = run(name, *case, lambda x: stretched(x).copy())
+        assert_same(run(name, *case, stretched), expected, name)
+
+
+def test_numpy_scalars(data):
+    x = np.dtype(data.dtype).type(-2)
+    assert KERNELS["relu"].run(x) == 0
+    assert KERNELS["sgd"].run(x, x, x) == -6
+    assert KERNELS["take"].run(np.array([1, x]), np.int64(1)) == x
+
+
+def fenced(shape, dtype, at_end):
+    """An array full of NaN that touches a page which cannot be read or written."""
+    size, page = math.prod(shape) * dtype.itemsize, mmap.PAGESIZE
+    inner = -(-size // page) * page
+    pages = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    pages[:] = 255
+    for start in (0, page + inner):
+        address = ctypes.c_void_p(pages.ctypes.data + start)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    return np.ndarray(shape, dtype, pages, page + inner - size if at_end else page)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("width", [1, 8, 21, 67])
+def test_nothing_outside_the_arrays_is_touched(data, monkeypatch, width, at_end):
+    """A stray access ends the process; a read of memory that was never written gives NaN."""
+
+    def place(x):
+        result = fenced(x.shape, x.dtype, at_end)
+        result[...] = x
+        return result
+
+    found = cases(data, width)
+    expected = {name: run(name, *case, np.array) for name, case in found.items()}
+    monkeypatch.setattr(arrays, "empty", lambda shape, dtype: fenced(shape, dtype, at_end))
+    monkeypatch.setattr(threads, "LEAST_WORK_A_THREAD", 1)
+    monkeypatch.setattr(threads.pool, "size", 3)
+    for name, case in found.items():
+        assert_same(run(name, *case, place), expected[name], name)
+
+
+def test_an_empty_table_gives_zeros(data):
+    table, ids = data.array(0, 3), np.array([0, -1, 7])
+    assert not KERNELS["take"].run(table, ids).any()
+    assert not KERNELS["take+segment_sum"].run(table, ids, lf.LoD([0, 3])).any()
+
+
+def test_sizes_that_do_not_fit_are_refused(data):
+    # A row fewer is valid in these kernels, and in these inputs.
+    any_size = {"take", "first_occurrence", "dropout", "uniform"}
+    free = {"linear", "linear+relu", "layer_norm", "take+segment_sum", "sgd_rows"}
+    free = {("matmul", 1), *((name, 0) for name in free)}
+    for name, (inputs, attrs) in cases(data, 6).items():
+        for at, x in enumerate(inputs if len(inputs) > 1 and name not in any_size else ()):
+            if isinstance(x, np.ndarray) and x.ndim and (name, at) not in free:
+                with pytest.raises((ValueError, IndexError)):
+                    run(name, [*inputs[:at], x[:-1], *inputs[at + 1 :]], attrs, np.array)
+
+
+def test_memory_is_used_again_only_after_its_last_view():
+    shape, dtype = (100, 1000), np.dtype("float32")
+    first = arrays.empty(shape, dtype)
+    address, view = first.ctypes.data, first[3:].T[::2]
+    del first
+    others = [arrays.empty(shape, dtype) for _ in range(20)]
+    assert not any(np.shares_memory(view, other) for other in others)
+    del view
+    assert arrays.empty(shape, dtype).ctypes.data == address
+    assert address % 64 == 0
+
+
+def test_kept_memory_is_level_and_bounded():
+    dtype = np.dtype("float32")
+    arrays.empty((1 << 16,), dtype)
+    kept = memory.kept_bytes()
+    for size in range(40000, 1 << 16, 100):
+        arrays.empty((size,), dtype)
+    assert memory.kept_bytes() == kept
+    for size in (1 << 22, 1 << 21, 1 << 26):
+        alive = [arrays.empty((size,), dtype) for _ in range(40 if size < 1 << 26 else 1)]
+        assert memory.kept_bytes() <= 1 << 28
+        del alive

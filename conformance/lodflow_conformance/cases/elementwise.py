@@ -152,6 +152,13 @@ CASES = [
         lambda d: (d.sequences(5), d.ids(0, 9, 5, dtype="int32"), d.ids(0, 9, 5), d.truths(5)),
         lambda x, narrow, wide, mask: (x * narrow, narrow + wide, x * mask, mask + 1, narrow + 1),
     ),
+    Case(
+        "promotion/without_tensors",
+        lambda d: (),
+        lambda: (ops.add(1.0, np.array([2.0**-40])), ops.power([2, 3], 2)),
+        lambda: (np.array([1 + 2.0**-40]), np.array([4, 9])),
+        exact=True,
+    ),
     _as_numpy(
         "operators/arithmetic",
         lambda d: (d.sequences(5), d.sequences(5, positive=True)),

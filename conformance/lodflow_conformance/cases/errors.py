@@ -87,6 +87,10 @@ _CALLS: dict[type[lf.LodflowError], dict[str, tuple[Callable[..., Any], str]]] =
             lambda x, ids, other, table: ops.gather(x, ops.minimum(ids, 5)),
             "gather: index 5 is outside an axis of size 5.",
         ),
+        "gather/uint64_beyond_int64": (
+            lambda x, ids, other, table: ops.gather(x, ids.values[4:].astype("uint64")),
+            "is outside an axis of size 5.",
+        ),
         "gather/too_negative": (
             lambda x, ids, other, table: ops.gather(x, -ids, axis=1),
             "gather: index -7 is outside an axis of size 3.",
@@ -176,6 +180,30 @@ _CALLS: dict[type[lf.LodflowError], dict[str, tuple[Callable[..., Any], str]]] =
             lambda x, ids, other, table: x.reshape(-1, 2),
             "reshape: the shape (5, 3) cannot become (-1, 2)",
         ),
+        "broadcast_to/rows_under_a_lod": (
+            lambda x, ids, other, table: ops.broadcast_to(ops.sequence_filter(x, ids > 2), (7, 3)),
+            "the shape (1, 3) cannot stretch to (7, 3)",
+        ),
+        "stack/rows_differ": (
+            lambda x, ids, other, table: ops.stack([x, table]),
+            "stack: ... has the shape (7, 3), but (5, 3) is needed",
+        ),
+        "greater/rows_differ": (
+            lambda x, ids, other, table: x > table,
+            "greater: the shapes (5, 3) and (7, 3) do not fit together",
+        ),
+        "sequence_pool/empty_value_too_large": (
+            lambda x, ids, other, table: ops.sequence_pool(ids, "max", empty_value=[[1], [2]]),
+            "empty_value has the shape (2, 1), which cannot stretch to",
+        ),
+        "random_normal/mean_too_large": (
+            lambda x, ids, other, table: ops.random_normal(3, mean=table),
+            "mean has the shape ... which cannot stretch to (3,)",
+        ),
+        "while_loop/number_becomes_a_matrix": (
+            lambda x, ids, other, table: ops.while_loop(lambda s: ops.all(s < 2), x.__add__, 0),
+            "has the shape () in one place and",
+        ),
         "max/nothing": (lambda x, ids, other, table: x[1].max(), "nothing to choose from"),
         "sum/axis": (lambda x, ids, other, table: x.sum(2), "no axis 2 among 2 dimensions"),
         "top_k/too_many": (lambda x, ids, other, table: ops.top_k(x, 4), "top_k: k is 4"),
@@ -225,6 +253,18 @@ _CALLS: dict[type[lf.LodflowError], dict[str, tuple[Callable[..., Any], str]]] =
             lambda x, ids, other, table: ops.embedding(x, table),
             "must hold integers, not float32",
         ),
+        "add/size_beyond_the_type": (
+            lambda x, ids, other, table: ids.astype("int8") + 60 * x.shape[0],
+            "add: the value 300 cannot be held as int8",
+        ),
+        "tensor/beyond_int64": (
+            lambda x, ids, other, table: lf.tensor([[2**63], [1]]),
+            "the values from 1 to 9223372036854775808 cannot be held as int64",
+        ),
+        "tensor/masked_array": (
+            lambda x, ids, other, table: lf.tensor(np.ma.masked_less([1, 2], 2)),
+            "the array has masked values",
+        ),
         "linear/ids": (
             lambda x, ids, other, table: ops.linear(ids, table),
             "is int64, but floating-point values are needed",
@@ -240,12 +280,29 @@ _CALLS: dict[type[lf.LodflowError], dict[str, tuple[Callable[..., Any], str]]] =
             "mode is 'average' ... use one of 'sum', 'mean'",
         ),
         "dropout/rate": (lambda x, ids, other, table: ops.dropout(x, 1.5), "rate is 1.5"),
+        "sum/flag": (lambda x, ids, other, table: x.sum(0, "no"), "sum: keepdims is 'no'"),
+        "attention/scale": (
+            lambda x, ids, other, table: ops.attention(x, x, x, scale=table),
+            "attention: scale is a tensor",
+        ),
+        "sequence_slice/start_beyond_64_bits": (
+            lambda x, ids, other, table: ops.sequence_slice(x, 2**64),
+            "start does not fit in 64 bits",
+        ),
         "softmax/across_sequences": (
             lambda x, ids, other, table: ops.softmax(x, 0),
             "runs across all its sequences ... sequence_softmax",
         ),
     },
     ArgumentTypeError: {
+        "TensorArray/no_list": (
+            lambda x, ids, other, table: ops.TensorArray(x),
+            "the argument is a Tensor, not a list of tensors",
+        ),
+        "sum/list_of_tensors": (
+            lambda x, ids, other, table: ops.sum([x.sum(), other.sum()]),
+            "sum: an input is a list of tensors ... ops.stack",
+        ),
         "add/none": (lambda x, ids, other, table: x + None, "an input is None, not a tensor"),
     },
     TraceError: {

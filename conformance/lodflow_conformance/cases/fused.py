@@ -233,7 +233,7 @@ CASES = [
     ),
     _loss_case(
         "cross_entropy/one_vector",
-        lambda d: (d.floats(5), np.array(3)),
+        lambda d: (d.floats(5), np.array([3])),
         ops.cross_entropy,
         _cross_entropy,
     ),

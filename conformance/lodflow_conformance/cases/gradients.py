@@ -28,6 +28,15 @@ def _without_gradient(x: lf.Tensor) -> lf.Tensor:
     return constant * x
 
 
+def _handed_on_without_gradient(x: lf.Tensor) -> lf.Tensor:
+    array, never = ops.TensorArray([x]), x.sum() > 99
+    with lf.no_grad():
+        looped = ops.while_loop(lambda _: never, ops.sin, x)
+        chosen = ops.cond(never, lambda: -x, lambda: x)
+        read = array[0]
+    return (looped + chosen + read) * x
+
+
 def _sparse_gradient(ids: lf.Tensor, table: lf.Tensor) -> Any:
     table = lf.tensor(table, requires_grad=True)
     loss = ops.embedding(ids, table, padding_id=0).sum() + 2 * ops.embedding(ids, table).sum()
@@ -48,6 +57,12 @@ _TIES = Packed(np.array([3.0, 1, 3, 1, 5, 5]), [[4, 0, 2]])
 CASES = [
     _gradient_case("stop_gradient", _AROUND_ZERO, lambda x: ops.stop_gradient(x) * x, [-1, 0, 2]),
     _gradient_case("stop_gradient/no_grad", _AROUND_ZERO, _without_gradient, [1, 0, 4]),
+    _gradient_case(
+        "stop_gradient/no_grad_around_control_flow",
+        _AROUND_ZERO,
+        _handed_on_without_gradient,
+        [-3, 0, 6],
+    ),
     _gradient_case("kinks/relu", _AROUND_ZERO, ops.relu, [0, 0, 1]),
     _gradient_case("kinks/abs", _AROUND_ZERO, ops.abs, [-1, 0, 1]),
     _gradient_case("kinks/maximum", _AROUND_ZERO, lambda x: ops.maximum(x, 3 * x), [1, 1, 3]),

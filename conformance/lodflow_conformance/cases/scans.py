@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -212,7 +213,7 @@ CASES = [
         "scan/reverse_innermost_of_two_levels",
         lambda d: _rnn_inputs(d, depth=2),
         lambda x, start, weight: ops.scan(_cell(weight), x, start, reverse=True),
-        lambda *inputs: _rnn(*inputs, reverse=True),
+        partial(_rnn, reverse=True),
     ),
     Case(
         "scan/final_state_only",
@@ -246,8 +247,8 @@ CASES = [
     Case(
         "scan/middle_level_reversed",
         lambda d: _rnn_inputs(d, depth=3, level=-2),
-        lambda *inputs: _over_sentences(*inputs, reverse=True),
-        lambda *inputs: _over_sentences_reference(*inputs, reverse=True),
+        partial(_over_sentences, reverse=True),
+        partial(_over_sentences_reference, reverse=True),
     ),
     Case(
         "scan/three_levels_without_state",

@@ -146,6 +146,12 @@ CASES = [
         lambda *xs: [(pool(x, "max"), pool(x, "min"), pool(x, "sum", dtype=np.int64)) for x in xs],
     ),
     Case(
+        "sequence_pool/uint64",
+        lambda d: d.ids(0, 2**64, dtype="uint64"),
+        lambda x: (ops.sequence_pool(x, "max"), ops.sequence_pool(x, "min")),
+        lambda x: (pool(x, "max"), pool(x, "min")),
+    ),
+    Case(
         "sequence_pool/special_values",
         lambda d: _SPECIAL,
         lambda x: [ops.sequence_pool(x, mode) for mode in _POOLS],

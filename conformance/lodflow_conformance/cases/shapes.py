@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+import lodflow as lf
 from lodflow import ops
 from lodflow_conformance.packed import Packed, dropping_lod, keeping_lod
 from lodflow_conformance.records import Case
@@ -19,6 +20,12 @@ CASES = [
         lambda d: (d.sequences(5), d.floats()),
         lambda x, value: (ops.full(x.shape, value), ops.full(3, 7), ops.full((), 1, "uint8")),
         lambda x, value: (np.full(x.rows.shape, value), np.full(3, 7), np.uint8(1)),
+    ),
+    Case(
+        "tensor/from_sizes",
+        lambda d: d.ids(0, 3),
+        lambda x: (lf.tensor(x.shape[0]), ops.stack([x.shape[0], x.lod.count()])),
+        lambda x: (np.int64(len(x.rows)), np.array([len(x.rows), len(x.items())])),
     ),
     Case(
         "zeros",
@@ -52,7 +59,7 @@ CASES = [
         dropping_lod(
             lambda x: (
                 np.arange(len(x)),
-                np.arange(2, len(x), 3, "float32"),
+                np.arange(2, len(x), 3, dtype="float32"),
                 np.arange(len(x), -2, -2),
                 np.arange(x.sum()),
             )
@@ -71,6 +78,18 @@ CASES = [
         dropping_lod(
             lambda x: [x.reshape(shape) for shape in (-1, (-1, 5), (2, -1), (5, len(x), 2))]
         ),
+    ),
+    Case(
+        "reshape/rows_counted_on_another_tensor",
+        lambda d: (d.sequences(2, 5), d.ids(0, 3)),
+        lambda x, ids: (x.reshape(ids.shape[0], 10), ops.broadcast_to(x, (ids.shape[0], 2, 5))),
+        keeping_lod(lambda x, ids: (x.reshape(len(ids), 10), x)),
+    ),
+    Case(
+        "reshape/twice_the_rows",
+        lambda d: d.sequences(2, 5),
+        lambda x: x.reshape(2 * x.shape[0], 5),
+        dropping_lod(lambda x: x.reshape(2 * len(x), 5)),
     ),
     Case(
         "unsqueeze",

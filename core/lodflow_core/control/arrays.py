@@ -9,6 +9,7 @@ import numpy as np
 
 from lodflow_core import ops, prototypes
 from lodflow_core.context import context
+from lodflow_core.control.carried import handed_on
 from lodflow_core.errors import (
     ArgumentTypeError,
     IndexRangeError,
@@ -24,7 +25,7 @@ from lodflow_core.ops.shapes import narrow, reshaped
 from lodflow_core.program import Op
 from lodflow_core.registry import OpDef, runtime
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import snapshot, symbolic_misuse
+from lodflow_core.tracing import symbolic_misuse
 from lodflow_core.values import Dim, Scalar, Value
 
 _WHAT = "An item of a TensorArray"
@@ -53,7 +54,7 @@ class TensorArray(Value):
 
     def _put(self, index: int, tensor: Tensor) -> None:
         self.item = _covering(self.item, tensor)
-        self._items[index] = snapshot(tensor)
+        self._items[index] = handed_on(tensor)
 
     @staticmethod
     def of_items(items: dict[int, Tensor]) -> TensorArray:
@@ -117,7 +118,7 @@ class TensorArray(Value):
             as_size("TensorArray.read", "the index", index, None), self.length
         )
         if not self._is_symbolic(index):
-            return _written(self._items, index)
+            return handed_on(_written(self._items, index))
         return _emit_tensor(_read_op, (self, index), self._known_item())
 
     __getitem__ = read

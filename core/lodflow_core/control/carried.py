@@ -15,7 +15,7 @@ from lodflow_core.ops.elementwise import cast
 from lodflow_core.ops.inputs import as_tensor, is_number
 from lodflow_core.ops.shapes import reshaped
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import snapshot
+from lodflow_core.tracing import leaf, snapshot
 from lodflow_core.values import Scalar, Value
 
 
@@ -54,9 +54,13 @@ def as_carried(what: str, value: Any) -> Any:
     if is_number(value):
         return value.item() if isinstance(value, np.generic) else value
     value = value if isinstance(value, Value) else as_tensor(what, value)
-    if context.scope is not None:
-        return context.scope.lift(value)
-    return snapshot(value) if isinstance(value, Tensor) else value
+    value = value if context.scope is None else context.scope.lift(value)
+    return handed_on(value) if isinstance(value, Tensor) else value
+
+
+def handed_on(x: Tensor) -> Tensor:
+    """`x` as it is now. Under `no_grad` it is a constant, as it would be after any other op."""
+    return leaf(x) if x.tracked and not context.grad_enabled else snapshot(x)
 
 
 def matching_leaves(what: str, role: str, tree: trees.Tree, nest: Any, fix: str) -> list[Any]:

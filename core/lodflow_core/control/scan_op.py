@@ -199,7 +199,7 @@ def emit(
     body: Callable[[Any, Any, list[Tensor], list[Tensor]], Step],
     reverse: bool = False,
 ) -> Step:
-    """Add a scan of `body(step, active, carried, slices)`, and return its results over all steps."""
+    """Add a scan of `body(step, active, carried, slices)`, and return all steps' results."""
     outer = context.scope
     assert outer is not None
     variables: list[Variable] = []

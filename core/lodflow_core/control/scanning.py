@@ -84,8 +84,8 @@ class _Order:
                 fix="give one context sequence for each scanned sequence.",
             ),
         )
-        order = schedules.longest_first(self.sequences)
-        return take_rows(x, *structure.picked_sequences(lod, order), x.shape[0])
+        rows, sorted_lod = structure.picked_sequences(lod, schedules.longest_first(self.sequences))
+        return take_rows(x, rows, sorted_lod, x.shape[0])
 
     def output_tail(self, y: Tensor, step: Any, active: Any) -> Any:
         """Check a step's output, and return the LoD of all outputs from the level inwards."""

@@ -142,7 +142,7 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, epsilon: float =
     require(
         fits,
         lambda: ShapeError(
-            f"layer_norm: {subject(x)} has the shape {x.shape}, but rows of features are needed.",
+            f"layer_norm: {subject(x)} has the shape {x.shape}, but [..., width] is needed.",
             *(
                 f"The {role} has the shape {each.shape}."
                 for role, each in zip(("weight", "bias"), given, strict=True)

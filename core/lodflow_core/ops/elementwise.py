@@ -130,15 +130,19 @@ def _zero(g: Tensor, *rest: Any) -> Tensor:
 
 
 negative = _public(_unary("negative", lambda g, y, x: -g), "-x.")
-abs = _public(_unary("abs", lambda g, y, x: g * sign(x)), "|x|.")
 sign = _public(_unary("sign", _zero), "-1, 0 or 1.")
+abs = _public(_unary("abs", lambda g, y, x: g * sign(x)), "|x|.")
 floor = _public(_unary("floor", _zero), "The greatest whole number not above x.", "floats")
 exp = _public(_unary("exp", lambda g, y, x: g * y), "e to the power x.", "floats")
 log = _public(_unary("log", lambda g, y, x: g / x), "The natural logarithm.", "floats")
 log1p = _public(_unary("log1p", lambda g, y, x: g / (x + 1)), "log(1 + x), exact near 0.", "floats")
 sqrt = _public(_unary("sqrt", lambda g, y, x: g * 0.5 / y), "The square root.", "floats")
-sin = _public(_unary("sin", lambda g, y, x: g * cos(x)), "The sine.", "floats")
-cos = _public(_unary("cos", lambda g, y, x: -g * sin(x)), "The cosine.", "floats")
+sin: Callable[..., Tensor] = _public(
+    _unary("sin", lambda g, y, x: g * cos(x)), "The sine.", "floats"
+)
+cos: Callable[..., Tensor] = _public(
+    _unary("cos", lambda g, y, x: -g * sin(x)), "The cosine.", "floats"
+)
 tanh = _public(_unary("tanh", lambda g, y, x: g * (1 - y * y)), "The hyperbolic tangent.", "floats")
 sigmoid = _public(
     _unary("sigmoid", lambda g, y, x: g * y * (1 - y)), "1 / (1 + exp(-x)).", "floats"

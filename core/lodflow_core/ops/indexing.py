@@ -13,7 +13,7 @@ from lodflow_core.errors import ArgumentError, ArgumentTypeError, IndexRangeErro
 from lodflow_core.host import host_op, merge_lods, product, size_op
 from lodflow_core.lod import LoD
 from lodflow_core.ops.creation import iota
-from lodflow_core.ops.elementwise import cast, where
+from lodflow_core.ops.elementwise import cast, minimum, where
 from lodflow_core.ops.inputs import (
     as_axis,
     as_size,
@@ -116,6 +116,8 @@ def checked_ids(
     ids: Tensor, limit: Dim, report: RangeReport, low: Dim = 0, ignore: int | None = None
 ) -> Tensor:
     """`ids` as int64, checked to be in range. Those equal to `ignore` become -1."""
+    if ids.dtype == np.uint64:  # the largest would wrap around to negative indices
+        ids = minimum(ids, 2**63 - 1)
     ids = cast(ids, dtypes.INT64)
     if ignore is None:
         check_range(ids, low, limit, ids.lod, report=report)
@@ -293,7 +295,7 @@ def _index_sequences(x: Tensor, key: Any) -> Tensor:
             raise ShapeError(
                 f"indexing: sequences are picked by a flat list or mask, not by {indices.shape}"
                 f"{'' if indices.lod is None else ' with a LoD'}.",
-                fix="to keep rows within sequences use ops.sequence_filter; to pick rows, x.values.",
+                fix="to keep rows within sequences use ops.sequence_filter; to pick rows, .values.",
             )
         chosen, is_one = to_host(indices), indices.ndim == 0
     rows, lod = structure.picked_sequences(x.lod, chosen)

@@ -67,7 +67,18 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float | Scalar | np.integer | np.floating | np.bool_)
 
 
+def _holds_tensors(nest: Any) -> bool:
+    if not isinstance(nest, list | tuple) or set(map(type, nest)) <= {int, float}:
+        return False
+    return any(isinstance(item, Tensor) or _holds_tensors(item) for item in nest)
+
+
 def _require_data(what: str, value: Any) -> None:
+    if _holds_tensors(value):  # reading their values would silently cut off their gradients
+        raise ArgumentTypeError(
+            f"{what}: an input is a {type(value).__name__} of tensors, not one tensor.",
+            fix="join them first, with ops.stack or ops.concat.",
+        )
     if not (
         is_number(value) or isinstance(value, list | tuple | range) or hasattr(value, "__array__")
     ):
@@ -105,6 +116,8 @@ def operand(what: str, value: Any, dtype: np.dtype) -> Tensor:
     if not isinstance(value, Tensor):
         _require_data(what, value)
         found = core.convert.from_data(value, dtype if dtype.kind == "f" else None, dense=True)
+        if found.tracked or found.block is not None:  # a list of tensors
+            return operand(what, found, dtype)
         return Tensor.wrap(np.array(core.convert.convert_array(found.data, dtype, what)), found.lod)
     if value.dtype != dtype:
         raise dtypes.mismatch(what, value.dtype, dtype)
@@ -201,7 +214,7 @@ def require_rank(what: str, role: str, x: Tensor, *axes: str) -> None:
 def whole_number(what: str, name: str, value: Any, least: int | None = 0) -> int:
     """Check a static integer argument."""
     is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    if not is_whole or (least is not None and value < least):
+    if not is_whole or (least is not None and int(value) < least):
         bound = "" if least is None else f" of {least} or more"
         raise ArgumentError(f"{what}: {name} is {_shown(value)}.", fix=f"give an int{bound}.")
     if not -(2**63) <= int(value) < 2**63:
@@ -213,8 +226,8 @@ def real_number(
     what: str, name: str, value: Any, least: float = -math.inf, most: float = math.inf
 ) -> float:
     """Check a static, finite number."""
-    is_real = isinstance(value, int | float | np.integer | np.floating) and abs(value) < 2**63
-    if isinstance(value, bool) or not is_real or not least <= value <= most:
+    is_real = is_number(value) and not isinstance(value, bool | np.bool_ | Scalar)
+    if not (is_real and abs(value) < 2**63 and least <= value <= most):
         bounds = f"from {least:g} to {most:g}" if most < math.inf else f"of {least:g} or more"
         raise ArgumentError(
             f"{what}: {name} is {_shown(value)}.",

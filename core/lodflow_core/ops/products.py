@@ -76,7 +76,8 @@ def matmul(a: Any, b: Any) -> Tensor:
     if a.ndim == 1:
         return squeeze(matmul(unsqueeze(a, 0), b), -2)
     rank = max(a.ndim, b.ndim)
-    result = multiply_matrices(*(reshaped(x, (1,) * (rank - x.ndim) + x.shape) for x in (a, b)))
+    left, right = (reshaped(x, (1,) * (rank - x.ndim) + x.shape) for x in (a, b))
+    result = multiply_matrices(left, right)
     if a.lod is None or a.ndim < rank:
         return result
     require(

@@ -91,14 +91,22 @@ def lengths_of(lod: Any, level: int = -1) -> Tensor:
     return index_tensor(structure.lod_lengths(lod, level), lod.count(level))
 
 
+def _integer_extreme(x: Tensor, mode: str, lod: Any) -> Tensor:
+    def keeping_order(values: Tensor) -> Tensor:
+        """uint64 sorts as int64 does once its top bit is flipped."""
+        return values + -(2**63) if x.dtype == "uint64" else values
+
+    wide = keeping_order(cast(x, dtypes.INT64))
+    extreme = segment_max(wide, lod) if mode == "max" else -1 - segment_max(-1 - wide, lod)
+    return cast(where(column(lengths_of(lod), x.ndim) > 0, keeping_order(extreme), 0), x.dtype)
+
+
 def _pool(x: Tensor, mode: str, lod: Any) -> Tensor:
     if mode in ("first", "last"):
         return take_rows(x, structure.end_rows(lod, mode == "last"), None, lod.count())
     if mode in ("max", "min"):
         if x.dtype.kind != "f":
-            wide = cast(x, dtypes.INT64)
-            extreme = segment_max(wide, lod) if mode == "max" else -1 - segment_max(-1 - wide, lod)
-            return cast(where(column(lengths_of(lod), x.ndim) > 0, extreme, 0), x.dtype)
+            return _integer_extreme(x, mode, lod)
         return segment_max(x, lod) if mode == "max" else 0 - segment_max(-x, lod)
     if mode == "sum":
         return segment_sum(x if x.dtype.kind == "f" else cast(x, dtypes.INT64), lod)

@@ -17,9 +17,10 @@ from lodflow_numpy.tuned.jit.target import PANEL_BYTES, TILE_ROWS, TILE_VECTORS
 from lodflow_numpy.tuned.jit.tiles import SQUARE, multiply_tile, transpose_square
 from lodflow_numpy.tuned.jit.vectors import load, store
 
-# A packed block of the right operand stays in the second-level cache while the left streams by.
+# A block of the right operand stays in the second-level cache while the left streams by.
 _BLOCK_DEPTH = 256
 _BLOCK_ROW_BYTES = 1536
+_BLOCK_BYTES = _BLOCK_DEPTH * _BLOCK_ROW_BYTES
 PACKED = 1 << 62  # in place of a row stride
 
 
@@ -39,16 +40,18 @@ def product(
     panel = TILE_VECTORS * lanes(a)
     b_column = depth if b_row == PACKED else 1
     b_stride = panel if b_row == PACKED else b_row
-    for row in range(0, rows, TILE_ROWS):
-        for column in range(0, columns, panel):
-            multiply_tile(
-                min(TILE_ROWS, rows - row), min(panel, columns - column), depth,
-                a + row * a_row, a_row, a_step,
-                b + column * b_column, b_stride,
-                out + (row * out_row + column), out_row,
-                addend + (row * addend_row + column if is_given(addend) else 0), addend_row,
-                rectify,
-            )
+    span = panel * max(1, _BLOCK_BYTES // (max(depth, 1) * PANEL_BYTES))
+    for first in range(0, columns, span):
+        for row in range(0, rows, TILE_ROWS):
+            for column in range(first, min(columns, first + span), panel):
+                multiply_tile(
+                    min(TILE_ROWS, rows - row), min(panel, columns - column), depth,
+                    a + row * a_row, a_row, a_step,
+                    b + column * b_column, b_stride,
+                    out + (row * out_row + column), out_row,
+                    addend + (row * addend_row + column if is_given(addend) else 0), addend_row,
+                    rectify,
+                )
 # fmt: on
 
 

@@ -11,7 +11,8 @@ from lodflow_numpy.tuned.gemm import PACKED
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes
 from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
-from lodflow_numpy.tuned.jit.vectors import flushed, load, store
+from lodflow_numpy.tuned.jit.rows import length_of, row_at
+from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, store
 from lodflow_numpy.tuned.products import column_sums
 from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
 
@@ -25,16 +26,19 @@ def _forward(
 ) -> None:
     """A row of `saved` is the reset, update and candidate gates, and the candidate's projection."""
     live = count
-    for step in range(offsets[group[0] + 1] - offsets[group[0]]):
-        while offsets[group[live - 1] + 1] - offsets[group[live - 1]] <= step:
+    for step in range(length_of(offsets, group[0])):
+        while length_of(offsets, group[live - 1]) <= step:
             live -= 1
         invoke(
             product, live, 3 * size, size, states, size, 1, weight, PACKED,
             projected, 3 * size, bias, 0, 0,
         )
         for rank in range(live):
-            row = offsets[group[rank] + 1] - 1 - step if reverse else offsets[group[rank]] + step
+            row = row_at(offsets, group[rank], step, reverse)
+            ahead = row_at(offsets, group[min(rank + 1, live - 1)], step, reverse)
             for at in range(0, size, lanes(out)):
+                prefetch(gates + (ahead * gates_row + at), 3, size)
+                prefetch(out + (ahead * size + at))
                 left, state = size - at, states + (rank * size + at)
                 given, own = gates + (row * gates_row + at), projected + (rank * 3 * size + at)
                 reset = sigmoid(load(given, left) + load(own, left))
@@ -45,6 +49,7 @@ def _forward(
                 store(state, left, hidden)
                 store(out + (row * size + at), left, hidden)
                 if is_given(saved):
+                    prefetch(saved + (ahead * 4 * size + at), 4, size)
                     kept = saved + (row * 4 * size + at)
                     store(kept, left, reset)
                     store(kept + size, left, update)
@@ -61,14 +66,21 @@ def _backward(
 ) -> None:
     """Leaves the initial states' gradient in `d_states`, and each row's old state in `previous`."""
     live = 0
-    for step in range(offsets[group[0] + 1] - offsets[group[0]] - 1, -1, -1):
-        while live < count and offsets[group[live] + 1] - offsets[group[live]] > step:
+    for step in range(length_of(offsets, group[0]) - 1, -1, -1):
+        while live < count and length_of(offsets, group[live]) > step:
             live += 1
         for rank in range(live):
-            row = offsets[group[rank] + 1] - 1 - step if reverse else offsets[group[rank]] + step
+            row = row_at(offsets, group[rank], step, reverse)
+            ahead = row_at(offsets, group[min(rank + 1, live - 1)], step, reverse)
             before = (row + 1 if reverse else row - 1) * size
             old_hidden = out + before if step else starts + rank * size
             for at in range(0, size, lanes(out)):
+                prefetch(saved + (ahead * 4 * size + at), 4, size)
+                prefetch(out + ((ahead + 1 if reverse else ahead - 1) * size + at))
+                prefetch(d_out + (ahead * d_out_row + at))
+                prefetch(d_gates + (ahead * 3 * size + at), 3, size)
+                prefetch(d_own_candidates + (ahead * size + at))
+                prefetch(previous + (ahead * size + at))
                 left, kept = size - at, saved + (row * 4 * size + at)
                 reset, update = load(kept, left), load(kept + size, left)
                 candidate, hidden = load(kept + 2 * size, left), load(old_hidden + at, left)

@@ -11,7 +11,8 @@ from lodflow_numpy.tuned.gemm import PACKED
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes, null_like
 from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
-from lodflow_numpy.tuned.jit.vectors import flushed, load, store
+from lodflow_numpy.tuned.jit.rows import length_of, row_at
+from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, store
 from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
 
 
@@ -24,16 +25,20 @@ def _forward(
 ) -> None:
     """A row of `saved` is the four gates after their activations."""
     live = count
-    for step in range(offsets[group[0] + 1] - offsets[group[0]]):
-        while offsets[group[live - 1] + 1] - offsets[group[live - 1]] <= step:
+    for step in range(length_of(offsets, group[0])):
+        while length_of(offsets, group[live - 1]) <= step:
             live -= 1
         invoke(
             product, live, 4 * size, size, hidden_states, size, 1, weight, PACKED,
             projected, 4 * size, null_like(gates), 0, 0,
         )
         for rank in range(live):
-            row = offsets[group[rank] + 1] - 1 - step if reverse else offsets[group[rank]] + step
+            row = row_at(offsets, group[rank], step, reverse)
+            ahead = row_at(offsets, group[min(rank + 1, live - 1)], step, reverse)
             for at in range(0, size, lanes(gates)):
+                prefetch(gates + (ahead * gates_row + at), 4, size)
+                prefetch(hiddens + (ahead * size + at))
+                prefetch(cells + (ahead * size + at))
                 left, state, place = size - at, rank * size + at, row * size + at
                 given, own = gates + (row * gates_row + at), projected + (rank * 4 * size + at)
                 enter = sigmoid(load(given, left) + load(own, left))
@@ -47,6 +52,7 @@ def _forward(
                 store(cells + place, left, cell)
                 store(hiddens + place, left, hidden)
                 if is_given(saved):
+                    prefetch(saved + (ahead * 4 * size + at), 4, size)
                     kept = saved + (row * 4 * size + at)
                     store(kept, left, enter)
                     store(kept + size, left, forget)
@@ -64,15 +70,20 @@ def _backward(
 ) -> None:
     """Leaves the initial states' gradients, and in `previous` each row's input hidden state."""
     live = 0
-    for step in range(offsets[group[0] + 1] - offsets[group[0]] - 1, -1, -1):
-        while live < count and offsets[group[live] + 1] - offsets[group[live]] > step:
+    for step in range(length_of(offsets, group[0]) - 1, -1, -1):
+        while live < count and length_of(offsets, group[live]) > step:
             live += 1
         for rank in range(live):
-            row = offsets[group[rank] + 1] - 1 - step if reverse else offsets[group[rank]] + step
+            row = row_at(offsets, group[rank], step, reverse)
+            ahead = row_at(offsets, group[min(rank + 1, live - 1)], step, reverse)
             before = (row + 1 if reverse else row - 1) * size
             old_hidden = hiddens + before if step else hidden_starts + rank * size
             old_cell = cells + before if step else cell_starts + rank * size
             for at in range(0, size, lanes(saved)):
+                prefetch(saved + (ahead * 4 * size + at), 4, size)
+                prefetch(d_gates + (ahead * 4 * size + at), 4, size)
+                prefetch(d_hiddens + (ahead * d_hiddens_row + at))
+                prefetch(previous + (ahead * size + at))
                 left, state, place = size - at, rank * size + at, row * size + at
                 kept = saved + (row * 4 * size + at)
                 enter, forget = load(kept, left), load(kept + size, left)

@@ -18,8 +18,11 @@ _CACHE_LINE = 64
 
 
 class _Block(np.ndarray):
-    """Raw bytes. Their own type stops NumPy from making them the base of a lent array's views, so
-    the lent array lives as long as any of those."""
+    """Raw bytes.
+
+    NumPy does not follow a chain of bases into another type, so the views of a lent array keep that
+    array alive, and not just the block.
+    """
 
     start: int  # the first byte on a cache line's boundary
 
@@ -32,7 +35,7 @@ class _Loan(weakref.ref[np.ndarray]):
 # Blocks hold a power of two of bytes; a large one's untouched pages cost nothing. A loan's callback
 # is a method written in C, so it needs no lock and cannot swallow a Ctrl-C.
 _returned: list[deque[Any]] = [deque() for _ in range(_MOST_KEPT_BYTES.bit_length())]
-_loans: dict[int, _Loan] = {}
+_loans: list[dict[int, _Loan]] = [{} for _ in _returned]  # the latest of each block
 
 
 def _new_block(size: int) -> _Block:
@@ -50,7 +53,7 @@ def _idle_block(power: int) -> _Block | None:
 
 def kept_bytes() -> int:
     """The size of all blocks that are lent or idle."""
-    return sum(loan.block.size for loan in _loans.copy().values())
+    return sum(len(loans) << power for power, loans in enumerate(_loans))
 
 
 def _make_room(size: int) -> bool:
@@ -58,8 +61,8 @@ def _make_room(size: int) -> bool:
     excess = kept_bytes() + size - _MOST_KEPT_BYTES
     for power in range(len(_returned)):
         while excess > 0 and (block := _idle_block(power)) is not None:
-            del _loans[id(block)]
-            excess -= block.size
+            del _loans[power][id(block)]
+            excess -= 1 << power
     return excess <= 0
 
 
@@ -76,7 +79,7 @@ def lend(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
             array = np.ndarray(shape, dtype, block, block.start)
             loan = _Loan(array, _returned[power].append)
             loan.block = block
-            _loans[id(block)] = loan
+            _loans[power][id(block)] = loan
             return array
     block = _new_block(size)
     return np.ndarray(shape, dtype, block, block.start)

@@ -1,7 +1,8 @@
 """What GRU and LSTM share: groups of sequences that advance together, longest first.
 
 At each step a group's live sequences are a prefix of its state, so the step is one small product.
-Rows are read and written where they lie in the packed arrays; nothing is reordered.
+Rows are read and written where they lie in the packed arrays; nothing is reordered. The processor
+cannot guess the next sequence's row, so the loops prefetch it.
 """
 
 from __future__ import annotations

@@ -13,6 +13,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from lodflow_numpy.tuned.jit import target
 from lodflow_numpy.tuned.jit.extension import Pointer
 
 _OPTIONS = {"error_model": "numpy"}
@@ -26,7 +27,7 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that 
 @functools.cache
 def _source_digest(file: str) -> str:
     """Numba watches only a function's own file, and would miss a change to what it inlines."""
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(f"{numba.__version__} {target.DESCRIPTION}".encode())
     for path in (Path(file), *sorted(Path(__file__).parent.glob("*.py"))):
         if path.is_file():
             digest.update(path.read_bytes())
@@ -39,8 +40,7 @@ class _Compiled(dict[np.dtype, Any]):
     def __init__(self, function: Any) -> None:
         self._function = function
         self._owners: list[Any] = []  # the code lives only as long as they do
-        # Numba names its cache files after this.
-        function.__qualname__ += f"_{_source_digest(function.__code__.co_filename)}"
+        self._name = f"{function.__name__}_{_source_digest(function.__code__.co_filename)}"
 
     def _build(self, signature: Any, cache: bool) -> Any:
         raise NotImplementedError
@@ -56,6 +56,9 @@ class _Compiled(dict[np.dtype, Any]):
         signature = numba.void(*(kinds[x] for name, x in annotations.items() if name != "return"))
         with _lock:
             if dtype not in self:
+                # Numba names its cache files after this. If two signatures shared a name, processes
+                # that compile side by side could file one's code under the other.
+                self._function.__qualname__ = f"{self._name}_{dtype.name}"
                 try:
                     self[dtype] = self._build(signature, cache=True)
                 except numba.core.errors.NumbaError:

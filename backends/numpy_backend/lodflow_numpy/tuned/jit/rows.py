@@ -1,13 +1,24 @@
-"""Small loops over one contiguous row, which several kernels share."""
+"""Small helpers on rows, which several kernels share."""
 
 from __future__ import annotations
 
 import math
 
 from lodflow_numpy.tuned.jit.compiling import inlined
-from lodflow_numpy.tuned.jit.extension import Floats, lanes
+from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import exp
 from lodflow_numpy.tuned.jit.vectors import lane_max, lane_sum, larger, load, padded, splat, store
+
+
+@inlined
+def length_of(offsets: Ints, sequence: int) -> int:
+    return offsets[sequence + 1] - offsets[sequence]
+
+
+@inlined
+def row_at(offsets: Ints, sequence: int, step: int, reverse: int) -> int:
+    """The packed row that a recurrent layer reads at `step`."""
+    return offsets[sequence + 1] - 1 - step if reverse else offsets[sequence] + step
 
 
 @inlined

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import platform
 
+from llvmlite import binding
 from numba.core import codegen, config
 
 _FEATURES = (
     codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 ).split(",")
+DESCRIPTION = f"{config.CPU_NAME or binding.get_host_cpu_name()} {_FEATURES}"
 
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 # Elsewhere a masked load or store is slow, and worth a branch to avoid.

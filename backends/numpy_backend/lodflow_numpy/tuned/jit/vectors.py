@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
@@ -26,6 +27,7 @@ from lodflow_numpy.tuned.jit.ir_values import (
     INT32,
     INT64,
     Lanes,
+    call,
     first_lanes,
     read,
     shuffle,
@@ -91,6 +93,16 @@ def load(builder: Any, pointer: Any, count: Any, fill: Lanes | None = None) -> A
 def store(builder: Any, pointer: Any, count: Any, x: Lanes) -> None:
     """Write up to `count` floats."""
     _with_mask(builder, count, x.count, lambda mask: write(builder, pointer, x.value, mask))
+
+
+@instruction(gives_nothing)
+def prefetch(builder: Any, pointer: Any, count: Any = None, stride: Any = None) -> None:
+    """Ask for a cache line ahead of its use, or for `count` a `stride` apart. It cannot fault."""
+    with cgutils.for_range(builder, count or INT64(1)) as loop:
+        address = builder.gep(pointer, [builder.mul(loop.index, stride or INT64(0))])
+        to_read, in_second_level, as_data = INT32(0), INT32(2), INT32(1)
+        hint = builder.bitcast(address, cgutils.voidptr_t), to_read, in_second_level, as_data
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), *hint)
 
 
 @instruction(gives_vector)

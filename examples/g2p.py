@@ -28,6 +28,7 @@ Lexicon = dict[str, list[tuple[str, ...]]]  # each word's pronunciations
 BOUNDARY = 0  # the id that starts and ends a pronunciation, and that stands for an unknown letter
 NEW_WORDS = ["lodflow", "tensorish", "snorkelled", "blorptastic", "quizzify"]
 HELD_OUT_SHARE = 0.1
+CREDIT = "the CMU Pronouncing Dictionary, copyright Carnegie Mellon University"
 
 
 def cmudict_path() -> Path:
@@ -230,13 +231,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     layers, dropout = (2, 0.15) if arguments.large else (1, 0.0)
     model = Pronouncer(len(letters.names), len(phonemes.names), 192, layers, dropout)
     backend, weights = lf.get_backend(), sum(math.prod(x.shape) for x in model.parameters())
-    print(
-        f"Data: {arguments.data or 'the CMU Pronouncing Dictionary (Carnegie Mellon University)'}"
-    )
+    print(f"Data: {arguments.data or CREDIT}")
     print(f"{len(known):,} words to learn from, {len(held_out):,} held out; {weights:,} weights")
-    print(
-        f"Backend: {backend.name} ({', '.join(backend.kernel_sets)}) on {backend.device.description}"
-    )
+    kernels = ", ".join(backend.kernel_sets)
+    print(f"Backend: {backend.name} ({kernels}) on {backend.device.description}")
 
     batch_size = min(128, max(8, len(known) // 100))  # a small lexicon needs its steps too
     train(model, make_batches(known, letters, phonemes, batch_size), arguments.epochs, 5e-3)

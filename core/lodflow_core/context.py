@@ -20,7 +20,7 @@ class _Context(threading.local):
     grad_enabled: bool = True
     backend: Backend | None = None  # overrides the process-wide choice
     site: Site | None = None  # stands in for the user's line while ops are replayed
-    pending: list[Any] | None = None  # eager state updates waiting for their commit
+    pending: list[Any] | None = None  # state updates waiting for their commit
     quoted: list[Any] | None = None  # symbols met while an error message is templated
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import lodflow_core as core
@@ -15,7 +16,7 @@ from lodflow_core.plugins import current_backend
 from lodflow_core.program import Op
 from lodflow_core.registry import OpDef
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.tracing import as_tuple, is_recorded, link, symbolic_misuse, view
+from lodflow_core.tracing import as_tuple, is_recorded, link, snapshot, symbolic_misuse, view
 from lodflow_core.values import Opaque, Value
 
 
@@ -86,14 +87,13 @@ def _run(
     attrs: dict[str, Any],
     outputs: Sequence[Any],
     save: bool,
-    copies_state: bool = True,
 ) -> Sequence[Any]:
     device = backend.device
     arguments = [_raw(value, backend) for value in inputs]
     with device.session():
         if device.compiles:
             return device.run_op(backend, Op(definition, inputs, attrs, outputs, None), arguments)
-        if kernel.in_place and copies_state:
+        if kernel.in_place:
             arguments[: definition.updates] = map(device.copy, arguments[: definition.updates])
         data = as_tuple(bind(kernel, definition, attrs, save)(*arguments))
     if definition.aliases and any(isinstance(value, Variable) for value in inputs):
@@ -113,14 +113,14 @@ def decompose(
 
 @contextmanager
 def transaction() -> Iterator[None]:
-    """Write the eager updates made in the block together, and only if it ends without an error.
+    """Write the updates made in the block together, and only if it ends without an error.
 
-    Variables keep their old values until then, so update each only once, after its last use.
+    Variables keep their old values until then, so update each only once.
     """
-    if context.scope is not None or context.pending is not None:
+    if context.pending is not None:
         yield
         return
-    pending: list[Any] = []
+    pending: list[Callable[[], None]] = []
     with override(pending=pending):
         yield
     with uninterrupted():
@@ -128,7 +128,7 @@ def transaction() -> Iterator[None]:
             commit()
 
 
-def _when_committed(commit: Any) -> None:
+def _when_committed(commit: Callable[[], None]) -> None:
     with transaction():
         assert context.pending is not None
         context.pending.append(commit)
@@ -143,50 +143,40 @@ def assign(variable: Variable, value: Any) -> None:
     require(
         fits,
         lambda: ShapeError(
-            f"assign: the value has the shape {value.shape}, but the variable has {variable.shape}.",
+            f"assign: the value has the shape {value.shape}, but the variable {variable.shape}.",
             fix="a variable keeps its shape; make a new one for another.",
         ),
     )
     if context.scope is not None:
-        context.scope.write(variable, view(context.scope.lift(value), variable.shape, None))
-        return
-    device = value.device
-    data = value.numpy() if device is None else device.copy(value.data)
-    _when_committed(lambda: variable.adopt(data, device))
+        value = view(context.scope.lift(value), variable.shape, None)
+        _when_committed(partial(context.scope.write, variable, value))
+    else:
+        data = value.numpy() if value.device is None else value.device.copy(value.data)
+        _when_committed(partial(variable.adopt, data, value.device))
 
 
 def update(definition: OpDef, *inputs: Any, **attrs: Any) -> None:
     """Apply an update op to the variables that are its first inputs, in place where possible."""
-    variables = inputs[: definition.updates]
+    variables, scope = inputs[: definition.updates], context.scope
+    backend = current_backend() if scope is None else None
+    kernel = backend and backend.find(definition, inputs, attrs)
     with override(grad_enabled=False):
-        if context.scope is not None:
-            for variable, value in zip(
-                variables, as_tuple(definition(*inputs, **attrs)), strict=True
-            ):
-                context.scope.write(variable, value)
-            return
-        backend = current_backend()
-        kernel = backend.find(definition, inputs, attrs)
-        if kernel is not None and kernel.in_place:
-            outputs = as_tuple(definition.rule(*inputs, **attrs))
+        if backend and kernel and kernel.in_place:
             # Other variables are read now, in case the same transaction changes them.
-            rest = [
-                core.ops.stop_gradient(x) if isinstance(x, Variable) else x
-                for x in inputs[len(variables) :]
-            ]
+            inputs = (*variables, *map(snapshot, inputs[len(variables) :]))
+            _when_committed(partial(_update_in_place, backend, kernel, definition, inputs, attrs))
+            return
+        for variable, new in zip(variables, as_tuple(definition(*inputs, **attrs)), strict=True):
+            if scope is None:
+                _when_committed(partial(variable.adopt, new.data, new.device))
+            else:
+                _when_committed(partial(scope.write, variable, new))
 
-            def compute() -> Sequence[Any]:
-                arguments = (*variables, *rest)
-                return _run(backend, kernel, definition, arguments, attrs, outputs, False, False)
 
-        else:
-            values = [x.data_on(backend.device) for x in as_tuple(definition(*inputs, **attrs))]
-
-            def compute() -> Sequence[Any]:
-                return values
-
-    def commit() -> None:
-        for variable, data in zip(variables, compute(), strict=True):
-            variable.adopt(data, backend.device)
-
-    _when_committed(commit)
+def _update_in_place(
+    backend: Backend, kernel: Kernel, definition: OpDef, inputs: Sequence[Any], attrs: Any
+) -> None:
+    with backend.device.session():
+        results = kernel.run(*(_raw(value, backend) for value in inputs), **attrs)
+    for variable, data in zip(inputs, as_tuple(results), strict=False):
+        variable.adopt(data, backend.device)

@@ -56,15 +56,19 @@ class Scope:
         # Host ops that do not depend on such a block move out of it, checks included.
         self._always_runs = always_runs
         self._memo: dict[Hashable, Any] = {}
-        self._outer: list[Scope | None] = []
+        self._outer: list[tuple[Scope | None, Any]] = []
 
     def __enter__(self) -> Scope:
-        self._outer.append(context.scope)
-        context.scope = self
+        self._outer.append((context.scope, context.pending))
+        context.scope, context.pending = self, None
         return self
 
     def __exit__(self, *exception: object) -> None:
-        context.scope = self._outer.pop()
+        context.scope, context.pending = self._outer.pop()
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._outer)
 
     def _chain(self) -> Iterator[Scope]:
         scope: Scope | None = self
@@ -168,7 +172,7 @@ class Scope:
         return outputs
 
 
-def _memo_key(value: Any) -> Hashable:
+def _memo_key(value: Any) -> Any:
     is_by_identity = isinstance(value, Symbol | np.ndarray)
     return id(value) if is_by_identity else (type(value), value)
 
@@ -218,7 +222,7 @@ def symbolic_misuse(value: Value) -> TraceError:
     ops = value.block.ops if value.block else []
     site = next((op.site for op in ops if any(value is output for output in op.outputs)), None)
     return TraceError(
-        "This value exists only inside the compiled function, program, loop or branch that made it.",
+        "This value exists only inside the compiled function, program, loop or branch it is from.",
         f"It was made at {site}" if site else "",
         fix="return it from there (or fetch it), and use what comes back.",
     )

@@ -73,7 +73,8 @@ class XlaDevice(Device):
         return DeviceArray(array, array.shape)
 
     def to_host(self, data: DeviceArray) -> np.ndarray:
-        return np.asarray(data.buffer)[(*map(slice, data.shape), ...)]
+        array = np.asarray(data.buffer)
+        return array if array.shape == data.shape else array[tuple(map(slice, data.shape))]
 
     def copy(self, data: DeviceArray) -> DeviceArray:
         return DeviceArray(self.duplicate(data.buffer), data.shape)

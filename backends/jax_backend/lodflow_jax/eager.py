@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -14,6 +15,9 @@ from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.values import Opaque, Scalar, Symbol, SymbolicLoD
 from lodflow_jax.regions import RegionProgram
 
+# Each executable holds memory mappings, of which a process gets only so many.
+_MOST_PROGRAMS = 1024
+
 
 def _row_counts(op: Op) -> list[int]:
     """The sizes to bucket: those that stand only at axis 0, and not in a variable's shape."""
@@ -23,7 +27,7 @@ def _row_counts(op: Op) -> list[int]:
     return [size for size in leading if size > 1 and size not in fixed]
 
 
-def _form(value: Any, rows: list[int]) -> Hashable:
+def _form(value: Any, rows: list[int]) -> Any:
     if isinstance(value, Tensor):
         return value.dtype, tuple(
             ~rows.index(size) if size in rows else size for size in value.shape
@@ -43,20 +47,24 @@ def _symbolic(value: Any, sizes: dict[int, Scalar]) -> Any:
 
 class EagerOps:
     def __init__(self) -> None:
-        self._programs: dict[Hashable, RegionProgram] = {}
+        self._programs: OrderedDict[Hashable, RegionProgram] = OrderedDict()
 
     def run(self, backend: Backend, op: Op, arguments: Sequence[Any]) -> Sequence[Any]:
         rows = _row_counts(op)
         forms = tuple(_form(value, rows) for value in (*op.inputs, *op.outputs))
         key = (backend, op.definition, tuple(op.attrs.items()), forms)
-        if key not in self._programs:
+        program = self._programs.pop(key, None)
+        if program is None:
             sizes = {size: Scalar() for size in rows}
             inputs, outputs = ([_symbolic(x, sizes) for x in xs] for xs in (op.inputs, op.outputs))
             params = [*sizes.values(), *(x for x in inputs if x is not None)]
             block = Block(params, [Op(op.definition, inputs, op.attrs, outputs, None)], outputs)
-            self._programs[key] = RegionProgram(backend, Region(block))
+            program = RegionProgram(backend, Region(block))
+        self._programs[key] = program  # now the most recently used
+        if len(self._programs) > _MOST_PROGRAMS:
+            self._programs.popitem(last=False)
         given = (data for x, data in zip(op.inputs, arguments, strict=True) if x is not None)
-        results, error = self._programs[key](*rows, *given)()
+        results, error = program(*rows, *given)()
         if error is not None:
             raise error
         return results

@@ -48,7 +48,7 @@ def _describe(block: Block) -> str:
 
 
 class RegionProgram:
-    """Calling it stages the host's half and finds or compiles the executable; see CompiledRegion."""
+    """A `CompiledRegion`: a call stages the host's half and finds or compiles the executable."""
 
     def __init__(self, backend: Backend, region: Region) -> None:
         assert isinstance(backend.device, XlaDevice)

@@ -62,7 +62,7 @@ class Step:
         return [self.op.attrs["value"] if self.op.definition is CONSTANT else inputs[0]]
 
     def error(self, number: int, facts: Sequence[int], staged: Staged) -> LodflowError | None:
-        """The error of check `number` if it belongs to this op. `facts` are the rest of a failure."""
+        """The error of check `number`, if it is this op's. `facts` are the rest of a failure."""
         return None
 
 

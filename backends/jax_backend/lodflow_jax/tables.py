@@ -47,5 +47,5 @@ def stacked(arrays: Sequence[np.ndarray], form: Table) -> np.ndarray:
     shape = np.max([(0,) * form.rank, *(array.shape for array in arrays)], axis=0).astype(int)
     result = np.full((len(arrays), *shape), form.fill, form.dtype)
     for step, array in enumerate(arrays):
-        result[(step, *map(slice, array.shape))] = array
+        result[step][tuple(map(slice, array.shape))] = array
     return result

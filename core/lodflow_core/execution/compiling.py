@@ -21,6 +21,7 @@ from lodflow_core.control.carried import require_callable
 from lodflow_core.errors import ArgumentError, TraceError, api
 from lodflow_core.execution.plans import Plan
 from lodflow_core.execution.programs import Program, Runner
+from lodflow_core.lod import MAX_DEPTH
 from lodflow_core.plugins import current_backend
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind, OpDef
@@ -35,9 +36,11 @@ def _is_data_list(node: Any) -> bool:
     """Whether a list holds numbers, at any depth, so that it is data rather than structure."""
     if not isinstance(node, list) or not node:
         return False
-    while isinstance(node, list):
+    for _ in range(MAX_DEPTH + 1):
         node = next((item for item in node if not (isinstance(item, list) and not item)), 0)
-    return isinstance(node, int | float | np.number)
+        if not isinstance(node, list):
+            return isinstance(node, int | float | np.number)
+    return True  # too deep, which the conversion reports
 
 
 def _as_argument(leaf: Any) -> Any:
@@ -204,6 +207,15 @@ class Compiled:
         self._lock = threading.RLock()
         self.trace_count = 0  # how often the function's Python code has been traced
 
+    def __getattr__(self, name: str) -> Any:
+        """A compiled module still has `parameters`, `eval` and the rest."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._function, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._function,)  # a copy traces for itself
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
@@ -242,7 +254,7 @@ class Compiled:
         self.trace_count += 1
         if self.trace_count == _MOST_TRACES:
             warnings.warn(
-                f"{getattr(self, '__name__', 'A compiled function')} has been traced {_MOST_TRACES} "
+                f"{getattr(self, '__name__', 'A function')} has been traced {_MOST_TRACES} "
                 "times. Pass numbers that change as tensors, and leave modules' attributes alone.",
                 RuntimeWarning,
                 stacklevel=5,

@@ -87,7 +87,7 @@ class Executor:
             )
         feed, (fetches, tree) = feed or {}, trees.flatten(fetch)
         key = (self.backend, tuple(feed), tuple(map(id, fetches)))
-        if key not in program._runners:
+        if key not in program._runners or program._scope.is_open:
             _check_request(program, feed, fetches)
             program._runners[key] = Runner(program, feed, fetches, self.backend)
         runner = program._runners[key]

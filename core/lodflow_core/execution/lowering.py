@@ -1,4 +1,4 @@
-"""Fitting a block to a backend: pruning, and decomposing the compounds that it has no kernel for."""
+"""Fitting a block to a backend: pruning, and decomposing compounds that it has no kernel for."""
 
 from __future__ import annotations
 

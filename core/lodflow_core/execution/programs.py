@@ -71,8 +71,8 @@ class Program:
             lod_depth and sizes[:1] != [None]
         ):
             raise ArgumentError(
-                f"Program.input: {name!r} cannot have the shape {list(shape)} and lod_depth={lod_depth}.",
-                fix=f"start the shape with None, for the packed rows; use at most {MAX_DEPTH} levels.",
+                f"Program.input: {name!r} cannot be {list(shape)} with lod_depth={lod_depth}.",
+                fix=f"start the shape with None, for the rows; use at most {MAX_DEPTH} levels.",
             )
         return self._declare(
             name, prototypes.tensor_prototype(dtypes.as_dtype(dtype), sizes, lod_depth)
@@ -103,7 +103,7 @@ class Runner:
     def __init__(
         self, program: Program, fed: Collection[str], fetches: Sequence[Any], backend: Backend
     ) -> None:
-        scope = program._scope
+        scope, self._asked = program._scope, fetches  # the executor finds runners by their ids
         with scope, override(grad_enabled=True):
             self.fetches = [scope.lift(value) for value in fetches]
         results = [

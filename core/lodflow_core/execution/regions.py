@@ -65,7 +65,7 @@ def partition(block: Block, backend: Backend) -> tuple[list[Op], list[Op]]:
 
 
 def region_block(ops: Sequence[Op], needed: Any) -> Block:
-    """`ops` as a block that takes all it uses, and returns those of its values that are `needed`."""
+    """`ops` as a block that takes all it uses, and returns what is `needed` of its values."""
     block = Block((), ops, (output for op in ops for output in op.outputs if output in needed))
     block.params = block.outer_values()
     return block

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from lodflow_core.errors import DataError
 from lodflow_core.lod import Index, offsets_of
 from lodflow_datasets.values import (
     Array,
+    Row,
     UnfitValueError,
     axis_lengths,
     element_type,
@@ -82,6 +84,20 @@ class ColumnType:
     def __str__(self) -> str:
         axes = ", ".join("*" if size < 0 else str(size) for size in self.shape)
         return f"{self.element}[{axes}]" if self.shape else str(self.element)
+
+
+def measure_depths(columns: Sequence[str], rows: Iterable[Row]) -> dict[str, int]:
+    """Find each column's depth, reading rows until none could grow."""
+    types = {name: ColumnType() for name in columns}
+    try:
+        for row in rows:
+            for column, value in zip(types.values(), row, strict=True):
+                column.admit(value)
+            if all(kind.element and kind.depth == len(kind.shape) for kind in types.values()):
+                break
+    except (DataError, UnfitValueError):
+        return {}  # reported if that row is ever used
+    return {name: column.depth for name, column in types.items() if column.element}
 
 
 def spans(starts: Index, counts: Index, offsets: Index) -> Index:

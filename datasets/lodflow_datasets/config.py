@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import multiprocessing
+import random
+
+import numpy as np
 
 from lodflow_core import random_state
 from lodflow_core.errors import ArgumentError, api
@@ -22,12 +25,15 @@ _start_method: str | None = None
 
 @api
 def set_seed(seed: int) -> None:
-    """Seed the order and randomness of datasets only. It takes precedence over `lodflow.seed`.
+    """Seed the order and randomness of datasets. It takes precedence over `lodflow.seed`.
 
-    As in MindSpore, every `create_*_iterator` then starts at the same epoch, 0.
+    As in MindSpore, it also seeds `random` and `numpy.random`, which a generator function may
+    use, and every `create_*_iterator` then starts at the same epoch, 0.
     """
     global _seed, _times_seeded
     _seed, _times_seeded = whole_number("seed", seed), _times_seeded + 1
+    random.seed(_seed)
+    np.random.seed(_seed % 2**32)
 
 
 def get_seed() -> int:

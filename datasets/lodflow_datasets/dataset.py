@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_datasets import arguments, config
@@ -14,6 +14,9 @@ from lodflow_datasets.pipeline.collate import parse_pad_info
 from lodflow_datasets.pipeline.layout import Layout
 from lodflow_datasets.pipeline.node import Node
 from lodflow_datasets.reading import Readable, runs_user_code
+
+if TYPE_CHECKING:
+    from lodflow_datasets.text.view import FeatureDataset
 
 Columns = str | Sequence[str]
 Function = Callable[..., Any]
@@ -29,6 +32,12 @@ def nodes_of(call: str, datasets: Any) -> list[Node]:
     return [dataset._node for dataset in given]
 
 
+def _view() -> type[FeatureDataset]:
+    from lodflow_datasets.text.view import FeatureDataset  # which imports this module
+
+    return FeatureDataset
+
+
 def _batch_size(value: Any) -> Any:
     return value if callable(value) else whole_number("batch_size", value, 1)
 
@@ -38,6 +47,18 @@ class Dataset(Readable):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} with the columns {arguments.listed(self._node.columns)}>"
+
+    @staticmethod
+    def from_list(datalist: Sequence[Any]) -> FeatureDataset:
+        """Propeller's constructor, which gives a dataset with propeller's calls."""
+        return _view().from_list(datalist)
+
+    @staticmethod
+    def from_generator_func(
+        gen: Function, data_shapes: Any = None, data_types: Any = None
+    ) -> FeatureDataset:
+        """Propeller's constructor, which gives a dataset with propeller's calls."""
+        return _view().from_generator_func(gen, data_shapes, data_types)
 
     def _places(self, name: str, columns: Columns) -> list[int]:
         return column_places(name, columns, self._node.columns)

@@ -21,6 +21,7 @@ from lodflow_datasets.notices import warn
 from lodflow_datasets.pipeline import generator, selection
 from lodflow_datasets.pipeline.node import Node
 from lodflow_datasets.reading import Readable, runs_user_code
+from lodflow_datasets.samplers import Sampler
 
 FileName = str | os.PathLike[str]
 Files = FileName | Sequence[FileName]
@@ -41,9 +42,13 @@ def sampled(
             raise ArgumentError(
                 "A sampler decides the order, so shuffle and shards cannot be given."
             )
-        if not isinstance(sampler, Iterable):
+        if isinstance(sampler, Sampler):
+            node = sampler._apply(node)
+        elif isinstance(sampler, Iterable):
+            node = selection.Sampled(node, sampler)
+        else:
             raise ArgumentTypeError(f"sampler is {shorten(sampler)}, not an iterable of indices.")
-        node, shuffle = selection.Sampled(node, sampler), False
+        shuffle = False
     if (num_shards is None) != (shard_id is None) or (equal_shards and num_shards is None):
         raise ArgumentError("Shards need both num_shards and shard_id.")
     if num_shards is not None:
@@ -82,7 +87,7 @@ class GeneratorDataset(Dataset):
         num_samples: int | None = None,
         num_parallel_workers: int = 1,
         shuffle: bool | None = None,
-        sampler: Iterable[int] | None = None,
+        sampler: Sampler | Iterable[int] | None = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
         python_multiprocessing: bool = True,
@@ -242,7 +247,7 @@ class MindDataset(Dataset):
         shuffle: bool | None = None,
         num_shards: int | None = None,
         shard_id: int | None = None,
-        sampler: Iterable[int] | None = None,
+        sampler: Sampler | Iterable[int] | None = None,
         padded_sample: Mapping[str, Any] | None = None,
         num_padded: int | None = None,
         num_samples: int | None = None,

@@ -15,6 +15,15 @@ from lodflow_datasets.iterators import DatasetIterator
 from lodflow_datasets.notices import DataWarning
 from lodflow_datasets.pipeline.batching import BatchInfo
 from lodflow_datasets.pipeline.randomness import row_rng
+from lodflow_datasets.samplers import (
+    DistributedSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    SubsetSampler,
+    WeightedRandomSampler,
+)
 from lodflow_datasets.sources import GeneratorDataset, MindDataset, RecordDataset
 from lodflow_datasets.text.columns import (
     Column,
@@ -36,6 +45,7 @@ __all__ = [
     "DataWarning",
     "Dataset",
     "DatasetIterator",
+    "DistributedSampler",
     "FeatureColumns",
     "FeatureDataset",
     "GeneratorDataset",
@@ -44,12 +54,18 @@ __all__ = [
     "LoDArray",
     "MindDataset",
     "ParquetDataset",
+    "RandomSampler",
     "RawBytesColumn",
     "RecordDataset",
+    "Sampler",
+    "SequentialSampler",
+    "SubsetRandomSampler",
+    "SubsetSampler",
     "TSVDataset",
     "TextColumn",
     "TextIDColumn",
     "TextTensor",
+    "WeightedRandomSampler",
     "basic_tokenizer",
     "config",
     "open_dataset",

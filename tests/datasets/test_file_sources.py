@@ -52,6 +52,9 @@ def test_ordinary_variants(write, lists_of, rows_of, kind):
         ("f.csv", "Report,,\na,b,c\n1,2,3\n", "skip_lines"),
         ("f.csv", "a,a\n1,2\n", "'a' stands twice"),
         ("f.csv", "1,2\n3,4\n", "look like data"),
+        ("f.tsv", "a cat\t1\na dog\t0\n", "look like data"),
+        ("f.tsv", "a\tyes\nb\tno\nc\tyes\nd\tyes\n", "look like data"),
+        ("f.tsv", "a\tb\nx\ty\na\tb\nx\ty\n", "line 3 repeats the header"),
         ("f.csv", 'a,b\n1,"x\n2,y\n', "line 2: a quoted field"),
         ("f.csv", 'a,b\n1,"x\ny"\n2\n', "line 4 has 1 field"),
         ("f.csv", "a,b\n1,x\n2,y\nN/A,z\n", "line 4, column 'a': 'N/A'"),
@@ -144,3 +147,48 @@ def test_files_of_other_programs(tmp_path, lists_of, writer):
         lists_of(ds.open_dataset(path))
     with pytest.raises(errors.DataError, match=r"row 2, column 'gap'.*null"):
         lists_of(ds.open_dataset(path, columns_list="gap"))
+
+
+def test_headers_of_numbers(write):
+    for header in ("land,2020,2021,2022", "label,0,1,2"):
+        dataset = ds.CSVDataset(write("f.csv", f"{header}\nx,0,1,5\ny,0,1,5\n"))
+        assert dataset.get_col_names() == header.split(",")
+    assert ds.CSVDataset(write("f.csv", "0,1\n0,0\n"), header=True).get_col_names() == ["0", "1"]
+
+
+@pytest.mark.parametrize("kind", ["jsonl", "csv", "parquet", "arrow", "list", "concat"])
+def test_a_column_that_varies_late_has_a_lod_in_every_batch(tmp_path, kind):
+    rows = [([1] * (1 + n // 1100), [[1, 2]] * (1 + n // 1100), [n, n]) for n in range(1200)]
+    dataset = ds.GeneratorDataset(rows, ["a", "b", "fixed"], shuffle=False)
+    if kind == "list":
+        dataset = ds.Dataset.from_list(rows)
+    elif kind == "concat":
+        dataset = ds.GeneratorDataset(rows[:300], dataset.get_col_names()) + dataset
+    elif kind == "arrow":
+        table = pa.table(list(map(list, zip(*rows, strict=True))), dataset.get_col_names())
+        pyarrow.feather.write_feather(table, tmp_path / "f")
+        dataset = ds.open_dataset(tmp_path / "f")
+    else:
+        dataset.save(tmp_path / f"f.{kind}")
+        dataset = ds.open_dataset(tmp_path / f"f.{kind}")
+    for a, b, fixed in dataset.batch(100).create_tuple_iterator():
+        assert a.lod.depth == b.lod.depth == 1 and b.shape[1:] == (2,) and fixed.shape == (100, 2)
+
+
+def test_no_flipped_bit_changes_our_parquet_files(tmp_path, write, lists_of):
+    rows = [[list(range(n)), n] for n in range(5)]
+    ds.GeneratorDataset(rows, ["a", "b"], shuffle=False).save(tmp_path / "f.parquet")
+    content = (tmp_path / "f.parquet").read_bytes()
+    for place in range(len(content)):
+        changed = bytearray(content)
+        changed[place] ^= 2
+        try:
+            dataset = ds.open_dataset(write(f"{place}.parquet", changed))
+            assert lists_of(dataset) == rows and dataset.get_col_names() == ["a", "b"]
+        except errors.DataError as error:
+            assert f"{place}.parquet" in str(error)
+    table = pyarrow.parquet.read_table(tmp_path / "f.parquet")
+    copied = pyarrow.parquet.read_metadata(tmp_path / "f.parquet").metadata[b"lodflow.crc32"]
+    table = table.replace_schema_metadata({b"lodflow.crc32": copied})
+    pyarrow.parquet.write_table(table.slice(1), tmp_path / "g.parquet")
+    assert lists_of(ds.ParquetDataset(tmp_path / "g.parquet")) == rows[1:]

@@ -1,4 +1,6 @@
+import contextlib
 import json
+import os
 import pickle
 import signal
 import subprocess
@@ -158,9 +160,26 @@ def test_a_killed_save_leaves_no_file_that_opens(tmp_path, column_of):
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode != 0
     assert column_of(ds.RecordDataset(tmp_path / "f")) == [7]
-    (draft,) = [path for path in tmp_path.iterdir() if path.name != "f"]
-    with pytest.raises(errors.DataError, match="truncated"):
-        ds.RecordDataset(draft)
+    drafts = [path for path in tmp_path.iterdir() if path.name != "f"]
+    for draft in drafts:
+        with pytest.raises(errors.DataError):
+            ds.RecordDataset(draft)
+    with contextlib.suppress(AttributeError, OSError):  # where files can be without a name
+        os.close(os.open(tmp_path, os.O_TMPFILE | os.O_RDWR))
+        assert not drafts
+
+
+@pytest.mark.parametrize("lacking", ["O_TMPFILE", "link"])
+def test_saving_where_files_cannot_be_without_a_name(tmp_path, monkeypatch, column_of, lacking):
+    def refuse(*_, **__):
+        raise PermissionError
+
+    if lacking == "link":
+        monkeypatch.setattr(os, "link", refuse)
+    else:
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+    source([7]).save(tmp_path / "f")
+    assert os.listdir(tmp_path) == ["f"] and column_of(ds.RecordDataset(tmp_path / "f")) == [7]
 
 
 def test_every_flipped_byte_and_every_cut_names_the_file(tmp_path, lists_of, monkeypatch):

@@ -70,6 +70,7 @@ def test_variants_read_like_the_clean_file(tmp_path, build, lists_of, variant):
         (DATA + "a cat\n", ["line 3", "1 field", "'label' is missing", "'a cat'"]),
         (DATA + "a\tneutral\tmore\n", ["line 3", "3 fields", "'more'"]),
         ("sentence\tgold\n" + DATA, ["line 1", "'gold'", "header=True"]),
+        (DATA + "text\tlabel\n" + DATA, ["line 3", "like a header"]),
         (DATA.encode("gbk"), ["line 2", "encoding='gbk'"]),
         (DATA.encode("utf-16-le"), ["line 1", "encoding='utf-16-le'"]),
         (gzip.compress(DATA.encode())[:-9], ["truncated"]),
@@ -149,3 +150,23 @@ def test_an_endless_dataset_resumes_without_parsing_earlier_epochs(build):
     parsed.clear()
     assert [next(second)[1].item() for _ in range(12)] == expected
     assert len(parsed) == 18
+
+
+def test_a_list_from_map_is_a_row_and_start_gives_tensors(build):
+    dataset = build(DATA).map(lambda text, label: [len(text), int(label)]).padded_batch(2)
+    assert [[x.numpy().tolist() for x in row] for row in dataset.start()] == [[[2, 3], [1, 0]]]
+    with pytest.raises(errors.DataError, match="returned None"):
+        list(build(DATA).map(lambda *row: None))
+
+
+def test_an_error_in_a_users_column_keeps_its_type_and_gains_the_line(build):
+    class Tag(ds.Column):
+        def __init__(self, name):
+            self.name, self.vocab = name, {b"a": 1}
+
+        def raw_to_instance(self, raw):
+            return self.vocab[raw]
+
+    with pytest.raises(KeyError) as caught:
+        list(build("a\nb\n", ds.FeatureColumns([Tag("tag")])).buffered())
+    assert "train.tsv, line 2, column 'tag'" in caught.value.__notes__[0]

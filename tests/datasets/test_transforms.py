@@ -1,6 +1,7 @@
 import collections
 import itertools
 import json
+import random
 
 import numpy as np
 import pytest
@@ -271,3 +272,56 @@ def test_mistakes_are_named_at_the_users_line(mistake, words):
     with pytest.raises(errors.LodflowError, match=words) as caught:
         mistake()
     assert {entry.path.name for entry in caught.traceback} == {"test_transforms.py"}
+
+
+def test_set_seed_reaches_a_generators_own_draws(column_of):
+    dataset = ds.GeneratorDataset(lambda: (np.random.rand() + random.random() for _ in "ab"), "x")
+    results = []
+    for seed in (2**40, 2**40, 1):
+        ds.config.set_seed(seed)
+        results.append(column_of(dataset))
+    assert results[0] == results[1] != results[2]
+
+
+class Backwards(ds.Sampler):
+    def __iter__(self):
+        return reversed(range(self.dataset_size))
+
+
+@pytest.mark.parametrize(
+    ("sampler", "count", "rows"),
+    [
+        (ds.SequentialSampler(7, 5), 3, [7, 8, 9]),
+        (ds.SubsetSampler([3, 1, 2], 2), 2, [3, 1]),
+        (ds.DistributedSampler(3, 2, False), 3, [2, 5, 8]),
+        (ds.DistributedSampler(3, 2, False, equal_shards=True), 4, [2, 5, 8, 1]),
+        (Backwards(3), 3, [9, 8, 7]),
+        (ds.DistributedSampler(3, 2), 3, {2, 5, 8}),
+        (ds.RandomSampler(), 10, set(range(10))),
+        (ds.RandomSampler(True, 5), 5, set(range(10))),
+        (ds.SubsetRandomSampler([3, 1, 2]), 3, {1, 2, 3}),
+        (ds.WeightedRandomSampler([1, 0, 3]), 10, {0, 2}),
+        (ds.WeightedRandomSampler([1, 0, 3, 1], replacement=False), 3, {0, 2, 3}),
+    ],
+)
+def test_samplers_choose_rows_and_resume(tmp_path, column_of, sampler, count, rows):
+    numbers(10).save(tmp_path / "f")
+    for dataset in numbers(10, sampler=sampler), ds.MindDataset(tmp_path / "f", sampler=sampler):
+        epochs = [column_of(dataset, epoch=epoch) for epoch in range(8)]
+        assert len(dataset) == len(epochs[0]) == count
+        if isinstance(rows, list):
+            assert epochs == [rows] * 8
+        else:
+            assert set().union(*epochs) <= rows and len(set(map(tuple, epochs))) > 1
+        first, second = dataset.create_tuple_iterator(epoch=3), dataset.create_tuple_iterator()
+        next(first)
+        second.load_state_dict(first.state_dict())
+        assert [x.item() for (x,) in second] == epochs[3][1:]
+
+
+def test_bad_samplers_are_refused():
+    for weights in ([0, 0], [-1, 2], "abc", [1] * 4):
+        with pytest.raises(errors.ArgumentError, match="weights"):
+            numbers(3, sampler=ds.WeightedRandomSampler(weights))
+    with pytest.raises(errors.IndexRangeError, match="gave 3"):
+        numbers(3, sampler=ds.SubsetSampler([3]))

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import multiprocessing
 import os
@@ -48,6 +49,65 @@ def test_randomness_does_not_depend_on_the_workers(draw, column_of):
     assert set(column_of(mapped(draw, "threads", 100), epoch=1)).isdisjoint(results[0])
     assert np.random.rand() == np.random.RandomState(1).rand()
     assert random.random() == random.Random(1).random()
+
+
+def rarely_random(x):
+    return x + (np.random.rand() + random.random() if x % 70 == 69 else 0.0)
+
+
+class RarelyRandom:
+    def __init__(self, draw=random.random):
+        self.draw = draw
+
+    def noise(self):
+        return self.draw()
+
+    def __call__(self, x):
+        return x + (self.noise() if x % 70 == 69 else 0.0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [rarely_random, RarelyRandom(), functools.partial(lambda f, x: f(x), rarely_random)],
+    ids=["function", "object", "partial"],
+)
+def test_rare_draws_depend_on_neither_the_workers_nor_the_callers_draws(draw):
+    results = []
+    for mode in MODES:
+        random.seed(1)
+        own, rows = random.Random(1), []
+        for (x,) in mapped(draw, mode, 150):
+            rows.append(x.item())
+            assert random.random() == own.random()
+        results.append(rows)
+    assert all(rows == results[0] for rows in results) and results[0][69] != 69
+
+
+def test_other_generators_keep_their_threads(column_of):
+    class Source:
+        def __init__(self):
+            self.rows = np.random.rand(4)
+
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            np.random.default_rng(0).random(), ds.row_rng().random(), self.rows[index]
+            return threading.current_thread().name
+
+    threads = ds.GeneratorDataset(
+        Source(), "x", num_parallel_workers=2, python_multiprocessing=False
+    )
+    assert set(column_of(threads)) == {"lodflow-worker"}
+
+
+def test_an_error_keeps_what_it_holds_in_slots():
+    with pytest.raises(np.exceptions.AxisError, match="axis 3") as caught:
+        list(mapped(lambda x: np.zeros(2).sum(axis=3), "processes"))
+    assert caught.value.ndim == 1
+    with pytest.raises(ImportError) as missing:
+        list(mapped(lambda x: __import__("no_such_module"), "processes"))
+    assert missing.value.name == "no_such_module"
 
 
 def test_spawned_workers_run_closures_and_report_errors(column_of):

@@ -74,3 +74,9 @@ def test_the_commands_import_nothing_heavy():
         "print([name for name in ('pyarrow', 'rich') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_a_header_that_looks_like_data_needs_the_option(folder, capsys):
+    (folder / "n.csv").write_text("0,1\n5,6\n")
+    assert main(["inspect", "n.csv"]) == 1 and "--header" in capsys.readouterr().err
+    assert main(["inspect", "n.csv", "--header"]) == 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import islice, pairwise, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,10 @@ import pyarrow as pa
 from lodflow_core.errors import DataError, LodflowError
 from lodflow_core.lod import Index, offsets_of
 from lodflow_datasets.arguments import column_list, listed
-from lodflow_datasets.columns import Packed
+from lodflow_datasets.columns import ColumnType, Packed
 from lodflow_datasets.formats.arrow_columns import SHAPED_FIELDS
 from lodflow_datasets.formats.files import damaged, first_bytes, map_file
+from lodflow_datasets.formats.parquet_seal import check_parquet_seal
 from lodflow_datasets.formats.record_reader import ARROW_ERRORS, ARROW_MAGIC
 from lodflow_datasets.pipeline.node import Node, Run
 from lodflow_datasets.values import MAX_RANK, Row, UnfitValueError, from_levels
@@ -111,6 +112,22 @@ def _values(array: Any) -> list[Any]:
     return values
 
 
+def _axis_sizes(array: Any) -> list[set[int]]:
+    """For each axis of a column's rows, the sizes that it has."""
+    if isinstance(array, pa.ExtensionArray):
+        return [] if isinstance(array.type, pa.FixedShapeTensorType) else _axis_sizes(array.storage)
+    if _TYPES.is_struct(array.type) and array.type.get_field_index("shape") >= 0:
+        shapes = array.field("shape").to_pylist()
+        return [set(axis) for axis in zip(*filter(None, shapes), strict=False)]
+    if _is_list(array.type):
+        return [set(array.value_lengths().unique().to_pylist()), *_axis_sizes(array.flatten())]
+    return []
+
+
+def _depth(axes: list[set[int]]) -> int:
+    return ColumnType(None, tuple(-1 if len(s) > 1 or -1 in s else 0 for s in axes)).depth
+
+
 @contextlib.contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
@@ -125,6 +142,9 @@ class ColumnarRows(Node):
     def __init__(self, paths: Sequence[Path]) -> None:
         super().__init__(recipe=("columnar",))
         self.paths = paths
+        for path in paths:
+            if first_bytes(path, 4) == PARQUET_MAGIC:
+                check_parquet_seal(path)
         self.columns = column_list(str(paths[0]), self._names(paths[0]))
 
     def _open(self, path: Path) -> Any:
@@ -140,13 +160,13 @@ class ColumnarRows(Node):
             file = self._open(path)
             return list(getattr(file, "schema_arrow", file.schema).names)
 
-    def _batches(self, path: Path) -> Iterator[Any]:
+    def _batches(self, path: Path, columns: Sequence[str]) -> Iterator[Any]:
         if missing := set(self.columns) - set(self._names(path)):
             raise DataError(f"{path} lacks the columns {listed(sorted(missing))}.")
         with _reading(path):
             file = self._open(path)
             if hasattr(file, "iter_batches"):
-                file = file.iter_batches(_ROWS_AT_ONCE, columns=self.columns, use_threads=False)
+                file = file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False)
             elif hasattr(file, "get_batch"):
                 file = map(file.get_batch, range(file.num_record_batches))
             for batch in file:
@@ -163,10 +183,31 @@ class ColumnarRows(Node):
             file = self._open(path)
             if hasattr(file, "iter_batches"):
                 return int(file.metadata.num_rows)
-        return sum(batch.num_rows for batch in self._batches(path))
+        return sum(batch.num_rows for batch in self._batches(path, self.columns))
 
     def size(self) -> int:
         return sum(self._sizes)
+
+    def depths(self) -> dict[str, int]:
+        return self._depths
+
+    @cached_property
+    def _depths(self) -> dict[str, int]:
+        """Go through the lengths of each column's lists, until none could vary any deeper."""
+        sizes: dict[str, list[set[int]]] = {name: [] for name in self.columns}
+        undecided = list(self.columns)
+        # Damage is reported with its row, after the rows before it.
+        with contextlib.suppress(DataError, TypeError, *ARROW_ERRORS):
+            for path in self.paths:
+                for batch in self._batches(path, undecided) if undecided else ():
+                    for name in undecided:
+                        found = _axis_sizes(batch[name])
+                        axes = zip_longest(sizes[name], found, fillvalue=set[int]())
+                        sizes[name] = [earlier | later for earlier, later in axes]
+                    undecided = [n for n in undecided if _depth(sizes[n]) < len(sizes[n])]
+                    if not undecided:
+                        break
+        return {name: _depth(axes) for name, axes in sizes.items()}
 
     def identity(self) -> object:
         return self._sizes
@@ -174,7 +215,7 @@ class ColumnarRows(Node):
     def stream(self, run: Run, start: int) -> Iterator[Row]:
         for path, size in zip(self.paths, self._sizes, strict=True):
             first = 0
-            for batch in self._batches(path) if start < size else ():
+            for batch in self._batches(path, self.columns) if start < size else ():
                 if start < first + batch.num_rows:
                     columns = [self._column(batch, name, path, first) for name in self.columns]
                     yield from islice(zip(*columns, strict=True), max(0, start - first), None)

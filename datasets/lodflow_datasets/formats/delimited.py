@@ -12,7 +12,10 @@ from pathlib import Path
 from lodflow_core.errors import DataError, plural
 from lodflow_datasets.arguments import listed, shorten
 from lodflow_datasets.formats.lines import LONGEST_LINE, file_lines
+from lodflow_datasets.pipeline.workers import Failure, deferring_errors, raising_errors
 
+_LINES_COMPARED = 100
+_DATA = re.compile(r"(?!(19|20)\d\d$)[-+]?\d+(\.\d+)?|\[.*\]")
 Fields = tuple[int, list[str]]  # a line's number and its fields
 
 
@@ -79,18 +82,28 @@ class Dialect:
         place = f"{path}, line {first[0]}"
         self._check_delimiter(first[1], place)
         names = self.names or _header_names(first[1], place)
+        if self.names is None and self.header is None:
+            records = deferring_errors(records)
+            following = list(islice(records, _LINES_COMPARED))
+            _check_not_data(names, [r[1] for r in following if type(r) is not Failure], place)
+            records = raising_errors(chain(following, records))
         recognised = self.header is None and is_header(first[1], names)
         if not (self.names is None or self.header or recognised):
             records = chain([first], records)
         return names, self._fitted(records, names, path, first[0])
 
     def _fitted(
-        self, records: Iterator[Fields], names: Sequence[str], path: Path, first_line: int
+        self, records: Iterator[Fields], names: tuple[str, ...], path: Path, first_line: int
     ) -> Iterator[Fields]:
         hint = ""
         if self.names is None:
             hint = f"Line {first_line} is read as the header; skip a title with skip_lines=."
         for number, fields in records:
+            if len(names) > 1 and tuple(fields) == names and self.header is not False:
+                raise DataError(
+                    f"{path}, line {number} repeats the header, as when files are joined.",
+                    fix="delete the line, or give a list of the files.",
+                )
             if len(fields) != len(names):
                 fields = fit_fields(fields, names, f"{path}, line {number}", hint)
             hint = hint if len(names) == 1 else ""
@@ -151,10 +164,6 @@ def _header_names(fields: list[str], place: str) -> tuple[str, ...]:
         problem = f"column {[*names, ''].index('') + 1} has no name"
     elif len(set(names)) < len(names):
         problem = f"the name {next(n for n in names if names.count(n) > 1)!r} stands twice"
-    elif any(re.fullmatch(r"[-+]?\d+\.\d+|\[.*\]", name) for name in names) or all(
-        map(str.isdigit, names)
-    ):
-        problem = f"{listed(names)} look like data"
     if problem:
         raise DataError(
             f"{place} is no header: {problem}.",
@@ -162,3 +171,20 @@ def _header_names(fields: list[str], place: str) -> tuple[str, ...]:
             "(--skip-lines).",
         )
     return tuple(names)
+
+
+def _check_not_data(names: tuple[str, ...], following: list[list[str]], place: str) -> None:
+    """Refuse a first line that would be lost as a header: it holds numbers, or the column's own
+    values, such as a label. Years and a count such as 0, 1, 2 are names, beside other names."""
+    numbers = [name for name in names if name.isdigit()]
+    counts = [list(map(str, range(first, first + len(numbers)))) for first in (0, 1)]
+    if 3 <= len(numbers) < len(names) and numbers in counts:
+        return
+    rows = [fields for fields in following if len(fields) == len(names) and tuple(fields) != names]
+    recurs = any(sum(row[n].strip() == name for row in rows) > 1 for n, name in enumerate(names))
+    if recurs or any(map(_DATA.fullmatch, names)) or len(numbers) == len(names):
+        raise DataError(
+            f"{place} is no header: {listed(names)} look like data.",
+            fix="name the columns with column_names= (--names), or if it is a header, pass "
+            "header=True (--header).",
+        )

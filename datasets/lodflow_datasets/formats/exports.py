@@ -16,6 +16,7 @@ from lodflow_core.errors import DataError
 from lodflow_datasets.arguments import shorten
 from lodflow_datasets.columns import Block, ColumnType, join_blocks
 from lodflow_datasets.formats.arrow_columns import arrow_schema, to_record_batch
+from lodflow_datasets.formats.parquet_seal import SEAL_KEY, UNSEALED, seal_parquet
 from lodflow_datasets.pipeline.node import unpack
 from lodflow_datasets.values import UnfitValueError, to_nested_lists
 
@@ -38,6 +39,8 @@ def write_parquet(path: Path, types: Mapping[str, ColumnType], blocks: Iterable[
                 group = []
         if group:
             writer.write_batch(to_record_batch(join_blocks(group), schema))
+        writer.add_key_value_metadata({SEAL_KEY: UNSEALED})
+    seal_parquet(path)
 
 
 class TextLimits:

@@ -6,6 +6,7 @@ import contextlib
 import mmap
 import os
 import secrets
+import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +21,8 @@ from lodflow_core.errors import (
     MissingFileError,
 )
 from lodflow_datasets.arguments import nearest, shorten
+
+_UNNAMED = "O_TMPFILE"  # a flag that only Linux has
 
 
 def as_path(name: str, value: Any) -> Path:
@@ -110,6 +113,27 @@ class Outputs:
         """Where to write what will become `target`."""
         real = self._real[target]
         return real.with_name(f".{real.name[-48:]}.{self._token}.{purpose}")
+
+    def open_draft(self, target: Path) -> IO[bytes]:
+        """Open a draft that has no name before `name_draft`, where the system allows that, so
+        that a killed process leaves nothing."""
+        draft = self.draft(target)
+        with contextlib.suppress(AttributeError, OSError):
+            return open(os.open(draft.parent, getattr(os, _UNNAMED) | os.O_RDWR, 0o666), "rb+")
+        return open(draft, "wb")
+
+    def name_draft(self, target: Path, file: IO[bytes]) -> None:
+        """Give a flushed file from `open_draft` the draft's name."""
+        draft, number = self.draft(target), file.fileno()
+        if draft.exists():
+            return
+        try:
+            # Only with a src_dir_fd, which the absolute path overrides, is the link followed.
+            os.link(f"/proc/self/fd/{number}", draft, src_dir_fd=number)
+        except OSError:
+            file.seek(0)
+            with open(draft, "wb") as copy:
+                shutil.copyfileobj(file, copy)
 
     def __enter__(self) -> Outputs:
         return self

@@ -77,8 +77,10 @@ class Saver:
     def save(self, rows: Iterator[Row]) -> None:
         with self._outputs:
             if self._file_type == "record" and len(self._targets) == 1:
-                with self._opened(lambda: open(self._outputs.draft(self._path), "wb")) as file:
+                with self._opened(lambda: self._outputs.open_draft(self._path)) as file:
                     self._write_record(file, self._blocks(rows))
+                    with system_errors(self._path, "written"):
+                        self._outputs.name_draft(self._path, file)
                 return
             folder = self._outputs.draft(self._targets[0]).parent
             with self._opened(lambda: tempfile.TemporaryFile(dir=folder)) as file:

@@ -18,7 +18,7 @@ from lodflow_datasets.arguments import listed, nearest, shorten
 from lodflow_datasets.columns import ColumnType
 from lodflow_datasets.formats.delimited import Dialect
 from lodflow_datasets.formats.lines import file_lines
-from lodflow_datasets.pipeline.node import Node, Run
+from lodflow_datasets.pipeline.node import Rereadable, Run
 from lodflow_datasets.values import (
     Row,
     UnfitValueError,
@@ -76,7 +76,7 @@ class _Inference:
         self.element = min(kinds, key=["float64", "uint64", self.element, element].index)
 
 
-class TextRows(Node):
+class TextRows(Rereadable):
     """Subclasses give the records and parse a cell. A column with no declared type takes a pass
     over the files to find it."""
 
@@ -205,7 +205,7 @@ class JsonLinesRows(TextRows):
         first = next(self._objects(), None)
         if first is None or not first[2]:
             raise DataError(f"{paths[0]} holds no object with keys, so it has no columns.")
-        self.columns = self.all_columns = tuple(first[2])
+        self.columns = tuple(first[2])
         self.allows_other_keys = False
 
     def _objects(self) -> Iterator[tuple[Path, int, dict[str, Any]]]:

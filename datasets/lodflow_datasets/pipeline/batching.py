@@ -44,6 +44,8 @@ class BatchInfo:
 class Batching(Node):
     """Subclasses say which rows go together."""
 
+    _pads: Mapping[str, Pad] = {}
+
     def __init__(self, source: Node, layout: Layout, *recipe: object) -> None:
         super().__init__(source, recipe=recipe)
         self.layout = layout
@@ -63,7 +65,11 @@ class Batching(Node):
             yield Group(number, list(zip(*rows, strict=True)), pads)
 
     def stream(self, run: Run, start: int) -> Iterator[Row]:
-        yield from self.layout.batches(self._groups(run, start), self.columns, self.input.depths())
+        yield from self.layout.batches(self._groups(run, start), self.columns, self._known_depths())
+
+    def _known_depths(self) -> dict[str, int]:
+        """Finding them may take a pass over a file, which padding every column does not need."""
+        return {} if self._pads.keys() >= set(self.columns) else self.input.depths()
 
 
 class Batch(Batching):

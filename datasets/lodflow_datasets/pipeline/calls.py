@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any
 
+from lodflow_datasets.pipeline.global_draws import names_global_generators
 from lodflow_datasets.pipeline.node import Run
 from lodflow_datasets.pipeline.randomness import GlobalsSnapshot, call_for_row, seed_globals
 from lodflow_datasets.pipeline.workers import (
@@ -36,19 +37,31 @@ class RowCalls:
     """Runs `function(position, payload)` inline, in threads or in processes.
 
     A process owns its `random` and `numpy.random`, and seeds them for every row. Here they are
-    the caller's, and borrowing them is slow, so it is done only for a function seen to use them.
-    Threads cannot share them, so such a function then runs one row at a time.
+    the caller's, and borrowing them is slow, so it is done only for a function whose code names
+    them, or that is seen to use them. Threads cannot share them, so it runs in the caller's.
     """
 
     def __init__(self, function: RowFunction, workers: int = 1, processes: bool = False) -> None:
-        self._function, self._workers, self._use_processes = function, workers, processes
+        self._function, self._workers = function, workers
+        self._in_processes = processes and workers > 1
         self._uses_globals = self._tried_in_threads = False
         self._rows_to_watch = _ROWS_WATCHED
 
+    @functools.cached_property
+    def _names_globals(self) -> bool:
+        # The function is an object of ours, whose fields hold the user's.
+        return names_global_generators(vars(self._function).values())
+
+    @property
+    def borrows_globals(self) -> bool:
+        """Whether the caller's `random` and `numpy.random` are seeded for each row."""
+        return not self._in_processes and (self._uses_globals or self._names_globals)
+
     def __call__(self, run: Run, key: int, items: Iterator[Item]) -> Iterator[Any]:
-        if self._workers > 1 and self._use_processes:
+        if self._in_processes:
             seeded = functools.partial(_call_seeded, self._function, key)
             return Pool(seeded, self._workers, use_processes=True).map(items, run.crew)
+        self._uses_globals = self.borrows_globals
         if self._uses_globals or (self._workers == 1 and not run.in_background):
             return self._inline(key, items)
         if self._tried_in_threads:

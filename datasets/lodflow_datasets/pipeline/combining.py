@@ -78,11 +78,8 @@ class Concat(Node):
     def depths(self) -> dict[str, int]:
         # Columns that are fixed in each input may still differ between them.
         known = [node.depths() for node in self.inputs]
-        return {
-            name: depth
-            for name, depth in known[0].items()
-            if depth and all(other.get(name) == depth for other in known)
-        }
+        deepest = {name: max(depths.get(name, 0) for depths in known) for name in self.columns}
+        return {name: depth for name, depth in deepest.items() if depth}
 
     def stream(self, run: Run, start: int) -> Iterator[Row]:
         for place, node in enumerate(self.inputs):
@@ -155,6 +152,8 @@ class Prefetch(Resized):
         self.salt, self.random_access, self._size = source.salt, source.random_access, size
 
     def _ahead(self, run: Run, rows_of: Any, where: Any) -> Iterator[Row]:
+        if self.input.borrows_globals():  # the caller may draw from them at any moment
+            return rows_of(run, where)
         background = dataclasses.replace(run, crew=Crew(), in_background=True)
         return Prefetcher(rows_of(background, where), self._size, background.crew).read(run.crew)
 

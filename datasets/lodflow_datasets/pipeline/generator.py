@@ -16,14 +16,14 @@ from lodflow_core.errors import ArgumentTypeError, DataError, plural
 from lodflow_core.lod import Index
 from lodflow_core.tensor import Tensor
 from lodflow_datasets.arguments import listed, shorten
-from lodflow_datasets.columns import ColumnType
+from lodflow_datasets.columns import measure_depths
 from lodflow_datasets.pipeline.batching import Batching
 from lodflow_datasets.pipeline.calls import RowCalls
 from lodflow_datasets.pipeline.layout import Layout
 from lodflow_datasets.pipeline.mapping import first_row, numbered_columns
-from lodflow_datasets.pipeline.node import Node, Run, each_position
+from lodflow_datasets.pipeline.node import Node, Rereadable, Run, each_position
 from lodflow_datasets.pipeline.randomness import derive_key
-from lodflow_datasets.pipeline.selection import Sampled
+from lodflow_datasets.pipeline.selection import checked_index
 from lodflow_datasets.values import Row, UnfitValueError, as_row, cast_value
 
 
@@ -150,6 +150,10 @@ class Unnamed(Node):
             yield reader(number, parts)
 
 
+class Listed(Unnamed, Rereadable):
+    """The same, where the function returns a list."""
+
+
 def _is_spent(iterator: Iterator[Any]) -> bool:
     """Whether reading uses it up. A class written in Python may rewind in its `__iter__`."""
     return not hasattr(type(iterator).__iter__, "__code__")
@@ -173,8 +177,9 @@ class Indexed(Node):
         super().__init__(recipe=("rows", len(source)))
         self.columns, self._source = reader.columns, source
         self._get = _GetRow(source, reader)
-        self._is_plain = type(source) in (list, tuple, range, np.ndarray)
-        self._calls = RowCalls(self._get, workers, processes)
+        # These run no code of the user's, so workers would only add cost.
+        if type(source) not in (list, tuple, range, np.ndarray):
+            self._calls = RowCalls(self._get, workers, processes)
         self._depths: tuple[int, dict[str, int]] | None = None
 
     def size(self) -> int:
@@ -185,22 +190,13 @@ class Indexed(Node):
         if type(self._source) not in (list, tuple):
             return {}
         if self._depths is None or self._depths[0] != self.size():
-            self._depths = self.size(), self._measure_depths()
+            rows = (self._get(index, None) for index in range(self.size()))
+            self._depths = self.size(), measure_depths(self.columns, rows)
         return self._depths[1]
-
-    def _measure_depths(self) -> dict[str, int]:
-        types = {name: ColumnType() for name in self.columns}
-        try:
-            for index in range(self.size()):
-                for column, value in zip(types.values(), self._get(index, None), strict=True):
-                    column.admit(value)
-        except (DataError, UnfitValueError):
-            return {}  # reported if that row is ever used
-        return {name: column.depth for name, column in types.items() if column.element}
 
     def read(self, run: Run, chunks: Iterator[Index]) -> Iterator[Row]:
         indices = each_position(chunks)
-        if self._is_plain:  # no code of the user's runs, so workers would only add cost
+        if self._calls is None:
             return (self._get(index, None) for index in indices)
         key = derive_key(run.draw_key, self.salt)
         return self._calls(run, key, ((index, None) for index in indices))
@@ -240,7 +236,7 @@ class SampledBatch(Batching):
         super().__init__(source, Layout("batch_sampler", None), "batch_sampler")
         self.is_countable = False
         self._batches = list(batches) if isinstance(batches, Iterator) else batches
-        self._collate_fn, self._check = collate_fn, Sampled(source, ()).checked
+        self._collate_fn = collate_fn
 
     def group(self, run: Run, start: int) -> Iterator[Any]:
         sizes: deque[int] = deque()
@@ -248,7 +244,7 @@ class SampledBatch(Batching):
         def chunks() -> Iterator[Index]:
             for batch in islice(filter(None, map(list, self._batches)), start, None):
                 sizes.append(len(batch))
-                yield np.array([self._check(index) for index in batch], np.int64)
+                yield np.array([checked_index(index, self.input) for index in batch], np.int64)
 
         rows = self.input.rows_at(run, chunks())
         for first in rows:

@@ -9,8 +9,6 @@ from functools import cached_property
 from itertools import count, islice
 from typing import Any
 
-import numpy as np
-
 from lodflow_core.errors import DataError, plural
 from lodflow_core.lod import Index
 from lodflow_datasets import config
@@ -75,9 +73,9 @@ class _MapRow:
 
     def __call__(self, position: int, row: Row) -> Row:
         returned = self.function(*row)
-        is_several = isinstance(returned, tuple) or (
-            isinstance(returned, list) and not all(map(np.isscalar, returned))
-        )
+        if returned is None:
+            raise DataError("map: the function returned None.", fix="return the new row.")
+        is_several = isinstance(returned, tuple | list)
         return as_row(returned if is_several else (returned,), (), "map: row", position)
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.lod import Index
-from lodflow_datasets.columns import Block
+from lodflow_datasets.columns import Block, measure_depths
 from lodflow_datasets.pipeline.randomness import derive_key
 from lodflow_datasets.pipeline.workers import Crew
 from lodflow_datasets.values import Row
@@ -90,6 +90,7 @@ class Node:
 
     random_access = False  # `read` takes any positions, and the size is known
     packed = False  # items are Blocks of many rows, not single Rows
+    _calls: Any = None  # the RowCalls of a step that calls a function of the user's
 
     def __init__(self, *inputs: Node, recipe: tuple[object, ...] = ()) -> None:
         """`recipe` holds the arguments that decide the output, and so no worker count."""
@@ -119,6 +120,11 @@ class Node:
         """The number of rows, reading as little as possible."""
         size = self.size()
         return sum(1 for _ in self.rows(run)) if size is None else size
+
+    def borrows_globals(self) -> bool:
+        """Whether this step or an earlier one seeds the caller's `random` and `numpy.random`."""
+        own = self._calls is not None and self._calls.borrows_globals
+        return own or any(node.borrows_globals() for node in self.inputs)
 
     def identity(self) -> object:
         """What tells this step's data from other data, for matching a saved state."""
@@ -158,3 +164,15 @@ class Resized(Node):
 
     def count(self, run: Run) -> int:
         return self.resize(self.input.count(run))
+
+
+class Rereadable(Node):
+    """A source that runs none of the user's code, and so can be read ahead to any length."""
+
+    @cached_property
+    def _depths(self) -> dict[str, int]:
+        with Run.preview(0) as run:
+            return measure_depths(self.columns, self.rows(run))
+
+    def depths(self) -> dict[str, int]:
+        return self._depths

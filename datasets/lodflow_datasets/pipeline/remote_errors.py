@@ -6,7 +6,7 @@ import contextlib
 import pickle
 import traceback
 from collections.abc import Iterator
-from types import TracebackType
+from types import MemberDescriptorType, TracebackType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -47,6 +47,18 @@ def _built_in_base(kind: type) -> Any:
     return next(base for base in kind.__mro__ if base.__module__ == "builtins")
 
 
+def _fields(error: BaseException) -> Iterator[tuple[str, Any]]:
+    """Yield its attributes, with those in slots: NumPy's AxisError cannot print without them."""
+    yield from vars(error).items()
+    for kind in type(error).__mro__:
+        for name, slot in vars(kind).items():
+            # AttributeError's `obj` may be of any size.
+            if type(slot) is MemberDescriptorType and name != "obj":
+                value = getattr(error, name, slot)
+                if value is not slot and (value is not None or kind.__module__ != "builtins"):
+                    yield name, value
+
+
 class _Frame(NamedTuple):
     module: str
     filename: str
@@ -76,7 +88,7 @@ class PortableError:
         self._kind, self._kind_id, self._kind_name = _dump(kind), id(kind), _full_name(kind)
         # The built-in base knows the arguments that restore fields such as OSError's filename.
         self._arguments = [_dump(value) for value in _built_in_base(kind).__reduce__(error)[1]]
-        self._attributes = {name: _dump(value) for name, value in vars(error).items()}
+        self._attributes = {name: _dump(value) for name, value in _fields(error)}
         self._frames = [
             _Frame(
                 frame.f_globals.get("__name__", ""),
@@ -108,7 +120,9 @@ class PortableError:
         error: BaseException = base.__new__(kind, *arguments)
         with contextlib.suppress(TypeError):
             base.__init__(error, *arguments)
-        vars(error).update({name: _load(value) for name, value in self._attributes.items()})
+        for name, value in self._attributes.items():
+            with contextlib.suppress(AttributeError, TypeError):  # read-only, and set by __init__
+                BaseException.__setattr__(error, name, _load(value))
         error.__cause__ = self._cause.rebuild() if self._cause else None
         error.__context__ = self._context.rebuild() if self._context else None
         error.__suppress_context__ = self._hides_context

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import zlib
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from itertools import count, islice
 from typing import Any
 
@@ -24,7 +24,7 @@ from lodflow_datasets.pipeline.node import (
     position_chunks,
 )
 from lodflow_datasets.pipeline.randomness import Permutation, derive_key, random_words
-from lodflow_datasets.values import Row
+from lodflow_datasets.values import Array, Row
 
 _STREAM_BUFFER_ROWS = 10_000
 
@@ -231,6 +231,48 @@ def split_sizes(sizes: Any, total: int) -> list[int]:
     return counts
 
 
+def checked_index(index: Any, source: Node) -> int:
+    size = source.size() or 0
+    if not isinstance(index, int | np.integer) or not 0 <= index < size:
+        raise IndexRangeError(
+            f"The sampler gave {shorten(index)}, which is no index of {plural(size, 'row')}."
+        )
+    return int(index)
+
+
+class Subset(Selection):
+    """The rows at some positions of an input with random access."""
+
+    def __init__(self, source: Node, indices: Iterable[Any]) -> None:
+        self._indices = np.array([checked_index(index, source) for index in indices], np.int64)
+        super().__init__(source, "subset", zlib.crc32(self._indices.data))
+
+    def resize(self, size: int) -> int:
+        return len(self._indices)
+
+    def locate(self, run: Run) -> Callable[[Index], Index]:
+        return self._indices.__getitem__
+
+
+class Drawn(Selection):
+    """Rows drawn at random from an input with random access, by weight or all alike."""
+
+    def __init__(self, source: Node, weights: Array | None, replacement: bool) -> None:
+        super().__init__(source, "drawn", weights is None or zlib.crc32(weights.data), replacement)
+        self._weights, self._replacement, self.is_shuffled = weights, replacement, True
+
+    def resize(self, size: int) -> int:
+        if self._replacement or self._weights is None:
+            return size
+        return int(np.count_nonzero(self._weights))
+
+    def locate(self, run: Run) -> Callable[[Index], Index]:
+        size, weights = self.input.count(run), self._weights
+        among, odds = (size, None) if weights is None else (len(weights), weights / weights.sum())
+        generator = np.random.default_rng(derive_key(run.order_key, self.salt))
+        return generator.choice(among, self.resize(size), self._replacement, odds).__getitem__
+
+
 class Sampled(Node):
     """The rows whose indices a user's sampler yields, asked anew in each pass."""
 
@@ -240,24 +282,12 @@ class Sampled(Node):
             sampler = list(sampler)
         self.packed, self._sampler, self.is_countable = source.packed, sampler, False
 
-    @cached_property
-    def _input_size(self) -> int:
-        return self.input.size() or 0
-
     def size(self) -> int | None:
         return len(self._sampler) if isinstance(self._sampler, list | tuple | range) else None
 
     def count(self, run: Run) -> int:
         return sum(1 for _ in self._sampler)
 
-    def checked(self, index: Any) -> int:
-        if not isinstance(index, int | np.integer) or not 0 <= index < self._input_size:
-            raise IndexRangeError(
-                f"The sampler gave {shorten(index)}, which is no index of "
-                f"{plural(self._input_size, 'row')}."
-            )
-        return int(index)
-
     def stream(self, run: Run, start: int) -> Iterator[Any]:
-        indices = map(self.checked, islice(self._sampler, start, None))
+        indices = (checked_index(n, self.input) for n in islice(self._sampler, start, None))
         return self.input.read(run, in_chunks(indices))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,7 @@ class Column:
     def __init__(self, name: str) -> None:
         (self.name,) = arguments.column_list("name", [name])
 
-    @property
+    @cached_property  # and so a subclass may assign its own
     def vocab(self) -> dict[bytes, int] | None:
         """The ids by entry, in UTF-8, if the column has a vocabulary."""
         return None if self._vocabulary is None else self._vocabulary.ids()

@@ -23,7 +23,7 @@ from lodflow_datasets.text.columns import Column, LabelColumn
 from lodflow_datasets.text.view import FeatureDataset
 from lodflow_datasets.values import Row, UnfitValueError, as_value
 
-_Line = tuple[str, int, list[str], bool]  # file, line number, fields, and whether it is the first
+_Line = tuple[str, int, list[str], str]  # file, line number, fields, and a hint for an error
 _SHUFFLE_ROWS = 1000
 _HEADER_HINT = "This is the first line. If it is a header, pass header=True to build_dataset."
 
@@ -48,9 +48,8 @@ class _FeatureRows(Node):
         return sum(1 for _ in self._lines(run))
 
     def stream(self, run: Run, start: int) -> Iterator[Row]:
-        for file, number, fields, is_first in islice(self._lines(run), start, None):
-            place, hint = f"{file}, line {number}", _HEADER_HINT if is_first else ""
-            row = []
+        for file, number, fields, hint in islice(self._lines(run), start, None):
+            place, row = f"{file}, line {number}", []
             for column, field in zip(
                 self._features, fit_fields(fields, self.columns, place, hint), strict=True
             ):
@@ -58,8 +57,13 @@ class _FeatureRows(Node):
                     row.append(as_value(column.raw_to_instance(field.encode())))
                 except UnfitValueError as unfit:
                     error = unfit.at(place, column.name)
+                    if not hint and is_header([field], [column.name]):
+                        hint = "The line looks like a header, as when files are joined."
                     error.details += [hint] if hint else []
                     raise error from None
+                except Exception as error:  # from the user's tokenizer or column
+                    error.add_note(f"While reading {place}, column {column.name!r}.")
+                    raise
             yield tuple(row)
 
 
@@ -114,7 +118,7 @@ class FeatureColumns:
         for place, (number, fields) in enumerate(tab_fields(lines)):
             if place == 0 and (self._is_header(fields) if header is None else header):
                 continue
-            yield file, number, fields, place == 0 and header is None
+            yield file, number, fields, _HEADER_HINT if place == 0 and header is None else ""
 
     def _prepare(self, encoding: str | None, header: bool | None) -> None:
         check_encoding(encoding)

@@ -9,6 +9,7 @@ from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, api
 from lodflow_datasets import arguments
 from lodflow_datasets.arguments import count_or_all, whole_number
 from lodflow_datasets.dataset import Dataset, nodes_of
+from lodflow_datasets.iterators import DatasetIterator
 from lodflow_datasets.pipeline import combining, generator, mapping, selection
 from lodflow_datasets.pipeline.batching import Batch
 from lodflow_datasets.pipeline.collate import Pad
@@ -43,7 +44,7 @@ class FeatureDataset(Readable):
         """Return a dataset of these rows, each a list or tuple of values."""
         if not isinstance(datalist, list | tuple):
             raise ArgumentTypeError(f"from_list: {arguments.shorten(datalist)} is not a list.")
-        return FeatureDataset.from_generator_func(lambda: iter(datalist))
+        return FeatureDataset(generator.Listed(lambda: datalist))
 
     @staticmethod
     @runs_user_code
@@ -59,6 +60,12 @@ class FeatureDataset(Readable):
     def pipeline(self) -> Dataset:
         """The same rows with MindSpore's calls, such as `batch_by_tokens` and a parallel `map`."""
         return Dataset(self._node)
+
+    @runs_user_code
+    def start(self, places: None = None) -> DatasetIterator:
+        """Iterate over lists of tensors, as propeller does in dygraph mode."""
+        arguments.unsupported("start", places=places)
+        return self._iterator(list, -1, False, None)
 
     @property
     def data_shapes(self) -> Any:

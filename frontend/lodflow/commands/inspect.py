@@ -30,6 +30,7 @@ def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
     add("--encoding", help="of a text file that is not UTF-8, such as gbk")
     add("--delimiter", metavar="CHAR", help="between the fields of CSV or TSV")
     add("--names", metavar="A,B", help="the columns of a CSV or TSV file with no header line")
+    add("--header", action="store_const", const=True, help="the first line is a header for sure")
     add("--skip-lines", type=int, metavar="N", help="title lines above the header")
     add("--text", action="append", metavar="NAME", help="keep a column as text; may be repeated")
 
@@ -51,6 +52,7 @@ def open_data(name: str, arguments: argparse.Namespace) -> tuple[Any, str]:
         "encoding": arguments.encoding,
         "field_delim": "\t" if arguments.delimiter == r"\t" else arguments.delimiter,
         "column_names": arguments.names and arguments.names.split(","),
+        "header": arguments.header,
         "skip_lines": arguments.skip_lines,
         "column_types": arguments.text and dict.fromkeys(arguments.text, "str"),
     }

@@ -14,42 +14,57 @@ from lodflow_core.backend import LoD
 from lodflow_numpy.tuned import arrays, gemm, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import PACKED
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiling import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, lanes, null_like
 from lodflow_numpy.tuned.jit.random_bits import uniform_at
 from lodflow_numpy.tuned.jit.rows import exponentiate
-from lodflow_numpy.tuned.jit.vectors import lane_sum, load, padded, splat, store, where
+from lodflow_numpy.tuned.jit.vectors import lane_sum, load, padded, prefetch, splat, store, where
 from lodflow_numpy.tuned.randomness import dropout_settings
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 _BLOCK = 48  # queries
+_MOST_PREFETCHED = 16  # rows
 
 
-# Both loops take the (sequence, head) pairs `begin`, `begin + stride` and so on. A block's scores
-# are rows of `pitch` floats, which is a whole number of vectors.
+@inlined
+def _prefetch_next(x: Floats, rows: int, x_row: int, width: int) -> None:
+    """Ask for the same head of the following rows. Short sequences would mostly wait for memory."""
+    for at in range(0, width, lanes(x)):
+        prefetch(x + (rows * x_row + at), min(rows, _MOST_PREFETCHED), x_row)
+
+
+# Both loops take a span of the (sequence, head) pairs. A block's scores are rows of `pitch` floats,
+# which is a whole number of vectors.
 # fmt: off
 @Loop
 def _forward(
-    begin: int, stride: int, keys_turned: Floats, scores: Floats,
-    pairs: int, heads: int, width: int, value_width: int, causal: int, scale: float,
+    begin: int, end: int, keys_turned: Floats, scores: Floats,
+    heads: int, width: int, value_width: int, causal: int, scale: float,
     query_offsets: Ints, key_offsets: Ints, most_queries: int, most_keys: int,
     query: Floats, query_row: int, key: Floats, key_row: int, value: Floats, value_row: int,
     stream: int, rate: float, keep_scale: float, product: int, pack: int, out: Floats,
 ) -> None:
     none, whole, out_row = null_like(out), lanes(out), heads * value_width
-    for pair in range(begin, pairs, stride):
+    for pair in range(begin, end):
         sequence, head = pair // heads, pair % heads
         first_query, first_key = query_offsets[sequence], key_offsets[sequence]
         queries = query_offsets[sequence + 1] - first_query
         keys = key_offsets[sequence + 1] - first_key
         pitch = (keys + whole - 1) // whole * whole
         own_keys = key + (first_key * key_row + head * width)
+        own_values = value + (first_key * value_row + head * value_width)
+        _prefetch_next(own_keys, keys, key_row, width)
+        _prefetch_next(own_values, keys, value_row, value_width)
         invoke(pack, width, keys, own_keys, 1, key_row, keys_turned)
         for top in range(0, queries, _BLOCK):
             rows, row = min(_BLOCK, queries - top), first_query + top
             reach = max(0, keys - queries + top + rows) if causal else keys
+            own_queries = query + (row * query_row + head * width)
+            mixed = out + (row * out_row + head * value_width)
+            _prefetch_next(own_queries, rows, query_row, width)
+            _prefetch_next(mixed, rows, out_row, value_width)
             invoke(
-                product, rows, reach, width, query + (row * query_row + head * width), query_row, 1,
+                product, rows, reach, width, own_queries, query_row, 1,
                 keys_turned, PACKED, scores, pitch, none, 0, 0,
             )
             for line in range(rows):
@@ -64,17 +79,16 @@ def _forward(
                         weight = where(is_kept, weight * keep_scale, 0.0)
                     store(weights + at, whole, weight)
             invoke(
-                product, rows, value_width, reach, scores, pitch, 1,
-                value + (first_key * value_row + head * value_width), value_row,
-                out + (row * out_row + head * value_width), out_row, none, 0, 0,
+                product, rows, value_width, reach, scores, pitch, 1, own_values, value_row,
+                mixed, out_row, none, 0, 0,
             )
 
 
 @Loop
 def _backward(
-    begin: int, stride: int, keys_turned: Floats, scores: Floats,
+    begin: int, end: int, keys_turned: Floats, scores: Floats,
     values_turned: Floats, d_scores: Floats,
-    pairs: int, heads: int, width: int, value_width: int, causal: int, scale: float,
+    heads: int, width: int, value_width: int, causal: int, scale: float,
     query_offsets: Ints, key_offsets: Ints, most_queries: int, most_keys: int,
     query: Floats, query_row: int, key: Floats, key_row: int, value: Floats, value_row: int,
     stream: int, rate: float, keep_scale: float, product: int, pack: int,
@@ -82,7 +96,7 @@ def _backward(
 ) -> None:
     none, whole = null_like(query), lanes(query)
     full_width, full_value_width = heads * width, heads * value_width
-    for pair in range(begin, pairs, stride):
+    for pair in range(begin, end):
         sequence, head = pair // heads, pair % heads
         first_query, first_key = query_offsets[sequence], key_offsets[sequence]
         queries = query_offsets[sequence + 1] - first_query
@@ -92,6 +106,10 @@ def _backward(
         own_values = value + (first_key * value_row + head * value_width)
         d_keys = d_key + (first_key * full_width + head * width)
         d_values = d_value + (first_key * full_value_width + head * value_width)
+        _prefetch_next(own_keys, keys, key_row, width)
+        _prefetch_next(own_values, keys, value_row, value_width)
+        _prefetch_next(d_keys, keys, full_width, width)
+        _prefetch_next(d_values, keys, full_value_width, value_width)
         invoke(pack, width, keys, own_keys, 1, key_row, keys_turned)
         invoke(pack, value_width, keys, own_values, 1, value_row, values_turned)
         # The last block goes first: it reaches every key, so it can write what the others add to.
@@ -102,6 +120,10 @@ def _backward(
             reach = max(0, keys - queries + bottom) if causal else keys
             own_queries = query + (row * query_row + head * width)
             d_mixed = d_out + (row * d_out_row + head * value_width)
+            d_queries = d_query + (row * full_width + head * width)
+            _prefetch_next(own_queries, rows, query_row, width)
+            _prefetch_next(d_mixed, rows, d_out_row, value_width)
+            _prefetch_next(d_queries, rows, full_width, width)
             invoke(
                 product, rows, reach, width, own_queries, query_row, 1,
                 keys_turned, PACKED, scores, pitch, none, 0, 0,
@@ -134,7 +156,7 @@ def _backward(
                     store(weights + at, whole, weight)
             invoke(
                 product, rows, width, reach, d_scores, pitch, 1, own_keys, key_row,
-                d_query + (row * full_width + head * width), full_width, none, 0, 0,
+                d_queries, full_width, none, 0, 0,
             )
             invoke(
                 product, reach, width, rows, d_scores, 1, pitch, own_queries, query_row,
@@ -168,7 +190,7 @@ def _run(
         raise ValueError("A kernel was given queries and keys of unlike numbers of sequences.")
     pairs, most_keys = (len(key_offsets) - 1) * heads, key_lod.longest()
     shared = (
-        *(pairs, heads, width, value_width, causal, width**-0.5 if scale is None else scale),
+        *(heads, width, value_width, causal, width**-0.5 if scale is None else scale),
         *(query_offsets, key_offsets, query_lod.longest(), most_keys),
         *arrays.spaced_rows(query, dtype, (len(query), heads * width)),
         *arrays.spaced_rows(key, dtype, (len(key), heads * width)),
@@ -177,14 +199,17 @@ def _run(
         *(gemm.product[dtype], gemm.pack[dtype]),
     )
     depths = (width, _BLOCK, value_width, _BLOCK) if is_backward else (width, _BLOCK)
-    # Short sequences cost about as much as if they filled a vector.
-    scored = int(np.dot(query_lod.lengths(), key_lod.lengths())) + 16 * len(query)
-    work = scored * heads * (width + value_width + threads.TRANSCENDENTAL) * len(depths) // 2
-    parts = threads.count_for(work, pairs)
+    # A short sequence costs about as much as if it filled a vector.
+    costs = (query_lod.lengths() + 1) * (key_lod.lengths() + 16)
+    work = int(costs.sum()) * heads * (width + value_width + threads.TRANSCENDENTAL)
+    parts, edges = threads.count_for(work * len(depths) // 2, pairs), [0, pairs]
+    if parts > 1:
+        totals = np.repeat(costs, heads).cumsum()
+        edges[1:1] = totals.searchsorted(totals[-1] / parts * np.arange(1, parts), "right").tolist()
 
     def run(part: int) -> None:
         scratch = [arrays.empty((gemm.packed_size(x, most_keys, dtype),), dtype) for x in depths]
-        loop(part, parts, *scratch, *shared, *arguments)
+        loop(edges[part], edges[part + 1], *scratch, *shared, *arguments)
 
     threads.run_parts(run, parts, parts)
 

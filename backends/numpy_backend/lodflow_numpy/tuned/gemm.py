@@ -67,14 +67,13 @@ def pack(depth: int, columns: int, b: Floats, b_row: int, b_step: int, out: Floa
                     part = load(source + (row * b_row + at), width - at)
                     store(target + (row * panel + at), lanes(b), part)
             continue
-        squared = depth - depth % SQUARE if b_row == 1 else 0
-        turned = width - width % SQUARE
-        for at in range(0, turned, SQUARE):
+        squared = depth - depth % SQUARE if b_row == 1 and panel >= SQUARE else 0
+        for at in range(0, width, SQUARE):
             for row in range(0, squared, SQUARE):
                 square = source + (at * b_step + row)
-                transpose_square(square, b_step, target + (row * panel + at), panel)
-        for at in range(width):
-            for row in range(squared if at < turned else 0, depth):
+                transpose_square(width - at, square, b_step, target + (row * panel + at), panel)
+        for row in range(squared, depth):
+            for at in range(width):
                 target[row * panel + at] = source[row * b_row + at * b_step]
 
 

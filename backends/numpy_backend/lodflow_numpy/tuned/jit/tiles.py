@@ -11,6 +11,7 @@ from lodflow_numpy.tuned.jit.extension import gives_nothing, instruction
 from lodflow_numpy.tuned.jit.ir_values import (
     INT64,
     Lanes,
+    call,
     first_lanes,
     read,
     repeat,
@@ -85,11 +86,15 @@ def multiply_tile(builder: Any, rows: Any, columns: Any, depth: Any, *operands: 
 
 
 @instruction(gives_nothing)
-def transpose_square(builder: Any, source: Any, source_row: Any, out: Any, out_row: Any) -> None:
+def transpose_square(
+    builder: Any, count: Any, source: Any, source_row: Any, out: Any, out_row: Any
+) -> None:
+    """Write a whole square from up to SQUARE rows; the last of `count` stands in for the rest."""
     vector, half = ir.VectorType(source.type.pointee, SQUARE), SQUARE // 2
-    starts = [INT64(row) for row in range(SQUARE)]
+    starts, last = [INT64(row) for row in range(SQUARE)], builder.sub(count, INT64(1))
+    picked = [call(builder, "llvm.smin.i64", INT64, start, last) for start in starts]
     rows = [
-        read(builder, builder.gep(source, [builder.mul(source_row, x)]), vector) for x in starts
+        read(builder, builder.gep(source, [builder.mul(source_row, x)]), vector) for x in picked
     ]
     zipped = [lane // 2 + lane % 2 * SQUARE for lane in range(2 * SQUARE)]
     # Zipping the first half of the rows with the second, log2(side) times, is a transposition.

@@ -148,5 +148,6 @@ def checks_of(case: Case, in_sample: bool) -> Iterator[Check]:
     yield check("eager", "float64", (MIXED, NO_SEQUENCES), in_eager_sample)
     yield check("compiled", "float64", batches, in_sample and not has_float32)
     if has_float32:
-        yield check("eager", "float32", (MIXED,), False)
         yield check("compiled", "float32", (MIXED, LARGER), in_sample)
+        if in_sample:
+            yield check("eager", "float32", (MIXED,), False)

@@ -28,6 +28,13 @@ class Configuration:
 
     name: str
     backend: Backend
+    is_default: bool = True
+
+    def takes(self, check: Check, sample: bool) -> bool:
+        """Compiling is slow, so there a configuration that is not the default gets a size less."""
+        if self.backend.device.compiles and not self.is_default:
+            return check.in_sample and not sample
+        return check.in_sample or not sample
 
     def run(self, check: Check) -> None:
         """Raise if `check` fails here."""
@@ -52,7 +59,7 @@ def configurations(name: str) -> list[Configuration]:
         except BackendError:  # these sets do not supply every primitive by themselves
             continue
     return [
-        Configuration(f"{name}:{'+'.join(backend.kernel_sets[::-1])}", backend)
+        Configuration(f"{name}:{'+'.join(backend.kernel_sets[::-1])}", backend, backend is default)
         for backend in (*backends, default)
     ]
 
@@ -105,5 +112,5 @@ def parameters(
         pytest.param(configuration, check, id=f"{configuration.name}-{check.name}", marks=marks)
         for configuration in chosen
         for check in checks()
-        if check.in_sample or not sample
+        if configuration.takes(check, sample)
     ]

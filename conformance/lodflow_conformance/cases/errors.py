@@ -259,7 +259,7 @@ _CALLS: dict[type[lf.LodflowError], dict[str, tuple[Callable[..., Any], str]]] =
         ),
         "tensor/beyond_int64": (
             lambda x, ids, other, table: lf.tensor([[2**63], [1]]),
-            "the values from 1 to 9223372036854775808 cannot be held as int64",
+            "the value 9223372036854775808 cannot be held as int64",
         ),
         "tensor/masked_array": (
             lambda x, ids, other, table: lf.tensor(np.ma.masked_less([1, 2], 2)),

@@ -28,6 +28,12 @@ CASES = [
         lambda x: (np.int64(len(x.rows)), np.array([len(x.rows), len(x.items())])),
     ),
     Case(
+        "tensor/from_tensors",
+        lambda d: (d.floats(d.rows, 5), d.floats(d.count(), 5)),
+        lambda a, b: lf.tensor([a, [], b]),
+        lambda a, b: Packed(np.concatenate([a, b]), [[len(a), 0, len(b)]]),
+    ),
+    Case(
         "zeros",
         lambda d: d.ids(0, 3),
         lambda x: (ops.zeros((x.lod.count(), 5)), ops.zeros([2, 0], "int32")),

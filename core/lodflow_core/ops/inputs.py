@@ -74,7 +74,7 @@ def _holds_tensors(nest: Any) -> bool:
 
 
 def _require_data(what: str, value: Any) -> None:
-    if _holds_tensors(value):  # reading their values would silently cut off their gradients
+    if _holds_tensors(value):  # it could mean stacking or joining sequences
         raise ArgumentTypeError(
             f"{what}: an input is a {type(value).__name__} of tensors, not one tensor.",
             fix="join them first, with ops.stack or ops.concat.",

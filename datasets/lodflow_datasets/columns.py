@@ -24,6 +24,7 @@ from lodflow_datasets.values import (
     shape_of,
     text_array,
     text_scalar,
+    was_empty_list,
 )
 
 TEXT_TYPES = ("str", "bytes")
@@ -45,12 +46,15 @@ class ColumnType:
         """How many leading axes a batch of this column needs LoD levels for."""
         return max((axis + 1 for axis, size in enumerate(self.shape) if size < 0), default=0)
 
-    def admit(self, value: Any) -> None:
-        """Note a row's value, or refuse one of another type or rank."""
+    def admit(self, value: Any, exact: bool = False) -> None:
+        """Note a row's value, or refuse one of another type or rank.
+
+        `[]` fits any column of sequences, and unless `exact` so does `np.array([])`.
+        """
         element, shape = element_type(value), shape_of(value)
         if element == self.element and shape == self.shape:
             return
-        if is_untyped(value):
+        if was_empty_list(value) if exact else is_untyped(value):
             if self.element is None:
                 self._saw_untyped = True
                 return

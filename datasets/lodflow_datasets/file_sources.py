@@ -118,6 +118,7 @@ class CSVDataset(Dataset):
                 )
             node.declared = dict(zip(node.columns, kinds, strict=True))
             node.defaults = dict(zip(node.columns, column_defaults, strict=True))
+            node.dialect.keeps_empty_rows = True
         _declare(node, column_types)
         choose_columns(node, columns_list)
         super().__init__(sampled(node, shuffle, num_shards, shard_id, equal_shards, num_samples))

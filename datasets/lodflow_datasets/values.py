@@ -18,6 +18,7 @@ Array = NDArray[Any]
 Row = tuple[Any, ...]  # an Array, a LoDArray or Bytes for each column
 
 MAX_RANK = 32
+_EMPTY_LIST = np.dtype(np.float64, metadata={"from": "[]"})  # equal to float64, but marked
 
 
 class UnfitValueError(Exception):
@@ -183,6 +184,11 @@ def is_untyped(value: Any) -> bool:
     return value.shape == (0,) and value.dtype == np.float64 and lod_of(value) is None
 
 
+def was_empty_list(value: Any) -> bool:
+    """Whether this was `[]` itself, and not an array whose dtype and rank its maker chose."""
+    return is_untyped(value) and value.dtype.metadata == _EMPTY_LIST.metadata
+
+
 def rank_of(value: Any) -> int:
     """The number of axes, counting each LoD level as one."""
     lod = lod_of(value)
@@ -232,7 +238,7 @@ def as_value(given: Any) -> Any:
     if isinstance(given, str | bytes | bytearray):
         return text_scalar(bytes(given) if isinstance(given, bytearray) else given)
     if isinstance(given, list | tuple):
-        return _from_lists(given)
+        return _from_lists(given) if given else np.empty(0, _EMPTY_LIST)
     if isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given):
         raise UnfitValueError("the array has masked elements", "fill them in with .filled().")
     value = _from_array(np.array(np.asarray(given)), given)

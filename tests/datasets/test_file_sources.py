@@ -192,3 +192,21 @@ def test_no_flipped_bit_changes_our_parquet_files(tmp_path, write, lists_of):
     table = table.replace_schema_metadata({b"lodflow.crc32": copied})
     pyarrow.parquet.write_table(table.slice(1), tmp_path / "g.parquet")
     assert lists_of(ds.ParquetDataset(tmp_path / "g.parquet")) == rows[1:]
+
+
+def test_joined_files_empty_rows_and_quoted_separators(write, lists_of):
+    assert lists_of(ds.open_dataset(write("f.jsonl", '\ufeff{"a":1}\n' * 2))) == [[1], [1]]
+    assert lists_of(ds.open_dataset(write("f.csv", 'a;"b,c"\nx;y\n'))) == [["x", "y"]]
+    path = write("f.csv", "a,b\n1,2\n,\n")
+    assert lists_of(ds.open_dataset(path)) == [[1, 2]]
+    assert lists_of(ds.CSVDataset(path, column_defaults=[7, 8], shuffle=False)) == [[1, 2], [7, 8]]
+
+
+@pytest.mark.parametrize("options", [{}, {"column_types": {"a": "int32"}}])
+def test_an_empty_list_fits_among_lists_of_lists(tmp_path, write, lists_of, options):
+    text = '{"a":[]}\n{"a":[[1,2]]}\n{"a":[[1,2],[3,4]]}\n{"a":[]}\n'
+    dataset = ds.JSONLinesDataset(write("f.jsonl", text), **options)
+    dataset.save(tmp_path / "f")
+    for source in dataset, ds.RecordDataset(tmp_path / "f"):
+        ((batch,),) = source.batch(4)
+        assert batch.shape == (3, 2) and batch.lod.tolist() == [[0, 0, 1, 3, 3]]

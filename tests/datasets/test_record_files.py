@@ -259,3 +259,11 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
         return used
 
     assert peak(100_000) < 1.2 * peak(30_000)
+
+
+@pytest.mark.parametrize("other", [np.ones(2, "int32"), np.ones((2, 3))])
+def test_an_empty_array_keeps_its_own_dtype_and_rank_or_fails(tmp_path, other):
+    for rows in ([other, np.zeros(0)], [np.zeros(0), other]):
+        with pytest.raises(errors.DataError, match="row 1, column 'x'"):
+            ds.GeneratorDataset(rows, "x", shuffle=False).save(tmp_path / "f")
+    ds.GeneratorDataset([([],), (other,)], "x", shuffle=False).save(tmp_path / "f")

@@ -62,6 +62,7 @@ class Dialect:
     names: tuple[str, ...] | None
     header: bool | None
     skip_lines: int
+    keeps_empty_rows: bool = False  # such as ",,", which is how spreadsheets write a blank line
 
     @property
     def _is_one_column(self) -> bool:
@@ -128,7 +129,8 @@ class Dialect:
         delimiter = self.delimiter or ","
         if self.delimiter is None and not self._is_one_column:
             # Spreadsheets write ";" where the comma is the decimal mark.
-            delimiter = next((mark for mark in ",\t;" if mark in first[1]), ",")
+            unquoted = "".join(first[1].split('"')[::2])
+            delimiter = next((mark for mark in ",\t;" if mark in unquoted), ",")
 
         def noting(line: tuple[int, str]) -> str:
             read.append(line)
@@ -145,7 +147,8 @@ class Dialect:
             ):
                 number, text = read[0]
                 read.clear()
-                if '"' in text or any(map(str.strip, fields)):
+                is_kept = self.keeps_empty_rows and len(fields) > 1
+                if is_kept or '"' in text or any(map(str.strip, fields)):
                     yield number, fields
         except csv.Error as error:
             raise DataError(

@@ -50,13 +50,20 @@ def _wrong_encoding(place: str, problem: str, example: str = "gbk") -> EncodingE
     )
 
 
-def file_lines(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:
+def file_lines(
+    path: Path, encoding: str | None, keep_marks: bool = False
+) -> Iterator[tuple[int, str]]:
     with system_errors(path, "read"), open(path, "rb") as file:
-        yield from stream_lines(file, str(path), encoding)
+        yield from stream_lines(file, str(path), encoding, keep_marks)
 
 
-def stream_lines(stream: Any, name: str, encoding: str | None) -> Iterator[tuple[int, str]]:
-    """Yield each line's number, from 1, and its text with its line end."""
+def stream_lines(
+    stream: Any, name: str, encoding: str | None, keep_marks: bool = False
+) -> Iterator[tuple[int, str]]:
+    """Yield each line's number, from 1, and its text with its line end.
+
+    Files that were joined have a byte-order mark before later lines too.
+    """
     number = 0
     try:
         with _as_text(stream, encoding) as text:
@@ -65,6 +72,7 @@ def stream_lines(stream: Any, name: str, encoding: str | None) -> Iterator[tuple
                 number += 1
                 if "\0" in line or len(line) > LONGEST_LINE or not line.isascii():
                     _check_line(line, f"{name}, line {number}", encoding, is_first=number == 1)
+                    line = line if keep_marks else line.removeprefix("\ufeff") or "\n"
                 yield number, line
     except UnicodeError:
         raise _wrong_encoding(f"{name}, after line {number}", f"it is not {encoding}") from None

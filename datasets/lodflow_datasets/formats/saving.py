@@ -107,7 +107,7 @@ class Saver:
         for number, row in enumerate(rows):
             for (name, column), value in zip(self._types.items(), row, strict=True):
                 try:
-                    column.admit(value)
+                    column.admit(value, exact=True)
                     _check_storable(value, column)
                     if self._limits is not None:
                         self._limits(number, name, value, column)

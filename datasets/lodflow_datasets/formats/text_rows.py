@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections import Counter
@@ -27,6 +28,7 @@ from lodflow_datasets.values import (
     element_type,
     is_untyped,
     rank_of,
+    shape_of,
 )
 
 _Record = tuple[Path, int, Sequence[Any]]  # a file, a line, and a cell for each column
@@ -85,6 +87,7 @@ class TextRows(Rereadable):
         self.paths = paths
         self.declared: dict[str, Any] = {}  # a NumPy dtype, or "str"
         self.defaults: dict[str, Any] = {}
+        self._empty_shapes: dict[str, tuple[int, ...]] = {}
 
     def identity(self) -> object:
         return [path.stat().st_size for path in self.paths]
@@ -121,6 +124,17 @@ class TextRows(Rereadable):
         } | known
         return [self.declared.get(name, kinds.get(name)) for name in self.columns]
 
+    def _empty_shape(self, name: str) -> tuple[int, ...]:
+        """The shape of `[]`: it has the other axes of the column's first value that is filled."""
+        if name not in self._empty_shapes:
+            place = self.columns.index(name)
+            shape: tuple[int, ...] = ()
+            values = (self.parse(cells[place], self._kinds[place]) for *_, cells in self.records())
+            with contextlib.suppress(DataError, UnfitValueError):  # reported with its line
+                shape = next((shape_of(value) for value in values if value.shape != (0,)), ())
+            self._empty_shapes[name] = (0, *(max(size, 0) for size in shape[1:]))
+        return self._empty_shapes[name]
+
     def stream(self, run: Run, start: int) -> Iterator[Row]:
         kinds = self._kinds
         for path, line, cells in islice(self.records(), start, None):
@@ -129,7 +143,10 @@ class TextRows(Rereadable):
                 try:
                     if name in self.defaults and not cell:
                         cell = str(self.defaults[name])
-                    row.append(cast_value(self.parse(cell, kind), np.dtype(kind)))
+                    value = cast_value(self.parse(cell, kind), np.dtype(kind))
+                    row.append(
+                        value.reshape(self._empty_shape(name)) if value.shape == (0,) else value
+                    )
                 except UnfitValueError as unfit:
                     raise unfit.at(f"{path}, line {line}", name) from None
             yield tuple(row)
@@ -153,12 +170,12 @@ def _literal(cell: str) -> Any:
 class DelimitedRows(TextRows):
     def __init__(self, paths: Sequence[Path], dialect: Dialect) -> None:
         super().__init__(paths, "delimited")
-        self._dialect = dialect
+        self.dialect = dialect
         self.columns = self.all_columns = dialect.open(paths[0])[0]
 
     def records(self) -> Iterator[_Record]:
         for path in self.paths:
-            names, records = self._dialect.open(path)
+            names, records = self.dialect.open(path)
             if set(names) != set(self.all_columns):
                 raise DataError(
                     f"{path} has the columns {listed(names)}, but {self.paths[0]} has "

@@ -113,10 +113,12 @@ class GlobalsSnapshot:
 
     def __init__(self) -> None:
         self._python, self._numpy = random.getstate(), np.random.get_state(legacy=False)
+        # Lists can be compared, and NumPy restores them many times faster than arrays.
+        for name, part in self._numpy["state"].items():
+            self._numpy["state"][name] = np.asarray(part).tolist()
 
     def _numpy_words(self) -> list[Any]:
-        words = [np.asarray(part).tolist() for part in self._numpy["state"].values()]
-        return [*words, self._numpy["has_gauss"]]
+        return [self._numpy["state"], self._numpy["has_gauss"]]
 
     def is_current(self) -> bool:
         now = GlobalsSnapshot()

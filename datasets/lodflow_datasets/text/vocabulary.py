@@ -46,7 +46,8 @@ class Vocabulary:
 
 def _from_file(path: Path, encoding: str | None) -> dict[bytes, int]:
     """One entry a line; its id is its place among the lines that are not blank."""
-    lines = ((number, line.encode().strip()) for number, line in file_lines(path, encoding))
+    texts = file_lines(path, encoding, keep_marks=True)  # U+FEFF may be a token
+    lines = ((number, line.encode().strip()) for number, line in texts)
     ids = {}
     for place, (number, line) in enumerate(entry for entry in lines if entry[1]):
         entry, tab, rest = line.partition(b"\t")

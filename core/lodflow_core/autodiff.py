@@ -69,7 +69,7 @@ def _tracked(values: Iterable[Any]) -> list[Value]:
     return [value for value in values if isinstance(value, Value) and value.tracked]
 
 
-def _history(outputs: Sequence[Any]) -> list[Op]:
+def history(outputs: Sequence[Any]) -> list[Op]:
     """The recorded ops behind `outputs`, oldest first."""
     found: dict[int, Op] = {}
     waiting = _tracked(outputs)
@@ -96,7 +96,7 @@ def backpropagate(
     """The gradient at each of `sources`: a value, `SparseRows`, or None where nothing arrives."""
     wanted = {_key(source) for source in sources}
     on_path, path = set(wanted), []
-    for op in _history(outputs):
+    for op in history(outputs):
         needs = [isinstance(x, Value) and x.tracked and _key(x) in on_path for x in op.inputs]
         if any(needs):
             path.append((op, needs))

@@ -68,7 +68,12 @@ def record(
         Tensor.wrap(each.data, each.lod, each.device) if isinstance(each, Tensor) else each
         for each in outputs
     ]
-    op = Op(definition, inputs, attrs, twins, current_site())
+    # State that is not trained may be assigned before the gradient is taken, so its value is kept.
+    kept = [
+        Tensor.wrap(x.data, None, x.device) if isinstance(x, Variable) and not x.tracked else x
+        for x in inputs
+    ]
+    op = Op(definition, kept, attrs, twins, current_site())
     op.versions = [(value, value.version) for value in inputs if isinstance(value, Variable)]
     link(op, outputs)
 
@@ -152,7 +157,7 @@ def assign(variable: Variable, value: Any) -> None:
         _when_committed(partial(context.scope.write, variable, value))
     else:
         data = value.numpy() if value.device is None else value.device.copy(value.data)
-        _when_committed(partial(variable.adopt, data, value.device))
+        _when_committed(partial(variable.adopt, data, value.device, changed=variable.tracked))
 
 
 def update(definition: OpDef, *inputs: Any, **attrs: Any) -> None:

@@ -1,15 +1,24 @@
-"""Nested tuples, lists and dicts of values, as flat lists and back."""
+"""Nested tuples, lists, dicts and dataclasses of values, as flat lists and back."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
-
-from lodflow_core.autodiff import SparseRows
 
 # Hashable: "leaf", None, or (container type, keys, children).
 Tree: TypeAlias = Any
 _LEAF = "leaf"
+
+
+def _fields(node: Any) -> dict[Any, Any] | None:
+    """The named members of a dict or a dataclass. One that can be called is a model, not data."""
+    if isinstance(node, dict):
+        return node
+    if dataclasses.is_dataclass(node) and not callable(node):
+        names = [field.name for field in dataclasses.fields(node) if hasattr(node, field.name)]
+        return {name: getattr(node, name) for name in (*names, *getattr(node, "__dict__", ()))}
+    return None
 
 
 def flatten(nest: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Tree]:
@@ -21,10 +30,9 @@ def flatten(nest: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
             return None
         if isinstance(node, tuple | list) and not (is_leaf and is_leaf(node)):
             return type(node), None, tuple(map(visit, node))
-        if isinstance(node, dict):
-            return dict, tuple(node), tuple(map(visit, node.values()))
-        if isinstance(node, SparseRows):
-            return SparseRows, None, (visit(node.ids), visit(node.rows), visit(node.height))
+        if (fields := _fields(node)) is not None:
+            kind = dict if isinstance(node, dict) else type(node)
+            return kind, tuple(fields), tuple(map(visit, fields.values()))
         leaves.append(node)
         return _LEAF
 
@@ -40,9 +48,14 @@ def _build(tree: Tree, leaves: Iterator[Any]) -> Any:
         return None if tree is None else next(leaves)
     kind, keys, children = tree
     items = [_build(child, leaves) for child in children]
-    if keys is not None:
+    if keys is None:
+        return kind(*items) if hasattr(kind, "_fields") else kind(items)
+    if kind is dict:
         return dict(zip(keys, items, strict=True))
-    return kind(*items) if kind is SparseRows or hasattr(kind, "_fields") else kind(items)
+    instance = object.__new__(kind)  # its __post_init__ has run once already
+    for name, item in zip(keys, items, strict=True):
+        object.__setattr__(instance, name, item)
+    return instance
 
 
 def leaves_as(tree: Tree, nest: Any) -> list[Any] | None:
@@ -53,13 +66,12 @@ def leaves_as(tree: Tree, nest: Any) -> list[Any] | None:
     if tree is None or tree == _LEAF:
         leaves, own = flatten(nest)
         return leaves if own == tree else None
-    kind, keys, children = tree
+    _, keys, children = tree
     if keys is not None:
-        if not isinstance(nest, dict) or set(nest) != set(keys):
+        fields = _fields(nest)
+        if fields is None or set(fields) != set(keys):
             return None
-        items = [nest[key] for key in keys]
-    elif kind is SparseRows and isinstance(nest, SparseRows):
-        items = [nest.ids, nest.rows, nest.height]
+        items = [fields[key] for key in keys]
     elif isinstance(nest, tuple | list) and len(nest) == len(children):
         items = list(nest)
     else:

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -156,3 +157,40 @@ def test_threads_share_a_compiled_function():
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(1, 30))) == [[count, 2] for count in range(1, 30)]
     assert total.trace_count == 1
+
+
+@dataclass
+class Batch:
+    rows: object
+    lod: object
+
+
+def test_dataclasses_and_lods_are_inputs_and_results():
+    @lf.compile
+    def pool(batch):
+        return Batch(ops.sequence_pool(ops.with_lod(batch.rows, batch.lod), "sum"), batch.lod)
+
+    batch = Batch(np.arange(3), lf.LoD([0, 1, 3]))
+    assert pool(batch).rows.tolist() == [0, 3]
+    batch.rows, batch.lod = np.arange(5), lf.LoD([0, 5])
+    assert (pool(batch).rows.tolist(), pool(batch).lod, pool.trace_count) == ([10], batch.lod, 1)
+
+
+def test_a_step_refuses_an_argument_whose_parameters_it_could_not_train():
+    embed, out = nn.Embedding(3, 2), nn.Linear(2, 1)
+    optimizer = lf.optim.SGD([*embed.parameters(), *out.parameters()], lr=0.1)
+    step = lf.compile(lambda vectors: optimizer.minimize(out(vectors).sum()))
+    with pytest.raises(errors.TraceError, match="'vectors' was computed from parameters"):
+        step(embed([0, 1]))
+    step(embed([0, 1]).detach())
+    assert optimizer.steps == 1
+
+
+def test_a_gradient_sees_untrained_state_as_it_was_when_read():
+    def gradient(x):
+        loss = (x * scale).sum()
+        scale.assign(scale + 1)
+        return lf.grad(loss, x)
+
+    scale, x = lf.Variable(2.0), lf.tensor([1.0], requires_grad=True)
+    assert [gradient(x).item(), lf.compile(gradient)(x).item()] == [2, 3]

@@ -13,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core import convert, dispatch, prototypes, trees
-from lodflow_core.autodiff import pull_through, typed_like
+from lodflow_core import dispatch, prototypes, trees
+from lodflow_core.autodiff import history, pull_through, typed_like
 from lodflow_core.backend import Backend
 from lodflow_core.context import context, override
 from lodflow_core.control.carried import require_callable
 from lodflow_core.errors import ArgumentError, TraceError, api
 from lodflow_core.execution.plans import Plan
 from lodflow_core.execution.programs import Program, Runner
-from lodflow_core.lod import MAX_DEPTH
+from lodflow_core.lod import MAX_DEPTH, LoD
+from lodflow_core.ops.inputs import as_tensor
 from lodflow_core.plugins import current_backend
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind, OpDef
@@ -43,23 +44,34 @@ def _is_data_list(node: Any) -> bool:
     return True  # too deep, which the conversion reports
 
 
+class _LoDArgument(Tensor):
+    __slots__ = ()
+
+    def __init__(self, rows: np.ndarray, lod: LoD) -> None:
+        self._fill(rows.dtype, rows.shape, lod, rows)
+
+
 def _as_argument(leaf: Any) -> Any:
     """Data becomes a tensor. Anything else is fixed in the program."""
     if isinstance(leaf, Value):
         if leaf.block is not None:
             raise symbolic_misuse(leaf)
         return leaf
-    is_array = isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "US"
-    return convert.from_data(leaf) if is_array or isinstance(leaf, list) else leaf
+    if isinstance(leaf, LoD):  # it changes with the batch, so it travels on rows of no width
+        return _LoDArgument(np.empty((leaf.rows, 0), bool), leaf)
+    is_array = hasattr(leaf, "__array__") and not isinstance(leaf, np.generic | type)
+    if isinstance(leaf, list) or (is_array and np.asarray(leaf).dtype.kind not in "US"):
+        return as_tensor("compile", leaf)
+    return leaf
 
 
 def _is_feed(leaf: Any) -> bool:
-    return type(leaf) is Tensor
+    return type(leaf) in (Tensor, _LoDArgument)
 
 
 def _signature(leaf: Any) -> Hashable:
     if _is_feed(leaf):
-        return leaf.dtype, len(leaf.shape), 0 if leaf.lod is None else leaf.lod.depth, leaf.tracked
+        return type(leaf), leaf.dtype, len(leaf.shape), prototypes.depth_of(leaf.lod), leaf.tracked
     if isinstance(leaf, Value) or not isinstance(leaf, Hashable):
         return id(leaf)
     return type(leaf), leaf
@@ -80,18 +92,19 @@ class _Traced:
             inputs = []
             for name, leaf in zip(_leaf_names(function, tree), leaves, strict=True):
                 if _is_feed(leaf):
-                    depth, tracked = prototypes.depth_of(leaf.lod), leaf.tracked
+                    depth = prototypes.depth_of(leaf.lod)
                     known = prototypes.tensor_prototype(leaf.dtype, next(remaining), depth)
-                    leaf = self.program._declare(name, known)
-                    leaf.tracked = tracked
+                    declared = self.program._declare(name, known)
+                    declared.tracked = leaf.tracked
+                    leaf = declared.lod if isinstance(leaf, _LoDArgument) else declared
                 inputs.append(leaf)
             args, kwargs = trees.unflatten(tree, inputs)
             results, self.result_tree = trees.flatten(function(*args, **kwargs))
             self.results = [self.program._scope.lift(result) for result in results]
         scope = self.program._scope
         scope.block.results = [result for result in self.results if isinstance(result, Value)]
-        trains = any(variable.tracked for variable in scope.writes)
-        self._is_differentiable = not trains and any(x.tracked for x in scope.block.results)
+        self._trains = any(variable.tracked for variable in scope.writes)
+        self._is_differentiable = not self._trains and any(x.tracked for x in scope.block.results)
 
     def fits(self, feeds: Sequence[Tensor]) -> bool:
         for shape, x in zip(self.shapes, feeds, strict=True):
@@ -106,6 +119,8 @@ class _Traced:
         if runner is None:
             names = self.program.input_names
             runner = self._runners[backend] = Runner(self.program, names, self.results, backend)
+        if self._trains and any(x.node is not None for x in feeds):
+            _refuse_cut_gradient(runner, feeds)
         arguments = runner.arguments(feeds)
         if not self._is_differentiable:
             return trees.unflatten(self.result_tree, runner(arguments))
@@ -130,13 +145,16 @@ class _Traced:
             if isinstance(x, Tensor) and x.tracked
         ]
         sources = [*feeds, *runner.variables]
-        tracked = [x for x in sources if x.tracked]
+        is_tracked = tuple(x.tracked for x in sources)
+        # The others are listed too, so that a change to one of them is noticed.
+        inputs = [x for x in sources if x.tracked]
+        inputs += [x for x in runner.variables if not x.tracked and x not in runner.written]
         device = runner.plan.backend.device
 
         def pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
-            key = runner.plan.backend, tuple(x.tracked for x in sources)
+            key = runner.plan.backend, is_tracked
             if key not in self._gradient_plans:
-                block = _gradient_block(runner.block, [x for x, _ in pairs], key[1])
+                block = _gradient_block(runner.block, [x for x, _ in pairs], is_tracked)
                 self._gradient_plans[key] = Plan(block, runner.plan.backend)
             given = [
                 typed_like(g, y).data_on(device)
@@ -147,7 +165,17 @@ class _Traced:
             return [Tensor.wrap(data, None, device) for data in found]
 
         definition = OpDef("compiled", Kind.RUNTIME, pullback, pullback)
-        dispatch.record(definition, tracked, {}, [y for _, y in pairs])
+        dispatch.record(definition, inputs, {}, [y for _, y in pairs])
+
+
+def _refuse_cut_gradient(runner: Runner, feeds: Sequence[Tensor]) -> None:
+    for declared, x in zip(runner.inputs, feeds, strict=True):
+        if any(value in runner.written for op in history([x]) for value, _ in op.versions):
+            raise TraceError(
+                f"The argument {declared.tensor.name!r} was computed from parameters that this "
+                "compiled function trains, but no gradient can flow back out of it.",
+                fix="compute it inside the function, or cut it off with .detach().",
+            )
 
 
 def _gradient_block(forward: Block, outputs: list[Tensor], tracked: Sequence[bool]) -> Block:
@@ -276,10 +304,11 @@ class Compiled:
 def compile(function: Callable[..., Any]) -> Compiled:
     """Trace `function` to a program at its first call, and run that program from then on.
 
-    One program serves every batch size and LoD. Tensors, arrays and lists of numbers among the
-    arguments are its inputs, and the variables that it uses are its state, written only if the call
-    succeeds. All else is fixed when it is traced: it is traced again for other Python arguments,
-    types, ranks or LoD depths, and when a module that it uses has changed (as by `eval()`).
+    One program serves every batch size and LoD. Tensors, LoDs, arrays and lists of numbers among
+    the arguments are its inputs, and the variables that it uses are its state, written only if the
+    call succeeds. All else is fixed when it is traced: it is traced again for other Python
+    arguments, types, ranks or LoD depths, and when a module that it uses has changed (as by
+    `eval()`).
     """
     require_callable("compile", function=function)
     return Compiled(function)

@@ -127,13 +127,13 @@ class Runner:
                 f"{missing[0].tensor.name!r} was declared at {missing[0].site}",
                 fix=f"add {names} to feed=.",
             )
-        self.written = list(scope.writes)
+        self.written = dict.fromkeys(scope.writes).keys()  # ordered, and searched by identity
         self.variables: list[Variable] = [
             v for v, x in reads.items() if x in needed or v in scope.writes
         ]
         self.block.params = [*parts, *(reads[variable] for variable in self.variables)]
         places = {variable: len(parts) + at for at, variable in enumerate(self.variables)}
-        self.plan = Plan(self.block, backend, self.written, [places[v] for v in self.written])
+        self.plan = Plan(self.block, backend, list(self.written), [places[v] for v in self.written])
 
     def arguments(self, feeds: Sequence[Tensor]) -> list[Any]:
         """The raw inputs of the plan."""

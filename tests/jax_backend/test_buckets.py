@@ -16,7 +16,7 @@ def test_independent_sizes_share_a_few_extents_and_never_waste_more_than_half():
         extents = buckets.best_fit(compiled, sizes)
         if extents is None:
             compiled.append(extents := buckets.next_extents(compiled, sizes))
-        assert all(size <= e <= max(32, 2 * size) for size, e in zip(sizes, extents, strict=True))
+        assert all(size <= e <= max(24, 2 * size) for size, e in zip(sizes, extents, strict=True))
     assert len(compiled) <= 16  # of 3 * 3 * 2 * 4 combinations
 
 

@@ -8,7 +8,7 @@ Extents = tuple[int, ...]
 
 SMALLEST = 8
 _MOST_WASTE = 2  # code is reused while no extent is more than this many times its size
-_ALWAYS_ACCEPTED = 32  # below this, padding costs less than compiling
+_ALWAYS_ACCEPTED = 24  # below this, padding costs less than compiling
 
 
 def bucket(size: int) -> int:

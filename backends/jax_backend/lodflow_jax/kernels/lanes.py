@@ -26,8 +26,11 @@ KERNELS = Kernels()
 def _pack(lod: LoD) -> tuple[np.ndarray, np.ndarray, tuple[int, int]]:
     """Each sequence's lane and first step, and the shape [steps, lanes] that holds them."""
     lengths = lod.lengths().tolist()
-    # As many lanes as can be kept full while the longest sequence runs, as a power of two.
-    count = max(SMALLEST, 1 << max(lod.rows // max(lod.longest(), 1), 1).bit_length() - 1)
+    # As many lanes as can be kept full while the longest sequence runs. The count moves in large
+    # steps, so that like batches get the same, and code for one count is never reused for another.
+    count = SMALLEST
+    while 4 * count * max(lod.longest(), 1) <= lod.rows:
+        count *= 4
     loads = [(0, lane) for lane in range(count)]
     lanes, starts = np.zeros((2, len(lengths)), np.int64)
     for sequence in np.argsort(-lod.lengths(), kind="stable").tolist():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import linecache
 import os
 import sys
@@ -98,6 +99,10 @@ class ArgumentTypeError(LodflowError, TypeError):
     """An argument is the wrong kind of object."""
 
 
+class UnknownAttributeError(LodflowError, AttributeError):
+    """An attribute that another framework has was read or set."""
+
+
 class LoDError(LodflowError, ValueError):
     """A LoD is malformed, missing, too shallow, or differs from another input's."""
 
@@ -172,13 +177,35 @@ def hide_frames(error: BaseException) -> None:
         error.__traceback__ = _without_our_frames(error.__traceback__)
 
 
+def _wrong_call(function: Any, args: tuple[Any, ...], error: TypeError) -> ArgumentTypeError:
+    """Python's complaint about a call's arguments, with the arguments that there are."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = [each.replace(annotation=each.empty) for each in parameters]
+    name = function.__name__
+    if args and bare and bare[0].name == "self":
+        owner, bare = type(args[0]).__name__, bare[1:]
+        name = owner if name == "__init__" else f"{owner}.{name}"
+    problem = str(error).partition("() ")[2]
+    if problem.startswith("takes"):  # Python's counts include `self`
+        problem = "got too many positional arguments"
+    return ArgumentTypeError(f"{name} {problem}.", fix=f"call {name}{inspect.Signature(bare)}.")
+
+
 def api(function: _F) -> _F:
     """Mark an entry point: a lodflow error that leaves it shows the user's frames only."""
 
     @functools.wraps(function)
     def entry(*args: Any, **kwargs: Any) -> Any:
         try:
-            return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            except TypeError as error:
+                was_entered = error.__traceback__ is None or error.__traceback__.tb_next
+                if was_entered or isinstance(error, LodflowError):
+                    raise
+                if not str(error).startswith(f"{getattr(function, '__qualname__', '')}() "):
+                    raise
+                raise _wrong_call(function, args, error) from None
         except LodflowError as error:
             if error.site is None:
                 error.site = user_site()

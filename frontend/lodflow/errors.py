@@ -17,6 +17,7 @@ from lodflow_core.errors import (
     MissingFileError,
     ShapeError,
     TraceError,
+    UnknownAttributeError,
     WorkerError,
 )
 
@@ -37,5 +38,6 @@ __all__ = [
     "MissingFileError",
     "ShapeError",
     "TraceError",
+    "UnknownAttributeError",
     "WorkerError",
 ]

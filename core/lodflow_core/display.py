@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,33 +15,42 @@ from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.values import Scalar, Symbol, SymbolicLoD, Value
 
 _EDGE_ITEMS = 3
+_MOST_SEQUENCES = 64  # however deep the nesting
 _WIDTH = 88
 
 
-def _nested(rows: np.ndarray, lod: LoD, level: int, start: int, stop: int, indent: int) -> str:
-    if level == lod.depth:
-        return np.array2string(
-            rows[start:stop],
-            separator=", ",
-            precision=4,
-            threshold=24,
-            prefix=" " * indent,
-            formatter={"int": str, "bool": str},  # ragged rows have no columns to line up
-        )
-    offsets = lod.offsets[level]
-    shown: list[int | None] = list(range(start, min(stop, start + 2 * _EDGE_ITEMS + 2)))
-    if stop - start > 2 * _EDGE_ITEMS + 2:
-        shown = [*shown[:_EDGE_ITEMS], None, *range(stop - _EDGE_ITEMS, stop)]
-    parts = [
-        "..."
-        if i is None
-        else _nested(rows, lod, level + 1, offsets[i], offsets[i + 1], indent + 1)
-        for i in shown
-    ]
-    line = ", ".join(parts)
-    if "\n" in line or indent + len(line) > _WIDTH:
-        line = (",\n" + " " * (indent + 1)).join(parts)
-    return f"[{line}]"
+def _nested(rows: np.ndarray, lod: LoD, indent: int) -> str:
+    budget = _MOST_SEQUENCES
+
+    def show(level: int, start: int, stop: int) -> str:
+        nonlocal budget
+        margin = indent + level
+        if level == lod.depth or start == stop:
+            budget -= 1
+        if level == lod.depth:
+            return np.array2string(
+                rows[start:stop],
+                separator=", ",
+                precision=4,
+                threshold=24,
+                prefix=" " * margin,
+                formatter={"int": str, "bool": str},  # ragged rows have no columns to line up
+            )
+        offsets, parts = lod.offsets[level], []
+        shown: Sequence[int | None] = range(start, stop)
+        if len(shown) > 2 * _EDGE_ITEMS + 2:
+            shown = [*shown[:_EDGE_ITEMS], None, *shown[-_EDGE_ITEMS:]]
+        for i in shown:
+            if budget <= 0:
+                parts.append("...")
+                break
+            parts.append("..." if i is None else show(level + 1, offsets[i], offsets[i + 1]))
+        line = ", ".join(parts)
+        if "\n" in line or margin + len(line) > _WIDTH:
+            line = (",\n" + " " * (margin + 1)).join(parts)
+        return f"[{line}]"
+
+    return show(0, 0, lod.count(0))
 
 
 def show_tensor(x: Tensor) -> str:
@@ -58,7 +67,7 @@ def show_tensor(x: Tensor) -> str:
     if x.lod is None:
         body = np.array2string(rows, separator=", ", precision=4, threshold=200, prefix=prefix)
     else:
-        body = _nested(rows, x.lod, 0, 0, x.lod.count(0), len(prefix))
+        body = _nested(rows, x.lod, len(prefix))
     if "..." in body or rows.size == 0:
         facts.insert(0, f"shape={x.shape}")
     return f"{prefix}{body}, {', '.join(facts)})"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lodflow_core.errors import LoDError, Site, api, plural, user_site
+from lodflow_core.errors import ArgumentTypeError, LoDError, Site, api, plural, user_site
 
 Index = NDArray[np.int64]
 _T = TypeVar("_T")
@@ -49,12 +49,14 @@ def _parse_levels(given: Any, what: str) -> list[Index]:
     fix = (
         f"give the {what} as a list of whole numbers, such as {example}, or one such list a level."
     )
-    if hasattr(given, "__array__"):
+    if getattr(given, "lod", None) is not None:  # a tensor made from one list a level
+        given = given.tolist()
+    elif hasattr(given, "__array__"):
         given = np.asarray(given)
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes | dict | set):
         given = list(given)
     if not isinstance(given, list | np.ndarray) or getattr(given, "ndim", 1) == 0:
-        raise LoDError(f"LoD: the {what} are {given!r}, not a list.", fix=fix)
+        raise LoDError(f"LoD: the {what} are {given!r:.60}, not a list.", fix=fix)
     is_nested = len(given) > 0 and isinstance(given[0], Iterable) and _has_axes(given[0])
     if is_nested and len(given) > MAX_DEPTH:
         raise LoDError(f"LoD: {len(given)} levels are more than the limit of {MAX_DEPTH}.", fix=fix)
@@ -105,6 +107,7 @@ class LoD:
     """
 
     __slots__ = ("_derived", "_levels", "_rows", "site")
+    __iter__ = None  # or `__getitem__` would make it look iterable
     _derived: dict[Hashable, Any]
     _levels: tuple[Index, ...]
     _rows: int
@@ -142,6 +145,11 @@ class LoD:
                     f"LoD: sequence {at} of level {number} has the length {level[at]}.",
                     fix="lengths are 0 or more.",
                 )
+            if level.sum(dtype=np.float64) >= 2**62:
+                raise LoDError(
+                    f"LoD: the lengths of level {number}, {brief(level)}, are too large to add up.",
+                    fix="make the lengths add up to the number of rows.",
+                )
         offsets = [offsets_of(level) for level in levels]
         _check_offsets(offsets)
         return LoD._trusted(offsets, user_site())
@@ -162,12 +170,13 @@ class LoD:
         return self._rows
 
     def _level(self, level: int) -> int:
-        if not -self.depth <= level < self.depth:
+        is_whole = isinstance(level, int | np.integer) and not isinstance(level, bool)
+        if not is_whole or not -self.depth <= level < self.depth:
             raise LoDError(
-                f"LoD: there is no level {level} in a LoD of {plural(self.depth, 'level')}.",
+                f"LoD: there is no level {level!r:.40} in a LoD of {plural(self.depth, 'level')}.",
                 fix=f"use a level from 0 to {self.depth - 1}, or -1 for the innermost.",
             )
-        return level % self.depth
+        return int(level) % self.depth
 
     def derived(self, key: Hashable, make: Callable[[], _T]) -> _T:
         """Return `make()`, computed once for this LoD. Backends keep device copies here."""
@@ -191,6 +200,7 @@ class LoD:
     @api
     def longest(self, level: int = -1) -> int:
         """The greatest length at `level`; 0 if there is no sequence."""
+        level = self._level(level)
         return self.derived(("longest", level), lambda: int(self.lengths(level).max(initial=0)))
 
     @api
@@ -235,6 +245,12 @@ class LoD:
 
     def __hash__(self) -> int:
         return hash(self._bytes())
+
+    @api
+    def __getitem__(self, level: Any) -> NoReturn:
+        raise ArgumentTypeError(
+            "A LoD is not a list.", fix="use .offsets[level], .lengths(level), .depth or .tolist()."
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return LoD._trusted, (self._levels, self.site)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,18 +10,33 @@ import numpy as np
 
 import lodflow_core as core
 from lodflow_core.context import context
-from lodflow_core.errors import ArgumentTypeError, ShapeError, api
+from lodflow_core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DTypeError,
+    GradientError,
+    ShapeError,
+    api,
+)
+from lodflow_core.hints import Absent, Unsettable
 from lodflow_core.lod import LoD
 from lodflow_core.values import Symbol, Value, unknown_yet
 
 if TYPE_CHECKING:
     from lodflow_core.backend import Device
 
+# What NumPy calls for `array + tensor` and the like. Apart from these two, ops has the same names.
+_RENAMED_UFUNCS = {"bitwise_and": "logical_and", "bitwise_or": "logical_or"}
+_OPERATOR_UFUNCS = frozenset(
+    {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "matmul"}
+    | {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", *_RENAMED_UFUNCS}
+)
+
 
 def _operator(name: str, swap: bool = False) -> Callable[..., Any]:
     @api
     def method(self: Tensor, *others: Any) -> Any:
-        if name.endswith("equal") and isinstance(others[0], str | type(None)):
+        if name in ("equal", "not_equal") and not _is_comparable(others[0]):
             return NotImplemented
         function = getattr(core.ops, name)
         return function(*others, self) if swap else function(self, *others)
@@ -28,9 +44,32 @@ def _operator(name: str, swap: bool = False) -> Callable[..., Any]:
     return method
 
 
+def _is_comparable(other: Any) -> bool:
+    return isinstance(other, Value | int | float | list | tuple | range) or hasattr(
+        other, "__array__"
+    )
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    @api
+    def method(self: Variable, other: Any) -> Variable:
+        if self.requires_grad and context.grad_enabled:
+            raise GradientError(
+                "A parameter cannot be changed in place while gradients are recorded.",
+                fix="do it under `with lodflow.no_grad():`, or write `x = x + y` for a new tensor.",
+            )
+        self.assign(getattr(core.ops, name)(self, other))
+        return self
+
+    return method
+
+
 def _method(name: str) -> Callable[..., Tensor]:
     @api
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        for unset in ("out", "dtype"):  # as np.sum(x) and np.mean(x) pass them
+            if name != "cast" and kwargs.get(unset, ...) is None:
+                del kwargs[unset]
         return getattr(core.ops, name)(self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"The same as `ops.{name}(self, ...)`."
@@ -46,7 +85,6 @@ class Tensor(Value):
     """
 
     __slots__ = ("data", "device", "dtype", "lod", "name", "shape", "variable")
-    __array_ufunc__ = None  # so that `array + tensor` gives a tensor
     __hash__ = object.__hash__
 
     data: Any
@@ -107,6 +145,14 @@ class Tensor(Value):
         """Whether gradients flow to this tensor."""
         return self.tracked
 
+    @requires_grad.setter
+    @api
+    def requires_grad(self, wanted: bool) -> None:
+        raise ArgumentTypeError(
+            "requires_grad can be set only on a parameter or a variable.",
+            fix="use lodflow.tensor(x, requires_grad=True), or x.detach().",
+        )
+
     @property
     def values(self) -> Tensor:
         """The packed rows, without the LoD."""
@@ -129,6 +175,22 @@ class Tensor(Value):
         view = self._host().view()
         view.flags.writeable = False
         return np.array(view, dtype=dtype, copy=copy)
+
+    @api
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        name = ufunc.__name__
+        if name in _OPERATOR_UFUNCS and method == "__call__" and not kwargs:
+            return getattr(core.ops, _RENAMED_UFUNCS.get(name, name))(*inputs)
+        if any(isinstance(x, Tensor) for x in kwargs.get("out", ())):
+            self[...] = None  # refuses
+        arrays = [np.asarray(x) if isinstance(x, Tensor) else x for x in inputs]
+        is_tracked = any(isinstance(x, Tensor) and x.tracked for x in inputs)
+        if is_tracked and context.grad_enabled and name not in ("isfinite", "isnan", "isinf"):
+            raise GradientError(
+                f"np.{name} would cut this tensor off from its gradient.",
+                fix="use lodflow.ops, or pass x.numpy() or x.item() if only the value matters.",
+            )
+        return getattr(ufunc, method)(*arrays, **kwargs)
 
     @api
     def tolist(self) -> Any:
@@ -166,7 +228,23 @@ class Tensor(Value):
 
     @api
     def __int__(self) -> int:
-        return int(self.item())
+        value = self.item()
+        if not math.isfinite(value):
+            raise ArgumentError(f"{value} is not a whole number.", fix="read it with .item().")
+        return int(value)
+
+    @api
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise DTypeError(
+                f"A tensor of {self.dtype}{list(self.shape)} is not an index.",
+                fix="use an integer scalar, or take the values with .tolist().",
+            )
+        return self.item()
+
+    @api
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
 
     @api
     def __float__(self) -> float:
@@ -190,6 +268,11 @@ class Tensor(Value):
         return (self[position] for position in range(len(self)))
 
     @api
+    def __contains__(self, value: Any) -> bool:
+        """Whether any element equals `value`."""
+        return _is_comparable(value) and bool((self == value).any())
+
+    @api
     def __getitem__(self, key: Any) -> Tensor:
         """Index as NumPy does, except that with a LoD the first index picks sequences."""
         return core.ops.getitem(self, key)
@@ -198,7 +281,7 @@ class Tensor(Value):
     def __setitem__(self, key: Any, value: Any) -> None:
         raise ArgumentTypeError(
             "Tensors cannot be changed in place.",
-            fix="build a new one with ops.where or ops.concat; set a parameter with .assign(value).",
+            fix="build a new one with ops.where or ops.concat; set a parameter with .assign().",
         )
 
     @api
@@ -227,9 +310,29 @@ class Tensor(Value):
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("logical_not")
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor.wrap, (self._host(), self.lod)
+    def __pos__(self) -> Tensor:
+        return core.tracing.snapshot(self)
 
+    @api
+    def __xor__(self, other: Any) -> Tensor:
+        return (self | other) & ~(self & other)
+
+    __rxor__ = __xor__
+
+    backward = Absent("call optimizer.minimize(loss), or get gradients from lodflow.grad(loss, x).")
+    grad = Unsettable("gradients are returned, not stored: use lodflow.grad(loss, x).")
+    size = Absent("use x.shape, or len(x) for the number of sequences.")
+    lengths = Absent("use x.lod.lengths(), or ops.sequence_lengths(x) for a tensor.")
+    view = Absent("use x.reshape(...).")
+    to = Absent("convert with x.astype(dtype); choose the device with lodflow.set_backend.")
+    cuda = Absent("choose the device with lodflow.set_backend; tensors move by themselves.")
+    cpu = Absent("x.numpy() copies the values to the host from any device.")
+
+    @api
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore_tensor, (self._host(), self.lod, self.tracked and self.node is None)
+
+    @api
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
 
@@ -260,10 +363,16 @@ class Variable(Tensor):
         return self.tracked
 
     @requires_grad.setter
+    @api
     def requires_grad(self, wanted: bool) -> None:
-        if wanted:
-            core.ops.require_float("requires_grad", self)
-        self.tracked = bool(wanted)
+        if not isinstance(wanted, bool):  # ops is not yet loaded when the first variable is made
+            wanted = core.ops.inputs.flag(type(self).__name__, "requires_grad", wanted)
+        if wanted and self.dtype.kind != "f":
+            raise DTypeError(
+                f"A {type(self).__name__} of {self.dtype} cannot have a gradient.",
+                fix="give it dtype='float32'; keep a counter in a lodflow.Variable.",
+            )
+        self.tracked = wanted
 
     def data_on(self, device: Device) -> Any:
         if self.device is not device:  # a copy, because updates write into it
@@ -291,8 +400,17 @@ class Variable(Tensor):
         """Replace the value with another of the same shape. No gradient flows through this."""
         core.dispatch.assign(self, value)
 
+    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
+    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore_variable, (type(self), super()._host(), self.tracked)
+
+
+def _restore_tensor(array: np.ndarray, lod: LoD | None, tracked: bool) -> Tensor:
+    tensor = Tensor.wrap(array, lod)
+    tensor.tracked = tracked
+    return tensor
 
 
 def _restore_variable(cls: type[Variable], array: np.ndarray, tracked: bool) -> Variable:

@@ -17,6 +17,15 @@ def _some(names: Collection[str]) -> str:
     return shown if len(names) <= 4 else f"{shown} and {len(names) - 4} more"
 
 
+def _as_array(name: str, value: Any, source: str) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise CheckpointError(
+            f"{name!r} is not an array in {source}.", fix="give its rows equal lengths."
+        ) from None
+
+
 def restore(variables: Mapping[str, Variable], values: Mapping[str, Any], source: str) -> None:
     """Set each variable from the value of its name, after checking that all of them fit."""
     if not isinstance(values, Mapping):
@@ -34,7 +43,7 @@ def restore(variables: Mapping[str, Variable], values: Mapping[str, Any], source
             f"Nothing takes its {_some(unknown)}." if unknown else "",
             fix=fix,
         )
-    arrays = {name: np.asarray(value) for name, value in values.items()}
+    arrays = {name: _as_array(name, value, source) for name, value in values.items()}
     for name, variable in variables.items():
         array = arrays[name]
         if array.shape != variable.shape or array.dtype.kind != variable.dtype.kind:

@@ -1,9 +1,12 @@
 """Layers. Each takes packed rows and keeps their LoD."""
 
+from typing import TYPE_CHECKING, Any
+
 from lodflow.nn.attention import MultiHeadAttention, TransformerEncoderLayer
 from lodflow.nn.layers import Conv1d, Dropout, Embedding, LayerNorm, Linear, Sequential
 from lodflow.nn.module import Module, Parameter
 from lodflow.nn.recurrent import GRU, LSTM
+from lodflow_core.errors import UnknownAttributeError, api
 
 __all__ = [
     "GRU",
@@ -19,3 +22,24 @@ __all__ = [
     "Sequential",
     "TransformerEncoderLayer",
 ]
+
+_INSTEAD = {
+    "MultiheadAttention": "write MultiHeadAttention.",
+    "functional": "use lodflow.ops.",
+    "TransformerEncoder": "put TransformerEncoderLayers in a Sequential.",
+    **dict.fromkeys(("GRUCell", "LSTMCell"), "use the .step method of a GRU or an LSTM."),
+    **dict.fromkeys(
+        ("ModuleList", "ModuleDict", "ParameterList", "ParameterDict"), "use a plain list or dict."
+    ),
+    **dict.fromkeys(
+        ("ReLU", "GELU", "SiLU", "Tanh", "Sigmoid", "Softmax", "CrossEntropyLoss", "MSELoss"),
+        "use the function in lodflow.ops; a Sequential takes functions too.",
+    ),
+}
+
+if not TYPE_CHECKING:  # a type checker would take every misspelt name for granted
+
+    @api
+    def __getattr__(name: str) -> Any:
+        fix = _INSTEAD.get(name, f"choose among {', '.join(__all__)}.")
+        raise UnknownAttributeError(f"lodflow.nn has no {name!r}.", fix=fix)

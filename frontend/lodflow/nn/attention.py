@@ -9,7 +9,8 @@ from lodflow.nn.module import Module
 from lodflow_core import ops
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.ops.creation import dropout_rate
-from lodflow_core.ops.inputs import one_of
+from lodflow_core.ops.inputs import flag, one_of
+from lodflow_core.ops.products import checked_linear
 from lodflow_core.tensor import Tensor
 
 
@@ -50,15 +51,21 @@ class MultiHeadAttention(Module):
             for inputs in (width, key_width, value_width, width)
         )
 
+    def _projected(self, layer: Any, x: Any, role: str) -> Tensor:
+        if type(layer) is not Linear:  # the user has put another layer in its place
+            return layer(x)
+        return checked_linear(f"MultiHeadAttention ({role})", x, layer.weight, layer.bias)
+
+    @api
     def forward(
         self, query: Any, key: Any = None, value: Any = None, *, causal: bool = False
     ) -> Tensor:
         key = query if key is None else key
         value = key if value is None else value
         mixed = ops.attention(
-            self.query(query),
-            self.key(key),
-            self.value(value),
+            self._projected(self.query, query, "query"),
+            self._projected(self.key, key, "key"),
+            self._projected(self.value, value, "value"),
             heads=self.heads,
             causal=causal,
             dropout=self.dropout if self.training else 0.0,
@@ -89,17 +96,18 @@ class TransformerEncoderLayer(Module):
         epsilon: float = 1e-5,
         dtype: Any = "float32",
     ) -> None:
-        self.activation = one_of(
-            "TransformerEncoderLayer", "activation", activation, ("relu", "gelu")
-        )
-        self.attention = MultiHeadAttention(width, heads, dropout=dropout, dtype=dtype)
+        what = "TransformerEncoderLayer"
+        self.activation = one_of(what, "activation", activation, ("relu", "gelu"))
+        self.norm_first = flag(what, "norm_first", norm_first)
+        width, heads = positive_sizes(what, width=width, heads=heads)
         feedforward = 4 * width if feedforward is None else feedforward
+        positive_sizes(what, feedforward=feedforward)
+        self.attention = MultiHeadAttention(width, heads, dropout=dropout, dtype=dtype)
         self.expand = Linear(width, feedforward, dtype=dtype)
         self.contract = Linear(feedforward, width, dtype=dtype)
         self.attention_norm = LayerNorm(width, epsilon=epsilon, dtype=dtype)
         self.feedforward_norm = LayerNorm(width, epsilon=epsilon, dtype=dtype)
         self.dropout = Dropout(dropout)
-        self.norm_first = bool(norm_first)
 
     def _feed_forward(self, x: Tensor) -> Tensor:
         return self.contract(self.dropout(getattr(ops, self.activation)(self.expand(x))))
@@ -109,6 +117,7 @@ class TransformerEncoderLayer(Module):
             return x + self.dropout(part(norm(x)))
         return norm(x + self.dropout(part(x)))
 
+    @api
     def forward(self, x: Any, *, causal: bool = False) -> Tensor:
         x = ops.require_float("TransformerEncoderLayer", x)
         x = self._residual(x, self.attention_norm, lambda y: self.attention(y, causal=causal))

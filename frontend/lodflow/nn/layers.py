@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.nn.module import Module, Parameter, uniform_parameter
-from lodflow_core import dtypes, ops, random_state
-from lodflow_core.control.carried import require_callable
-from lodflow_core.errors import ArgumentError, api
+from lodflow.nn.module import Module, Parameter, parameter_dtype, uniform_parameter
+from lodflow_core import ops, random_state
+from lodflow_core.errors import ArgumentTypeError, IndexRangeError, api, plural
 from lodflow_core.ops.creation import dropout_rate
-from lodflow_core.ops.inputs import one_of, whole_number
+from lodflow_core.ops.inputs import flag, one_of, real_number, whole_number
 from lodflow_core.ops.products import checked_linear
 from lodflow_core.ops.sequences import PADDINGS
 from lodflow_core.tensor import Tensor
@@ -30,9 +29,11 @@ class Linear(Module):
         self, inputs: int, outputs: int, *, bias: bool = True, dtype: Any = "float32"
     ) -> None:
         inputs, outputs = positive_sizes("Linear", inputs=inputs, outputs=outputs)
+        bias = flag("Linear", "bias", bias)
         self.weight = uniform_parameter((inputs, outputs), inputs**-0.5, dtype)
         self.bias = uniform_parameter((outputs,), inputs**-0.5, dtype) if bias else None
 
+    @api
     def forward(self, x: Any) -> Tensor:
         return checked_linear("Linear", x, self.weight, self.bias)
 
@@ -58,14 +59,16 @@ class Embedding(Module):
         dtype: Any = "float32",
     ) -> None:
         shape = positive_sizes("Embedding", vocabulary=vocabulary, width=width)
-        if not isinstance(std, int | float) or not std >= 0:
-            raise ArgumentError(f"Embedding: std is {std!r}.", fix="give a number of 0 or more.")
+        std, dtype = real_number("Embedding", "std", std, 0), parameter_dtype(dtype)
         if padding_id is not None:
             padding_id = whole_number("Embedding", "padding_id", padding_id, None)
         values = random_state.host_generator().normal(0, std, shape)
-        self.weight = Parameter(values.astype(dtypes.as_dtype(dtype)))
+        if padding_id is not None and 0 <= padding_id < len(values):
+            values[padding_id] = 0
+        self.weight = Parameter(values, dtype)
         self.padding_id = padding_id
 
+    @api
     def forward(self, ids: Any) -> Tensor:
         return ops.embedding(ids, self.weight, padding_id=self.padding_id)
 
@@ -73,10 +76,17 @@ class Embedding(Module):
         return "{}, {}".format(*self.weight.shape)
 
 
+def _padding_name(padding: Any, reach: int) -> str:
+    if isinstance(padding, int | np.integer) and 2 * padding in (0, reach):
+        return "valid" if padding == 0 else "same"
+    return one_of("Conv1d", "padding", padding, PADDINGS)
+
+
 class Conv1d(Module):
     """Convolution along each sequence: [rows, inputs] to [rows, outputs].
 
-    `weight` is [size, inputs, outputs]. See `ops.sequence_conv` for `padding` and `dilation`.
+    `weight` is [size, inputs, outputs]. `padding` is "same", "causal" or "valid", as for
+    `ops.sequence_conv`, or the zeros on each side that come to "same" or "valid".
     """
 
     @api
@@ -94,13 +104,13 @@ class Conv1d(Module):
         size, inputs, outputs, self.dilation = positive_sizes(
             "Conv1d", size=size, inputs=inputs, outputs=outputs, dilation=dilation
         )
-        self.padding = (
-            padding if type(padding) is int else one_of("Conv1d", "padding", padding, PADDINGS)
-        )
+        self.padding = _padding_name(padding, (size - 1) * self.dilation)
+        bias = flag("Conv1d", "bias", bias)
         bound = (size * inputs) ** -0.5
         self.weight = uniform_parameter((size, inputs, outputs), bound, dtype)
         self.bias = uniform_parameter((outputs,), bound, dtype) if bias else None
 
+    @api
     def forward(self, x: Any) -> Tensor:
         return ops.sequence_conv(
             x, self.weight, self.bias, padding=self.padding, dilation=self.dilation
@@ -116,10 +126,12 @@ class LayerNorm(Module):
     @api
     def __init__(self, width: int, *, epsilon: float = 1e-5, dtype: Any = "float32") -> None:
         (width,) = positive_sizes("LayerNorm", width=width)
+        self.epsilon = real_number("LayerNorm", "epsilon", epsilon, 0)
+        dtype = parameter_dtype(dtype)
         self.weight = Parameter(np.ones(width), dtype)
         self.bias = Parameter(np.zeros(width), dtype)
-        self.epsilon = epsilon
 
+    @api
     def forward(self, x: Any) -> Tensor:
         return ops.layer_norm(x, self.weight, self.bias, epsilon=self.epsilon)
 
@@ -134,6 +146,7 @@ class Dropout(Module):
     def __init__(self, rate: float = 0.5) -> None:
         self.rate = dropout_rate("Dropout", rate)
 
+    @api
     def forward(self, x: Any) -> Tensor:
         return ops.dropout(x, self.rate, training=self.training)
 
@@ -146,16 +159,37 @@ class Sequential(Module):
 
     @api
     def __init__(self, *layers: Callable[[Any], Any]) -> None:
-        require_callable("Sequential", **{f"layer {at}": layer for at, layer in enumerate(layers)})
-        self.layers = layers
+        for at, layer in enumerate(layers):
+            if isinstance(layer, type) or not callable(layer):
+                raise ArgumentTypeError(
+                    f"Sequential: layer {at} is {layer!r:.60}, not a module or a function.",
+                    fix="pass layers one by one, each already built: Sequential(*layers).",
+                )
+        self.layers = list(layers)
 
+    @api
     def forward(self, x: Any) -> Any:
         for layer in self.layers:
             x = layer(x)
         return x
 
-    def __getitem__(self, index: int) -> Any:
-        return self.layers[index]
+    def _position(self, index: Any) -> int:
+        if not -len(self) <= whole_number("Sequential", "the index", index, None) < len(self):
+            raise IndexRangeError(
+                f"Sequential: there is no layer {index} among {plural(len(self), 'layer')}.",
+                fix="count from 0, or from -1 for the last.",
+            )
+        return index
+
+    @api
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return Sequential(*self.layers[index])
+        return self.layers[self._position(index)]
+
+    @api
+    def __setitem__(self, index: int, layer: Callable[[Any], Any]) -> None:
+        self.layers[self._position(index)] = Sequential(layer)[0]
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.layers)

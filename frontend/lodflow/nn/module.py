@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Self
 
 from lodflow import _state
+from lodflow.nn.assumptions import CONTAINERS, PLAIN, Assumptions
 from lodflow_core import dtypes, random_state
 from lodflow_core.context import context
-from lodflow_core.errors import ArgumentTypeError, api
+from lodflow_core.errors import ArgumentTypeError, DTypeError, api, hide_frames
+from lodflow_core.execution.compiling import Compiled
+from lodflow_core.hints import Absent
+from lodflow_core.ops.inputs import flag
 from lodflow_core.tensor import Variable
 
 
@@ -23,9 +28,18 @@ class Parameter(Variable):
         super().__init__(value, dtype, requires_grad=requires_grad)
 
 
+def parameter_dtype(dtype: Any) -> Any:
+    dtype = dtypes.as_dtype(dtype)
+    if dtype.kind != "f":
+        raise DTypeError(
+            f"A layer's weights cannot be {dtype}.", fix="use dtype='float32' or 'float64'."
+        )
+    return dtype
+
+
 def uniform_parameter(shape: tuple[int, ...], bound: float, dtype: Any) -> Parameter:
-    values = random_state.host_generator().uniform(-bound, bound, shape)
-    return Parameter(values.astype(dtypes.as_dtype(dtype)))
+    dtype = parameter_dtype(dtype)
+    return Parameter(random_state.host_generator().uniform(-bound, bound, shape), dtype)
 
 
 class Module:
@@ -36,12 +50,38 @@ class Module:
     """
 
     _training = True
-    _revision = 0  # counts changes of attributes, after which compiled functions trace again
 
+    to = cuda = cpu = Absent("choose the device with lodflow.set_backend; weights follow it.")
+    zero_grad = Absent("leave it out: gradients are never stored.")
+    register_buffer = Absent("set an attribute to a lodflow.Variable(value).")
+
+    if not TYPE_CHECKING:  # a type checker would take every misspelt attribute for granted
+
+        def __getattribute__(self, name: str) -> Any:
+            try:
+                value = object.__getattribute__(self, name)
+            except AttributeError as error:
+                _note_read(self, name)
+                hide_frames(error)
+                raise
+            if context.scope is not None and type(value) is not MethodType:
+                _note_read(self, name)
+            return value
+
+    @api
     def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
+        is_data = hasattr(value, "__array__") or isinstance(value, int | float)
+        if isinstance(old, Variable) and is_data and not isinstance(value, Variable):
+            raise ArgumentTypeError(
+                f"{type(self).__name__}.{name} is a {type(old).__name__}. A "
+                f"{type(value).__name__} in its place would be neither trained nor saved.",
+                fix=f"keep it and call .{name}.assign(value), or set a new {type(old).__name__}.",
+            )
         super().__setattr__(name, value)
-        if context.scope is None and name not in ("training", "_training"):
-            self.__dict__["_revision"] = self._revision + 1
+        if context.scope is not None and isinstance(value, PLAIN):
+            # A count of calls would otherwise make every call trace again.
+            Assumptions.of(context.scope.trace).forget(vars(self), name)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise ArgumentTypeError(
@@ -51,7 +91,7 @@ class Module:
     @api
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if context.scope is not None:
-            context.scope.trace.guard(self, "_revision")
+            _note_read(self, "forward")
             for name, variable in self.state_dict().items():  # for the program's listing
                 variable.name = variable.name or name
         return self.forward(*args, **kwargs)
@@ -64,9 +104,11 @@ class Module:
         return self._training
 
     @training.setter
+    @api
     def training(self, mode: bool) -> None:
-        self._training = bool(mode)
+        self._training = flag("train", "mode", mode)
 
+    @api
     def train(self, mode: bool = True) -> Self:
         """Switch this module and all within it to training, or with False to evaluation."""
         for module in self.modules():
@@ -77,24 +119,39 @@ class Module:
         """The same as `train(False)`."""
         return self.train(False)
 
+    @api
+    def requires_grad_(self, wanted: bool = True) -> Self:
+        """Train every parameter within this module, or with False freeze them."""
+        for parameter in self.parameters():
+            parameter.requires_grad = wanted
+        return self
+
+    @api
     def modules(self) -> list[Module]:
         """This module and all within it."""
         return [member for _, member in members(self) if isinstance(member, Module)]
 
+    @api
     def state_dict(self) -> dict[str, Variable]:
-        """Every parameter and variable, once, under a name such as `layers.0.weight`."""
+        """Every parameter and variable, once, under a name such as `layers.0.weight`.
+
+        These are the variables themselves; `copy.deepcopy` of the dict keeps their present values.
+        """
         return {name: member for name, member in members(self) if isinstance(member, Variable)}
 
+    @api
     def named_parameters(self) -> list[tuple[str, Parameter]]:
+        """Every parameter, once, after its name in `state_dict`."""
         return [(name, x) for name, x in self.state_dict().items() if isinstance(x, Parameter)]
 
+    @api
     def parameters(self) -> list[Parameter]:
         """Every parameter, once. Optimizers pass over those that are frozen."""
         return [parameter for _, parameter in self.named_parameters()]
 
     @api
     def load_state_dict(self, values: Mapping[str, Any]) -> None:
-        """Set every variable from arrays or tensors under the names of `state_dict`: all or none."""
+        """Set every variable from the array or tensor of its name in `state_dict`, or set none."""
         _state.restore(self.state_dict(), values, "the state dict")
 
     def _settings(self) -> str:
@@ -117,28 +174,53 @@ class Module:
         return "\n".join([f"{name}(", textwrap.indent("\n".join(lines), "  "), ")"])
 
 
+def _note_read(module: Module, name: str) -> None:
+    # `training` has a guard of its own, which holds even if the traced code sets it.
+    if context.scope is not None and name != "_training" and not name.startswith("__"):
+        Assumptions.of(context.scope.trace).note(vars(module), name)
+
+
 def _children(
     holder: Any, prefix: str = "", seen: frozenset[int] = frozenset()
 ) -> Iterator[tuple[str, Any]]:
     """The modules and variables in a module or container, but not those within these modules."""
-    holder = vars(holder) if isinstance(holder, Module) else holder
-    for key, member in holder.items() if isinstance(holder, Mapping) else enumerate(holder):
+    items = vars(holder) if isinstance(holder, Module) else holder
+    for key, member in items.items() if isinstance(items, Mapping) else enumerate(items):
+        member = uncompiled(member)
+        found: list[tuple[str, Any]] = []
         if isinstance(member, Module | Variable):
-            yield f"{prefix}{key}", member
-        elif isinstance(member, list | tuple | dict) and id(member) not in seen:
-            yield from _children(member, f"{prefix}{key}.", seen | {id(member)})
+            found = [(f"{prefix}{key}", member)]
+        elif isinstance(member, CONTAINERS) and id(member) not in seen:
+            found = list(_children(member, f"{prefix}{key}.", seen | {id(member)}))
+        elif isinstance(member, set | frozenset) and any(isinstance(x, Module) for x in member):
+            raise ArgumentTypeError(
+                f"{prefix}{key} is a set of modules, which gives their parameters no names.",
+                fix="use a list or a dict.",
+            )
+        if found and isinstance(holder, Module):
+            _note_read(holder, str(key))
+        yield from found
+
+
+def uncompiled(member: Any) -> Any:
+    """The module behind `lodflow.compile(module)`; anything else as it is."""
+    return member.__wrapped__ if isinstance(member, Compiled) else member
 
 
 def members(root: Any) -> list[tuple[str, Any]]:
     """`root` and every module and variable within it, each under the first name that it has."""
-    found: dict[int, tuple[str, Any]] = {}
+    found: dict[str, Any] = {}
+    seen: set[int] = set()
 
     def visit(name: str, member: Any) -> None:
-        if id(member) not in found:
-            found[id(member)] = name, member
+        if id(member) not in seen:
+            seen.add(id(member))
+            while name in found:  # as for the keys 1 and "1"
+                name += "'"
+            found[name] = member
             if not isinstance(member, Variable):
                 for path, child in _children(member, name and f"{name}."):
                     visit(path, child)
 
     visit("", root)
-    return list(found.values())
+    return list(found.items())

@@ -10,7 +10,7 @@ from lodflow.nn.module import Module, uniform_parameter
 from lodflow_core import ops, structure
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_core.ops.creation import dropout_rate
-from lodflow_core.ops.inputs import require_rank, require_shape
+from lodflow_core.ops.inputs import flag, require_rank, require_shape
 from lodflow_core.ops.products import checked_linear
 from lodflow_core.ops.segments import sequence_input
 from lodflow_core.tensor import Tensor
@@ -55,7 +55,8 @@ class _Recurrent(Module):
                 f"{what}: dropout acts between layers, and there is only one.",
                 fix="apply nn.Dropout to the output instead.",
             )
-        directions = 2 if bidirectional else 1
+        directions = 2 if flag(what, "bidirectional", bidirectional) else 1
+        bias = flag(what, "bias", bias)
         widths = [inputs, *[directions * self.hidden] * (layers - 1)]
         self.layers = [
             [_Weights(width, self.hidden, self._GATES, bias, dtype) for _ in range(directions)]
@@ -76,14 +77,20 @@ class _Recurrent(Module):
             raise ArgumentTypeError(f"{what}: the state is not a pair.", fix="pass (hidden, cell).")
         pieces = []
         for part in initial if self._STATE_PARTS == 2 else [initial]:
-            part = ops.require_float(what, part, "the initial state")
+            if isinstance(part, bool):
+                raise ArgumentTypeError(
+                    f"{what}: the initial state is {part}.", fix="pass return_state= by name."
+                )
+            part = ops.operand(what, part, self.layers[0][0].state_weight.dtype)
             fix = "a state is [sequences, layers * directions * hidden]."
             require_shape(what, "the initial state", part, (sequences, count * self.hidden), fix)
             pieces.append(ops.split(part, count) if count > 1 else [part])
         return list(zip(*pieces, strict=True))
 
+    @api
     def forward(self, x: Any, initial: Any = None, *, return_state: bool = False) -> Any:
         what = type(self).__name__
+        return_state = flag(what, "return_state", return_state)
         x, _ = sequence_input(what, ops.require_float(what, x), -1)
         require_rank(what, "the input", x, "rows", "features")
         starts, finals = iter(self._initial_states(initial, x.lod.count())), []

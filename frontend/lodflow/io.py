@@ -5,19 +5,20 @@ from __future__ import annotations
 import json
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lodflow import _state
-from lodflow.nn.module import Module, members
+from lodflow.nn.module import Module, members, uncompiled
 from lodflow.optim import Optimizer
 from lodflow_core import random_state
 from lodflow_core.context import context
 from lodflow_core.errors import ArgumentTypeError, CheckpointError, TraceError, api
-from lodflow_core.tensor import Variable
+from lodflow_core.ops.inputs import flag
+from lodflow_core.tensor import Tensor, Variable
 
 __all__ = ["load_checkpoint", "save_checkpoint"]
 
@@ -26,22 +27,43 @@ _MOST_EXTRA_BYTES = 16 << 20
 _RANDOM_STATE = "random_state"
 
 
-def _variables(what: str, model: Any, optimizer: Optimizer | None) -> dict[str, Variable]:
-    """The variables of a model and an optimizer, under their names in the file."""
+def _sections(what: str, optimizer: Any) -> dict[str, Optimizer]:
+    """Each optimizer under the name of its part of the file."""
+    if isinstance(optimizer, list | tuple):
+        found = {f"optimizer.{at}": each for at, each in enumerate(optimizer)}
+    else:
+        found = {} if optimizer is None else {"optimizer": optimizer}
+    for each in found.values():
+        if not isinstance(each, Optimizer):
+            raise ArgumentTypeError(
+                f"{what}: a {type(each).__name__} is not an optimizer.",
+                fix="pass one optimizer or a list of them; anything else goes in extra=.",
+            )
+    return found
+
+
+def _is_model(model: Any) -> bool:
+    if isinstance(model, dict | list | tuple):
+        parts = model.values() if isinstance(model, dict) else model
+        return bool(parts) and all(isinstance(uncompiled(x), Module | Variable) for x in parts)
+    return isinstance(model, Module)
+
+
+def _variables(what: str, model: Any, sections: Mapping[str, Optimizer]) -> dict[str, Variable]:
+    """The variables of a model and its optimizers, under their names in the file."""
     if context.scope is not None:
         raise TraceError(f"{what} cannot be part of a program.", fix="call it between steps.")
-    is_model = isinstance(model, Module | dict | list | tuple)
-    found = {name: x for name, x in members(model) if isinstance(x, Variable)} if is_model else {}
-    if not (found or isinstance(model, Module)) or not isinstance(optimizer, Optimizer | None):
+    model = uncompiled(model)
+    if not _is_model(model):
         raise ArgumentTypeError(
-            f"{what} takes a model and maybe an optimizer, not a {type(model).__name__} and a "
-            f"{type(optimizer).__name__}.",
-            fix=f"call {what}(path, model, optimizer); a dict of modules is a model too.",
+            f"{what}: the model is a {type(model).__name__}, but a module is needed, or a dict or "
+            "list that holds only modules and variables.",
+            fix=f"call {what}(path, model, optimizer); the epoch and the like are `extra`.",
         )
-    named = {f"model/{name}": variable for name, variable in found.items()}
-    if optimizer is not None:
-        state = optimizer.state_dict({variable: name for name, variable in found.items()})
-        named.update({f"optimizer/{name}": variable for name, variable in state.items()})
+    names = {x: name for name, x in members(model) if isinstance(x, Variable)}
+    named = {f"model/{name}": variable for variable, name in names.items()}
+    for section, optimizer in sections.items():
+        named.update({f"{section}/{name}": x for name, x in optimizer.state_dict(names).items()})
     return named
 
 
@@ -53,13 +75,21 @@ def _checksum(arrays: Mapping[str, np.ndarray], extra: str) -> str:
     return f"{total:08x}"
 
 
+def _as_plain(value: Any) -> Any:
+    if not isinstance(value, Tensor | np.ndarray | np.number | np.bool_):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.tolist()
+
+
 def _as_json(extra: Any) -> str:
     try:
-        text = json.dumps(dict(extra or {}))
+        if not isinstance(extra, Mapping | None):
+            raise TypeError(f"it is a {type(extra).__name__}")
+        text = json.dumps(dict(extra or {}), default=_as_plain)
     except (TypeError, ValueError, RecursionError) as error:
         raise ArgumentTypeError(
             f"save_checkpoint: extra cannot be stored as JSON: {error}.",
-            fix="give a dict of strings, numbers, lists and dicts; tensors have .tolist().",
+            fix="give a dict of strings, numbers, lists and dicts.",
         ) from None
     if len(text) > _MOST_EXTRA_BYTES:
         raise CheckpointError(
@@ -73,21 +103,21 @@ def _as_json(extra: Any) -> str:
 def save_checkpoint(
     path: str | os.PathLike[str],
     model: Any,
-    optimizer: Optimizer | None = None,
+    optimizer: Optimizer | Sequence[Optimizer] | None = None,
     *,
     extra: Mapping[str, Any] | None = None,
 ) -> None:
     """Write `model` (a module, or a dict or list of them), `optimizer` and the random state.
 
-    `extra` is anything that JSON can hold, such as the epoch. A file already at `path` is replaced
-    only once the new one is whole.
+    `optimizer` may be a list of them. `extra` is a dict of what JSON can hold, such as the epoch.
+    A file already at `path` is replaced only once the new one is whole.
     """
     import safetensors.numpy
 
     from lodflow_datasets.formats import files
 
     variables = {
-        **_variables("save_checkpoint", model, optimizer),
+        **_variables("save_checkpoint", model, _sections("save_checkpoint", optimizer)),
         _RANDOM_STATE: random_state.STATE,
     }
     arrays = {name: variable.numpy() for name, variable in variables.items()}
@@ -150,7 +180,7 @@ def _require_our_format(path: Path, about: Mapping[str, str]) -> None:
 def load_checkpoint(
     path: str | os.PathLike[str],
     model: Any,
-    optimizer: Optimizer | None = None,
+    optimizer: Optimizer | Sequence[Optimizer] | None = None,
     *,
     restore_random_state: bool = True,
 ) -> dict[str, Any]:
@@ -161,21 +191,24 @@ def load_checkpoint(
     """
     from lodflow_datasets.formats import files
 
-    variables = _variables("load_checkpoint", model, optimizer)
+    what = "load_checkpoint"
+    optimizers = _sections(what, optimizer)
+    variables = _variables(what, model, optimizers)
     source = files.existing_file("The checkpoint's path", path)
     with files.system_errors(source, "read"):
         arrays, extra = _read(source)
-    if restore_random_state:
+    if flag(what, "restore_random_state", restore_random_state):
         variables[_RANDOM_STATE] = random_state.STATE
-    if optimizer is not None and "optimizer/step" not in arrays:
+    if optimizers and not any(name.startswith("optimizer") for name in arrays):
         raise CheckpointError(
             f"{source} was saved without an optimizer.", fix="load it into the model alone."
         )
     sections = {"model", *(name.partition("/")[0] for name in variables)}
     wanted = {name: array for name, array in arrays.items() if name.partition("/")[0] in sections}
     # A constant rate is state, but a schedule is code: the optimizer at hand says which applies.
-    if ("optimizer/lr" in variables) != ("optimizer/lr" in wanted):
-        variables.pop("optimizer/lr", None)
-        wanted.pop("optimizer/lr", None)
+    for rate in (f"{section}/lr" for section in optimizers):
+        if (rate in variables) != (rate in wanted):
+            variables.pop(rate, None)
+            wanted.pop(rate, None)
     _state.restore(variables, wanted, str(source))
     return extra

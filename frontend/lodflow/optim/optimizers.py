@@ -10,18 +10,30 @@ import numpy as np
 from lodflow import _state
 from lodflow.optim.clipping import clip_by_global_norm, clip_by_value
 from lodflow.optim.schedules import Schedule
-from lodflow.optim.settings import setting
+from lodflow.optim.settings import listed, setting
 from lodflow_core import autodiff, dispatch, dtypes, ops
 from lodflow_core.autodiff import SparseRows
 from lodflow_core.context import context, override
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
+from lodflow_core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    GradientError,
+    UnknownAttributeError,
+    api,
+    plural,
+)
+from lodflow_core.hints import Absent, Unsettable
 from lodflow_core.ops import updates
 from lodflow_core.ops.indexing import RangeReport, checked_ids
-from lodflow_core.ops.inputs import require_rank, require_shape
+from lodflow_core.ops.inputs import flag, require_rank, require_shape
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.tracing import view
+from lodflow_core.tracing import leaf, view
 
 _FEWEST_ROWS = -(2**62)  # any negative id marks a row to leave out
+_FIXED = frozenset(
+    {"betas", "clip_norm", "clip_value", "epsilon", "momentum", "nesterov", "weight_decay"}
+    | {"parameters", "steps"}
+)
 
 
 class Optimizer:
@@ -31,6 +43,11 @@ class Optimizer:
     `clip_norm` bounds their global norm. Frozen parameters are left alone; a parameter that the
     loss does not use has a gradient of zero.
     """
+
+    step = Absent("call optimizer.minimize(loss), which does backward and step in one.")
+    zero_grad = Absent("leave it out: gradients are never stored.")
+    learning_rate = Unsettable("use optimizer.lr.")
+    param_groups = Unsettable("use optimizer.lr; give each group of parameters its own optimizer.")
 
     def __init__(
         self,
@@ -43,13 +60,16 @@ class Optimizer:
     ) -> None:
         what = type(self).__name__
         is_listed = isinstance(parameters, Iterable) and not isinstance(parameters, Tensor)
-        listed = list(parameters) if is_listed else []
-        if not listed or not all(isinstance(x, Variable) and x.dtype.kind == "f" for x in listed):
+        given = list(parameters) if is_listed else []
+        if not given or not all(isinstance(x, Variable) and x.dtype.kind == "f" for x in given):
+            has_groups = any(isinstance(x, dict) for x in given)
             raise ArgumentTypeError(
                 f"{what} needs a list of one or more parameters.",
-                fix="pass model.parameters(), or a list of nn.Parameter.",
+                fix="give each group of parameters its own optimizer."
+                if has_groups
+                else "pass model.parameters(), or a list of nn.Parameter.",
             )
-        self._parameters = tuple(dict.fromkeys(listed))
+        self._parameters = tuple(dict.fromkeys(given))
         self._weight_decay = setting(what, "weight_decay", weight_decay)
         self._clip_norm, self._clip_value = (
             None if limit is None else setting(what, name, limit, positive=True)
@@ -64,16 +84,32 @@ class Optimizer:
             {name: Variable(np.zeros(x.shape, x.dtype)) for name in slots} for x in self._parameters
         ]
 
+    @api
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED:
+            raise UnknownAttributeError(
+                f"{type(self).__name__}: {name} is fixed once the optimizer is built.",
+                fix="only lr can be set; for anything else, build a new optimizer.",
+            )
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        rate = self._schedule or ("?" if context.scope is not None else self.lr)
+        return f"<{type(self).__name__} of {plural(len(self._parameters), 'parameter')}, lr={rate}>"
+
     @property
     def parameters(self) -> tuple[Variable, ...]:
+        """The parameters, each once, in the order that `apply_gradients` takes."""
         return self._parameters
 
     @property
+    @api
     def steps(self) -> int:
         """How many updates have been made."""
         return int(self._step)
 
     @property
+    @api
     def lr(self) -> Any:
         """The learning rate of the next update. Set it to a number or a schedule at any time."""
         return float(self._current_rate())
@@ -81,7 +117,9 @@ class Optimizer:
     @lr.setter
     @api
     def lr(self, lr: float | Schedule) -> None:
-        if not callable(lr):
+        if isinstance(lr, Tensor) and lr.block is not None:  # computed by a compiled step
+            self._rate.assign(ops.cast(lr, dtypes.FLOAT64))
+        elif not callable(lr):
             self._rate.assign(setting(type(self).__name__, "lr", lr))
         self._schedule = lr if callable(lr) else None
 
@@ -91,26 +129,42 @@ class Optimizer:
         if self._schedule is None:
             return self._rate
         rate = self._schedule(ops.cast(self._step, dtypes.FLOAT64))
-        rate = rate if isinstance(rate, Tensor) else ops.operand("lr", rate, dtypes.FLOAT64)
+        if not isinstance(rate, Tensor):
+            rate = ops.full((), setting("lr", "the schedule's rate", rate), dtypes.FLOAT64)
         require_shape("lr", "the schedule's rate", rate, (), "return one number.")
         return rate
 
     @api
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of the scalar `loss`."""
+        self._apply(self._gradients("minimize", loss))
+
+    def _gradients(self, what: str, loss: Tensor) -> list[Any]:
         trained = [x for x in self._parameters if x.requires_grad]
-        found = dict(zip(trained, autodiff.gradients("minimize", loss, trained), strict=True))
-        self._apply([found.get(x) for x in self._parameters])
+        if not trained:
+            raise GradientError(
+                f"{what}: all of the optimizer's parameters are frozen.",
+                fix="set requires_grad to True on those that are to be trained.",
+            )
+        found = dict(zip(trained, autodiff.gradients(what, loss, trained), strict=True))
+        return [found.get(x) for x in self._parameters]
+
+    @api
+    def gradients(self, loss: Tensor) -> list[Tensor]:
+        """The dense gradient of the scalar `loss` for each of `parameters`; zeros if frozen."""
+        pairs = zip(self._gradients("gradients", loss), self._parameters, strict=True)
+        with override(grad_enabled=False):
+            return [leaf(autodiff.typed_like(gradient, x)) for gradient, x in pairs]
 
     @api
     def apply_gradients(self, gradients: Iterable[Any]) -> None:
-        """Take one step with a gradient for each of `parameters`: dense, sparse, or None for zero."""
-        gradients = list(gradients)
+        """Take one step with a gradient for each of `parameters`: dense, sparse or None (zero)."""
+        gradients = listed("apply_gradients", "the gradients", gradients)
         if len(gradients) != len(self._parameters):
             raise ArgumentError(
                 f"apply_gradients: there are {len(gradients)} gradients for "
                 f"{len(self._parameters)} parameters.",
-                fix="use lodflow.grad(loss, optimizer.parameters).",
+                fix="use optimizer.gradients(loss).",
             )
         self._apply(list(map(_checked_gradient, gradients, self._parameters)))
 
@@ -158,7 +212,7 @@ class Optimizer:
 
     @api
     def load_state_dict(self, values: Mapping[str, Any]) -> None:
-        """Set every variable from arrays or tensors under the names of `state_dict`: all or none."""
+        """Set every variable from the array or tensor of its name in `state_dict`, or set none."""
         _state.restore(self.state_dict(), values, "the state dict")
 
 
@@ -198,7 +252,8 @@ class SGD(Optimizer):
         clip_norm: float | None = None,
         clip_value: float | None = None,
     ) -> None:
-        self._momentum, self._nesterov = setting("SGD", "momentum", momentum, 1), bool(nesterov)
+        self._momentum = setting("SGD", "momentum", momentum, 1)
+        self._nesterov = flag("SGD", "nesterov", nesterov)
         if nesterov and not momentum:
             raise ArgumentError("SGD: nesterov needs a momentum.", fix="pass momentum=0.9 too.")
         slots = ["velocity"] if momentum else []
@@ -246,6 +301,7 @@ class Adam(Optimizer):
         clip_value: float | None = None,
     ) -> None:
         what = type(self).__name__
+        betas = betas.tolist() if isinstance(betas, np.ndarray) else betas
         if not isinstance(betas, Sequence) or len(betas) != 2:
             raise ArgumentError(
                 f"{what}: betas is {betas!r}.", fix="give two, such as (0.9, 0.999)."

@@ -27,12 +27,13 @@ def _make_parser() -> argparse.ArgumentParser:
     for name, module_name in modules.items():
         try:
             module = importlib.import_module(module_name)
+            summary, add_arguments, run = module.SUMMARY, module.add_arguments, module.run
         except Exception as error:  # a stranger's broken command must not stop the others
             print(f"lodflow: the command {name!r} cannot be loaded: {error}", file=sys.stderr)
             continue
-        command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY)
-        module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command = commands.add_parser(name, help=summary, description=summary)
+        add_arguments(command)
+        command.set_defaults(run=run)
     return parser
 
 
@@ -49,3 +50,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

@@ -16,7 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     chosen = os.environ.get("LODFLOW_BACKEND", "").strip() or plugins.DEFAULT_BACKEND
-    for status in plugins.installed().statuses():
+    statuses = plugins.installed().statuses()
+    for status in statuses:
         mark = " (selected)" if status.name == chosen.partition(":")[0] else ""
         print(f"{status.name}{mark}: {status.summary}")
         sets = (f"{name} ({why})" if why else name for name, why in status.kernel_sets.items())
@@ -29,4 +30,6 @@ def run(arguments: argparse.Namespace) -> int:
         for label, text in facts.items():
             if text:
                 print(f"  {label + ':':<13}{text}")
+    if chosen.partition(":")[0] not in {status.name for status in statuses}:
+        print(f"LODFLOW_BACKEND is {chosen!r}, which is none of these.")
     return 0

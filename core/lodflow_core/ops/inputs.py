@@ -68,16 +68,22 @@ def is_number(value: Any) -> bool:
 
 
 def _holds_tensors(nest: Any) -> bool:
-    if not isinstance(nest, list | tuple) or set(map(type, nest)) <= {int, float}:
-        return False
-    return any(isinstance(item, Tensor) or _holds_tensors(item) for item in nest)
+    waiting, seen = [nest] if isinstance(nest, list | tuple) else [], set()
+    while waiting:  # each list once, since one may hold itself
+        items = waiting.pop()
+        if id(items) not in seen and not set(map(type, items)) <= {int, float}:
+            seen.add(id(items))
+            if any(isinstance(item, Tensor) for item in items):
+                return True
+            waiting += (item for item in items if isinstance(item, list | tuple))
+    return False
 
 
 def _require_data(what: str, value: Any) -> None:
     if _holds_tensors(value):  # it could mean stacking or joining sequences
         raise ArgumentTypeError(
             f"{what}: an input is a {type(value).__name__} of tensors, not one tensor.",
-            fix="join them first, with ops.stack or ops.concat.",
+            fix="join them first, with ops.stack, ops.concat or (as sequences) lodflow.tensor.",
         )
     if not (
         is_number(value) or isinstance(value, list | tuple | range) or hasattr(value, "__array__")
@@ -116,8 +122,6 @@ def operand(what: str, value: Any, dtype: np.dtype) -> Tensor:
     if not isinstance(value, Tensor):
         _require_data(what, value)
         found = core.convert.from_data(value, dtype if dtype.kind == "f" else None, dense=True)
-        if found.tracked or found.block is not None:  # a list of tensors
-            return operand(what, found, dtype)
         return Tensor.wrap(np.array(core.convert.convert_array(found.data, dtype, what)), found.lod)
     if value.dtype != dtype:
         raise dtypes.mismatch(what, value.dtype, dtype)

@@ -14,14 +14,17 @@ from lodflow_core.tracing import leaf
 STATE = Variable(np.zeros(2, np.int64))
 STATE.name = "random_state"
 _ADVANCE = convert.from_data([0, 1])
+times_seeded = 0  # lets datasets start again too, even from the same seed
 
 
 @api
 def seed(value: int) -> None:
-    """Restart initial weights, dropout and random ops from `value`. A new process starts at 0."""
+    """Restart initial weights, random ops and shuffling from `value`. A process starts at 0."""
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 0 <= value < 2**63:
         raise ArgumentError(f"seed: {value!r} is no seed.", fix="give an int from 0 to 2**63 - 1.")
+    global times_seeded
     STATE.assign(np.array([value, 0], np.int64))
+    times_seeded += 1
 
 
 def current_seed() -> int:

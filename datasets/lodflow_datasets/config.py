@@ -41,6 +41,11 @@ def get_seed() -> int:
     return random_state.current_seed() if _seed is None else _seed
 
 
+def seeding() -> tuple[int, int]:
+    """Return something that changes whenever the seed in use is set, even to the same number."""
+    return get_seed(), -random_state.times_seeded if _seed is None else _times_seeded
+
+
 @api
 def set_multiprocessing_start_method(start_method: str | None) -> None:
     """Start worker processes by "fork", "spawn" or "forkserver"; None follows Python's choice."""

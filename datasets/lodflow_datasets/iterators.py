@@ -35,7 +35,7 @@ class EpochCounter:
 
     def claim(self, epoch: int | None) -> int:
         """Note that `epoch`, or else the next one, is in use."""
-        seeding = config.get_seed(), config._times_seeded
+        seeding = config.seeding()
         if epoch is None:
             epoch = self._next if seeding == self._seeding else 0
         self._seeding, self._next = seeding, epoch + 1

@@ -107,6 +107,14 @@ def _needs_ops(item: Any) -> bool:
     return is_tensor and (item.block is not None or (item.tracked and context.grad_enabled))
 
 
+def _opened(item: Any) -> Any:
+    """An item that has nesting of its own, as lists."""
+    if isinstance(item, Tensor) and item.lod is not None:
+        return item.to_arrays()
+    is_ragged = isinstance(item, np.ndarray) and item.dtype == object and item.ndim
+    return item.tolist() if is_ragged else item
+
+
 def _unnest(data: Any) -> tuple[list[list[int]], list[Any], bool]:
     """The lengths at each level of lists, their leaves, and whether those are arrays."""
     lengths: list[list[int]] = []
@@ -120,7 +128,7 @@ def _unnest(data: Any) -> tuple[list[list[int]], list[Any], bool]:
         if not is_shallow and len(set(map(id, items))) < len(items):
             _require_shallow(items)
             is_shallow = True
-        items = [x.to_arrays() if isinstance(x, Tensor) and x.lod is not None else x for x in items]
+        items = list(map(_opened, items))
         nested = [_is_list(item) or _is_array(item) for item in items]
         if not any(nested):
             break
@@ -288,6 +296,7 @@ def from_data(
         except _HasGradients:
             rows = None
         if rows is None:
+            _require_shallow(list(data))
             return _converted(_join_tensors(data), dtype, lod_depth)
     elif isinstance(data, np.ndarray) and data.dtype == object and data.ndim:
         return from_data(data.tolist(), dtype, lod_depth, dense)

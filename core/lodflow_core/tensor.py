@@ -340,6 +340,9 @@ class Tensor(Value):
         return core.display.show_tensor(self)
 
 
+_DATA = vars(Tensor)["data"]  # the slot, which Variable hides behind a property
+
+
 class Variable(Tensor):
     """Dense state that outlives a step: a parameter, an optimizer's moment, a counter.
 
@@ -351,8 +354,11 @@ class Variable(Tensor):
     @api
     def __init__(self, value: Any, dtype: Any = None, *, requires_grad: bool = False) -> None:
         array = core.convert.variable_array(value, dtype)
-        self._fill(array.dtype, array.shape, None, array)
+        Value.__init__(self)
+        self.dtype, self.shape = array.dtype, array.shape
+        self.lod = self.name = self.variable = None
         self.version = 0  # counts writes, so that a stale gradient is refused
+        self.adopt(array, None, changed=False)
         self.requires_grad = requires_grad
 
     @property
@@ -376,12 +382,13 @@ class Variable(Tensor):
 
     def data_on(self, device: Device) -> Any:
         if self.device is not device:  # a copy, because updates write into it
-            self.data, self.device = device.from_host(np.array(self._host(), order="C")), device
+            self.adopt(device.from_host(np.array(self._host(), order="C")), device, changed=False)
         return self.data
 
     def adopt(self, data: Any, device: Device | None, changed: bool = True) -> None:
         """Take `data`, which nothing else refers to, as the new value."""
-        self.data, self.device = data, device
+        _DATA.__set__(self, data)
+        self.device = device
         self.version += changed
 
     def _host(self) -> np.ndarray:
@@ -400,8 +407,13 @@ class Variable(Tensor):
         """Replace the value with another of the same shape. No gradient flows through this."""
         core.dispatch.assign(self, value)
 
+    # Kernels trust a variable's shape and type, so PyTorch's `weight.data = x` must be checked.
+    data = property(_DATA.__get__, assign)
+
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+    __ifloordiv__, __imod__ = _in_place("floor_divide"), _in_place("remainder")
+    __ipow__ = _in_place("power")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore_variable, (type(self), super()._host(), self.tracked)

@@ -46,7 +46,8 @@ def restore(variables: Mapping[str, Variable], values: Mapping[str, Any], source
     arrays = {name: _as_array(name, value, source) for name, value in values.items()}
     for name, variable in variables.items():
         array = arrays[name]
-        if array.shape != variable.shape or array.dtype.kind != variable.dtype.kind:
+        kinds = "fiu" if variable.dtype.kind == "f" else variable.dtype.kind
+        if array.shape != variable.shape or array.dtype.kind not in kinds:
             raise CheckpointError(
                 f"{name!r} is {array.dtype}{list(array.shape)} in {source}, but "
                 f"{variable.dtype}{list(variable.shape)} here.",

@@ -29,10 +29,9 @@ _RANDOM_STATE = "random_state"
 
 def _sections(what: str, optimizer: Any) -> dict[str, Optimizer]:
     """Each optimizer under the name of its part of the file."""
-    if isinstance(optimizer, list | tuple):
-        found = {f"optimizer.{at}": each for at, each in enumerate(optimizer)}
-    else:
-        found = {} if optimizer is None else {"optimizer": optimizer}
+    listed = optimizer if isinstance(optimizer, list | tuple) else [optimizer]
+    listed = [] if optimizer is None else listed
+    found = {f"optimizer.{at}" if at else "optimizer": each for at, each in enumerate(listed)}
     for each in found.values():
         if not isinstance(each, Optimizer):
             raise ArgumentTypeError(
@@ -199,7 +198,7 @@ def load_checkpoint(
         arrays, extra = _read(source)
     if flag(what, "restore_random_state", restore_random_state):
         variables[_RANDOM_STATE] = random_state.STATE
-    if optimizers and not any(name.startswith("optimizer") for name in arrays):
+    if optimizers and "optimizer/step" not in arrays:
         raise CheckpointError(
             f"{source} was saved without an optimizer.", fix="load it into the model alone."
         )

@@ -58,6 +58,7 @@ def test_every_form_gives_the_tensor_back(depth):
         ([np.ones(1, "i4"), np.array([])], {}, (1,), [[0, 1, 1]], "int32"),
         ([[], [np.ones((2, 3))]], {}, (2, 3), [[0, 0, 1], [0, 2]], "float64"),
         (np.array([[1], [2, 3]], object), {}, (3,), [[0, 1, 3]], "int64"),
+        ([np.array([1, 2], object), []], {}, (2,), [[0, 2, 2]], "int64"),
         (np.ones((2, 3, 4)), {"lod_depth": 1}, (6, 4), [[0, 3, 6]], "float64"),
         (np.ones((0, 4)), {"lengths": []}, (0, 4), [[0]], "float64"),
         (np.ones(2, ">i2"), {}, (2,), None, "int16"),
@@ -145,6 +146,11 @@ def nested(depth, width):
 def test_endless_nesting_is_refused(make, data):
     with pytest.raises(errors.LoDError, match="deeper than the limit of 32"):
         make(data())
+
+
+def test_endless_nesting_is_refused_among_tensors_too():
+    with pytest.raises(errors.LoDError, match="deeper than the limit of 32"):
+        lf.tensor(holding_itself(1, lf.tensor([1.0], requires_grad=True)))
 
 
 def test_the_deepest_nesting_and_repeated_lists_are_accepted():

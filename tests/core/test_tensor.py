@@ -136,5 +136,13 @@ def test_mistakes(mistake, kind, words):
     assert caught.value.fix and caught.value.site.filename == __file__
 
 
+def test_setting_data_is_a_checked_assignment():
+    weight = nn.Parameter([1.0, 2.0])
+    weight.data = lf.tensor([3.0, 4.0])
+    with pytest.raises(errors.ShapeError, match="keeps its shape"):
+        weight.data = np.ones(1)
+    assert (weight * 2).tolist() == [6, 8]
+
+
 def test_hints_do_not_pass_for_attributes():
     assert not hasattr(lf.tensor(1), "size") and np.size(lf.tensor([1, 2])) == 2

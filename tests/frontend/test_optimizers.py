@@ -181,6 +181,17 @@ def test_two_optimizers_share_a_loss(run):
     assert (a.item(), b.item()) == (-1, -17)
 
 
+def test_an_optimizer_goes_on_from_anothers_state():
+    a, b = nn.Parameter(1.0), nn.Parameter(1.0)
+    first, second = optim.Adam([a], 0.25), optim.Adam([b], optim.warmup(0.25, 1))
+    first.minimize(a * a)
+    b.assign(a)
+    second.load_state_dict(first.state_dict())
+    first.minimize(a * a)
+    second.minimize(b * b)
+    assert (b.item(), second.steps) == (a.item(), 2)
+
+
 def test_a_stale_loss_is_refused():
     weight = nn.Parameter(2.0)
     optimizer, loss = optim.SGD([weight], 0.25), weight * weight

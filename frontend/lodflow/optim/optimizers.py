@@ -213,7 +213,12 @@ class Optimizer:
     @api
     def load_state_dict(self, values: Mapping[str, Any]) -> None:
         """Set every variable from the array or tensor of its name in `state_dict`, or set none."""
-        _state.restore(self.state_dict(), values, "the state dict")
+        state = self.state_dict()
+        if isinstance(values, Mapping) and ("lr" in state) != ("lr" in values):
+            # A constant rate is state, but a schedule is code: this optimizer says which applies.
+            state.pop("lr", None)
+            values = {name: value for name, value in values.items() if name != "lr"}
+        _state.restore(state, values, "the state dict")
 
 
 def _checked_gradient(gradient: Any, parameter: Variable) -> Any:
@@ -314,6 +319,12 @@ class Adam(Optimizer):
             "epsilon": setting(what, "epsilon", epsilon, positive=True),
             "weight_decay": self._weight_decay if self._DECOUPLED else 0.0,
         }
+        for dtype in {x.dtype for x in self._parameters}:
+            if self._settings["epsilon"] < float(np.finfo(dtype).smallest_subnormal):
+                raise ArgumentError(
+                    f"{what}: epsilon {epsilon} is 0 in {dtype}, so zero gradients give NaN.",
+                    fix="raise epsilon, or use wider parameters.",
+                )
 
     def _update(
         self,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import lodflow_core as core
 from lodflow_core.context import context, override
-from lodflow_core.errors import GradientError, api
+from lodflow_core.errors import GradientError, ShapeError, api
+from lodflow_core.host import require
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind, OpDef, define
 from lodflow_core.tensor import Tensor
@@ -31,6 +32,33 @@ class SparseRows:
     def to_dense(self) -> Tensor:
         """The whole gradient, [height, ...]."""
         return core.ops.scatter_add(self.rows, self.ids, self.height)
+
+    __array_ufunc__ = None  # NumPy's scalars defer to the operators below
+
+    @api
+    def __add__(self, other: Any) -> Any:
+        """Sparse if both are, so that gradients can be accumulated over batches."""
+        if not isinstance(other, SparseRows):
+            return self if isinstance(other, int) and other == 0 else self.to_dense() + other
+        require(
+            self.height == other.height,
+            lambda: ShapeError(
+                f"add: the gradients are of tables with {self.height} and {other.height} rows.",
+                fix="add only gradients of one parameter.",
+            ),
+        )
+        return accumulate(self, other)
+
+    @api
+    def __mul__(self, factor: Any) -> Any:
+        is_scalar = getattr(factor, "ndim", 0) == 0 and not isinstance(factor, list | tuple)
+        return replace(self, rows=self.rows * factor) if is_scalar else self.to_dense() * factor
+
+    @api
+    def __truediv__(self, divisor: Any) -> Any:
+        return self * (1 / divisor)
+
+    __radd__, __rmul__ = __add__, __mul__
 
 
 def dense(gradient: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -44,10 +44,14 @@ class override:
 
 
 @contextmanager
-def no_grad() -> Iterator[None]:
-    """Record nothing for gradients inside the block (or the decorated function)."""
+def _without_gradients() -> Iterator[None]:
     with override(grad_enabled=False):
         yield
+
+
+def no_grad(function: Callable[..., Any] | None = None) -> Any:
+    """Record nothing for gradients inside a `with no_grad():` block, or a decorated function."""
+    return _without_gradients() if function is None else _without_gradients()(function)
 
 
 def current_site() -> Site | None:

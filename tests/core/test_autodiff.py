@@ -98,3 +98,18 @@ def test_a_long_eager_history_needs_no_deep_recursion():
     for _ in range(5000):
         y = y + 1
     assert lf.grad(y, x).item() == 1
+
+
+def test_sparse_gradients_accumulate_and_scale():
+    table = nn.Parameter(np.zeros((3, 1), "float32"))
+    parts = [lf.grad(ops.embedding(ids, table).sum(), table, sparse=True) for ids in ([0], [0, 2])]
+    mean = sum(parts) / 2
+    assert isinstance(mean, lf.SparseRows)
+    assert (mean + ops.ones((3, 1))).tolist() == [[2], [1], [1.5]]
+
+
+@pytest.mark.parametrize("decorator", [lf.no_grad, lf.no_grad()])
+def test_no_grad_decorates_with_or_without_parentheses(decorator):
+    weight = nn.Parameter([1.0])
+    assert not decorator(lambda: weight * 2)().requires_grad
+    assert (weight * 2).requires_grad

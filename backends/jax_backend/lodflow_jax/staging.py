@@ -113,9 +113,7 @@ def _size_labels(block: Block, tensors: Sequence[Tensor]) -> dict[Scalar, str]:
         op = made_by.get(x)
         owner = f"the input {x.name!r}" if x.name else "an input"
         if op is not None:
-            owner = f"a result of {op.definition.name}" + (
-                f" at {op.site.place}" if op.site else ""
-            )
+            owner = f"a tensor made at {op.site.place}" if op.site else "the result"
         for axis, size in enumerate(x.shape):
             if isinstance(size, Scalar):
                 labels.setdefault(size, f"axis {axis} of {owner}")

@@ -69,7 +69,7 @@ def _is_feed(leaf: Any) -> bool:
     return type(leaf) in (Tensor, _LoDArgument)
 
 
-def _signature(leaf: Any) -> Hashable:
+def _signature(leaf: Any) -> Any:
     if _is_feed(leaf):
         return type(leaf), leaf.dtype, len(leaf.shape), prototypes.depth_of(leaf.lod), leaf.tracked
     if isinstance(leaf, Value) or not isinstance(leaf, Hashable):

@@ -12,6 +12,7 @@ from lodflow_core.context import override
 from lodflow_core.dispatch import decompose
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind
+from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import CONSTANT, Renaming, Scope, leaf, replay
 from lodflow_core.values import Value
 
@@ -93,6 +94,9 @@ def _decompose_once(block: Block, backend: Backend) -> Block:
 
     with Scope() as scope, override(grad_enabled=False):
         scope.add_params(Renaming().clone(block.inputs))
+        for old, new in zip(block.inputs, scope.block.params, strict=True):
+            if isinstance(new, Tensor):
+                new.name = old.name
         return scope.close(replay(block, scope.block.params, rewrite))
 
 

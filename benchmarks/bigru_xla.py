@@ -20,7 +20,7 @@ from workloads import BIGRU_TRAIN, WARMUP_STEPS, Batch, Step
 
 import lodflow as lf
 
-PADDING_STEP = 32  # the padded model's length is a multiple of this, so that it compiles 7 times
+PADDING_STEP = 32  # the padded model's length is a multiple of this, so that it rarely compiles
 
 
 def _initial_weights() -> dict[str, Any]:

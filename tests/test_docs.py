@@ -10,7 +10,9 @@ import lodflow as lf
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tensors.md", "docs/training.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tensors.md", "docs/training.md", "docs/backends.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     text = (ROOT / page).read_text(encoding="utf-8")
     blocks = list(re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))

@@ -115,14 +115,6 @@ def test_a_program_lists_its_inputs_state_blocks_and_lines():
     )
 
 
-@pytest.fixture
-def _ctrl_c_is_heard():  # a background job starts with the signal ignored
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
-@pytest.mark.usefixtures("_ctrl_c_is_heard")
 def test_ctrl_c_waits_for_the_write_of_state():
     steps = []
     with pytest.raises(KeyboardInterrupt), uninterrupted():
@@ -133,7 +125,6 @@ def test_ctrl_c_waits_for_the_write_of_state():
 
 
 @pytest.mark.skipif(os.name == "nt", reason="signals a process")
-@pytest.mark.usefixtures("_ctrl_c_is_heard")
 @pytest.mark.parametrize("delay", [0.001, 0.003, 0.011, 0.02])
 def test_ctrl_c_never_leaves_a_step_half_made(delay):
     weights = [nn.Parameter(np.zeros(2000, "float32")) for _ in range(30)]

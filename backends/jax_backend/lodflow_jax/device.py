@@ -48,6 +48,11 @@ def _choose_device(which: str | None) -> Any:
         ) from None
 
 
+def _sharding_on(device: Any) -> Any:
+    make = getattr(jax.sharding, "make_single_device_sharding", None)  # newer releases' name
+    return (make or jax.sharding.SingleDeviceSharding)(device)
+
+
 class XlaDevice(Device):
     compiles = True
 
@@ -108,7 +113,7 @@ class XlaDevice(Device):
     ) -> Any:
         """Compile `function` for inputs like these. The first input's buffers are donated."""
         started, hits = time.perf_counter(), cache.hit_count()
-        place = jax.sharding.SingleDeviceSharding(self.device)
+        place = _sharding_on(self.device)
         forms = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), inputs
         )

@@ -161,7 +161,9 @@ def main() -> None:
         print(json.dumps(measure(arguments.measure[0], Path(arguments.measure[1]))))
         return
     with tempfile.TemporaryDirectory() as scratch:
-        compare(arguments, arguments.folder or Path(scratch))
+        folder = arguments.folder or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        compare(arguments, folder)
 
 
 if __name__ == "__main__":

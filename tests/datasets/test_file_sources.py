@@ -35,7 +35,7 @@ def test_ordinary_variants(write, lists_of, rows_of, kind):
         text.replace("\n", "\r\n").encode("utf-8-sig"),
         text.replace("\n", "\r")[:-1],
         "\n" + text.replace("\n", "\n\n"),
-        gzip.compress(text.encode("utf-16")),
+        gzip.compress(text.encode("utf-16"), mtime=0),
     ]:
         assert lists_of(ds.open_dataset(write(f"f.{kind}", content))) == ROWS
     dataset = ds.open_dataset(write(f"f.{kind}", text.encode("gbk")), encoding="gbk")

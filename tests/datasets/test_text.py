@@ -73,7 +73,7 @@ def test_variants_read_like_the_clean_file(tmp_path, build, lists_of, variant):
         (DATA + "text\tlabel\n" + DATA, ["line 3", "like a header"]),
         (DATA.encode("gbk"), ["line 2", "encoding='gbk'"]),
         (DATA.encode("utf-16-le"), ["line 1", "encoding='utf-16-le'"]),
-        (gzip.compress(DATA.encode())[:-9], ["truncated"]),
+        (gzip.compress(DATA.encode(), mtime=0)[:-9], ["truncated"]),  # the bytes are the test id
     ],
 )
 def test_bad_lines_are_named_through_a_reader_thread(build, content, words):

@@ -17,7 +17,7 @@ from lodflow_core.program import Op
 from lodflow_core.registry import OpDef
 from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.tracing import as_tuple, is_recorded, link, snapshot, symbolic_misuse, view
-from lodflow_core.values import Opaque, Value
+from lodflow_core.values import Opaque, Value, shapes_match
 
 
 def apply(definition: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
@@ -142,11 +142,8 @@ def _when_committed(commit: Callable[[], None]) -> None:
 def assign(variable: Variable, value: Any) -> None:
     """Replace a variable's value."""
     value = core.ops.operand("assign", value, variable.dtype)
-    fits = value.ndim == variable.ndim
-    for have, want in zip(value.shape, variable.shape, strict=False):
-        fits = fits & (have == want)
     require(
-        fits,
+        shapes_match(value.shape, variable.shape),
         lambda: ShapeError(
             f"assign: the value has the shape {value.shape}, but the variable {variable.shape}.",
             fix="a variable keeps its shape; make a new one for another.",

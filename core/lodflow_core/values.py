@@ -176,6 +176,14 @@ def identical(first: Any, second: Any) -> bool:
     return not isinstance(first, Symbol) and not isinstance(second, Symbol) and first == second
 
 
+def shapes_match(first: Shape, second: Shape) -> Any:
+    """Whether two shapes are equal: a bool if that is known, else a condition for `require`."""
+    fits: Any = len(first) == len(second)
+    for ours, theirs in zip(first, second if fits else (), strict=False):
+        fits = fits & (ours == theirs)
+    return fits
+
+
 def same_shape(first: Shape, second: Shape) -> bool:
     """Whether two shapes are known to be equal."""
     return len(first) == len(second) and all(map(identical, first, second))

@@ -26,7 +26,7 @@ from lodflow_core.lod import LoD
 from lodflow_core.registry import primitive, runtime
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import leaf, view
-from lodflow_core.values import Dim, Scalar, Shape, Symbol, SymbolicLoD
+from lodflow_core.values import Dim, Scalar, Shape, Symbol, SymbolicLoD, shapes_match
 
 
 @primitive("from_host", aliases=True)
@@ -194,11 +194,8 @@ def require_same_dtype(what: str, first: Tensor, *others: Tensor | None) -> None
 
 def require_shape(what: str, role: str, x: Tensor, shape: Shape, fix: str) -> None:
     """Require `x` to have exactly `shape`."""
-    fits: Any = x.ndim == len(shape)
-    for have, want in zip(x.shape, shape if fits else (), strict=False):
-        fits = fits & (have == want)
     require(
-        fits,
+        shapes_match(x.shape, shape),
         lambda: ShapeError(
             f"{what}: {subject(x, role)} has the shape {x.shape}, but {shape} is needed.", fix=fix
         ),

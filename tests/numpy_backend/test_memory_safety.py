@@ -29,6 +29,11 @@ def cases(data, width):
     found = {
         "gru": (new(rows, 3 * width), new(width, 3 * width), new(3 * width), table, lod),
         "lstm": (new(rows, 4 * width), new(width, 4 * width), table, table, lod),
+        "classic_gru": (new(rows, 3 * width), new(width, 3 * width), table, lod),
+        "peephole_lstm": (
+            *(new(rows, 4 * width), new(width, 4 * width), new(3, width)),
+            *(table, table, lod),
+        ),
         "attention": (new(rows, 2 * width), new(rows, 2 * width), new(rows, 6), lod, keys, key),
         "linear": (x, new(width, width), new(width)),
         "linear+relu": (x, new(width, 3), new(3)),
@@ -54,6 +59,8 @@ def cases(data, width):
     attrs = {
         "gru": {"reverse": True},
         "lstm": {"reverse": False},
+        "classic_gru": {"reverse": False},
+        "peephole_lstm": {"reverse": True},
         "attention": attend,
         "matmul": {"transpose_a": True, "transpose_b": True},
         "sum": {"axes": (0,)},

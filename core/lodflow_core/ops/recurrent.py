@@ -42,7 +42,7 @@ def _gru(
 
 
 @fused_compound("lstm")
-def _lstm(
+def lstm_states(
     gates: Tensor,
     weight: Tensor,
     initial_hidden: Tensor | None,
@@ -56,7 +56,7 @@ def _lstm(
     return Tensor.spec(gates.dtype, shape, gates.lod), Tensor.spec(gates.dtype, shape, gates.lod)
 
 
-def _start(initial: Tensor | None, weight: Tensor, lod: Any) -> Tensor:
+def start_state(initial: Tensor | None, weight: Tensor, lod: Any) -> Tensor:
     return filled((lod.count(), weight.shape[0]), 0, weight.dtype) if initial is None else initial
 
 
@@ -77,11 +77,11 @@ def _scan_gru(
         hidden = candidate + sigmoid(update + own_update) * (hidden - candidate)
         return hidden, hidden
 
-    start = _start(initial, weight, lod)
+    start = start_state(initial, weight, lod)
     return core.control.scan(step, view(gates, gates.shape, lod), start, reverse=reverse)[0]
 
 
-@_lstm.decomposition
+@lstm_states.decomposition
 def _scan_lstm(
     gates: Tensor,
     weight: Tensor,
@@ -98,11 +98,11 @@ def _scan_lstm(
         hidden = sigmoid(output) * tanh(cell)
         return (hidden, cell), (hidden, cell)
 
-    start = _start(initial_hidden, weight, lod), _start(initial_cell, weight, lod)
+    start = start_state(initial_hidden, weight, lod), start_state(initial_cell, weight, lod)
     return core.control.scan(step, view(gates, gates.shape, lod), start, reverse=reverse)[0]
 
 
-def _checked(
+def checked_operands(
     what: str, parts: int, gates: Any, weight: Any, states: tuple[Any, ...]
 ) -> tuple[Tensor, Tensor, list[Tensor | None], Any]:
     gates, _ = sequence_input(what, require_float(what, gates), -1)
@@ -121,7 +121,15 @@ def _checked(
     return gates, weight, starts, lod
 
 
-def _final(states: Tensor, initial: Tensor | None, lod: Any, reverse: bool) -> Tensor:
+def state_pair(what: str, initial: Any) -> tuple[Any, ...]:
+    if initial is not None and not (isinstance(initial, tuple | list) and len(initial) == 2):
+        raise ArgumentTypeError(
+            f"{what}: the initial state is not a pair.", fix="pass (hidden, cell)."
+        )
+    return tuple(initial or (None, None))
+
+
+def final_states(states: Tensor, initial: Tensor | None, lod: Any, reverse: bool) -> Tensor:
     last = take_rows(states, structure.end_rows(lod, not reverse), None, lod.count())
     if initial is not None:
         last = where(column(lengths_of(lod), 2) > 0, last, view(initial, last.shape, None))
@@ -139,13 +147,13 @@ def gru(
     z = sigmoid(gates_z + p_z), n = tanh(gates_n + r * p_n), and h' = (1 - z) * n + z * h.
     `initial` is [sequences, H]. Returns the states [rows, H] and the final ones [sequences, H].
     """
-    gates, weight, (initial,), lod = _checked("gru", 3, gates, weight, (initial,))
+    gates, weight, (initial,), lod = checked_operands("gru", 3, gates, weight, (initial,))
     if bias is not None:
         bias = require_float("gru", bias, "the bias")
         require_same_dtype("gru", gates, bias)
         require_shape("gru", "the bias", bias, weight.shape[1:], "give one bias for each gate.")
     states = _gru(gates, weight, bias, initial, lod, reverse=flag("gru", "reverse", reverse))
-    return states, _final(states, initial, lod, reverse)
+    return states, final_states(states, initial, lod, reverse)
 
 
 @api
@@ -158,10 +166,10 @@ def lstm(
     output; `weight` [H, 4H] projects the state. `initial` is (hidden, cell), each [sequences, H].
     Returns the hidden states [rows, H] and the final (hidden, cell).
     """
-    if initial is not None and not (isinstance(initial, tuple | list) and len(initial) == 2):
-        raise ArgumentTypeError(
-            "lstm: the initial state is not a pair.", fix="pass (hidden, cell)."
-        )
-    gates, weight, starts, lod = _checked("lstm", 4, gates, weight, tuple(initial or (None, None)))
-    hidden, cell = _lstm(gates, weight, *starts, lod, reverse=flag("lstm", "reverse", reverse))
-    return hidden, (_final(hidden, starts[0], lod, reverse), _final(cell, starts[1], lod, reverse))
+    pair = state_pair("lstm", initial)
+    gates, weight, starts, lod = checked_operands("lstm", 4, gates, weight, pair)
+    hidden, cell = lstm_states(
+        gates, weight, *starts, lod, reverse=flag("lstm", "reverse", reverse)
+    )
+    final_hidden = final_states(hidden, starts[0], lod, reverse)
+    return hidden, (final_hidden, final_states(cell, starts[1], lod, reverse))

@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from lodflow_core.backend import Kernels, LoD
+from lodflow_core.ops import recurrent_variants  # noqa: F401
 from lodflow_core.tensor import Tensor
 from lodflow_jax.buckets import SMALLEST
 from lodflow_jax.padding import Array, Call, resize, resize_axis, rows_at
@@ -168,44 +169,112 @@ def gru(
     return lanes.packed(states), saved
 
 
-def _lstm_gradient(
+def _classic_gru_gradient(
     call: Call, saved: Any, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
 ) -> Sequence[Any]:
-    _, weight, initial_hidden, initial_cell, _ = inputs
+    _, weight, initial, _ = inputs
+    lanes, shared = _Lanes(call, saved[0].shape[:2]), 2 * len(weight)
+    gate_transposed, candidate_transposed = jnp.split(weight.T, [shared])
+
+    def step_back(later: Array, given: Any) -> Any:
+        arriving, continues, before, reset, update, candidate = given
+        g = later + arriving
+        g_candidate = g * (1 - update) * (1 - candidate * candidate)
+        g_update = g * (before - candidate) * update * (1 - update)
+        g_kept = jnp.matmul(g_candidate, candidate_transposed, precision=call.frame.precision)
+        g_both = jnp.concatenate([g_kept * before * reset * (1 - reset), g_update], 1)
+        g_before = jnp.matmul(g_both, gate_transposed, precision=call.frame.precision)
+        g_before += g * update + g_kept * reset
+        return jnp.where(continues, g_before, 0), (g_both, g_candidate, g_before)
+
+    given = (lanes.spread(cotangents[0]), lanes.continues, *saved)
+    _, (g_both, g_candidate, g_before) = lax.scan(
+        step_back, jnp.zeros_like(saved[0][0]), given, reverse=True
+    )
+    g_weights = [
+        _weight_gradient(call, saved[0], g_both),
+        _weight_gradient(call, saved[0] * saved[1], g_candidate),
+    ]
+    return (
+        lanes.packed(jnp.concatenate([g_both, g_candidate], -1)),
+        jnp.concatenate(g_weights, 1),
+        lanes.at_starts(g_before, initial),
+    )
+
+
+@KERNELS.add("classic_gru", accepts=_accepts, gradient=_classic_gru_gradient)
+@_with_lanes
+def classic_gru(
+    call: Call, gates: Array, weight: Array, initial: Any, lod: Any, *, reverse: bool, save: bool
+) -> tuple[Array, Any]:
+    lanes, shared = _Lanes(call), 2 * len(weight)
+    gate_weight, candidate_weight = jnp.split(weight, [shared], 1)
+
+    def step(hidden: Array, given: Any) -> Any:
+        gates, continues, start = given
+        before = jnp.where(continues, hidden, _or_zero(start))
+        own = jnp.matmul(before, gate_weight, precision=call.frame.precision)
+        reset, update = jnp.split(lax.logistic(gates[:, :shared] + own), 2, 1)
+        own = jnp.matmul(reset * before, candidate_weight, precision=call.frame.precision)
+        candidate = jnp.tanh(gates[:, shared:] + own)
+        hidden = candidate + update * (before - candidate)
+        return hidden, (hidden, (before, reset, update, candidate))
+
+    given = lanes.spread(gates), lanes.continues, lanes.starts(initial)
+    _, (states, saved) = lax.scan(step, jnp.zeros((lanes.count, len(weight)), gates.dtype), given)
+    return lanes.packed(states), saved
+
+
+def _peephole_gradient(
+    call: Call, saved: Any, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+) -> Sequence[Any]:
+    _, weight, peepholes, initial_hidden, initial_cell, _ = inputs
     lanes, transposed = _Lanes(call, saved[0].shape[:2]), weight.T
 
     def step_back(later: Any, given: Any) -> Any:
         arriving, continues, cell_before, enter, forget, candidate, output, squashed = given
         g_hidden = later[0] + _or_zero(arriving[0])
         g_cell = later[1] + _or_zero(arriving[1]) + g_hidden * output * (1 - squashed * squashed)
+        g_output = g_hidden * squashed * output * (1 - output)
+        if peepholes is not None:
+            g_cell += g_output * peepholes[2]
         parts = [
             g_cell * candidate * enter * (1 - enter),
             g_cell * cell_before * forget * (1 - forget),
             g_cell * enter * (1 - candidate * candidate),
-            g_hidden * squashed * output * (1 - output),
+            g_output,
         ]
         g_gates = jnp.concatenate(parts, 1)
         earlier = [jnp.matmul(g_gates, transposed, precision=call.frame.precision), g_cell * forget]
+        if peepholes is not None:
+            earlier[1] += parts[0] * peepholes[0] + parts[1] * peepholes[1]
         return [jnp.where(continues, g, 0) for g in earlier], (g_gates, earlier)
 
     given = ([lanes.spread(g) for g in cotangents], lanes.continues, *saved[1:])
     _, (g_gates, earlier) = lax.scan(
         step_back, [jnp.zeros_like(saved[0][0])] * 2, given, reverse=True
     )
+    g_peepholes = None
+    if peepholes is not None:
+        cell_before, enter, forget, candidate = saved[1:5]
+        g_enter, g_forget, _, g_output = jnp.split(g_gates, 4, -1)
+        cell = forget * cell_before + enter * candidate
+        seen = [g_enter * cell_before, g_forget * cell_before, g_output * cell]
+        g_peepholes = jnp.stack([each.sum((0, 1)) for each in seen])
     return (
         lanes.packed(g_gates),
         _weight_gradient(call, saved[0], g_gates),
+        g_peepholes,
         lanes.at_starts(earlier[0], initial_hidden),
         lanes.at_starts(earlier[1], initial_cell),
     )
 
 
-@KERNELS.add("lstm", accepts=_accepts, gradient=_lstm_gradient)
-@_with_lanes
-def lstm(
+def _run_lstm(
     call: Call,
     gates: Array,
     weight: Array,
+    peepholes: Any,
     initial_hidden: Any,
     initial_cell: Any,
     lod: Any,
@@ -222,9 +291,11 @@ def lstm(
         ]
         gates = gates + jnp.matmul(before[0], weight, precision=call.frame.precision)
         enter, forget, candidate, output = jnp.split(gates, 4, 1)
-        enter, forget, output = map(lax.logistic, (enter, forget, output))
-        candidate = jnp.tanh(candidate)
+        if peepholes is not None:
+            enter, forget = enter + before[1] * peepholes[0], forget + before[1] * peepholes[1]
+        enter, forget, candidate = lax.logistic(enter), lax.logistic(forget), jnp.tanh(candidate)
         cell = forget * before[1] + enter * candidate
+        output = lax.logistic(output if peepholes is None else output + cell * peepholes[2])
         squashed = jnp.tanh(cell)
         state = [output * squashed, cell]
         return state, (state, (*before, enter, forget, candidate, output, squashed))
@@ -237,3 +308,19 @@ def lstm(
     zeros = jnp.zeros((lanes.count, len(weight)), gates.dtype)
     _, ((hidden, cell), saved) = lax.scan(step, [zeros, zeros], given)
     return lanes.packed(hidden), lanes.packed(cell), saved
+
+
+KERNELS.add("peephole_lstm", accepts=_accepts, gradient=_peephole_gradient)(_with_lanes(_run_lstm))
+
+
+def _lstm_gradient(call: Call, saved: Any, inputs: Any, *rest: Any, reverse: bool) -> Sequence[Any]:
+    found = _peephole_gradient(
+        call, saved, (*inputs[:2], None, *inputs[2:]), *rest, reverse=reverse
+    )
+    return *found[:2], *found[3:]
+
+
+@KERNELS.add("lstm", accepts=_accepts, gradient=_lstm_gradient)
+@_with_lanes
+def lstm(call: Call, gates: Array, weight: Array, *rest: Any, **attrs: Any) -> Any:
+    return _run_lstm(call, gates, weight, None, *rest, **attrs)

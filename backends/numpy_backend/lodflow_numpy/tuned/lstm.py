@@ -1,10 +1,11 @@
-"""The fused LSTM, forward and backward."""
+"""The fused LSTM, with and without peepholes, forward and backward."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from lodflow_core.backend import LoD
+from lodflow_core.ops import recurrent_variants  # noqa: F401
 from lodflow_numpy.tuned import arrays, gemm, stepping
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import PACKED
@@ -13,6 +14,7 @@ from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, la
 from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
 from lodflow_numpy.tuned.jit.rows import length_of, row_at
 from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, store
+from lodflow_numpy.tuned.products import column_sums
 from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
 
 
@@ -20,7 +22,8 @@ from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
 @Loop
 def _forward(
     count: int, group: Ints, offsets: Ints, size: int, reverse: int,
-    gates: Floats, gates_row: int, weight: Floats, hidden_states: Floats, cell_states: Floats,
+    gates: Floats, gates_row: int, weight: Floats, peepholes: Floats,
+    hidden_states: Floats, cell_states: Floats,
     projected: Floats, hiddens: Floats, cells: Floats, saved: Floats, product: int,
 ) -> None:
     """A row of `saved` is the four gates after their activations."""
@@ -41,11 +44,19 @@ def _forward(
                 prefetch(cells + (ahead * size + at))
                 left, state, place = size - at, rank * size + at, row * size + at
                 given, own = gates + (row * gates_row + at), projected + (rank * 4 * size + at)
-                enter = sigmoid(load(given, left) + load(own, left))
-                forget = sigmoid(load(given + size, left) + load(own + size, left))
+                cell = load(cell_states + state, left)
+                enter = load(given, left) + load(own, left)
+                forget = load(given + size, left) + load(own + size, left)
+                if is_given(peepholes):
+                    enter += cell * load(peepholes + at, left)
+                    forget += cell * load(peepholes + (size + at), left)
+                enter, forget = sigmoid(enter), sigmoid(forget)
                 candidate = tanh(load(given + 2 * size, left) + load(own + 2 * size, left))
-                output = sigmoid(load(given + 3 * size, left) + load(own + 3 * size, left))
-                cell = forget * load(cell_states + state, left) + enter * candidate
+                cell = forget * cell + enter * candidate
+                output = load(given + 3 * size, left) + load(own + 3 * size, left)
+                if is_given(peepholes):
+                    output += cell * load(peepholes + (2 * size + at), left)
+                output = sigmoid(output)
                 hidden = output * tanh(cell)
                 store(cell_states + state, left, cell)
                 store(hidden_states + state, left, hidden)
@@ -65,10 +76,14 @@ def _backward(
     count: int, group: Ints, offsets: Ints, size: int, reverse: int,
     saved: Floats, hiddens: Floats, cells: Floats, hidden_starts: Floats, cell_starts: Floats,
     d_hiddens: Floats, d_hiddens_row: int, d_cells: Floats, d_cells_row: int, transposed: Floats,
+    peepholes: Floats, d_peepholes: Floats,
     d_hidden_states: Floats, d_cell_states: Floats, d_projected: Floats, d_gates: Floats,
     previous: Floats, least: float, product: int,
 ) -> None:
-    """Leaves the initial states' gradients, and in `previous` each row's input hidden state."""
+    """Leaves the initial states' gradients, and in `previous` each row's input hidden state.
+
+    `d_peepholes` has a row for each sequence, so that its sum does not depend on the groups.
+    """
     live = 0
     for step in range(length_of(offsets, group[0]) - 1, -1, -1):
         while live < count and length_of(offsets, group[live]) > step:
@@ -88,17 +103,28 @@ def _backward(
                 kept = saved + (row * 4 * size + at)
                 enter, forget = load(kept, left), load(kept + size, left)
                 candidate, output = load(kept + 2 * size, left), load(kept + 3 * size, left)
-                squashed = tanh(load(cells + place, left))
+                cell, earlier_cell = load(cells + place, left), load(old_cell + at, left)
+                squashed = tanh(cell)
                 d_hidden = load(d_hiddens + (row * d_hiddens_row + at), left)
                 d_hidden = flushed(d_hidden + load(d_hidden_states + state, left), least) * output
                 d_cell = load(d_cells + (row * d_cells_row + at), left)
                 d_cell += load(d_cell_states + state, left) + d_hidden * (1.0 - squashed * squashed)
+                d_output = d_hidden * (1.0 - output) * squashed
+                if is_given(peepholes):
+                    d_cell += d_output * load(peepholes + (2 * size + at), left)
                 d_cell = flushed(d_cell, least)
                 d_enter = d_cell * enter * (1.0 - enter) * candidate
-                d_forget = d_cell * forget * (1.0 - forget) * load(old_cell + at, left)
+                d_forget = d_cell * forget * (1.0 - forget) * earlier_cell
                 d_candidate = d_cell * enter * (1.0 - candidate * candidate)
-                d_output = d_hidden * (1.0 - output) * squashed
-                store(d_cell_states + state, left, d_cell * forget)
+                d_cell = d_cell * forget
+                if is_given(peepholes):
+                    d_cell += d_enter * load(peepholes + at, left)
+                    d_cell += d_forget * load(peepholes + (size + at), left)
+                    total = d_peepholes + (group[rank] * 3 * size + at)
+                    store(total, left, load(total, left) + d_enter * earlier_cell)
+                    store(total + size, left, load(total + size, left) + d_forget * earlier_cell)
+                    store(total + 2 * size, left, load(total + 2 * size, left) + d_output * cell)
+                store(d_cell_states + state, left, d_cell)
                 store(previous + place, left, load(old_hidden + at, left))
                 for target in d_gates + row * 4 * size, d_projected + rank * 4 * size:
                     store(target + at, left, d_enter)
@@ -112,10 +138,10 @@ def _backward(
 # fmt: on
 
 
-def _gradient(
+def _peephole_gradient(
     saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
 ) -> tuple[Array | None, ...]:
-    (gates, weight, *initials, lod), dtype = inputs, saved.dtype
+    (gates, weight, peepholes, *initials, lod), dtype = inputs, saved.dtype
     rows, size = len(gates), len(weight)
     offsets, transposed = arrays.offsets_over(lod, rows), gemm.packed(weight.T, dtype)
     saved = arrays.dense(saved, dtype, (rows, 4 * size))
@@ -123,15 +149,17 @@ def _gradient(
     d_hiddens, d_cells = (arrays.cotangent_rows(each, dtype, (rows, size)) for each in cotangents)
     d_gates, previous = arrays.empty((rows, 4 * size), dtype), arrays.empty((rows, size), dtype)
     d_initials = [
-        arrays.empty((len(offsets) - 1, size), dtype) if needed else None for needed in needs[2:4]
+        arrays.empty((len(offsets) - 1, size), dtype) if needed else None for needed in needs[3:5]
     ]
+    peepholes = arrays.optional(peepholes, dtype, (3, size))
+    d_peepholes = None if peepholes is None else arrays.zeros((len(offsets) - 1, 3 * size), dtype)
 
     def run(group: Array) -> None:
         starts = [stepping.starting_states(each, group, size, dtype) for each in initials]
         d_states = arrays.zeros((2, len(group), size), dtype)
         _backward[dtype](
             *(len(group), group, offsets, size, reverse, saved, *states, *starts),
-            *(*d_hiddens, *d_cells, transposed, *d_states),
+            *(*d_hiddens, *d_cells, transposed, peepholes, d_peepholes, *d_states),
             *(arrays.empty((len(group), 4 * size), dtype), d_gates, previous),
             *(negligible(dtype), gemm.product[dtype]),
         )
@@ -140,13 +168,17 @@ def _gradient(
                 d_initial[group] = d_state
 
     stepping.run_groups(run, lod, weight.size)
-    return d_gates, gemm.multiply(previous.T, d_gates) if needs[1] else None, *d_initials, None
+    d_weight = gemm.multiply(previous.T, d_gates) if needs[1] else None
+    if d_peepholes is not None:
+        d_peepholes = column_sums(d_peepholes).reshape(3, size)
+    return d_gates, d_weight, d_peepholes, *d_initials, None
 
 
-@KERNELS.add("lstm", accepts=is_float, gradient=_gradient)
-def lstm(
+@KERNELS.add("peephole_lstm", accepts=is_float, gradient=_peephole_gradient)
+def peephole_lstm(
     gates: Array,
     weight: Array,
+    peepholes: Array | None,
     initial_hidden: Array | None,
     initial_cell: Array | None,
     lod: LoD,
@@ -160,6 +192,7 @@ def lstm(
         arrays.spaced_rows(gates, dtype, (rows, 4 * size)),
     )
     panels = gemm.packed(arrays.dense(weight, dtype, (size, 4 * size)), dtype)
+    peepholes = arrays.optional(peepholes, dtype, (3, size))
     hiddens, cells = arrays.empty((rows, size), dtype), arrays.empty((rows, size), dtype)
     saved = arrays.empty((rows, 4 * size), dtype) if save else None
 
@@ -169,10 +202,25 @@ def lstm(
             for each in (initial_hidden, initial_cell)
         ]
         _forward[dtype](
-            *(len(group), group, offsets, size, reverse, *given, panels, *states),
+            *(len(group), group, offsets, size, reverse, *given, panels, peepholes, *states),
             *(arrays.empty((len(group), 4 * size), dtype), hiddens, cells, saved),
             gemm.product[dtype],
         )
 
     stepping.run_groups(run, lod, weight.size)
     return hiddens, cells, saved
+
+
+def _gradient(
+    saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+) -> tuple[Array | None, ...]:
+    inputs, needs = (*inputs[:2], None, *inputs[2:]), (*needs[:2], False, *needs[2:])
+    found = _peephole_gradient(saved, inputs, outputs, cotangents, needs, reverse=reverse)
+    return *found[:2], *found[3:]
+
+
+@KERNELS.add("lstm", accepts=is_float, gradient=_gradient)
+def lstm(
+    gates: Array, weight: Array, *rest: Any, reverse: bool, save: bool
+) -> tuple[Array, Array, Array | None]:
+    return peephole_lstm(gates, weight, None, *rest, reverse=reverse, save=save)

@@ -1,0 +1,122 @@
+"""The GRU that resets its state before projecting it, and the LSTM with peepholes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import lodflow_core as core
+from lodflow_core.autodiff import fused_compound
+from lodflow_core.errors import api
+from lodflow_core.ops.elementwise import sigmoid, tanh
+from lodflow_core.ops.inputs import flag, require_float, require_same_dtype, require_shape
+from lodflow_core.ops.products import affine
+from lodflow_core.ops.recurrent import checked_operands, final_states, start_state, state_pair
+from lodflow_core.ops.shapes import split
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import view
+
+
+@fused_compound("classic_gru")
+def _classic_gru(
+    gates: Tensor, weight: Tensor, initial: Tensor | None, lod: Any, *, reverse: bool
+) -> Tensor:
+    return Tensor.spec(gates.dtype, (gates.shape[0], weight.shape[0]), gates.lod)
+
+
+@fused_compound("peephole_lstm")
+def _peephole_lstm(
+    gates: Tensor,
+    weight: Tensor,
+    peepholes: Tensor,
+    initial_hidden: Tensor | None,
+    initial_cell: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+) -> tuple[Tensor, Tensor]:
+    """Returns the hidden and the cell state at every row."""
+    shape = (gates.shape[0], weight.shape[0])
+    return Tensor.spec(gates.dtype, shape, gates.lod), Tensor.spec(gates.dtype, shape, gates.lod)
+
+
+@_classic_gru.decomposition
+def _scan_classic_gru(
+    gates: Tensor, weight: Tensor, initial: Tensor | None, lod: Any, *, reverse: bool
+) -> Tensor:
+    size = weight.shape[0]
+    gate_weight, candidate_weight = weight[:, : 2 * size], weight[:, 2 * size :]
+
+    def step(hidden: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
+        reset, update, candidate = split(given, 3)
+        own_reset, own_update = split(affine(hidden, gate_weight, None), 2)
+        remembered = sigmoid(reset + own_reset) * hidden
+        candidate = tanh(candidate + affine(remembered, candidate_weight, None))
+        hidden = candidate + sigmoid(update + own_update) * (hidden - candidate)
+        return hidden, hidden
+
+    start = start_state(initial, weight, lod)
+    return core.control.scan(step, view(gates, gates.shape, lod), start, reverse=reverse)[0]
+
+
+@_peephole_lstm.decomposition
+def _scan_peephole_lstm(
+    gates: Tensor,
+    weight: Tensor,
+    peepholes: Tensor,
+    initial_hidden: Tensor | None,
+    initial_cell: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+) -> tuple[Tensor, Tensor]:
+    peep_enter, peep_forget, peep_output = (peepholes[gate] for gate in range(3))
+
+    def step(state: tuple[Tensor, Tensor], given: Tensor) -> tuple[Any, Any]:
+        hidden, cell = state
+        enter, forget, candidate, output = split(given + affine(hidden, weight, None), 4)
+        enter, forget = sigmoid(enter + cell * peep_enter), sigmoid(forget + cell * peep_forget)
+        cell = forget * cell + enter * tanh(candidate)
+        hidden = sigmoid(output + cell * peep_output) * tanh(cell)
+        return (hidden, cell), (hidden, cell)
+
+    start = start_state(initial_hidden, weight, lod), start_state(initial_cell, weight, lod)
+    return core.control.scan(step, view(gates, gates.shape, lod), start, reverse=reverse)[0]
+
+
+@api
+def classic_gru(
+    gates: Any, weight: Any, initial: Any = None, *, reverse: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Run the GRU of Cho et al., which resets the state before projecting it.
+
+    `gates` [rows, 3H] is the projected input with the bias, ordered reset, update, candidate, like
+    the columns of `weight` [H, 3H]: r, z = sigmoid(gates_rz + h @ weight_rz),
+    n = tanh(gates_n + (r * h) @ weight_n), and h' = (1 - z) * n + z * h.
+    `initial` is [sequences, H]. Returns the states [rows, H] and the final ones [sequences, H].
+    """
+    gates, weight, (initial,), lod = checked_operands("classic_gru", 3, gates, weight, (initial,))
+    reverse = flag("classic_gru", "reverse", reverse)
+    states = _classic_gru(gates, weight, initial, lod, reverse=reverse)
+    return states, final_states(states, initial, lod, reverse)
+
+
+@api
+def peephole_lstm(
+    gates: Any, weight: Any, peepholes: Any, initial: Any = None, *, reverse: bool = False
+) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """Run an LSTM whose gates also see the cell state. The other arguments are those of `lstm`.
+
+    The rows of `peepholes` [3, H] weigh the old cell for the input and the forget gate, and the
+    new cell for the output gate.
+    Returns (hidden, cell) at every row, each [rows, H], and the final (hidden, cell).
+    """
+    what = "peephole_lstm"
+    gates, weight, starts, lod = checked_operands(what, 4, gates, weight, state_pair(what, initial))
+    peepholes = require_float(what, peepholes, "the array of peepholes")
+    require_same_dtype(what, gates, peepholes)
+    fix = "give one row each for the input, the forget and the output gate."
+    require_shape(what, "the array of peepholes", peepholes, (3, weight.shape[0]), fix)
+    reverse = flag(what, "reverse", reverse)
+    hidden, cell = _peephole_lstm(gates, weight, peepholes, *starts, lod, reverse=reverse)
+    final_hidden = final_states(hidden, starts[0], lod, reverse)
+    return (hidden, cell), (final_hidden, final_states(cell, starts[1], lod, reverse))

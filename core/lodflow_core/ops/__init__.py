@@ -24,6 +24,9 @@ from lodflow_core.ops.creation import (
     zeros,
     zeros_like,
 )
+from lodflow_core.ops.crf import crf_decode, crf_loss
+from lodflow_core.ops.ctc import ctc_greedy_decode, ctc_loss
+from lodflow_core.ops.distances import edit_distance
 from lodflow_core.ops.elementwise import (
     abs,
     add,
@@ -77,6 +80,7 @@ from lodflow_core.ops.inputs import (
 from lodflow_core.ops.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
 from lodflow_core.ops.products import linear, matmul
 from lodflow_core.ops.recurrent import gru, lstm
+from lodflow_core.ops.recurrent_variants import classic_gru, peephole_lstm
 from lodflow_core.ops.reductions import (
     all,
     any,

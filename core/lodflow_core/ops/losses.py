@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from lodflow_core.autodiff import fused_compound
@@ -9,7 +10,7 @@ from lodflow_core.errors import ShapeError, api
 from lodflow_core.host import merge_lods, product
 from lodflow_core.ops.activations import log_softmax_rows, softplus
 from lodflow_core.ops.creation import iota
-from lodflow_core.ops.elementwise import cast, maximum, square, where
+from lodflow_core.ops.elementwise import cast, exp, log, maximum, square, where
 from lodflow_core.ops.indexing import RangeReport, checked_ids
 from lodflow_core.ops.inputs import (
     one_of,
@@ -21,16 +22,24 @@ from lodflow_core.ops.inputs import (
     subject,
     whole_number,
 )
-from lodflow_core.ops.reductions import mean, sum
-from lodflow_core.ops.shapes import reshaped, unsqueeze
+from lodflow_core.ops.reductions import mean, peak, sum
+from lodflow_core.ops.shapes import reshaped, squeeze, unsqueeze
 from lodflow_core.tensor import Tensor
 
 _REDUCTIONS = ("mean", "sum", "none")
 
 
-def _reduce(what: str, losses: Tensor, reduction: str) -> Tensor:
+def reduced(what: str, losses: Tensor, reduction: str) -> Tensor:
     one_of(what, "reduction", reduction, _REDUCTIONS)
     return losses if reduction == "none" else mean(losses) if reduction == "mean" else sum(losses)
+
+
+def log_total(x: Tensor, axis: int) -> Tensor:
+    """`logsumexp` whose gradient is zero, not NaN, where every term is -inf."""
+    top = peak(x, (axis,))
+    total = sum(exp(x - top), axis, keepdims=True)
+    is_nothing = total == 0
+    return squeeze(where(is_nothing, -math.inf, log(where(is_nothing, 1, total)) + top), axis)
 
 
 @fused_compound("softmax_cross_entropy")
@@ -98,7 +107,7 @@ def cross_entropy(
     )
     if ignore_index is not None and reduction == "mean":
         return sum(losses) / cast(maximum(sum(flat >= 0), 1), losses.dtype)
-    return _reduce(what, reshaped(losses, lead, lod) if reduction == "none" else losses, reduction)
+    return reduced(what, reshaped(losses, lead, lod) if reduction == "none" else losses, reduction)
 
 
 def _paired(what: str, predictions: Any, targets: Any) -> list[Tensor]:
@@ -113,7 +122,7 @@ def _paired(what: str, predictions: Any, targets: Any) -> list[Tensor]:
 def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Tensor:
     """The squared difference of two tensors of one shape; they never broadcast."""
     predictions, targets = _paired("mse_loss", predictions, targets)
-    return _reduce("mse_loss", square(predictions - targets), reduction)
+    return reduced("mse_loss", square(predictions - targets), reduction)
 
 
 @api
@@ -123,4 +132,4 @@ def binary_cross_entropy_with_logits(
     """The cross-entropy of sigmoid(`logits`) against `targets` from 0 to 1, of the same shape."""
     what = "binary_cross_entropy_with_logits"
     logits, targets = _paired(what, logits, targets)
-    return _reduce(what, softplus(logits) - logits * targets, reduction)
+    return reduced(what, softplus(logits) - logits * targets, reduction)

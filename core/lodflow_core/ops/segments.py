@@ -6,8 +6,9 @@ from typing import Any
 
 from lodflow_core import dtypes, structure
 from lodflow_core.autodiff import fused_compound
-from lodflow_core.errors import api
-from lodflow_core.host import require_level
+from lodflow_core.errors import LoDError, api, plural
+from lodflow_core.host import check_op, made_at, merge_lods, require_level
+from lodflow_core.lod import LoD
 from lodflow_core.ops.creation import iota
 from lodflow_core.ops.elementwise import cast, exp, isfinite, maximum, sqrt, where
 from lodflow_core.ops.indexing import take_rows
@@ -17,6 +18,8 @@ from lodflow_core.ops.inputs import (
     one_of,
     operands,
     require_float,
+    require_integer,
+    require_shape,
     stop_gradient,
     subject,
 )
@@ -85,6 +88,36 @@ def sequence_input(what: str, x: Any, level: int, role: str = "the input") -> tu
     """`x` as a tensor whose LoD has `level`, and that level."""
     x = as_tensor(what, x)
     return x, require_level(what, subject(x, role), x.lod, level)
+
+
+def id_sequences(what: str, role: str, ids: Any) -> Tensor:
+    """Integers [rows] or [rows, 1] with a LoD, as [rows]."""
+    ids, _ = sequence_input(what, require_integer(what, ids, role), -1, role)
+    if ids.ndim == 1:
+        return ids
+    require_shape(what, role, ids, (ids.shape[0], 1), "give one id in each row.")
+    flat = reshaped(ids, ids.shape[:1], ids.lod)
+    flat.name = ids.name
+    return flat
+
+
+@check_op
+def _check_paired(what: str, names: tuple[str, ...], first: LoD, second: LoD) -> None:
+    if first.count() != second.count():
+        raise LoDError(
+            f"{what}: the {names[0]} have {plural(first.count(), 'sequence')}, but the {names[1]} "
+            f"have {second.count()}.",
+            *made_at(first=first, second=second),
+            fix="give both one sequence for each example, an empty one if need be.",
+        )
+
+
+def paired_sequences(what: str, **pair: Tensor) -> tuple[Any, Any, Any]:
+    """The innermost levels of two tensors whose sequences pair up, and the levels outside."""
+    first, second = (x.lod for x in pair.values())
+    _check_paired(what, tuple(pair), first, second)
+    outer = merge_lods(what, structure.levels(first, 0, -1), structure.levels(second, 0, -1))
+    return structure.segments(first), structure.segments(second), outer
 
 
 def lengths_of(lod: Any, level: int = -1) -> Tensor:

@@ -1,0 +1,191 @@
+"""Connectionist temporal classification: its loss, and greedy decoding."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import lodflow_core as core
+from lodflow_core import dtypes, structure
+from lodflow_core.autodiff import fused_compound
+from lodflow_core.errors import ArgumentError, IndexRangeError, LoDError, api, plural
+from lodflow_core.host import require
+from lodflow_core.ops.activations import log_softmax_rows
+from lodflow_core.ops.creation import filled, iota
+from lodflow_core.ops.elementwise import cast, maximum, where
+from lodflow_core.ops.indexing import (
+    RangeReport,
+    along_last_axis,
+    check_range,
+    checked_ids,
+    take,
+    take_rows,
+)
+from lodflow_core.ops.inputs import (
+    index_tensor,
+    one_of,
+    require_float,
+    require_rank,
+    subject,
+    to_host,
+    whole_number,
+)
+from lodflow_core.ops.losses import log_total, reduced
+from lodflow_core.ops.reductions import argmax
+from lodflow_core.ops.segments import (
+    id_sequences,
+    lengths_of,
+    paired_sequences,
+    segment_sum,
+    sequence_input,
+    spread,
+)
+from lodflow_core.ops.shapes import concat, narrow, reshaped, stack, stretch, unsqueeze
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import view
+from lodflow_core.values import Dim
+
+
+@fused_compound("ctc")
+def alignment_loss(
+    log_probs: Tensor, labels: Tensor, lod: Any, label_lod: Any, *, blank: int
+) -> Tensor:
+    """-log p of each label, from log_probs [rows, classes] and int64 labels [label rows] in range.
+
+    Both LoDs have one level. A label that no path spells gives inf, and a gradient of zero.
+    """
+    return Tensor.spec(log_probs.dtype, (lod.count(),))
+
+
+def _shifted(x: Tensor, fill: float) -> tuple[Tensor, Tensor]:
+    """`x` [n, width] moved right by one and by two."""
+    count, width = x.shape
+    padded = concat([filled((count, 2), fill, x.dtype), x], 1)
+    return narrow(padded, 1, width, axis=1), narrow(padded, 0, width, axis=1)
+
+
+@alignment_loss.decomposition
+def _sum_over_alignments(
+    log_probs: Tensor, labels: Tensor, lod: Any, label_lod: Any, *, blank: int
+) -> Tensor:
+    # The states of a label are its ids with a blank before, between and after them.
+    count, width = lod.count(), 2 * label_lod.longest() + 1
+    states = iota(width)
+    lengths = view(lengths_of(label_lod), (count,), None)
+    first = index_tensor(structure.end_rows(label_lod, False), count)
+    last_state = unsqueeze(2 * lengths, 1)
+    is_id = (states % 2 == 1) & (states < last_state)
+    spelt = where(is_id, take(labels, where(is_id, unsqueeze(first, 1) + states // 2, -1)), blank)
+    may_skip = (spelt != blank) & (spelt != _shifted(spelt, blank)[1])
+
+    def step(scores: Tensor, emitted: Tensor, may_skip: Tensor) -> tuple[Tensor, None]:
+        near, far = _shifted(scores, -math.inf)
+        return log_total(stack([scores, near, where(may_skip, far, -math.inf)]), 0) + emitted, None
+
+    emitted = along_last_axis(log_probs, spread(spelt, lod, log_probs.shape[0]))
+    start = stretch(where(states == 0, filled((), 0, log_probs.dtype), -math.inf), (count, width))
+    _, scores = core.control.scan(step, view(emitted, emitted.shape, lod), start, context=may_skip)
+    is_final = (states == last_state) | (states == last_state - 1)
+    return 0 - log_total(where(is_final, scores, -math.inf), 1)
+
+
+class _BlankReport(RangeReport):
+    """Words the error for the flags that say which labels are the blank."""
+
+    def error(self, place: int, value: int, *facts: Any) -> IndexRangeError:
+        found = super().error(place, value, *facts)
+        cause = f"{self.what}: a label is {self.outside}, which stands for the blank."
+        return IndexRangeError(cause, *found.details, fix=self.fix)
+
+
+class _ShortageReport(RangeReport):
+    """Words the error for the counts of frames that each sequence lacks."""
+
+    def error(self, place: int, value: int, *facts: Any) -> Any:
+        return LoDError(
+            f"{self.what}: sequence {place} of {self.source} is {plural(value, 'frame')} too short "
+            "for its label.",
+            "A label needs one frame for each id, and one more between equal neighbours.",
+            fix=self.fix,
+        )
+
+
+def _checked_scores(what: str, role: str, scores: Any, blank: Any) -> tuple[Tensor, int]:
+    scores, _ = sequence_input(what, require_float(what, scores, role), -1, role)
+    require_rank(what, role, scores, "frames", "classes")
+    blank = whole_number(what, "blank", blank)
+    require(
+        blank < scores.shape[1],
+        lambda: ArgumentError(
+            f"{what}: blank is {blank}, but {subject(scores, role)} has {scores.shape[1]} classes.",
+            fix="give the last layer one output for each class and one for the blank.",
+        ),
+    )
+    return scores, blank
+
+
+def _checked_labels(what: str, labels: Tensor, classes: Dim, blank: int) -> Tensor:
+    source = subject(labels, "the labels")
+    fix = "give the last layer one output for each class and one for the blank."
+    report = RangeReport(what, "label", "the {limit} classes of the logits", source, fix)
+    labels = checked_ids(labels, classes, report)
+    fix = "keep one class for the blank alone, and name it with blank=."
+    is_blank = cast(labels == blank, dtypes.INT64)
+    check_range(
+        is_blank, 0, 1, labels.lod, report=_BlankReport(what, "label", f"{blank}", source, fix)
+    )
+    return (labels + is_blank).values  # a check of a tensor that nothing uses would be pruned
+
+
+def _repeats(ids: Tensor, lod: Any) -> Tensor:
+    """Whether each of `ids` [rows] equals the one before it in its sequence."""
+    earlier = index_tensor(structure.window_rows(lod, 1, -1, 1), ids.shape[0], 1)
+    earlier = reshaped(earlier, ids.shape)
+    return (earlier >= 0) & (take(ids, earlier) == ids)
+
+
+@api
+def ctc_loss(
+    logits: Any, labels: Any, *, blank: int = 0, reduction: str = "mean", too_short: str = "error"
+) -> Tensor:
+    """-log p(labels) under CTC, for `logits` [frames, classes] and integer `labels` [label rows].
+
+    Innermost sequence i of `logits` spells innermost sequence i of `labels`, which never holds
+    `blank`. The softmax is applied here. "mean" averages over sequences; "none" gives [sequences],
+    with the outer levels. A sequence with too few frames for its label is an error, unless
+    `too_short` is "zero" or "inf": it then has that loss and no gradient.
+    """
+    what = "ctc_loss"
+    logits, blank = _checked_scores(what, "the array of logits", logits, blank)
+    labels = id_sequences(what, "the array of labels", labels)
+    one_of(what, "too_short", too_short, ("error", "zero", "inf"))
+    lod, label_lod, outer = paired_sequences(what, logits=logits, labels=labels)
+    ids = _checked_labels(what, labels, logits.shape[1], blank)
+    losses = alignment_loss(log_softmax_rows(logits), ids, lod, label_lod, blank=blank)
+    if too_short != "inf":
+        needed = segment_sum(cast(_repeats(ids, label_lod), dtypes.INT64) + 1, label_lod)
+        lacking = maximum(view(needed, losses.shape, None) - lengths_of(lod), 0)
+        if too_short == "error":
+            fix = "give it more frames, or leave such sequences out with too_short='zero'."
+            report = _ShortageReport(what, "", "", subject(logits, "the logits"), fix)
+            check_range(lacking, 0, 1, None, report=report)
+        losses = where(lacking > 0, 0, losses)
+    return reduced(what, view(losses, losses.shape, outer), reduction)
+
+
+def collapsed(ids: Tensor, blank: int, merge: bool = True) -> Tensor:
+    """`ids` [rows] with each run of one id merged, and then without the blanks."""
+    keep = ids.values != blank
+    if merge:
+        keep = keep & ~_repeats(ids.values, structure.segments(ids.lod))
+    return take_rows(ids, *structure.filtered_rows(ids.lod, to_host(keep)))
+
+
+@api
+def ctc_greedy_decode(scores: Any, *, blank: int = 0) -> Tensor:
+    """The best class of each frame of `scores` [frames, classes], read as CTC reads a path.
+
+    Runs of one class are merged and then blanks dropped: int64 [ids], in the same sequences.
+    """
+    scores, blank = _checked_scores("ctc_greedy_decode", "the array of scores", scores, blank)
+    return collapsed(argmax(scores, 1), blank)

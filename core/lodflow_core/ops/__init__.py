@@ -13,6 +13,7 @@ from lodflow_core.ops.activations import (
     softplus,
 )
 from lodflow_core.ops.attending import attention
+from lodflow_core.ops.convolutions import conv2d, conv2d_transpose
 from lodflow_core.ops.creation import (
     arange,
     dropout,
@@ -78,6 +79,9 @@ from lodflow_core.ops.inputs import (
     with_lod,
 )
 from lodflow_core.ops.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
+from lodflow_core.ops.normalising import batch_norm
+from lodflow_core.ops.patches import im2sequence
+from lodflow_core.ops.pooling import adaptive_pool2d, pool2d
 from lodflow_core.ops.products import linear, matmul
 from lodflow_core.ops.recurrent import gru, lstm
 from lodflow_core.ops.recurrent_variants import classic_gru, peephole_lstm

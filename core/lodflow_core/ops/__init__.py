@@ -13,6 +13,7 @@ from lodflow_core.ops.activations import (
     softplus,
 )
 from lodflow_core.ops.attending import attention
+from lodflow_core.ops.beams import beam_backtrace, beam_step
 from lodflow_core.ops.convolutions import conv2d, conv2d_transpose
 from lodflow_core.ops.creation import (
     arange,
@@ -99,6 +100,7 @@ from lodflow_core.ops.reductions import (
     sum,
     top_k,
 )
+from lodflow_core.ops.searching import beam_search
 from lodflow_core.ops.segments import sequence_pool, sequence_softmax
 from lodflow_core.ops.sequences import (
     sequence_concat,

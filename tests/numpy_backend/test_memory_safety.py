@@ -29,6 +29,7 @@ def cases(data, width):
     found = {
         "gru": (new(rows, 3 * width), new(width, 3 * width), new(3 * width), table, lod),
         "lstm": (new(rows, 4 * width), new(width, 4 * width), table, table, lod),
+        "regroup_gates": (new(rows, 3 * width), new(3 * width)),
         "classic_gru": (new(rows, 3 * width), new(width, 3 * width), table, lod),
         "peephole_lstm": (
             *(new(rows, 4 * width), new(width, 4 * width), new(3, width)),
@@ -59,6 +60,7 @@ def cases(data, width):
     attrs = {
         "gru": {"reverse": True},
         "lstm": {"reverse": False},
+        "regroup_gates": {"order": (2, 0, 1), "signs": (1, -1, 1)},
         "classic_gru": {"reverse": False},
         "peephole_lstm": {"reverse": True},
         "attention": attend,
@@ -193,7 +195,7 @@ def test_an_empty_table_gives_zeros(data):
 def test_sizes_that_do_not_fit_are_refused(data):
     # A row fewer is valid in these kernels, and in these inputs.
     any_size = {"take", "first_occurrence", "dropout", "uniform"}
-    free = {"linear", "linear+relu", "layer_norm", "take+segment_sum", "sgd_rows"}
+    free = {"linear", "linear+relu", "layer_norm", "take+segment_sum", "sgd_rows", "regroup_gates"}
     free = {("matmul", 1), *((name, 0) for name in free)}
     for name, (inputs, attrs) in cases(data, 6).items():
         for at, x in enumerate(inputs if len(inputs) > 1 and name not in any_size else ()):

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from lodflow import ops
 from lodflow.errors import ShapeError
 from lodflow_conformance.cases.elementwise import sigmoid
 from lodflow_conformance.cases.fused import _recur, _with_nan
-from lodflow_conformance.packed import Array, Packed
+from lodflow_conformance.packed import Array, Packed, keeping_lod
 from lodflow_conformance.records import Case, ErrorCase
-from lodflow_core.ops import recurrent_variants as ops
+from lodflow_core.ops.recurrent_variants import regroup_gates
 
 
 def _classic_gru(gates: Packed, weight: Array, initial: Any = 0, reverse: bool = False) -> Any:
@@ -101,6 +102,18 @@ CASES = [
         ops.peephole_lstm,
         _peephole_lstm,
         gradient=False,
+    ),
+    Case(
+        "regroup_gates",
+        lambda d: (d.sequences(3 * 19), d.floats(3 * 19)),
+        lambda x, bias: regroup_gates(x, bias, order=(2, 0, 1), signs=(1, -1, 1)),
+        keeping_lod(lambda x, bias: np.roll(x + bias, 19, 1) * np.repeat([1, -1, 1], 19)),
+    ),
+    Case(
+        "regroup_gates/weight",
+        lambda d: d.floats(5, 2 * 5),
+        lambda x: regroup_gates(x, None, order=(1, 0), signs=(1, 1)),
+        lambda x: np.roll(x, 5, 1),
     ),
     ErrorCase(
         "classic_gru/gates_of_another_width",

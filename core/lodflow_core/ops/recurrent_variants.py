@@ -11,7 +11,9 @@ from lodflow_core.ops.elementwise import sigmoid, tanh
 from lodflow_core.ops.inputs import flag, require_float, require_same_dtype, require_shape
 from lodflow_core.ops.products import affine
 from lodflow_core.ops.recurrent import checked_operands, final_states, start_state, state_pair
-from lodflow_core.ops.shapes import split
+from lodflow_core.ops.reductions import sum
+from lodflow_core.ops.shapes import concat, split
+from lodflow_core.registry import compound
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
 
@@ -120,3 +122,34 @@ def peephole_lstm(
     hidden, cell = _peephole_lstm(gates, weight, peepholes, *starts, lod, reverse=reverse)
     final_hidden = final_states(hidden, starts[0], lod, reverse)
     return (hidden, cell), (final_hidden, final_states(cell, starts[1], lod, reverse))
+
+
+@compound("regroup_gates")
+def regroup_gates(
+    x: Tensor, bias: Tensor | None, *, order: tuple[int, ...], signs: tuple[int, ...]
+) -> Tensor:
+    """Convert between gate orders: block i of the result is `signs[i] * (x + bias)[order[i]]`.
+
+    `x` is [rows, len(order) * H], cut into blocks of H columns; `bias` is [len(order) * H].
+    """
+    return Tensor.spec(x.dtype, x.shape, x.lod)
+
+
+@regroup_gates.decomposition
+def _join_blocks(
+    x: Tensor, bias: Tensor | None, *, order: tuple[int, ...], signs: tuple[int, ...]
+) -> Tensor:
+    blocks = split(x if bias is None else x + bias, len(order))
+    picked = [
+        blocks[at] if sign > 0 else -blocks[at] for at, sign in zip(order, signs, strict=True)
+    ]
+    return view(concat(picked, 1), x.shape, None)
+
+
+@regroup_gates.gradient
+def _regroup_back(
+    g: Tensor, y: Tensor, x: Tensor, bias: Any, order: tuple[int, ...], signs: tuple[int, ...]
+) -> Any:
+    back = tuple(map(order.index, range(len(order))))
+    d_x = regroup_gates(g, None, order=back, signs=tuple(signs[at] for at in back))
+    return lambda: d_x, lambda: sum(d_x.values, 0)

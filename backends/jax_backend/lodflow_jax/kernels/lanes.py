@@ -15,7 +15,6 @@ import numpy as np
 from jax import lax
 
 from lodflow_core.backend import Kernels, LoD
-from lodflow_core.ops import recurrent_variants  # noqa: F401
 from lodflow_core.tensor import Tensor
 from lodflow_jax.buckets import SMALLEST
 from lodflow_jax.padding import Array, Call, resize, resize_axis, rows_at

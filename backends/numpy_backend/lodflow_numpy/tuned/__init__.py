@@ -3,6 +3,7 @@
 from lodflow_numpy.tuned import (  # noqa: F401  (each adds its kernels to the table)
     activations,
     attention,
+    gates,
     gru,
     indexing,
     layer_norm,

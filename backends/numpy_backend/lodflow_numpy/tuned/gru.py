@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.backend import LoD
-from lodflow_core.ops import recurrent_variants  # noqa: F401
 from lodflow_numpy.tuned import arrays, gemm, stepping
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import PACKED

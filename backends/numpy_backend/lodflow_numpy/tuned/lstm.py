@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from lodflow_core.backend import LoD
-from lodflow_core.ops import recurrent_variants  # noqa: F401
 from lodflow_numpy.tuned import arrays, gemm, stepping
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import PACKED

@@ -93,7 +93,9 @@ class Outputs:
     def __init__(self, targets: Sequence[Path], overwrite: bool) -> None:
         # A link is written through, as open() would.
         self._real = {target: Path(os.path.realpath(target)) for target in targets}
-        self._overwrite, self._token = overwrite, secrets.token_hex(4)
+        self._overwrite = overwrite
+        # A draft's name keeps only the end of its target's, which several targets may share.
+        self._tokens = {target: secrets.token_hex(4) for target in targets}
         with system_errors(targets[0], "written"):
             self._check()
 
@@ -112,7 +114,7 @@ class Outputs:
     def draft(self, target: Path, purpose: str = "partial") -> Path:
         """Where to write what will become `target`."""
         real = self._real[target]
-        return real.with_name(f".{real.name[-48:]}.{self._token}.{purpose}")
+        return real.with_name(f".{real.name[-48:]}.{self._tokens[target]}.{purpose}")
 
     def open_draft(self, target: Path) -> IO[bytes]:
         """Open a draft that has no name before `name_draft`, where the system allows that, so

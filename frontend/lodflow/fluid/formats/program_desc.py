@@ -1,0 +1,175 @@
+"""Between a `Program` and the records of its file."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from lodflow.fluid import framework, op_table
+from lodflow.fluid.formats import programs, signatures
+from lodflow.fluid.formats.programs import (
+    BlockIndex,
+    BlockRecord,
+    OpRecord,
+    ProgramRecord,
+    VariableRecord,
+)
+from lodflow.fluid.framework import Block, Operator, Program, Variable
+from lodflow.fluid.var_types import VarType, numpy_dtype
+from lodflow_core.errors import ArgumentTypeError, CheckpointError, plural
+from lodflow_datasets.arguments import shorten
+from lodflow_datasets.notices import warn
+
+GRADIENT_MARK = "@GRAD"
+_TRAINING_ROLES = 0b11  # OpRole.Backward and OpRole.Optimize
+_MOST_LISTED_TYPES = 500  # more than Fluid has
+
+
+def variable_record(variable: Variable) -> VariableRecord:
+    kind = VarType(variable.type).name
+    record = VariableRecord(variable.name, kind, persistable=bool(variable.persistable))
+    if kind in ("LOD_TENSOR", "SELECTED_ROWS", "LOD_TENSOR_ARRAY"):
+        record.dtype = None if variable.dtype is None else numpy_dtype(variable.dtype)
+        record.shape = tuple(int(size) for size in variable.shape or ())
+        record.lod_level = variable.lod_level or 0
+        record.need_check_feed = bool(variable.need_check_feed)
+    return record
+
+
+def _stored_attribute(value: Any) -> Any:
+    if isinstance(value, Block):
+        return BlockIndex(value.idx)
+    if isinstance(value, np.ndarray):
+        return value.reshape(-1).tolist()
+    return [_stored_attribute(each) for each in value] if isinstance(value, list | tuple) else value
+
+
+def op_record(op: Operator) -> OpRecord:
+    return OpRecord(
+        op.type,
+        {slot: list(names) for slot, names in op.inputs.items()},
+        {slot: list(names) for slot, names in op.outputs.items()},
+        {name: _stored_attribute(value) for name, value in op.attrs.items()},
+    )
+
+
+def to_record(program: Program) -> ProgramRecord:
+    return ProgramRecord(
+        [
+            BlockRecord(
+                block.idx,
+                block.parent_idx,
+                {name: variable_record(variable) for name, variable in block.vars.items()},
+                [op_record(op) for op in block.ops],
+            )
+            for block in program.blocks
+        ]
+    )
+
+
+def _trains(op: OpRecord) -> bool:
+    role = op.attrs.get("op_role")
+    return op.type.endswith("_grad") or (isinstance(role, int) and bool(role & _TRAINING_ROLES))
+
+
+def without_training(record: ProgramRecord) -> ProgramRecord:
+    """Leave out gradient and optimizer ops, and empty the blocks that nothing runs any more."""
+    running, blocks = {0}, []
+    for block in record.blocks:
+        ops = [op for op in block.ops if not _trains(op)] if block.index in running else []
+        running.update(inner for op in ops for inner in op.sub_blocks)
+        blocks.append(dataclasses.replace(block, ops=ops))
+    return ProgramRecord(blocks, record.version)
+
+
+def _require_known_ops(record: ProgramRecord, source: object) -> None:
+    counts = Counter(op.type for op in record.all_ops())
+    unknown = sorted(op_type for op_type in counts if not op_table.is_known(op_type))
+    if not unknown:
+        return
+
+    def line(start: str, in_fluid: bool) -> str:
+        types = [x for x in unknown if (x in signatures.signatures()) == in_fluid]
+        entries = [f"{shorten(x)} ({plural(counts[x], 'op')})" for x in types[:_MOST_LISTED_TYPES]]
+        return f"{start}: {', '.join(entries)}." if entries else ""
+
+    raise CheckpointError(
+        f"{source}, written by {record.writer}, has {plural(len(unknown), 'op type')} that lodflow "
+        "cannot run.",
+        line("Not provided", in_fluid=True),
+        line("Not part of Fluid 1.8", in_fluid=False),
+        fix="export the model without those ops, or build the network from fluid.layers and load "
+        "the weights with fluid.io.load_vars.",
+    )
+
+
+def _require_declared_variables(record: ProgramRecord, source: object) -> None:
+    for block in record.blocks:
+        scopes = [each.variables for each in record.lineage(block.index)]
+        for op in block.ops:
+            for name in () if op.sub_blocks else op.reads + op.writes:
+                if name != programs.NO_VARIABLE and not any(name in scope for scope in scopes):
+                    reason = f"a {op.type!r} op uses {shorten(name)}, which is not declared"
+                    raise programs.not_a_program(source, reason)
+
+
+def _live_attribute(value: Any, program: Program) -> Any:
+    if isinstance(value, BlockIndex):
+        return program.block(value)
+    return [_live_attribute(each, program) for each in value] if isinstance(value, list) else value
+
+
+def from_record(record: ProgramRecord, source: object) -> Program:
+    """Build the program's forward ops, after checking that all of them can be run."""
+    record = without_training(record)
+    _require_known_ops(record, source)
+    _require_declared_variables(record, source)
+    if record.version >= 2_000_000:
+        warn(f"{source} was written by {record.writer}. Its ops are run as Fluid 1.8 defines them.")
+    feeds = set(record.feeds)
+    with framework._dygraph_guard(None):
+        program = Program()
+        for stored in record.blocks:
+            block = program._create_block(stored.parent) if stored.index else program.global_block()
+            for variable in stored.variables.values():
+                block.create_var(
+                    name=variable.name,
+                    type=VarType[variable.kind],
+                    dtype=variable.dtype,
+                    shape=variable.shape or None,
+                    lod_level=variable.lod_level,
+                    persistable=variable.persistable,
+                    need_check_feed=variable.need_check_feed,
+                    is_data=variable.need_check_feed or variable.name in feeds,
+                )
+        program.current_block_idx = 0
+        for stored in record.blocks:
+            for op in stored.ops:
+                attrs = {name: _live_attribute(value, program) for name, value in op.attrs.items()}
+                block = program.block(stored.index)
+                block.append_op(op.type, op.inputs, op.outputs, attrs, infer=False)
+    return program
+
+
+def serialize(program: Program) -> bytes:
+    """The program as a ProgramDesc, without its gradient and optimizer ops."""
+    return programs.serialize_program(without_training(to_record(program)))
+
+
+def parse(data: bytes) -> Program:
+    if not isinstance(data, bytes | bytearray | memoryview):
+        raise ArgumentTypeError(
+            f"A serialised program is bytes, not a {type(data).__name__}.",
+            fix="read the file with open(path, 'rb').read().",
+        )
+    record = programs.parse_program(bytes(data), "The data given")
+    program = from_record(record, "The program")
+    if any(GRADIENT_MARK in name for name in record.blocks[0].variables):
+        warn(
+            "This program was saved for training, but only its forward ops are loaded. To go on "
+            "training, build it again and call fluid.load."
+        )
+    return program

@@ -144,6 +144,20 @@ def _repeats(ids: Tensor, lod: Any) -> Tensor:
     return (earlier >= 0) & (take(ids, earlier) == ids)
 
 
+def _lacking_frames(ids: Tensor, lod: Any, label_lod: Any) -> Tensor:
+    needed = segment_sum(cast(_repeats(ids, label_lod), dtypes.INT64) + 1, label_lod)
+    return maximum(view(needed, (lod.count(),), None) - lengths_of(lod), 0)
+
+
+def require_enough_frames(
+    what: str, ids: Tensor, lod: Any, label_lod: Any, source: str, fix: str
+) -> Tensor:
+    """Require each label to fit. Use the zeros [sequences] that this gives, or it is pruned."""
+    lacking = _lacking_frames(ids, lod, label_lod)
+    check_range(lacking, 0, 1, None, report=_ShortageReport(what, "", "", source, fix))
+    return lacking
+
+
 @api
 def ctc_loss(
     logits: Any, labels: Any, *, blank: int = 0, reduction: str = "mean", too_short: str = "error"
@@ -162,14 +176,14 @@ def ctc_loss(
     lod, label_lod, outer = paired_sequences(what, logits=logits, labels=labels)
     ids = _checked_labels(what, labels, logits.shape[1], blank)
     losses = alignment_loss(log_softmax_rows(logits), ids, lod, label_lod, blank=blank)
-    if too_short != "inf":
-        needed = segment_sum(cast(_repeats(ids, label_lod), dtypes.INT64) + 1, label_lod)
-        lacking = maximum(view(needed, losses.shape, None) - lengths_of(lod), 0)
-        if too_short == "error":
-            fix = "give it more frames, or leave such sequences out with too_short='zero'."
-            report = _ShortageReport(what, "", "", subject(logits, "the logits"), fix)
-            check_range(lacking, 0, 1, None, report=report)
+    if too_short == "error":
+        fix = "give it more frames, or leave such sequences out with too_short='zero'."
+        lacking = require_enough_frames(
+            what, ids, lod, label_lod, subject(logits, "the logits"), fix
+        )
         losses = where(lacking > 0, 0, losses)
+    elif too_short == "zero":
+        losses = where(_lacking_frames(ids, lod, label_lod) > 0, 0, losses)
     return reduced(what, view(losses, losses.shape, outer), reduction)
 
 

@@ -3,15 +3,21 @@
 from typing import TYPE_CHECKING, Any
 
 from lodflow.nn.attention import MultiHeadAttention, TransformerEncoderLayer
+from lodflow.nn.crf import CRF
+from lodflow.nn.images import BatchNorm, Conv2d, ConvTranspose2d
 from lodflow.nn.layers import Conv1d, Dropout, Embedding, LayerNorm, Linear, Sequential
 from lodflow.nn.module import Module, Parameter
 from lodflow.nn.recurrent import GRU, LSTM
 from lodflow_core.errors import UnknownAttributeError, api
 
 __all__ = [
+    "CRF",
     "GRU",
     "LSTM",
+    "BatchNorm",
     "Conv1d",
+    "Conv2d",
+    "ConvTranspose2d",
     "Dropout",
     "Embedding",
     "LayerNorm",
@@ -27,6 +33,12 @@ _INSTEAD = {
     "MultiheadAttention": "write MultiHeadAttention.",
     "functional": "use lodflow.ops.",
     "TransformerEncoder": "put TransformerEncoderLayers in a Sequential.",
+    "CTCLoss": "use ops.ctc_loss.",
+    **dict.fromkeys(("BatchNorm1d", "BatchNorm2d", "BatchNorm3d"), "use BatchNorm, for any rank."),
+    **dict.fromkeys(
+        ("MaxPool2d", "AvgPool2d", "AdaptiveMaxPool2d", "AdaptiveAvgPool2d"),
+        "use ops.pool2d or ops.adaptive_pool2d; a Sequential takes functions too.",
+    ),
     **dict.fromkeys(("GRUCell", "LSTMCell"), "use the .step method of a GRU or an LSTM."),
     **dict.fromkeys(
         ("ModuleList", "ModuleDict", "ParameterList", "ParameterDict"), "use a plain list or dict."

@@ -98,7 +98,7 @@ class Module:
 
     @property
     def training(self) -> bool:
-        """Whether dropout is on. It is until `eval()` is called."""
+        """Whether dropout is on and `BatchNorm` learns, as they do until `eval()` is called."""
         if context.scope is not None:
             context.scope.trace.guard(self, "_training")
         return self._training

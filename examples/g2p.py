@@ -129,6 +129,21 @@ class Pronouncer(nn.Module):
         first = (0, starts, state, starts != BOUNDARY, ops.TensorArray())
         return ops.while_loop(is_unfinished, advance, first)[-1].stack().T
 
+    @lf.compile
+    def search(self, letters, beam_size):
+        """Each word's `beam_size` likeliest pronunciations, best first: [word, guess, phoneme]."""
+
+        def step(state, previous, memory):
+            previous = lf.tensor(previous, lengths=ops.ones_like(previous))
+            scores, state = self.decode(previous, memory, state)
+            return state, ops.log_softmax(scores)
+
+        memory, state = self.encode(letters)
+        limits = {"beam_size": beam_size, "max_length": 3 * letters.lod.longest() + 10}
+        return ops.beam_search(
+            step, state, context=memory, start_id=BOUNDARY, end_id=BOUNDARY, **limits
+        )[0]
+
 
 def make_batches(lexicon: Lexicon, letters: Symbols, phonemes: Symbols, size: int):
     """Shuffled batches of letters, previous phonemes and next phonemes, each with its LoD."""
@@ -166,34 +181,33 @@ def train(model: Pronouncer, batches, epochs: int, rate: float) -> None:
 
 
 def pronounce_all(
-    model: Pronouncer, words: Sequence[str], letters: Symbols, phonemes: Symbols
+    model: Pronouncer, words: Sequence[str], letters: Symbols, phonemes: Symbols, beam_size: int
 ) -> list[tuple[str, ...]]:
     results = []
     for start in range(0, len(words), 512):
-        batch = [letters.encode(word) for word in words[start : start + 512]]
+        batch = lf.tensor([letters.encode(word) for word in words[start : start + 512]])
         with lf.no_grad():
-            chosen = model.pronounce(lf.tensor(batch), lf.tensor([[BOUNDARY]] * len(batch)))
-        for ids in chosen.tolist():
+            if beam_size > 1:
+                chosen = [guesses[0] for guesses in model.search(batch, beam_size).tolist()]
+            else:
+                chosen = model.pronounce(batch, lf.tensor([[BOUNDARY]] * len(batch))).tolist()
+        for ids in chosen:
             length = [*ids, BOUNDARY].index(BOUNDARY)
             results.append(tuple(phonemes.names[each] for each in ids[:length]))
     return results
 
 
-def edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
-    row = list(range(len(second) + 1))
-    for i, ours in enumerate(first, 1):
-        above, row = row, [i]
-        for j, theirs in enumerate(second):
-            row.append(min(above[j] + (ours != theirs), above[j + 1] + 1, row[j] + 1))
-    return row[-1]
-
-
 def error_rates(guesses: Sequence[tuple[str, ...]], lexicon: Lexicon) -> tuple[float, float]:
     """Phoneme and word error, each guess against the nearest pronunciation of its word."""
-    nearest = [
-        min((edit_distance(guess, right), len(right)) for right in pronunciations)
+    pairs = [
+        (guess, right)
         for guess, pronunciations in zip(guesses, lexicon.values(), strict=True)
+        for right in pronunciations
     ]
+    symbols = Symbols(each for pair in pairs for each in pair)
+    ours, theirs = ([np.array(symbols.encode(pair[at]), int) for pair in pairs] for at in (0, 1))
+    distances = iter(ops.edit_distance(ours, theirs).tolist())
+    nearest = [min((next(distances), len(right)) for right in each) for each in lexicon.values()]
     edits, lengths = np.array(nearest).T
     return edits.sum() / lengths.sum(), np.mean(edits > 0)
 
@@ -209,6 +223,9 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("words", nargs="*", default=NEW_WORDS, help="words to pronounce at the end")
     parser.add_argument("--backend", help="a name from `lodflow backends`")
     parser.add_argument("--epochs", type=positive, default=4, help="default: %(default)s")
+    parser.add_argument(
+        "--beam", type=positive, default=1, metavar="N", help="search with N hypotheses a word"
+    )
     parser.add_argument("--data", type=Path, metavar="FILE", help="a lexicon of your own")
     parser.add_argument("--encoding", default="utf-8", help="of FILE; default: %(default)s")
     parser.add_argument(
@@ -240,11 +257,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     train(model, make_batches(known, letters, phonemes, batch_size), arguments.epochs, 5e-3)
 
     model.eval()
-    guesses = pronounce_all(model, list(held_out), letters, phonemes)
+    guesses = pronounce_all(model, list(held_out), letters, phonemes, arguments.beam)
     phoneme_error, word_error = error_rates(guesses, held_out)
     print(f"Held-out words: phoneme error {phoneme_error:.2%}, word error {word_error:.2%}")
     words = [word.lower() for word in arguments.words]
-    for word, guess in zip(words, pronounce_all(model, words, letters, phonemes), strict=True):
+    guesses = pronounce_all(model, words, letters, phonemes, arguments.beam)
+    for word, guess in zip(words, guesses, strict=True):
         print(f"  {word:<14} {' '.join(guess)}")
     print(f"Done in {time.perf_counter() - started:.0f} s")
 

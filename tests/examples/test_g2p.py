@@ -62,13 +62,14 @@ def test_errors_are_counted_against_the_nearest_pronunciation():
 
 
 @pytest.mark.parametrize("backend", ["numpy", pytest.param("jax", marks=pytest.mark.full)])
-def test_it_learns_a_regular_spelling(backend, tmp_path, capsys):
+@pytest.mark.parametrize("beam", ["1", "3"])
+def test_it_learns_a_regular_spelling(backend, beam, tmp_path, capsys):
     rng = np.random.default_rng(0)
     words = {"".join(rng.choice(list("abcde"), rng.integers(2, 6))) for _ in range(1500)}
     lines = [f"{word} {' '.join(word.upper())}" for word in sorted(words)]
     (tmp_path / "words").write_text("\n".join(lines))
     with lf.use_backend(backend):
-        g2p.main(["--data", str(tmp_path / "words"), "--epochs", "3", "bead"])
+        g2p.main(["--data", str(tmp_path / "words"), "--epochs", "3", "--beam", beam, "bead"])
     output = capsys.readouterr().out
     assert float(re.search(r"phoneme error ([\d.]+)%", output)[1]) < 5
     assert re.search(r"bead +B E A D", output)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from typing import Any
 
@@ -28,6 +28,14 @@ from lodflow_core.tracing import leaf, snapshot
 from lodflow_core.values import Scalar, Symbol, identical, unknown_yet
 
 _FLOATS = (np.float16, np.float32, np.float64)
+
+# Readers of other libraries' arrays, by the package of the array's class. They share memory.
+IMPORTERS: dict[str, Callable[[Any], Tensor]] = {}
+
+
+def importer_of(data: Any) -> Callable[[Any], Tensor] | None:
+    found = IMPORTERS.get(type(data).__module__.partition(".")[0])
+    return found if found is not None and hasattr(data, "__array__") else None
 
 
 def _numeric(data: Any) -> np.ndarray:
@@ -300,6 +308,11 @@ def from_data(
             return _converted(_join_tensors(data), dtype, lod_depth)
     elif isinstance(data, np.ndarray) and data.dtype == object and data.ndim:
         return from_data(data.tolist(), dtype, lod_depth, dense)
+    elif (importer := importer_of(data)) is not None:
+        with override(scope=None):
+            x = importer(data)
+            x = x if lod_depth is None else _with_depth(x, lod_depth)
+            rows, lod = np.asarray(x), x.lod
     else:
         rows = _join_numbers([data], dtype).reshape(()) if type(data) is int else _numeric(data)
         if type(data) is float and dtype is None:
@@ -355,6 +368,7 @@ def tensor(
     - Nested lists of floats get a LoD level down to the deepest that varies in length, so
       `[[1., 2.], [3., 4.]]` is a matrix.
     - In a list of arrays [length, ...], each array is a sequence.
+    - Arrow list arrays, Awkward arrays and PyTorch's nested tensors keep their nesting.
     - `lod_depth` sets the number of levels instead; 0 gives a dense tensor.
     - Packed rows [rows, ...] are cut by `lengths`, `offsets` (one list, or one a level) or `lod`.
 

@@ -31,6 +31,7 @@ _OPERATOR_UFUNCS = frozenset(
     {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "matmul"}
     | {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal", *_RENAMED_UFUNCS}
 )
+DLPACK_CPU = (1, 0)
 
 
 def _operator(name: str, swap: bool = False) -> Callable[..., Any]:
@@ -175,6 +176,29 @@ class Tensor(Value):
         view = self._host().view()
         view.flags.writeable = False
         return np.array(view, dtype=dtype, copy=copy)
+
+    def _is_on_accelerator(self) -> bool:
+        is_exportable = self.block is None and hasattr(self.data, "__dlpack__")
+        return is_exportable and not isinstance(self.data, np.ndarray | np.generic)
+
+    @api
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """The packed rows, for any library's `from_dlpack`. They must not be written to."""
+        data = self.data if self._is_on_accelerator() else self._host()
+        # A variable is updated in place, and PyTorch aborts on a stride that is negative.
+        must_copy = isinstance(self, Variable) or any(step < 0 for step in data.strides)
+        if isinstance(data, np.ndarray):
+            if (options.get("max_version") or (0,))[0] >= 1:
+                data = data.view()
+                data.flags.writeable = False
+            else:  # older consumers cannot be told that memory is read-only
+                must_copy |= not data.flags.writeable
+        if must_copy and copy is False:
+            raise BufferError("This tensor's memory cannot be shared; leave copy= unset.")
+        return (data.copy() if must_copy or copy else data).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.data.__dlpack_device__() if self._is_on_accelerator() else DLPACK_CPU
 
     @api
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:

@@ -6,6 +6,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from lodflow import errors, io, nn, ops, optim
+from lodflow.exchange import (
+    from_arrow,
+    from_awkward,
+    from_dlpack,
+    from_torch,
+    to_arrow,
+    to_awkward,
+    to_torch,
+)
 from lodflow_core.autodiff import SparseRows, grad
 from lodflow_core.context import no_grad
 from lodflow_core.convert import from_padded, tensor
@@ -31,7 +40,11 @@ __all__ = [
     "compile",
     "datasets",
     "errors",
+    "from_arrow",
+    "from_awkward",
+    "from_dlpack",
     "from_padded",
+    "from_torch",
     "get_backend",
     "grad",
     "io",
@@ -42,6 +55,9 @@ __all__ = [
     "seed",
     "set_backend",
     "tensor",
+    "to_arrow",
+    "to_awkward",
+    "to_torch",
     "use_backend",
 ]
 

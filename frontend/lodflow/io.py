@@ -1,28 +1,30 @@
-"""Checkpoints: a model, its optimizer and the random state in one safetensors file."""
+"""Checkpoints, which hold a model's state, and saved programs, which also hold what it computes."""
 
 from __future__ import annotations
 
 import json
 import os
-import zlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from lodflow import _state
+from lodflow._programs import capturing
+from lodflow._programs.loaded import LoadedProgram
+from lodflow._tensor_files import CHECKPOINT, PROGRAM
 from lodflow.nn.module import Module, members, uncompiled
 from lodflow.optim import Optimizer
 from lodflow_core import random_state
 from lodflow_core.context import context
+from lodflow_core.control.carried import require_callable
 from lodflow_core.errors import ArgumentTypeError, CheckpointError, TraceError, api
+from lodflow_core.execution import Program
 from lodflow_core.ops.inputs import flag
 from lodflow_core.tensor import Tensor, Variable
 
-__all__ = ["load_checkpoint", "save_checkpoint"]
+__all__ = ["LoadedProgram", "load_checkpoint", "load_program", "save_checkpoint", "save_program"]
 
-_FORMAT, _VERSION = "lodflow.checkpoint", 1
 _MOST_EXTRA_BYTES = 16 << 20
 _RANDOM_STATE = "random_state"
 
@@ -48,10 +50,14 @@ def _is_model(model: Any) -> bool:
     return isinstance(model, Module)
 
 
-def _variables(what: str, model: Any, sections: Mapping[str, Optimizer]) -> dict[str, Variable]:
-    """The variables of a model and its optimizers, under their names in the file."""
+def _require_eager(what: str) -> None:
     if context.scope is not None:
         raise TraceError(f"{what} cannot be part of a program.", fix="call it between steps.")
+
+
+def _variables(what: str, model: Any, sections: Mapping[str, Optimizer]) -> dict[str, Variable]:
+    """The variables of a model and its optimizers, under their names in the file."""
+    _require_eager(what)
     model = uncompiled(model)
     if not _is_model(model):
         raise ArgumentTypeError(
@@ -64,14 +70,6 @@ def _variables(what: str, model: Any, sections: Mapping[str, Optimizer]) -> dict
     for section, optimizer in sections.items():
         named.update({f"{section}/{name}": x for name, x in optimizer.state_dict(names).items()})
     return named
-
-
-def _checksum(arrays: Mapping[str, np.ndarray], extra: str) -> str:
-    total = zlib.crc32(extra.encode())
-    for name, array in sorted(arrays.items()):
-        total = zlib.crc32(f"{name}:{array.dtype.name}{list(array.shape)}".encode(), total)
-        total = zlib.crc32(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes(), total)
-    return f"{total:08x}"
 
 
 def _as_plain(value: Any) -> Any:
@@ -111,8 +109,6 @@ def save_checkpoint(
     `optimizer` may be a list of them. `extra` is a dict of what JSON can hold, such as the epoch.
     A file already at `path` is replaced only once the new one is whole.
     """
-    import safetensors.numpy
-
     from lodflow_datasets.formats import files
 
     variables = {
@@ -121,58 +117,7 @@ def save_checkpoint(
     }
     arrays = {name: variable.numpy() for name, variable in variables.items()}
     text, target = _as_json(extra), files.as_path("The checkpoint's path", path)
-    about = {
-        "format": _FORMAT,
-        "version": str(_VERSION),
-        "extra": text,
-        "crc32": _checksum(arrays, text),
-    }
-    with files.Outputs([target], overwrite=True) as outputs, files.system_errors(target, "written"):
-        outputs.draft(target).write_bytes(safetensors.numpy.save(arrays, about))
-
-
-def _read(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    from safetensors import SafetensorError, safe_open
-
-    def damaged(reason: object) -> CheckpointError:
-        return CheckpointError(
-            f"{path} is truncated, damaged or not a checkpoint: {str(reason)[:120]}.",
-            fix="copy it again, or resume from an earlier checkpoint.",
-        )
-
-    try:
-        with safe_open(path, framework="np") as file:
-            about = file.metadata() or {}
-            _require_our_format(path, about)
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (no dict)
-        if about.get("crc32") != _checksum(arrays, about.get("extra", "")):
-            raise damaged("its checksum does not match")
-        return arrays, json.loads(about["extra"])
-    except CheckpointError:
-        raise
-    except (
-        SafetensorError,
-        TypeError,
-        ValueError,
-        KeyError,
-        AttributeError,
-        RecursionError,
-    ) as error:
-        raise damaged(error) from None
-
-
-def _require_our_format(path: Path, about: Mapping[str, str]) -> None:
-    if about.get("format") != _FORMAT:
-        raise CheckpointError(
-            f"{path} is a safetensors file, but not a lodflow checkpoint.",
-            fix="load bare weights with model.load_state_dict(safetensors.numpy.load_file(path)).",
-        )
-    if about.get("version") != str(_VERSION):
-        raise CheckpointError(
-            f"{path} has the format version {about.get('version', '')[:20]!r}, but this lodflow "
-            f"reads version {_VERSION}.",
-            fix="upgrade lodflow.",
-        )
+    CHECKPOINT.write(target, arrays, text)
 
 
 @api
@@ -194,8 +139,11 @@ def load_checkpoint(
     optimizers = _sections(what, optimizer)
     variables = _variables(what, model, optimizers)
     source = files.existing_file("The checkpoint's path", path)
-    with files.system_errors(source, "read"):
-        arrays, extra = _read(source)
+    arrays, text = CHECKPOINT.read(source)
+    try:
+        extra = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CHECKPOINT.damaged(source, error) from None
     if flag(what, "restore_random_state", restore_random_state):
         variables[_RANDOM_STATE] = random_state.STATE
     if optimizers and "optimizer/step" not in arrays:
@@ -211,3 +159,44 @@ def load_checkpoint(
             wanted.pop(rate, None)
     _state.restore(variables, wanted, str(source))
     return extra
+
+
+@api
+def save_program(path: str | os.PathLike[str], function: Any, /, *args: Any, **kwargs: Any) -> None:
+    """Write `function` and its present weights to one file, which runs without their source.
+
+    `function` is a module or a function, compiled or not, and the other arguments are one example
+    call; nothing is run. The saved program takes any batch size and LoD. A compiled function that
+    has been called in only one way needs no example. For a `Program`, give its fetches instead.
+    A file already at `path` is replaced only once the new one is whole.
+    """
+    from lodflow._programs import decoding, encoding
+    from lodflow_datasets.formats import files
+
+    _require_eager("save_program")
+    target = files.as_path("The program's path", path)
+    if isinstance(function, Program):
+        contents = capturing.from_program(function, args, kwargs)
+    else:
+        require_callable("save_program", function=function)
+        contents = capturing.from_function(function, args, kwargs)
+    arrays, text = encoding.encode(contents)
+    decoding.decode(target, arrays, text)  # what could not be loaded is not written
+    PROGRAM.write(target, arrays, text)
+
+
+@api
+def load_program(
+    path: str | os.PathLike[str],
+    *,
+    model_filename: str | None = None,
+    params_filename: str | None = None,
+) -> Any:
+    """Open what `save_program` wrote, or a Fluid model folder, as a function for any backend.
+
+    Loading runs no code from the file. The two file names are for a Fluid folder whose files
+    cannot be found by themselves; a Fluid model returns a list of tensors.
+    """
+    from lodflow._programs import opening
+
+    return opening.open_program(path, model_filename, params_filename)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core import dispatch, prototypes, trees
+from lodflow_core import convert, dispatch, prototypes, trees
 from lodflow_core.autodiff import history, pull_through, typed_like
 from lodflow_core.backend import Backend
 from lodflow_core.context import context, override
@@ -44,10 +44,13 @@ def _is_data_list(node: Any) -> bool:
     return True  # too deep, which the conversion reports
 
 
-class _LoDArgument(Tensor):
+class LoDArgument(Tensor):
+    """A LoD changes with the batch, so it travels on rows of no width."""
+
     __slots__ = ()
 
-    def __init__(self, rows: np.ndarray, lod: LoD) -> None:
+    def __init__(self, lod: LoD) -> None:
+        rows = np.empty((lod.rows, 0), bool)
         self._fill(rows.dtype, rows.shape, lod, rows)
 
 
@@ -57,8 +60,10 @@ def _as_argument(leaf: Any) -> Any:
         if leaf.block is not None:
             raise symbolic_misuse(leaf)
         return leaf
-    if isinstance(leaf, LoD):  # it changes with the batch, so it travels on rows of no width
-        return _LoDArgument(np.empty((leaf.rows, 0), bool), leaf)
+    if isinstance(leaf, LoD):
+        return LoDArgument(leaf)
+    if convert.importer_of(leaf) is not None:
+        return as_tensor("compile", leaf)
     is_array = hasattr(leaf, "__array__") and not isinstance(leaf, np.generic | type)
     if isinstance(leaf, list) or (is_array and np.asarray(leaf).dtype.kind not in "US"):
         return as_tensor("compile", leaf)
@@ -66,7 +71,7 @@ def _as_argument(leaf: Any) -> Any:
 
 
 def _is_feed(leaf: Any) -> bool:
-    return type(leaf) in (Tensor, _LoDArgument)
+    return type(leaf) in (Tensor, LoDArgument)
 
 
 def _signature(leaf: Any) -> Any:
@@ -77,7 +82,7 @@ def _signature(leaf: Any) -> Any:
     return type(leaf), leaf
 
 
-class _Traced:
+class Traced:
     """The program for one signature."""
 
     def __init__(
@@ -96,8 +101,9 @@ class _Traced:
                     known = prototypes.tensor_prototype(leaf.dtype, next(remaining), depth)
                     declared = self.program._declare(name, known)
                     declared.tracked = leaf.tracked
-                    leaf = declared.lod if isinstance(leaf, _LoDArgument) else declared
+                    leaf = declared.lod if isinstance(leaf, LoDArgument) else declared
                 inputs.append(leaf)
+            self.arguments, self.argument_tree = inputs, tree
             args, kwargs = trees.unflatten(tree, inputs)
             results, self.result_tree = trees.flatten(function(*args, **kwargs))
             self.results = [self.program._scope.lift(result) for result in results]
@@ -192,15 +198,20 @@ def _gradient_block(forward: Block, outputs: list[Tensor], tracked: Sequence[boo
         )
 
 
-def _leaf_names(function: Any, tree: trees.Tree) -> list[str]:
-    """A name for each leaf of the arguments, as the function's own code would write it."""
+def positional_names(function: Any, count: int) -> list[str]:
+    """What a function, or a module's `forward`, calls its first `count` arguments."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
         named = [
             p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
         ]
     except (TypeError, ValueError):
         named = []
+    return [*named[:count], *(f"args[{at}]" for at in range(len(named), count))]
+
+
+def _leaf_names(function: Any, tree: trees.Tree) -> list[str]:
+    """A name for each leaf of the arguments, as the function's own code would write it."""
 
     def visit(node: trees.Tree, name: str) -> list[str]:
         if not isinstance(node, tuple):
@@ -213,11 +224,7 @@ def _leaf_names(function: Any, tree: trees.Tree) -> list[str]:
         ]
 
     positional, (_, keys, keyword) = tree[2][0][2], tree[2][1]
-    names = [
-        *named[: len(positional)],
-        *(f"args[{at}]" for at in range(len(named), len(positional))),
-        *keys,
-    ]
+    names = [*positional_names(function, len(positional)), *keys]
     return [
         n
         for name, node in zip(names, (*positional, *keyword), strict=True)
@@ -231,7 +238,7 @@ class Compiled:
     def __init__(self, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function = function
-        self._traces: dict[Hashable, list[_Traced]] = {}
+        self._traces: dict[Hashable, list[Traced]] = {}
         self._lock = threading.RLock()
         self.trace_count = 0  # how often the function's Python code has been traced
 
@@ -259,7 +266,7 @@ class Compiled:
         """The program that a call with these arguments would run. Nothing is run."""
         return self._lookup(args, kwargs)[0].program
 
-    def _lookup(self, args: Any, kwargs: Any) -> tuple[_Traced, list[Tensor]]:
+    def _lookup(self, args: Any, kwargs: Any) -> tuple[Traced, list[Tensor]]:
         leaves, tree = trees.flatten((args, kwargs), _is_data_list)
         leaves = [_as_argument(leaf) for leaf in leaves]
         feeds = [leaf for leaf in leaves if _is_feed(leaf)]
@@ -277,8 +284,8 @@ class Compiled:
         return traced, feeds
 
     def _trace(
-        self, leaves: list[Any], tree: trees.Tree, feeds: list[Tensor], earlier: _Traced | None
-    ) -> _Traced:
+        self, leaves: list[Any], tree: trees.Tree, feeds: list[Tensor], earlier: Traced | None
+    ) -> Traced:
         self.trace_count += 1
         if self.trace_count == _MOST_TRACES:
             warnings.warn(
@@ -296,8 +303,27 @@ class Compiled:
                 for pair in zip(shapes, earlier.shapes, strict=True)
             ]
             with contextlib.suppress(TraceError, ArgumentError):
-                return _Traced(self._function, leaves, tree, varying)
-        return _Traced(self._function, leaves, tree, shapes)
+                return Traced(self._function, leaves, tree, varying)
+        return Traced(self._function, leaves, tree, shapes)
+
+
+def widest_traces(compiled: Compiled) -> list[Traced]:
+    """For each signature that was called, the valid trace in which the most sizes may vary."""
+    with compiled._lock:
+        valid = (
+            [each for each in known if each.program._scope.trace.still_holds()]
+            for known in compiled._traces.values()
+        )
+        return [known[-1] for known in valid if known]
+
+
+def widest_trace_for(compiled: Compiled, args: Any, kwargs: Any) -> Traced:
+    """The trace that takes these arguments, and in which the most sizes may vary."""
+    found, feeds = compiled._lookup(args, kwargs)
+    with compiled._lock:
+        known = next(known for known in compiled._traces.values() if found in known)
+        valid = (each for each in known[::-1] if each.program._scope.trace.still_holds())
+        return next((each for each in valid if each.fits(feeds)), found)
 
 
 @api

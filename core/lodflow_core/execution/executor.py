@@ -18,15 +18,19 @@ from lodflow_core.tracing import snapshot
 from lodflow_core.values import Value
 
 
-def _checked_feed(declared: Input, value: Any) -> Tensor:
+def checked_feed(declared: Input, value: Any) -> Tensor:
+    """`value` as a tensor of the input's type."""
     known, depth = declared.known, depth_of(declared.known.lod)
     about = f"The input {declared.tensor.name!r}"
     place = f"It was declared at {declared.site}"
     if not isinstance(value, Tensor):
         is_list = isinstance(value, list | tuple)
+        is_foreign = convert.importer_of(value) is not None  # it may have a LoD of its own
         try:
             wanted = known.dtype if is_list and known.dtype.kind == "f" else None
-            value = convert.from_data(value, wanted, depth if is_list else 0)
+            value = convert.from_data(
+                value, wanted, depth if is_list else None if is_foreign else 0
+            )
         except LodflowError as error:
             reason = error.cause.removeprefix("tensor: ")
             raise FeedError(
@@ -92,7 +96,7 @@ class Executor:
             program._runners[key] = Runner(program, feed, fetches, self.backend)
         runner = program._runners[key]
         with override(scope=None, grad_enabled=False):
-            feeds = list(map(_checked_feed, runner.inputs, feed.values()))
+            feeds = list(map(checked_feed, runner.inputs, feed.values()))
         return trees.unflatten(tree, runner(runner.arguments(feeds)))
 
 

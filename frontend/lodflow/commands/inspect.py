@@ -1,17 +1,17 @@
-"""`lodflow inspect`: what a data file holds, and whether it is whole."""
+"""`lodflow inspect`: what a data file or a model holds, and whether it is whole."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import sys
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-SUMMARY = "Show a data file's columns, rows and lengths, and verify its checksums"
+from lodflow.commands import models
+from lodflow.commands.reading import add_reader_arguments, open_data, plain_warnings, printable
+
+SUMMARY = "Show and verify a data file's columns and rows, or a model's inputs, weights and ops"
 
 _MOST_BARS = 10
 _BAR_WIDTH = 40
@@ -21,56 +21,17 @@ _UNCHECKED = {
 }
 
 
-def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
-    """The options for reading a data file, which `convert` shares."""
-    group = parser.add_argument_group("reading")
-    add = group.add_argument
-    add("--from", dest="source_type", metavar="FORMAT", help="if the file and its name don't tell")
-    add("--columns", metavar="A,B", help="read only these columns")
-    add("--encoding", help="of a text file that is not UTF-8, such as gbk")
-    add("--delimiter", metavar="CHAR", help="between the fields of CSV or TSV")
-    add("--names", metavar="A,B", help="the columns of a CSV or TSV file with no header line")
-    add("--header", action="store_const", const=True, help="the first line is a header for sure")
-    add("--skip-lines", type=int, metavar="N", help="title lines above the header")
-    add("--text", action="append", metavar="NAME", help="keep a column as text; may be repeated")
-
-
-@contextlib.contextmanager
-def plain_warnings() -> Iterator[None]:
-    """Print warnings without the file and line of the launcher."""
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda text, *_, **__: print(f"Warning: {text}", file=sys.stderr)
-        yield
-
-
-def open_data(name: str, arguments: argparse.Namespace) -> tuple[Any, str]:
-    """Return the dataset of a file, and the file's format."""
-    from lodflow_datasets.file_sources import file_and_type, open_dataset
-
-    options = {
-        "columns_list": arguments.columns and arguments.columns.split(","),
-        "encoding": arguments.encoding,
-        "field_delim": "\t" if arguments.delimiter == r"\t" else arguments.delimiter,
-        "column_names": arguments.names and arguments.names.split(","),
-        "header": arguments.header,
-        "skip_lines": arguments.skip_lines,
-        "column_types": arguments.text and dict.fromkeys(arguments.text, "str"),
-    }
-    path, file_type = file_and_type(name, arguments.source_type)
-    given = {option: value for option, value in options.items() if value is not None}
-    return open_dataset(path, file_type, **given), file_type
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", help="a record, MindRecord, Parquet, Arrow, CSV, TSV or JSONL file")
+    parser.add_argument(
+        "file",
+        help="a record, MindRecord, Parquet, Arrow, CSV, TSV or JSONL file; a saved program, "
+        "a checkpoint, or Fluid's model or weights",
+    )
+    group = parser.add_argument_group("models")
+    group.add_argument("--graph", metavar="OUT", help="draw it: .dot, or with Graphviz .svg, .png")
+    group.add_argument("--overwrite", action="store_const", const=True, help="replace OUT")
+    models.add_file_name_arguments(group)
     add_reader_arguments(parser)
-
-
-def printable(text: object) -> str:
-    """Spell out what would control the terminal, or what it cannot show."""
-    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-    encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _histogram(lengths: Counter[int], block: str) -> Iterator[str]:
@@ -87,6 +48,12 @@ def _histogram(lengths: Counter[int], block: str) -> Iterator[str]:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if models.is_model(arguments.file, arguments):
+        return models.inspect_model(arguments)
+    return _inspect_data(arguments)
+
+
+def _inspect_data(arguments: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.table import Table
 
@@ -94,6 +61,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     with plain_warnings():
         dataset, file_type = open_data(arguments.file, arguments)
+        options = {"graph": "--graph", "overwrite": "--overwrite", **models.FILE_NAME_OPTIONS}
+        models.refuse_options(arguments, options, "a data file")
         summary = summarize(dataset, Path(arguments.file))
     console = Console(markup=False, emoji=False, highlight=False)
     checked = f"{summary.checksums} verified" if summary.checksums else _UNCHECKED.get(file_type)

@@ -1,0 +1,169 @@
+"""From a function or a Program to the contents of a file."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections import namedtuple
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from lodflow._programs.contents import Contents, Slot
+from lodflow.nn.module import Module, members, uncompiled
+from lodflow_core import random_state, trees
+from lodflow_core.errors import ArgumentError, ArgumentTypeError
+from lodflow_core.execution import compiling
+from lodflow_core.execution.lowering import pruned
+from lodflow_core.execution.programs import Program
+from lodflow_core.program import Block
+from lodflow_core.tensor import Variable
+from lodflow_core.values import Value
+
+
+def _plain_tree(tree: trees.Tree) -> trees.Tree:
+    """`tree` without the user's classes: a dataclass becomes a named tuple."""
+    if not isinstance(tree, tuple):
+        return tree
+    kind, keys, children = tree
+    fields = getattr(kind, "_fields", None if kind is dict else keys)
+    if fields is not None:
+        kind, keys = namedtuple("Fields", fields, rename=True), None
+    elif keys is None:
+        kind = tuple if issubclass(kind, tuple) else list
+    return kind, keys, tuple(map(_plain_tree, children))
+
+
+def _models_of(function: Any) -> Iterator[tuple[str, Any]]:
+    """The modules and variables that a function refers to, by the names that it uses for them."""
+    function = uncompiled(function)
+    owner = getattr(function, "__self__", function)
+    if isinstance(owner, Module):
+        yield "", owner
+    elif isinstance(getattr(owner, "weights", None), dict):  # a program that was loaded
+        yield from owner.weights.items()
+    with contextlib.suppress(TypeError, ValueError):
+        found = inspect.getclosurevars(function)
+        yield from sorted({**found.globals, **found.nonlocals}.items())
+
+
+def _named(variables: Sequence[Variable], function: Any) -> dict[Variable, str]:
+    known: dict[Variable, str] = {}
+    for prefix, model in _models_of(function):
+        if isinstance(model, Variable):
+            known.setdefault(model, prefix)
+        elif isinstance(model := uncompiled(model), Module):
+            for name, member in members(model):
+                if isinstance(member, Variable):
+                    known.setdefault(member, f"{prefix}.{name}" if prefix else name)
+    names, taken = {}, {random_state.STATE.name}
+    for at, variable in enumerate(variables):
+        name = known.get(variable) or variable.name or f"state#{at}"
+        while name in taken and variable is not random_state.STATE:
+            name = f"{name}#{at}"
+        names[variable] = name
+        taken.add(name)
+    return names
+
+
+def _contents(
+    program: Program, arguments: dict[str, Any], results: list[Any], tree: trees.Tree, function: Any
+) -> Contents:
+    scope, inputs = program._scope, list(program._inputs.values())
+    values = [x for x in results if isinstance(x, Value)]
+    slots = map(Slot, range(len(values)))
+    returned = [next(slots) if isinstance(x, Value) else x for x in results]
+    parts, reads = [part for each in inputs for part in each.parts], scope.trace.reads
+    whole = Block([*parts, *reads.values()], scope.block.ops, [*values, *scope.writes.values()])
+    block, needed = pruned(whole, whole.params)
+    variables = [v for v, x in reads.items() if x in needed or v in scope.writes]
+    block.params = [*parts, *(reads[variable] for variable in variables)]
+    names = _named(variables, function)
+    return Contents(
+        arguments,
+        trees.unflatten(_plain_tree(tree), returned),
+        inputs,
+        {name: variable for variable, name in names.items()},
+        [names[variable] for variable in scope.writes],
+        block,
+    )
+
+
+def _only_trace(function: Any) -> compiling.Traced | None:
+    """What a compiled function has been called with, if that leaves no doubt."""
+    if not isinstance(function, compiling.Compiled):
+        return None
+    traces = compiling.widest_traces(function)
+    if len(traces) > 1:
+        raise ArgumentError(
+            f"save_program: the function has been called in {len(traces)} ways, each with a "
+            "program of its own.",
+            fix="choose one with example arguments: save_program(path, function, *examples).",
+        )
+    return traces[0] if traces else None
+
+
+def _require_examples(function: Any, args: Any, kwargs: Any) -> None:
+    inner = uncompiled(function)
+    try:
+        inspect.signature(getattr(inner, "forward", inner)).bind(*args, **kwargs)
+    except ValueError:  # it has no signature to look at
+        pass
+    except TypeError as error:
+        raise ArgumentTypeError(
+            f"save_program: the function cannot be called with the examples given: {error}.",
+            fix="pass one batch, as for a call: save_program(path, function, words).",
+        ) from None
+
+
+def from_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Contents:
+    traced = None if args or kwargs else _only_trace(function)
+    if traced is None:
+        _require_examples(function, args, kwargs)
+        is_compiled = isinstance(function, compiling.Compiled)
+        compiled = function if is_compiled else compiling.Compiled(function)
+        traced = compiling.widest_trace_for(compiled, args, kwargs)
+    slots = map(Slot, range(len(traced.program.input_names)))
+
+    def stored(leaf: Any) -> Any:
+        if isinstance(leaf, Value) and leaf.block is not None:
+            return next(slots)
+        leaf = leaf.item() if isinstance(leaf, np.generic) else leaf
+        return leaf if type(leaf) in (bool, int, float, str) else ...
+
+    positional, keyword = trees.unflatten(
+        _plain_tree(traced.argument_tree), map(stored, traced.arguments)
+    )
+    names = compiling.positional_names(uncompiled(function), len(positional))
+    arguments = {**dict(zip(names, positional, strict=True)), **keyword}
+    # A module or a function among the arguments has become part of the program.
+    arguments = {name: nest for name, nest in arguments.items() if nest is not ...}
+    return _contents(traced.program, arguments, traced.results, traced.result_tree, function)
+
+
+def from_program(program: Program, args: Sequence[Any], kwargs: dict[str, Any]) -> Contents:
+    leaves, tree = trees.flatten(args[0] if len(args) == 1 else args or kwargs.get("fetch"))
+    is_one_way = not kwargs or (not args and len(kwargs) == 1)
+    if not leaves or not is_one_way or not all(isinstance(leaf, Value) for leaf in leaves):
+        raise ArgumentTypeError(
+            "save_program: a Program is saved with the tensors that it is to return.",
+            fix="call save_program(path, program, fetch), with fetch as for Executor.run.",
+        )
+    with program._scope:
+        results = [program._scope.lift(leaf) for leaf in leaves]
+    arguments = {name: Slot(at) for at, name in enumerate(program.input_names)}
+    contents = _contents(program, arguments, results, tree, None)
+    return _without_unused_inputs(contents)
+
+
+def _without_unused_inputs(contents: Contents) -> Contents:
+    """A Program may have inputs, such as labels, that only other fetches need."""
+    block = contents.block
+    state = block.params[len(block.params) - len(contents.variables) :]
+    needed = pruned(block, state)[1]
+    contents.inputs = [x for x in contents.inputs if any(part in needed for part in x.parts)]
+    contents.arguments = {str(x.tensor.name): Slot(at) for at, x in enumerate(contents.inputs)}
+    params = [*(part for each in contents.inputs for part in each.parts), *state]
+    contents.block = pruned(Block(params, block.ops, block.results), params)[0]
+    return contents

@@ -1,0 +1,102 @@
+"""What a saved program consists of, and the limits of the format."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from lodflow_core import errors
+from lodflow_core.execution.programs import Input
+from lodflow_core.program import Block
+from lodflow_core.tensor import Variable
+
+MOST_TEXT_BYTES = 64 << 20
+MOST_NESTING = 32  # of blocks in blocks, and of containers in a literal
+MOST_AXES = 32
+MOST_ELEMENTS = 1 << 40
+
+_RECORD_PACKAGES = ("lodflow_core.", "lodflow.fluid.")
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The place of an input among the arguments, or of a result among what is returned."""
+
+    index: int
+
+
+@dataclass
+class Contents:
+    """A program with its calling convention.
+
+    The block takes the parts of each input and then each variable. It gives the results and then
+    the new values of `written`.
+    """
+
+    arguments: dict[str, Any]  # by parameter: a nest of `Slot`s and of the values that were fixed
+    returned: Any  # a nest of `Slot`s and plain values
+    inputs: list[Input]
+    variables: dict[str, Variable]
+    written: list[str]
+    block: Block
+
+    @property
+    def results(self) -> list[Any]:
+        return self.block.results[: len(self.block.results) - len(self.written)]
+
+
+class Leaf(NamedTuple):
+    path: str
+    value: Any
+
+
+def is_named_tuple(value: Any) -> bool:
+    return isinstance(value, tuple) and hasattr(value, "_fields")
+
+
+def leaves_of(nest: Any, path: str) -> Iterator[Leaf]:
+    """The leaves of a nest, each with the expression that reaches it."""
+    if is_named_tuple(nest):
+        for name, item in zip(nest._fields, nest, strict=True):
+            yield from leaves_of(item, f"{path}.{name}")
+    elif isinstance(nest, dict | list | tuple):
+        for key, item in nest.items() if isinstance(nest, dict) else enumerate(nest):
+            yield from leaves_of(item, f"{path}[{key!r}]")
+    else:
+        yield Leaf(path, nest)
+
+
+def record_fields(kind: type) -> tuple[str, ...] | None:
+    """The fields of a class of plain data that ops take: a NamedTuple or a frozen dataclass."""
+    if not kind.__module__.startswith(_RECORD_PACKAGES):
+        return None
+    if issubclass(kind, tuple):
+        return getattr(kind, "_fields", None)
+    is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+    return tuple(field.name for field in dataclasses.fields(kind)) if is_frozen else None
+
+
+def record_key(kind: type) -> tuple[str, ...]:
+    """A record is known by its name and fields, so that its class may move between modules."""
+    return kind.__name__.lstrip("_"), *(record_fields(kind) or ())
+
+
+def known_records() -> dict[tuple[str, ...], type]:
+    """The records of lodflow's loaded modules. A file never chooses what is imported."""
+    return {
+        record_key(kind): kind
+        for name, module in list(sys.modules.items())
+        if name.startswith(_RECORD_PACKAGES)
+        for kind in list(vars(module).values())
+        if isinstance(kind, type) and record_fields(kind) is not None
+    }
+
+
+ERRORS = {
+    name: kind
+    for name, kind in vars(errors).items()
+    if isinstance(kind, type) and issubclass(kind, errors.LodflowError)
+}

@@ -1,0 +1,62 @@
+"""What `inspect` and `convert` share: options for data files, and printing users' text."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import sys
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+READER_OPTIONS = {
+    name: f"--{name.replace('_', '-')}"
+    for name in ("columns", "encoding", "delimiter", "names", "header", "skip_lines", "text")
+}
+
+
+def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
+    """The options for reading a data file."""
+    group = parser.add_argument_group("reading")
+    add = group.add_argument
+    add("--from", dest="source_type", metavar="FORMAT", help="if the file and its name don't tell")
+    add("--columns", metavar="A,B", help="read only these columns")
+    add("--encoding", help="of a text file that is not UTF-8, such as gbk")
+    add("--delimiter", metavar="CHAR", help="between the fields of CSV or TSV")
+    add("--names", metavar="A,B", help="the columns of a CSV or TSV file with no header line")
+    add("--header", action="store_const", const=True, help="the first line is a header for sure")
+    add("--skip-lines", type=int, metavar="N", help="title lines above the header")
+    add("--text", action="append", metavar="NAME", help="keep a column as text; may be repeated")
+
+
+@contextlib.contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Print warnings without the file and line of the launcher."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda text, *_, **__: print(f"Warning: {text}", file=sys.stderr)
+        yield
+
+
+def open_data(name: str, arguments: argparse.Namespace) -> tuple[Any, str]:
+    """Return the dataset of a file, and the file's format."""
+    from lodflow_datasets.file_sources import file_and_type, open_dataset
+
+    options = {
+        "columns_list": arguments.columns and arguments.columns.split(","),
+        "encoding": arguments.encoding,
+        "field_delim": "\t" if arguments.delimiter == r"\t" else arguments.delimiter,
+        "column_names": arguments.names and arguments.names.split(","),
+        "header": arguments.header,
+        "skip_lines": arguments.skip_lines,
+        "column_types": arguments.text and dict.fromkeys(arguments.text, "str"),
+    }
+    path, file_type = file_and_type(name, arguments.source_type)
+    given = {option: value for option, value in options.items() if value is not None}
+    return open_dataset(path, file_type, **given), file_type
+
+
+def printable(text: object) -> str:
+    """Spell out what would control the terminal, or what it cannot show."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    encoding = sys.stdout.encoding or "utf-8"
+    return shown.encode(encoding, "backslashreplace").decode(encoding)

@@ -1,0 +1,312 @@
+"""Tensors to and from DLPack, Arrow, Awkward and PyTorch, sharing memory where the layouts agree.
+
+Rows are shared. Offsets are copied on the way in, since a LoD is checked once and then trusted.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+import numpy as np
+
+from lodflow_core import convert, dtypes, ops
+from lodflow_core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DTypeError,
+    LoDError,
+    ShapeError,
+    api,
+)
+from lodflow_core.lod import MAX_DEPTH, LoD
+from lodflow_core.plugins import current_backend
+from lodflow_core.structure import spans
+from lodflow_core.tensor import DLPACK_CPU, Tensor
+
+__all__ = [
+    "from_arrow",
+    "from_awkward",
+    "from_dlpack",
+    "from_torch",
+    "to_arrow",
+    "to_awkward",
+    "to_torch",
+]
+
+_NUMBERS_ONLY = "convert it to bool, integers, float16, float32 or float64 first."
+
+
+def _library(what: str, name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise ArgumentError(
+            f"{what} needs the package {name}, which is not installed.", fix=f"pip install {name}"
+        ) from None
+
+
+def _not_a(what: str, kind: str, value: Any) -> ArgumentTypeError:
+    return ArgumentTypeError(
+        f"{what}: a {type(value).__name__} is not {kind}.",
+        fix="lodflow.tensor(data) takes lists and NumPy arrays.",
+    )
+
+
+def _adopted(what: str, rows: np.ndarray, lod: LoD | None = None) -> Tensor:
+    if not dtypes.is_supported(rows.dtype):
+        raise DTypeError(f"{what}: a tensor cannot hold {rows.dtype}.", fix=_NUMBERS_ONLY)
+    x = Tensor.wrap(np.require(rows, requirements="A"), lod)
+    if lod is not None:
+        convert.check_covers(what, lod, x)
+    return x
+
+
+def _shared_values(what: str, source: Any) -> Tensor:
+    if not hasattr(source, "__dlpack__"):
+        raise _not_a(what, "an array that supports DLPack", source)
+    device = current_backend().device
+    try:
+        if source.__dlpack_device__()[0] == DLPACK_CPU[0]:
+            return _adopted(what, np.from_dlpack(source))
+        if hasattr(device, "from_dlpack"):
+            data = device.from_dlpack(source)
+            dtypes.as_dtype(data.dtype)
+            return Tensor.wrap(data, None, device)
+        return _adopted(what, np.from_dlpack(source, device="cpu"))
+    except DTypeError:
+        raise
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        if "dtype" in str(error):
+            found = getattr(source, "dtype", "its type")
+            raise DTypeError(f"{what}: a tensor cannot hold {found}.", fix=_NUMBERS_ONLY) from None
+        raise ArgumentError(
+            f"{what}: the {type(source).__name__} cannot be shared: {str(error).rstrip('.')}.",
+            fix="pass a dense array without gradients, or copy it with lodflow.tensor.",
+        ) from None
+
+
+@api
+def from_dlpack(
+    source: Any, *, lengths: Any = None, offsets: Any = None, lod: LoD | None = None
+) -> Tensor:
+    """A tensor on the memory of any array with `__dlpack__`, which must not change afterwards.
+
+    Its rows [rows, ...] may be cut by `lengths`, `offsets` or `lod`, as in `lodflow.tensor`.
+    """
+    chosen = convert.given_lod("from_dlpack", lengths=lengths, offsets=offsets, lod=lod)
+    x = _shared_values("from_dlpack", source)
+    if chosen is None:
+        return x
+    convert.check_covers("from_dlpack", chosen, x)
+    return ops.with_lod(x, chosen)
+
+
+def _one_arrow_array(what: str, source: Any) -> Any:
+    import pyarrow as pa
+
+    if not isinstance(source, pa.Array | pa.ChunkedArray):
+        if hasattr(source, "__arrow_c_array__"):
+            source = pa.array(source)
+        elif hasattr(source, "__arrow_c_stream__"):
+            source = pa.chunked_array(source)
+        else:
+            raise _not_a(what, "an Arrow array", source)
+    if isinstance(source, pa.ChunkedArray):
+        source = source.chunk(0) if source.num_chunks == 1 else source.combine_chunks()
+    try:
+        source.validate(full=True)
+    except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
+        raise LoDError(
+            f"{what}: the Arrow array is malformed: {str(error)[:160]}.",
+            fix="build it with offsets that never fall and stay within its values.",
+        ) from None
+    return source
+
+
+def _arrow_rows(what: str, array: Any) -> np.ndarray:
+    import pyarrow as pa
+
+    kind = array.type
+    if pa.types.is_null(kind):  # only empty lists are left, which Arrow gives no type
+        return np.empty(0, dtypes.INT64)
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
+        return array.to_numpy(zero_copy_only=False)  # copies only truth values, which are bits
+    raise DTypeError(
+        f"{what}: the array holds {str(kind)[:80]}, but a tensor holds numbers or truth values.",
+        fix="take one column or field at a time."
+        if pa.types.is_struct(kind)
+        else "map words and labels to integer ids first.",
+    )
+
+
+def _from_arrow(what: str, source: Any) -> Tensor:
+    import pyarrow as pa
+
+    ragged = pa.ListArray, pa.LargeListArray, pa.ListViewArray, pa.LargeListViewArray
+    array = _one_arrow_array(what, source)
+    lengths: list[np.ndarray] = []
+    shape = [len(array)]  # fixed sizes are axes, unless a ragged level turns up inside them
+    while True:
+        if array.null_count:
+            raise DTypeError(
+                f"{what}: item {array.is_null().index(True)} at depth "
+                f"{len(lengths) + len(shape) - 1} is missing, but a tensor has no missing values.",
+                fix="fill or drop the missing values first.",
+            )
+        if len(lengths) + len(shape) > MAX_DEPTH + 1:
+            raise LoDError(f"{what}: the lists nest deeper than the limit of {MAX_DEPTH} levels.")
+        if isinstance(array, pa.FixedShapeTensorArray):
+            return _with_lengths(what, _shaped_rows(what, array, shape), lengths)
+        if isinstance(array, pa.ExtensionArray):
+            array = array.storage
+        elif isinstance(array, pa.DictionaryArray):
+            array = array.dictionary_decode()
+        elif isinstance(array, pa.FixedSizeListArray):
+            shape.append(array.type.list_size)
+            array = array.flatten()
+        elif isinstance(array, ragged):
+            for axis in range(1, len(shape)):
+                lengths.append(np.full(np.prod(shape[:axis]), shape[axis]))
+            lengths.append(array.value_lengths().to_numpy())
+            array = array.flatten()  # a view of just the values that a slice covers
+            shape = [len(array)]
+        else:
+            return _with_lengths(what, _arrow_rows(what, array).reshape(shape), lengths)
+
+
+def _shaped_rows(what: str, array: Any, shape: list[int]) -> np.ndarray:
+    """The rows of Arrow's tensor type, whose axes may be stored in another order."""
+    rows = np.asarray(_from_arrow(what, array.storage)).reshape(*shape, *array.type.shape)
+    order = array.type.permutation or range(len(array.type.shape))
+    return rows.transpose(*range(len(shape)), *(len(shape) + axis for axis in order))
+
+
+def _with_lengths(what: str, rows: np.ndarray, lengths: list[np.ndarray]) -> Tensor:
+    return _adopted(what, rows, LoD.from_lengths(lengths) if lengths else None)
+
+
+@api
+def from_arrow(array: Any) -> Tensor:
+    """A tensor on the values of an Arrow array, or of anything that exports one.
+
+    Each level of lists is a LoD level, and fixed-size lists inside them are the axes of a row.
+    """
+    return _from_arrow("from_arrow", array)
+
+
+def _host_rows(what: str, x: Any) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """The rows in C order, and the offsets from the innermost level outwards."""
+    x = ops.inputs.as_tensor(what, x)
+    if x.ndim == 0:
+        raise ShapeError(f"{what}: a scalar has no rows.", fix="add an axis with x[None].")
+    return np.ascontiguousarray(x), () if x.lod is None else x.lod.offsets[::-1]
+
+
+@api
+def to_arrow(x: Any) -> Any:
+    """A `pyarrow` array on the memory of `x`.
+
+    Each LoD level is a `large_list`, and each axis of a row a `fixed_size_list`.
+    """
+    import pyarrow as pa
+
+    rows, levels = _host_rows("to_arrow", x)
+    array = pa.array(rows.reshape(-1))
+    for axis in range(rows.ndim - 1, 0, -1):  # from_arrays cannot count lists of size 0
+        kind, count = pa.list_(array.type, rows.shape[axis]), int(np.prod(rows.shape[:axis]))
+        array = pa.Array.from_buffers(kind, count, [None], children=[array])
+    for offsets in levels:
+        array = pa.LargeListArray.from_arrays(pa.array(offsets), array)
+    return array
+
+
+@api
+def from_awkward(array: Any) -> Tensor:
+    """A tensor on the values of an Awkward array: `var` dimensions become LoD levels."""
+    awkward = _library("from_awkward", "awkward")
+    if not isinstance(array, awkward.Array | awkward.contents.Content):
+        raise _not_a("from_awkward", "an Awkward array", array)
+    try:
+        converted = awkward.to_arrow(array, extensionarray=False)
+    except (NotImplementedError, TypeError):
+        raise DTypeError(
+            f"from_awkward: a tensor cannot hold {str(awkward.type(array))[:80]}.",
+            fix=_NUMBERS_ONLY,
+        ) from None
+    return _from_arrow("from_awkward", converted)
+
+
+@api
+def to_awkward(x: Any) -> Any:
+    """An Awkward array on the memory of `x`, with a `var` dimension for each LoD level."""
+    awkward = _library("to_awkward", "awkward")
+    rows, levels = _host_rows("to_awkward", x)
+    layout = awkward.contents.NumpyArray(rows)
+    for offsets in levels:
+        layout = awkward.contents.ListOffsetArray(awkward.index.Index64(offsets), layout)
+    return awkward.Array(layout)
+
+
+def _torch_values(values: Any) -> Tensor:
+    return _shared_values("from_torch", values.detach().resolve_neg())
+
+
+@api
+def from_torch(tensor: Any) -> Tensor:
+    """A tensor on the memory of a PyTorch tensor, without its gradient.
+
+    A nested tensor [sequences, j, ...] gives rows [rows, ...] with one LoD level.
+    """
+    torch = _library("from_torch", "torch")
+    if not isinstance(tensor, torch.Tensor):
+        raise _not_a("from_torch", "a PyTorch tensor", tensor)
+    if not tensor.is_nested:
+        return _torch_values(tensor)
+    if tensor.layout != torch.jagged:
+        return convert.from_data([_torch_values(each) for each in tensor.unbind()], lod_depth=1)
+    if isinstance(tensor.shape[1], int):
+        raise ShapeError(
+            f"from_torch: the ragged axis of {tuple(tensor.shape)} is not axis 1.",
+            fix="transpose it to [sequences, ragged, ...] first.",
+        )
+    rows, offsets = _torch_values(tensor.values()), np.array(tensor.offsets().tolist())
+    has_gaps = tensor.lengths() is not None
+    lod = LoD.from_lengths([tensor.lengths().tolist() if has_gaps else np.diff(offsets)])
+    starts = offsets[: lod.count()]
+    if len(starts) and (starts.min() < 0 or (starts + lod.lengths()).max() > rows.shape[0]):
+        raise LoDError(
+            f"from_torch: the sequences reach outside the {rows.shape[0]} rows of values.",
+            fix="build the nested tensor with offsets that lie within its values.",
+        )
+    if has_gaps:
+        rows = rows[spans(starts, lod.lengths())[1]]
+    elif lod.rows != rows.shape[0]:
+        rows = _torch_values(tensor.values()[offsets[0] : offsets[-1]])
+    return ops.with_lod(rows, lod)
+
+
+@api
+def to_torch(x: Any) -> Any:
+    """A PyTorch tensor on the memory of `x`, which must not be written to. No gradient flows.
+
+    Rows [rows, ...] with one LoD level give a jagged tensor [sequences, j, ...].
+    """
+    torch, x = _library("to_torch", "torch"), ops.inputs.as_tensor("to_torch", x)
+    values = torch.from_dlpack(x)
+    if x.lod is None:
+        return values
+    if x.lod.depth > 1:
+        raise LoDError(
+            f"to_torch: the tensor has {x.lod.depth} LoD levels, but a jagged tensor has one.",
+            fix="keep one, as in lodflow.tensor(x.values, offsets=x.lod.offsets[-1]).",
+        )
+    return torch.nested.nested_tensor_from_jagged(
+        values,
+        torch.tensor(x.lod.offsets[0], device=values.device),
+        min_seqlen=int(x.lod.lengths().min(initial=x.lod.longest())),
+        max_seqlen=x.lod.longest(),
+    )
+
+
+convert.IMPORTERS.update(pyarrow=from_arrow, awkward=from_awkward, torch=from_torch)

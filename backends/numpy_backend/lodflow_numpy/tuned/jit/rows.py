@@ -5,9 +5,18 @@ from __future__ import annotations
 import math
 
 from lodflow_numpy.tuned.jit.compiling import inlined
-from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
+from lodflow_numpy.tuned.jit.extension import Floats, Floatx, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import exp
-from lodflow_numpy.tuned.jit.vectors import lane_max, lane_sum, larger, load, padded, splat, store
+from lodflow_numpy.tuned.jit.vectors import (
+    lane_max,
+    lane_sum,
+    larger,
+    load,
+    padded,
+    splat,
+    store,
+    where,
+)
 
 
 @inlined
@@ -40,3 +49,21 @@ def exponentiate(x: Floats, count: int, scale: float, out: Floats) -> tuple[floa
         store(out + at, count - at, weights)
         total += weights
     return peak, lane_sum(total)
+
+
+@inlined
+def finite_or_zero(x: Floatx) -> Floatx:
+    return where(abs(x) < math.inf, x, 0.0)
+
+
+@inlined
+def subtract_peak(x: Floats, count: int) -> float:
+    """Take the greatest element from all, unless it is not finite. Returns what was taken."""
+    highest = splat(x, -math.inf)
+    for at in range(0, count, lanes(x)):
+        highest = larger(highest, load(x + at, count - at, -math.inf))
+    peak = lane_max(highest)
+    peak = peak if abs(peak) < math.inf else 0.0
+    for at in range(0, count, lanes(x)):
+        store(x + at, count - at, load(x + at, count - at) - peak)
+    return peak

@@ -1,0 +1,121 @@
+"""Batch normalisation of channels that are not the last axis, forward and backward."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned.arrays import Array
+from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.extension import Floats, is_given, lanes
+from lodflow_numpy.tuned.jit.vectors import lane_sum, load, padded, splat, store
+from lodflow_numpy.tuned.table import KERNELS, is_float
+
+
+# fmt: off
+@Loop
+def _forward(
+    begin: int, end: int, batch: int, channels: int, area: int, epsilon: float, x: Floats,
+    scale: Floats, shift: Floats, means: Floats, variances: Floats, out: Floats,
+) -> None:
+    for channel in range(begin, end):
+        planes, total, squares = range(channel, batch * channels, channels), 0.0, 0.0
+        origin = x[channel * area] if batch * area else 0.0  # sums of differences keep more digits
+        origin = origin if abs(origin) < math.inf else 0.0
+        for plane in planes:
+            sums = splat(x, 0.0)
+            for at in range(0, area, lanes(x)):
+                sums += load(x + (plane * area + at), area - at, origin) - origin
+            total += lane_sum(sums)
+        means[channel] = origin + total / max(batch * area, 1)
+        mean = means[channel]
+        for plane in planes:
+            sums = splat(x, 0.0)
+            for at in range(0, area, lanes(x)):
+                centred = padded(area - at, load(x + (plane * area + at), area - at) - mean, 0.0)
+                sums += centred * centred
+            squares += lane_sum(sums)
+        variances[channel] = squares / max(batch * area, 1)
+        narrowing = 1.0 / math.sqrt(variances[channel] + epsilon)
+        gain = scale[channel] * narrowing if is_given(scale) else narrowing
+        offset = shift[channel] if is_given(shift) else 0.0
+        for plane in planes:
+            for at in range(0, area, lanes(x)):
+                left, place = area - at, plane * area + at
+                store(out + place, left, (load(x + place, left) - mean) * gain + offset)
+
+
+@Loop
+def _backward(
+    begin: int, end: int, batch: int, channels: int, area: int, epsilon: float, x: Floats,
+    scale: Floats, means: Floats, variances: Floats, g: Floats, d_x: Floats, d_scale: Floats,
+    d_shift: Floats,
+) -> None:
+    for channel in range(begin, end):
+        planes, total, along = range(channel, batch * channels, channels), 0.0, 0.0
+        mean, narrowing = means[channel], 1.0 / math.sqrt(variances[channel] + epsilon)
+        for plane in planes:
+            sums, products = splat(x, 0.0), splat(x, 0.0)
+            for at in range(0, area, lanes(x)):
+                left, place = area - at, plane * area + at
+                sums += load(g + place, left)
+                products += load(g + place, left) * (load(x + place, left) - mean)
+            total += lane_sum(sums)
+            along += lane_sum(products) * narrowing
+        d_scale[channel], d_shift[channel] = along, total
+        gain = scale[channel] * narrowing if is_given(scale) else narrowing
+        level, tilt = total / (batch * area), along * narrowing / (batch * area)
+        for plane in planes:
+            for at in range(0, area, lanes(x)):
+                left, place = area - at, plane * area + at
+                slope = load(g + place, left) - level - (load(x + place, left) - mean) * tilt
+                store(d_x + place, left, slope * gain)
+# fmt: on
+
+
+def _problem(x: Array, scale: Array | None, axis: int, epsilon: float) -> tuple[Any, ...]:
+    """What `run_range` takes after the loop."""
+    channels = x.shape[axis]
+    return (
+        *(channels, 2 * x.size * threads.STREAMED),
+        *(math.prod(x.shape[:axis]), channels, math.prod(x.shape[axis + 1 :]), epsilon),
+        *(arrays.dense(x, x.dtype), arrays.optional(scale, x.dtype, (channels,))),
+    )
+
+
+def _gradient(
+    saved: None,
+    inputs: Any,
+    outputs: Any,
+    cotangents: Any,
+    needs: Any,
+    *,
+    axis: int,
+    epsilon: float,
+) -> tuple[Array, ...]:
+    (x, scale, _), dtype, channels = inputs, inputs[0].dtype, (inputs[0].shape[axis],)
+    results = tuple(arrays.empty(shape, dtype) for shape in (x.shape, channels, channels))
+    threads.run_range(
+        *(_backward[dtype], *_problem(x, scale, axis, epsilon)),
+        *(arrays.dense(each, dtype, channels) for each in outputs[1:]),
+        *(arrays.dense(cotangents[0], dtype, x.shape), *results),
+    )
+    return results
+
+
+def _has_planes(x: Any, *rest: Any, axis: int, epsilon: float) -> bool:
+    return axis < x.ndim - 1 and is_float(x)
+
+
+@KERNELS.add("batch_norm", accepts=_has_planes, gradient=_gradient)
+def batch_norm(
+    x: Array, scale: Array | None, shift: Array | None, *, axis: int, epsilon: float, save: bool
+) -> tuple[Array, Array, Array, None]:
+    dtype, channels = x.dtype, (x.shape[axis],)
+    out, mean, variance = (arrays.empty(shape, dtype) for shape in (x.shape, channels, channels))
+    threads.run_range(
+        *(_forward[dtype], *_problem(x, scale, axis, epsilon)),
+        *(arrays.optional(shift, dtype, channels), mean, variance, out),
+    )
+    return out, mean, variance, None

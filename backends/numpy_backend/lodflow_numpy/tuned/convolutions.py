@@ -1,0 +1,196 @@
+"""Convolutions of images: patches, and products of a few images' patches at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lodflow_numpy.tuned import arrays, gemm, threads
+from lodflow_numpy.tuned.arrays import Array, Shape
+from lodflow_numpy.tuned.jit.compiling import Loop, inlined
+from lodflow_numpy.tuned.jit.extension import Floats, lanes
+from lodflow_numpy.tuned.jit.rows import clear
+from lodflow_numpy.tuned.jit.vectors import load, store
+from lodflow_numpy.tuned.table import KERNELS, is_float
+
+Pair = tuple[int, int]
+
+# Patches are made for as many images as keep them in the cache, but enough for a wide product.
+_PATCH_BYTES = 1 << 19
+_LEAST_WINDOWS = 384
+# The weight's gradient is summed within so many blocks of images, whichever thread runs them.
+_BLOCKS = 4
+
+
+@inlined
+def _inside(first: int, stride: int, extent: int, count: int) -> tuple[int, int]:
+    """The span of the `count` places `first + i * stride` that lie within `extent`."""
+    low = min(max(-(first // stride), 0), count)
+    return low, max(min(-((first - extent) // stride), count), low)
+
+
+# fmt: off
+@Loop
+def _unfold(
+    begin: int, end: int, channels: int, batch: int, height: int, width: int, tall: int, wide: int,
+    rows: int, columns: int, stride_y: int, stride_x: int, gap_y: int, gap_x: int, top: int,
+    left: int, x: Floats, out: Floats,
+) -> None:
+    for tap in range(begin * tall * wide, end * tall * wide):
+        channel, first_y = tap // (tall * wide), tap // wide % tall * gap_y - top
+        first_x = tap % wide * gap_x - left
+        low, high = _inside(first_x, stride_x, width, columns)
+        for image in range(batch):
+            plane = x + (image * channels + channel) * height * width
+            for row in range(rows):
+                y = first_y + row * stride_y
+                target = out + ((tap * batch + image) * rows + row) * columns
+                if not 0 <= y < height:
+                    clear(target, columns)
+                    continue
+                source = plane + (y * width + first_x)
+                clear(target, low)
+                if stride_x == 1:
+                    for at in range(low, high, lanes(x)):
+                        store(target + at, high - at, load(source + at, high - at))
+                else:
+                    for at in range(low, high):
+                        target[at] = source[at * stride_x]
+                clear(target + high, columns - high)
+
+
+@Loop
+def _fold(
+    begin: int, end: int, channels: int, batch: int, height: int, width: int, tall: int, wide: int,
+    rows: int, columns: int, stride_y: int, stride_x: int, gap_y: int, gap_x: int, top: int,
+    left: int, patches: Floats, out: Floats,
+) -> None:
+    for channel in range(begin, end):
+        for image in range(batch):
+            clear(out + (image * channels + channel) * height * width, height * width)
+        for tap in range(channel * tall * wide, (channel + 1) * tall * wide):
+            first_y, first_x = tap // wide % tall * gap_y - top, tap % wide * gap_x - left
+            low, high = _inside(first_x, stride_x, width, columns)
+            low_row, high_row = _inside(first_y, stride_y, height, rows)
+            for image in range(batch):
+                plane = out + (image * channels + channel) * height * width
+                for row in range(low_row, high_row):
+                    source = patches + ((tap * batch + image) * rows + row) * columns
+                    target = plane + ((first_y + row * stride_y) * width + first_x)
+                    if stride_x == 1:
+                        for at in range(low, high, lanes(out)):
+                            total = load(target + at, high - at) + load(source + at, high - at)
+                            store(target + at, high - at, total)
+                    else:
+                        for at in range(low, high):
+                            target[at * stride_x] += source[at]
+# fmt: on
+
+
+def _move(
+    loop: Loop, source: Array, out: Array, *, stride: Pair, dilation: Pair, before: Pair
+) -> Array:
+    """Run `_unfold` or `_fold`. One array holds images, and the other their patches."""
+    images, patches = sorted((source, out), key=np.ndim)
+    (batch, channels, *extents), sizes = images.shape, (*patches.shape[1:3], *patches.shape[4:])
+    threads.run_range(
+        *(loop[out.dtype], channels, patches.size * threads.STREAMED, channels, batch, *extents),
+        *(*sizes, *stride, *dilation, *before, arrays.dense(source, out.dtype), out),
+    )
+    return out
+
+
+@KERNELS.add("unfold", accepts=is_float)
+def unfold(x: Array, *sizes: int, **steps: Pair) -> Array:
+    out = arrays.empty((x.shape[1], *sizes[:2], len(x), *sizes[2:]), x.dtype)
+    return _move(_unfold, x, out, **steps)
+
+
+@KERNELS.add("fold", accepts=is_float)
+def fold(patches: Array, *extents: int, **steps: Pair) -> Array:
+    out = arrays.empty((patches.shape[3], len(patches), *extents), patches.dtype)
+    return _move(_fold, patches, out, **steps)
+
+
+def _is_ungrouped(first: Any, *rest: Any, groups: int, **steps: Pair) -> bool:
+    """Groups make stacks of small matrices, which the decomposition gives to BLAS."""
+    return groups == 1 and is_float(first)
+
+
+def _matrix(x: Array, row_axes: int) -> Array:
+    return x.reshape(math.prod(x.shape[:row_axes]), math.prod(x.shape[row_axes:]))
+
+
+def _by_channel(y: Array) -> Array:
+    """[N, O, rows, columns] as [O, N * rows * columns]; for one image, without a copy."""
+    return _matrix(y.swapaxes(0, 1), 1)
+
+
+def _chunks(y_shape: Shape, weight_shape: Shape, dtype: np.dtype) -> list[slice]:
+    windows, depth = max(math.prod(y_shape[2:]), 1), max(math.prod(weight_shape[1:]), 1)
+    size = max(_PATCH_BYTES // (windows * depth * dtype.itemsize), -(-_LEAST_WINDOWS // windows))
+    return [slice(first, first + size) for first in range(0, y_shape[0], size)]
+
+
+def _run(task: Callable[[int], None], parts: int, y_shape: Shape, weight_shape: Shape) -> None:
+    work = math.prod(y_shape) * math.prod(weight_shape[1:])
+    threads.run_parts(task, parts, threads.count_for(work, parts))
+
+
+@KERNELS.add("conv2d", accepts=_is_ungrouped)
+def conv2d(
+    x: Array, weight: Array, bias: Array | None, *windows: int, groups: int, **steps: Pair
+) -> Array:
+    out = arrays.empty((len(x), len(weight), *windows), x.dtype)
+    filters, chunks = _matrix(weight, 1), _chunks(out.shape, weight.shape, x.dtype)
+    bias = arrays.optional(bias, x.dtype, (len(weight),))
+
+    def convolve(part: int) -> None:
+        target = out[chunks[part]].swapaxes(0, 1)
+        patches = _matrix(unfold(x[chunks[part]], *weight.shape[2:], *windows, **steps), 3)
+        if target.shape[1] == 1:
+            gemm.multiply(filters, patches, out=_matrix(target, 1))
+        else:
+            target[...] = gemm.multiply(filters, patches).reshape(target.shape)
+        if bias is not None:
+            with np.errstate(all="ignore"):  # a setting of the thread
+                target += bias[:, None, None, None]
+
+    _run(convolve, len(chunks), out.shape, weight.shape)
+    return out
+
+
+@KERNELS.add("conv2d_transpose", accepts=_is_ungrouped)
+def conv2d_transpose(y: Array, weight: Array, *extents: int, groups: int, **steps: Pair) -> Array:
+    out = arrays.empty((len(y), weight.shape[1], *extents), y.dtype)
+    filters, chunks = _matrix(weight, 1).T, _chunks(y.shape, weight.shape, y.dtype)
+
+    def spread(part: int) -> None:
+        some = y[chunks[part]]
+        patches = gemm.multiply(filters, _by_channel(some))
+        patches = patches.reshape(*weight.shape[1:], len(some), *y.shape[2:])
+        _move(_fold, patches, out[chunks[part]], **steps)
+
+    _run(spread, len(chunks), y.shape, weight.shape)
+    return out
+
+
+@KERNELS.add("conv2d_weight_backward", accepts=_is_ungrouped)
+def conv2d_weight_backward(x: Array, y: Array, *shape: int, groups: int, **steps: Pair) -> Array:
+    if len(x) != len(y):
+        raise ValueError(f"A kernel was given {len(x)} images and the gradients of {len(y)}.")
+    chunks = _chunks(y.shape, shape, x.dtype)
+    blocks = min(len(chunks), _BLOCKS)
+    sums = arrays.zeros((blocks, math.prod(shape[1:]), shape[0]), x.dtype)
+
+    def correlate(block: int) -> None:
+        for chunk in chunks[block::blocks]:
+            patches = _matrix(unfold(x[chunk], *shape[2:], *y.shape[2:], **steps), 3)
+            with np.errstate(all="ignore"):
+                sums[block] += gemm.multiply(patches, _by_channel(y[chunk]).T)
+
+    _run(correlate, blocks, y.shape, shape)
+    return arrays.dense(sums.sum(0).T, x.dtype).reshape(shape)

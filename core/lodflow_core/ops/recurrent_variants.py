@@ -19,14 +19,14 @@ from lodflow_core.tracing import view
 
 
 @fused_compound("classic_gru")
-def _classic_gru(
+def classic_gru_states(
     gates: Tensor, weight: Tensor, initial: Tensor | None, lod: Any, *, reverse: bool
 ) -> Tensor:
     return Tensor.spec(gates.dtype, (gates.shape[0], weight.shape[0]), gates.lod)
 
 
 @fused_compound("peephole_lstm")
-def _peephole_lstm(
+def peephole_lstm_states(
     gates: Tensor,
     weight: Tensor,
     peepholes: Tensor,
@@ -41,7 +41,7 @@ def _peephole_lstm(
     return Tensor.spec(gates.dtype, shape, gates.lod), Tensor.spec(gates.dtype, shape, gates.lod)
 
 
-@_classic_gru.decomposition
+@classic_gru_states.decomposition
 def _scan_classic_gru(
     gates: Tensor, weight: Tensor, initial: Tensor | None, lod: Any, *, reverse: bool
 ) -> Tensor:
@@ -60,7 +60,7 @@ def _scan_classic_gru(
     return core.control.scan(step, view(gates, gates.shape, lod), start, reverse=reverse)[0]
 
 
-@_peephole_lstm.decomposition
+@peephole_lstm_states.decomposition
 def _scan_peephole_lstm(
     gates: Tensor,
     weight: Tensor,
@@ -98,7 +98,7 @@ def classic_gru(
     """
     gates, weight, (initial,), lod = checked_operands("classic_gru", 3, gates, weight, (initial,))
     reverse = flag("classic_gru", "reverse", reverse)
-    states = _classic_gru(gates, weight, initial, lod, reverse=reverse)
+    states = classic_gru_states(gates, weight, initial, lod, reverse=reverse)
     return states, final_states(states, initial, lod, reverse)
 
 
@@ -119,7 +119,7 @@ def peephole_lstm(
     fix = "give one row each for the input, the forget and the output gate."
     require_shape(what, "the array of peepholes", peepholes, (3, weight.shape[0]), fix)
     reverse = flag(what, "reverse", reverse)
-    hidden, cell = _peephole_lstm(gates, weight, peepholes, *starts, lod, reverse=reverse)
+    hidden, cell = peephole_lstm_states(gates, weight, peepholes, *starts, lod, reverse=reverse)
     final_hidden = final_states(hidden, starts[0], lod, reverse)
     return (hidden, cell), (final_hidden, final_states(cell, starts[1], lod, reverse))
 

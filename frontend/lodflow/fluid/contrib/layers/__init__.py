@@ -1,0 +1,15 @@
+"""Fluid's contributed layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow.fluid.contrib.layers.nn import fused_embedding_seq_pool
+from lodflow.fluid.contrib.layers.rnn_impl import BasicGRUUnit, BasicLSTMUnit, basic_gru, basic_lstm
+from lodflow.fluid.unsupported import missing_name
+
+__all__ = ["BasicGRUUnit", "BasicLSTMUnit", "basic_gru", "basic_lstm", "fused_embedding_seq_pool"]
+
+
+def __getattr__(name: str) -> Any:
+    raise missing_name(__name__, name, __all__)

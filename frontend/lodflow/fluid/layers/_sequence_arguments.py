@@ -1,0 +1,40 @@
+"""Checks of the arguments that sequence layers need before they can append their op."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Iterable
+from typing import Any
+
+from lodflow.fluid.framework import Variable
+from lodflow_core.errors import ArgumentTypeError, ShapeError
+from lodflow_core.ops.inputs import whole_number
+
+
+def require_variable(what: str, role: str, x: Any) -> Variable:
+    if not isinstance(x, Variable):
+        raise ArgumentTypeError(
+            f"{what}: {role} is a {type(x).__name__}, not a variable.",
+            fix="pass the result of fluid.data or of a layer; layers.assign converts an array.",
+        )
+    return x
+
+
+def width_of(what: str, x: Any, role: str = "the input") -> int:
+    """The declared size of the last axis of `x`, which decides the shape of a weight."""
+    shape = require_variable(what, role, x).shape
+    if len(shape) < 2 or shape[-1] < 0:
+        raise ShapeError(
+            f"{what}: {role} {x.name!r} is declared with the shape {list(shape)}, so its width is "
+            "not known.",
+            fix="declare the width, or state it with layers.reshape(x, [-1, width]).",
+        )
+    return shape[-1]
+
+
+def whole_numbers(what: str, role: str, given: Any) -> list[int]:
+    if not isinstance(given, Iterable) or isinstance(given, str | Variable):
+        raise ArgumentTypeError(
+            f"{what}: {role} is {reprlib.repr(given)}.", fix="give a flat list of ints."
+        )
+    return [whole_number(what, f"an entry of {role}", each, None) for each in given]

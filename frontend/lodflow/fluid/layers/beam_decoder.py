@@ -1,0 +1,160 @@
+"""Beam search for `dynamic_decode`, over variables of [batch, beams, ...]."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lodflow.fluid import layers
+from lodflow.fluid.framework import Variable
+from lodflow.fluid.layers._sequence_arguments import require_variable, width_of
+from lodflow.fluid.layers.decoding import Decoder
+from lodflow.fluid.layers.utils import flatten, map_structure
+from lodflow.fluid.var_types import numpy_dtype
+from lodflow_core.errors import ArgumentError, api
+from lodflow_core.ops.inputs import whole_number
+
+__all__ = ["BeamSearchDecoder"]
+
+_WHAT = "BeamSearchDecoder"
+
+
+def _beside_copies(x: Variable, copies: int) -> Variable:
+    """[batch, ...] to [batch, copies, ...]."""
+    return layers.expand(layers.unsqueeze(x, [1]), [1, copies, *[1] * (len(x.shape) - 1)])
+
+
+class BeamSearchDecoder(Decoder):
+    """Keeps the `beam_size` likeliest sequences of `cell`, from `start_token` to `end_token`.
+
+    `embedding_fn` turns ids [batch, beams] into the cell's inputs, and `output_fn` its outputs into
+    logits [batch, beams, vocabulary]. The cell sees [batch * beams, ...], so whatever else it reads
+    must go through `tile_beam_merge_with_batch`. Decoding gives ids [batch, steps, beams].
+    """
+
+    class OutputWrapper(NamedTuple):
+        scores: Any
+        predicted_ids: Any
+        parent_ids: Any
+
+    class StateWrapper(NamedTuple):
+        cell_states: Any
+        log_probs: Any
+        finished: Any
+        lengths: Any
+
+    kinf = 1e9  # stands for infinity in scores, which are also multiplied by 0
+
+    @api
+    def __init__(
+        self,
+        cell: Any,
+        start_token: int,
+        end_token: int,
+        beam_size: int,
+        embedding_fn: Callable[..., Any] | None = None,
+        output_fn: Callable[..., Any] | None = None,
+    ) -> None:
+        self.cell, self.embedding_fn, self.output_fn = cell, embedding_fn, output_fn
+        self.start_token = whole_number(_WHAT, "start_token", start_token, None)
+        self.end_token = whole_number(_WHAT, "end_token", end_token)
+        self.beam_size = whole_number(_WHAT, "beam_size", beam_size, 1)
+
+    @staticmethod
+    @api
+    def tile_beam_merge_with_batch(x: Variable, beam_size: int) -> Variable:
+        """Repeat each entry of `x` [batch, ...] for its beams: [batch * beam_size, ...]."""
+        rank = len(require_variable("tile_beam_merge_with_batch", "x", x).shape)
+        # The other sizes may be unknown, and reshape can copy only those that keep their axis.
+        last = layers.transpose(_beside_copies(x, beam_size), [*range(2, rank + 1), 0, 1])
+        merged = layers.reshape(last, [*[0] * (rank - 1), -1])
+        return layers.transpose(merged, [rank - 1, *range(rank - 1)])
+
+    def _split_batch_beams(self, x: Variable) -> Variable:
+        return layers.reshape(x, [-1, self.beam_size, *x.shape[1:]])
+
+    def _merge_batch_beams(self, x: Variable) -> Variable:
+        return layers.reshape(x, [-1, *x.shape[2:]])
+
+    def _expand_to_beam_size(self, x: Variable) -> Variable:
+        return _beside_copies(x, self.beam_size)
+
+    def _mask_probs(self, probs: Variable, finished: Variable) -> Variable:
+        """A finished beam goes on with the end token alone, at no cost."""
+        finished = layers.cast(finished, probs.dtype)
+        only_end = layers.expand(layers.unsqueeze(finished, [2]), [1, 1, self.vocab_size])
+        only_end = layers.elementwise_mul(only_end, self.noend_mask_tensor, axis=-1)
+        return only_end - layers.elementwise_mul(probs, finished - 1, axis=0)
+
+    def _gather(self, x: Variable, indices: Variable, batch_size: Variable) -> Variable:
+        """For each entry of the batch, `x` [batch, n, ...] at `indices` [batch, beams]."""
+        entries = layers.range(0, layers.cast(batch_size, indices.dtype), 1, indices.dtype)
+        places = layers.stack([self._expand_to_beam_size(entries), indices], axis=2)
+        places.stop_gradient = True
+        return layers.gather_nd(x, places)
+
+    def _before_step(self, x: Variable, outputs: Any) -> Variable:
+        return self._gather(x, outputs.parent_ids, self.batch_size)
+
+    def _inputs_for(self, ids: Variable) -> Any:
+        return ids if self.embedding_fn is None else self.embedding_fn(ids)
+
+    def initialize(self, initial_cell_states: Any) -> tuple[Any, Any, Variable]:
+        like = require_variable(_WHAT, "the initial state (inits)", flatten(initial_cell_states)[0])
+        self.batch_size = layers.shape(like)[0]
+        self.batch_size.stop_gradient = True
+        self.start_token_tensor = layers.fill_constant([1], "int64", self.start_token)
+        self.end_token_tensor = layers.fill_constant([1], "int64", self.end_token)
+        states = map_structure(self._expand_to_beam_size, initial_cell_states)
+        ids = self._expand_to_beam_size(layers.expand(self.start_token_tensor, [self.batch_size]))
+        # All beams start alike, so only the first may be continued.
+        first_only = np.array([[0, *[-self.kinf] * (self.beam_size - 1)]], "float32")
+        log_probs = layers.expand(layers.assign(first_only), [self.batch_size, 1])
+        finished = layers.fill_constant_batch_size_like(like, [-1, self.beam_size], "bool", False)
+        states = self.StateWrapper(states, log_probs, finished, layers.zeros_like(ids))
+        return self._inputs_for(ids), states, finished
+
+    def _beam_search_step(
+        self, time: Variable, logits: Variable, next_cell_states: Any, beam_state: Any
+    ) -> tuple[Any, Any]:
+        self.vocab_size = size = width_of(_WHAT, logits, "the array of logits")
+        if self.end_token >= size:
+            raise ArgumentError(
+                f"{_WHAT}: end_token is {self.end_token}, but the logits score only {size} ids.",
+                fix="give an output_fn that projects the cell's output onto the vocabulary.",
+            )
+        self.vocab_size_tensor = layers.fill_constant([1], "int64", size)
+        only_end = np.where(np.arange(size) == self.end_token, 0, -self.kinf)
+        self.noend_mask_tensor = layers.assign(only_end.astype(numpy_dtype(logits.dtype)))
+        steps = layers.clip(layers.log(layers.softmax(logits)), -self.kinf, 0.0)
+        steps = self._mask_probs(steps, beam_state.finished)
+        totals = layers.elementwise_add(steps, beam_state.log_probs, axis=0)
+        totals = layers.reshape(totals, [-1, self.beam_size * size])
+        best, places = layers.topk(totals, self.beam_size)
+        parents = layers.elementwise_floordiv(places, self.vocab_size_tensor)
+        ids = layers.elementwise_mod(places, self.vocab_size_tensor)
+        states, finished, lengths = map_structure(
+            lambda x: self._gather(x, parents, self.batch_size),
+            [next_cell_states, beam_state.finished, beam_state.lengths],
+        )
+        return self.OutputWrapper(best, ids, parents), self.StateWrapper(
+            states,
+            self._gather(totals, places, self.batch_size),
+            layers.logical_or(finished, layers.equal(ids, self.end_token_tensor)),
+            lengths + layers.cast(layers.logical_not(finished), lengths.dtype),
+        )
+
+    def step(self, time: Variable, inputs: Any, states: Any, **kwargs: Any) -> tuple[Any, ...]:
+        merged = map_structure(self._merge_batch_beams, [inputs, states.cell_states])
+        results = list(self.cell(*merged, **kwargs))
+        logits, cell_states = map_structure(self._split_batch_beams, results)
+        if self.output_fn is not None:
+            logits = self.output_fn(logits)
+        outputs, states = self._beam_search_step(time, logits, cell_states, states)
+        outputs.predicted_ids.stop_gradient = True
+        return outputs, states, self._inputs_for(outputs.predicted_ids), states.finished
+
+    def finalize(self, outputs: Any, final_states: Any, sequence_lengths: Variable) -> Any:
+        return layers.gather_tree(outputs.predicted_ids, outputs.parent_ids), final_states

@@ -1,0 +1,166 @@
+"""Layers that label sequences and score the labels: CTC, the CRF, and their metrics."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow.fluid import layers
+from lodflow.fluid.framework import Variable
+from lodflow.fluid.layer_helper import LayerHelper
+from lodflow.fluid.layers._sequence_arguments import whole_numbers, width_of
+from lodflow.fluid.param_attr import ParamAttr
+from lodflow_core.errors import ArgumentError, api
+from lodflow_core.ops.inputs import whole_number
+
+__all__ = [
+    "chunk_eval",
+    "crf_decoding",
+    "ctc_greedy_decoder",
+    "edit_distance",
+    "linear_chain_crf",
+    "warpctc",
+]
+
+
+@api
+def warpctc(
+    input: Variable,
+    label: Variable,
+    blank: int = 0,
+    norm_by_times: bool = False,
+    input_length: Variable | None = None,
+    label_length: Variable | None = None,
+) -> Variable:
+    """The CTC loss -log p(label) of each sequence: [sequences, 1].
+
+    `input` holds raw logits [frames, classes] and `label` ids [rows, 1], both with a LoD; or, with
+    the two lengths, [steps, batch, classes] and [batch, longest label]. `norm_by_times` divides
+    the gradient, and not the loss, by the number of frames. A label that cannot fit is an error.
+    """
+    inputs = {
+        "Logits": input,
+        "Label": label,
+        "LogitsLength": input_length,
+        "LabelLength": label_length,
+    }
+    attrs = {"blank": whole_number("warpctc", "blank", blank), "norm_by_times": norm_by_times}
+    return LayerHelper("warpctc").emit("warpctc", inputs, attrs, "Loss WarpCTCGrad")[0]
+
+
+@api
+def ctc_greedy_decoder(
+    input: Variable,
+    blank: int,
+    input_length: Variable | None = None,
+    padding_value: int = 0,
+    name: str | None = None,
+) -> Any:
+    """The best class of each frame, with repeats merged and then blanks dropped.
+
+    For `input` [frames, classes] with a LoD, returns ids [rows, 1] with a LoD. For [batch, steps,
+    classes] with `input_length`, returns padded ids [batch, steps] and their lengths [batch, 1].
+    """
+    what = "ctc_greedy_decoder"
+    helper = LayerHelper(what, name=name)
+    attrs = {"merge_repeated": True, "blank": whole_number(what, "blank", blank, None)}
+    best = layers.topk(input, 1)[1]
+    if input_length is None:
+        return helper.emit("ctc_align", {"Input": best}, attrs, "Output")
+    attrs["padding_value"] = whole_number(what, "padding_value", padding_value, None)
+    inputs = {"Input": layers.squeeze(best, [2]), "InputLength": input_length}
+    return helper.emit("ctc_align", inputs, attrs, "Output OutputLength")
+
+
+@api
+def edit_distance(
+    input: Variable,
+    label: Variable,
+    normalized: bool = True,
+    ignored_tokens: Any = None,
+    input_length: Variable | None = None,
+    label_length: Variable | None = None,
+) -> tuple[Variable, Variable]:
+    """The edit distance of each pair of sequences, float32 [sequences, 1], and their number [1].
+
+    Both hold ids [rows, 1] with a LoD, or [batch, steps] with the two lengths. `ignored_tokens`
+    are removed from both, and `normalized` then divides by the label's length.
+    """
+    what = "edit_distance"
+    helper = LayerHelper(what)
+    tokens = [] if ignored_tokens is None else whole_numbers(what, "ignored_tokens", ignored_tokens)
+    inputs = {"Hyps": input, "Refs": label, "HypsLength": input_length, "RefsLength": label_length}
+    for slot in ("Hyps", "Refs") if tokens else ():
+        ids, lengths = inputs[slot], inputs.pop(f"{slot}Length")
+        ids = ids if lengths is None else layers.sequence_unpad(ids, lengths)
+        inputs[slot] = helper.emit("sequence_erase", {"X": ids}, {"tokens": tokens})
+    return helper.emit(what, inputs, {"normalized": normalized}, "Out SequenceNum")
+
+
+@api
+def linear_chain_crf(
+    input: Variable, label: Variable, param_attr: Any = None, length: Variable | None = None
+) -> Variable:
+    """The negative log-likelihood of each sequence's tags under a CRF: [sequences, 1].
+
+    `input` is [rows, tags] and `label` [rows, 1] with a LoD; or, with `length`, [batch, steps,
+    tags] and [batch, steps]. The weight [2 + tags, tags] holds the start scores, the end scores
+    and then the transitions (from, to).
+    """
+    what = "linear_chain_crf"
+    helper, tags = LayerHelper(what), width_of(what, input)
+    weight = helper.create_parameter(param_attr, [tags + 2, tags], input.dtype)
+    inputs = {"Emission": input, "Transition": weight, "Label": label, "Length": length}
+    return helper.emit(what, inputs, outputs="Alpha EmissionExps TransitionExps LogLikelihood")[3]
+
+
+@api
+def crf_decoding(
+    input: Variable,
+    param_attr: Any,
+    label: Variable | None = None,
+    length: Variable | None = None,
+) -> Variable:
+    """The best tags under the CRF weight that `param_attr` names: int64 [rows, 1].
+
+    With `length` the result is [batch, steps], padded with 0. With `label` it is 1 where the best
+    tag agrees with the label, and 0 elsewhere.
+    """
+    helper, name = (
+        LayerHelper("crf_decoding"),
+        getattr(ParamAttr._to_attr(param_attr), "name", None),
+    )
+    if name is None:
+        raise ArgumentError(
+            "crf_decoding: param_attr has no name, so it does not say which weight to decode with.",
+            fix="pass ParamAttr(name='crfw') both here and to linear_chain_crf.",
+        )
+    weight = helper.get_parameter(name)
+    inputs = {"Emission": input, "Transition": weight, "Label": label, "Length": length}
+    return helper.emit("crf_decoding", inputs, outputs="ViterbiPath", dtype="int64")
+
+
+@api
+def chunk_eval(
+    input: Variable,
+    label: Variable,
+    chunk_scheme: str,
+    num_chunk_types: int,
+    excluded_chunk_types: Any = None,
+    seq_length: Variable | None = None,
+) -> tuple[Variable, ...]:
+    """Precision, recall and F1, and the numbers of guessed, true and correct chunks; each is [1].
+
+    The tags are [rows, 1] with a LoD, or [batch, steps] with `seq_length`. Under `chunk_scheme`
+    ("IOB", "IOE", "IOBES" or "plain"), a label is type * tags per type + tag, and the next number
+    stands for outside.
+    """
+    what = "chunk_eval"
+    excluded = [] if excluded_chunk_types is None else excluded_chunk_types
+    attrs = {
+        "chunk_scheme": chunk_scheme,
+        "num_chunk_types": whole_number(what, "num_chunk_types", num_chunk_types),
+        "excluded_chunk_types": whole_numbers(what, "excluded_chunk_types", excluded),
+    }
+    inputs = {"Inference": input, "Label": label, "SeqLength": seq_length}
+    slots = "Precision Recall F1-Score NumInferChunks NumLabelChunks NumCorrectChunks"
+    return LayerHelper(what).emit(what, inputs, attrs, slots)

@@ -1,0 +1,305 @@
+"""Layers on LoD tensors: [rows, ...], divided into sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lodflow.fluid.framework import Variable
+from lodflow.fluid.layer_helper import LayerHelper
+from lodflow.fluid.layers._sequence_arguments import whole_numbers, width_of
+from lodflow.fluid.layers.utils import convert_to_list
+from lodflow.fluid.unsupported import unsupported
+from lodflow.fluid.var_types import var_type
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
+from lodflow_core.ops.inputs import whole_number
+
+__all__ = [
+    "hash",
+    "im2sequence",
+    "lod_append",
+    "lod_reset",
+    "row_conv",
+    "sequence_concat",
+    "sequence_conv",
+    "sequence_enumerate",
+    "sequence_expand",
+    "sequence_expand_as",
+    "sequence_first_step",
+    "sequence_last_step",
+    "sequence_mask",
+    "sequence_pad",
+    "sequence_pool",
+    "sequence_reshape",
+    "sequence_reverse",
+    "sequence_scatter",
+    "sequence_slice",
+    "sequence_softmax",
+    "sequence_unpad",
+]
+
+hash = unsupported(
+    "layers.hash",
+    "every call of it raises a TypeError in Paddle 1.8.5 too",
+    fix="hash the ids in the reader, before they are fed.",
+)
+
+
+def _set_lod(helper: LayerHelper, x: Variable, role: str, given: Any, append: bool) -> Variable:
+    if isinstance(given, Variable):
+        return helper.emit("lod_reset", {"X": x, "Y": given}, {"append": append})
+    offsets = whole_numbers(helper.layer_type, role, given)
+    return helper.emit("lod_reset", {"X": x}, {"append": append, "target_lod": offsets})
+
+
+@api
+def lod_reset(x: Variable, y: Variable | None = None, target_lod: Any = None) -> Variable:
+    """The rows of `x` under another LoD.
+
+    A `y` that has a LoD lends all its levels. Otherwise `y` or `target_lod` holds the offsets
+    (not the lengths) of one level.
+    """
+    if y is None and target_lod is None:
+        raise ArgumentError(
+            "lod_reset: neither y nor target_lod is given.",
+            fix="pass a variable whose LoD to take, or offsets such as target_lod=[0, 2, 5].",
+        )
+    role, given = ("target_lod", target_lod) if y is None else ("y", y)
+    return _set_lod(LayerHelper("lod_reset"), x, role, given, append=False)
+
+
+@api
+def lod_append(x: Variable, level: Any) -> Variable:
+    """`x` with the offsets `level` as a new last level. A variable's own LoD replaces the old."""
+    return _set_lod(LayerHelper("lod_append"), x, "level", level, append=True)
+
+
+@api
+def sequence_conv(
+    input: Variable,
+    num_filters: int,
+    filter_size: int = 3,
+    filter_stride: int = 1,
+    padding: bool = True,
+    padding_start: int | None = None,
+    bias_attr: Any = None,
+    param_attr: Any = None,
+    act: str | None = None,
+    name: str | None = None,
+) -> Variable:
+    """Convolve along each sequence: [rows, width] to [rows, num_filters].
+
+    The window starts `padding_start` rows from each row, by default -(filter_size // 2), and reads
+    zeros outside its sequence. As in Fluid, sequences are padded whatever `padding` says.
+    """
+    what = "sequence_conv"
+    helper = LayerHelper(what, name=name, bias_attr=bias_attr, act=act)
+    size = whole_number(what, "filter_size", filter_size, 1)
+    shape = [size * width_of(what, input), whole_number(what, "num_filters", num_filters, 1)]
+    weight = helper.create_parameter(param_attr, shape, input.dtype)
+    start = -(size // 2) if padding_start is None else padding_start
+    attrs = {
+        "contextLength": size,
+        "contextStart": whole_number(what, "padding_start", start, None),
+        "contextStride": filter_stride,
+    }
+    out = helper.emit(what, {"X": input, "Filter": weight}, attrs)
+    return helper.append_activation(helper.append_bias_op(out))
+
+
+@api
+def row_conv(
+    input: Variable, future_context_size: int, param_attr: Any = None, act: str | None = None
+) -> Variable:
+    """Add up each row and those after it, with a weight for each step and column.
+
+    `input` is [rows, width] with a LoD, or [batch, steps, width]; the result has its shape.
+    """
+    what = "row_conv"
+    helper = LayerHelper(what, act=act)
+    size = whole_number(what, "future_context_size", future_context_size) + 1
+    weight = helper.create_parameter(param_attr, [size, width_of(what, input)], input.dtype)
+    return helper.append_activation(helper.emit(what, {"X": input, "Filter": weight}))
+
+
+@api
+def sequence_softmax(input: Variable, use_cudnn: bool = False, name: str | None = None) -> Variable:
+    """Softmax within each sequence of `input`, which is [rows] or [rows, 1]."""
+    helper = LayerHelper("sequence_softmax", name=name)
+    return helper.emit("sequence_softmax", {"X": input}, {"use_cudnn": use_cudnn})
+
+
+@api
+def sequence_pool(
+    input: Variable, pool_type: str, is_test: bool = False, pad_value: float = 0.0
+) -> Variable:
+    """One row for each sequence of the last level, which the result loses.
+
+    `pool_type` is "average", "sum", "sqrt", "max", "first" or "last". An empty sequence gives
+    `pad_value`.
+    """
+    what = "sequence_pool"
+    attrs = {
+        "pooltype": pool_type.upper() if isinstance(pool_type, str) else pool_type,
+        "is_test": is_test,
+        "pad_value": pad_value,
+    }
+    out, places = LayerHelper(what).emit(what, {"X": input}, attrs, "Out MaxIndex")
+    places.stop_gradient = attrs["pooltype"] == "MAX"
+    return out
+
+
+@api
+def sequence_first_step(input: Variable) -> Variable:
+    """The first row of each sequence: [sequences, ...]."""
+    return sequence_pool(input, "first")
+
+
+@api
+def sequence_last_step(input: Variable) -> Variable:
+    """The last row of each sequence: [sequences, ...]."""
+    return sequence_pool(input, "last")
+
+
+@api
+def sequence_concat(input: Sequence[Variable], name: str | None = None) -> Variable:
+    """Join sequence i of every input into one sequence."""
+    if not isinstance(input, list | tuple) or not input:
+        raise ArgumentTypeError(
+            "sequence_concat: the input is not a list of variables.",
+            fix="write sequence_concat([a, b]).",
+        )
+    return LayerHelper("sequence_concat", name=name).emit("sequence_concat", {"X": list(input)})
+
+
+@api
+def sequence_slice(
+    input: Variable, offset: Variable, length: Variable, name: str | None = None
+) -> Variable:
+    """From each sequence, `length` rows that start at `offset`; both are [sequences, 1]."""
+    inputs = {"X": input, "Offset": offset, "Length": length}
+    return LayerHelper("sequence_slice", name=name).emit("sequence_slice", inputs)
+
+
+@api
+def sequence_expand(
+    x: Variable, y: Variable, ref_level: int = -1, name: str | None = None
+) -> Variable:
+    """Repeat sequence i of `x` as often as entry i at `ref_level` of the LoD of `y` is long.
+
+    Each copy is a sequence of its own. If `x` has no LoD, its rows are repeated, and the result
+    has none.
+    """
+    attrs = {"ref_level": whole_number("sequence_expand", "ref_level", ref_level, -1)}
+    helper = LayerHelper("sequence_expand", name=name)
+    return helper.emit("sequence_expand", {"X": x, "Y": y}, attrs)
+
+
+@api
+def sequence_expand_as(x: Variable, y: Variable, name: str | None = None) -> Variable:
+    """Repeat row i of `x` for every row of sequence i of `y`, whose LoD the result has."""
+    return LayerHelper("sequence_expand_as", name=name).emit("sequence_expand_as", {"X": x, "Y": y})
+
+
+@api
+def sequence_pad(
+    x: Variable, pad_value: Variable, maxlen: int | None = None, name: str | None = None
+) -> tuple[Variable, Variable]:
+    """`x` [rows, ...] as [sequences, maxlen, ...], and the lengths [sequences].
+
+    `pad_value` holds one value or one row. `maxlen` is the longest length by default.
+    """
+    what = "sequence_pad"
+    attrs = {"padded_length": -1 if maxlen is None else whole_number(what, "maxlen", maxlen, -1)}
+    inputs = {"X": x, "PadValue": pad_value}
+    out, lengths = LayerHelper(what, name=name).emit(what, inputs, attrs, "Out Length")
+    pad_value.stop_gradient = lengths.stop_gradient = True
+    return out, lengths
+
+
+@api
+def sequence_unpad(x: Variable, length: Variable, name: str | None = None) -> Variable:
+    """The first `length` [sequences] steps of `x` [sequences, steps, ...], as a LoD tensor."""
+    helper = LayerHelper("sequence_unpad", name=name)
+    return helper.emit("sequence_unpad", {"X": x, "Length": length})
+
+
+@api
+def sequence_reshape(input: Variable, new_dim: int) -> Variable:
+    """The values of each sequence of `input` [rows, width], in rows of `new_dim`."""
+    attrs = {"new_dim": whole_number("sequence_reshape", "new_dim", new_dim, 1)}
+    return LayerHelper("sequence_reshape").emit("sequence_reshape", {"X": input}, attrs)
+
+
+@api
+def sequence_scatter(
+    input: Variable, index: Variable, updates: Variable, name: str | None = None
+) -> Variable:
+    """`input` [n, width] with sequence i of `updates` added to row i, at sequence i of `index`."""
+    inputs = {"X": input, "Ids": index, "Updates": updates}
+    return LayerHelper("sequence_scatter", name=name).emit("sequence_scatter", inputs)
+
+
+@api
+def sequence_enumerate(
+    input: Variable, win_size: int, pad_value: int = 0, name: str | None = None
+) -> Variable:
+    """Each id of `input` [rows, 1] and those after it in its sequence: [rows, win_size]."""
+    what = "sequence_enumerate"
+    attrs = {
+        "win_size": whole_number(what, "win_size", win_size, 1),
+        "pad_value": whole_number(what, "pad_value", pad_value, None),
+    }
+    return LayerHelper(what, name=name).emit(what, {"X": input}, attrs, stop_gradient=True)
+
+
+@api
+def sequence_mask(
+    x: Variable, maxlen: Any = None, dtype: Any = "int64", name: str | None = None
+) -> Variable:
+    """For lengths `x` [...], a mask [..., maxlen] that is 1 below each length.
+
+    `maxlen` is an int or a variable, and by default the greatest length.
+    """
+    what = "sequence_mask"
+    inputs, attrs = {"X": x}, {"out_dtype": int(var_type(dtype))}
+    if isinstance(maxlen, Variable):
+        inputs["MaxLenTensor"] = maxlen
+    elif maxlen is not None:
+        attrs["maxlen"] = whole_number(what, "maxlen", maxlen, -1)
+    helper = LayerHelper(what, name=name)
+    return helper.emit(what, inputs, attrs, "Y", stop_gradient=True, dtype=dtype)
+
+
+@api
+def sequence_reverse(x: Variable, name: str | None = None) -> Variable:
+    """`x` with the rows of each sequence in reverse order."""
+    helper = LayerHelper("sequence_reverse", name=name)
+    return helper.emit("sequence_reverse", {"X": x}, outputs="Y")
+
+
+@api
+def im2sequence(
+    input: Variable,
+    filter_size: Any = 1,
+    stride: Any = 1,
+    padding: Any = 0,
+    input_image_size: Variable | None = None,
+    out_stride: Any = 1,
+    name: str | None = None,
+) -> Variable:
+    """Each image of `input` [N, C, H, W] as a sequence of patches: [patches, C * kh * kw].
+
+    `padding` is one int, [vertical, horizontal] or [up, left, down, right]. In a batch of several
+    images, each is read only up to `input_image_size` [N, 2] divided by `out_stride`.
+    """
+    is_full = isinstance(padding, list | tuple) and len(padding) == 4
+    paddings = convert_to_list(padding, 4 if is_full else 2, "padding")
+    attrs = {
+        "kernels": convert_to_list(filter_size, 2, "filter_size"),
+        "strides": convert_to_list(stride, 2, "stride"),
+        "paddings": paddings if is_full else paddings * 2,
+        "out_stride": convert_to_list(out_stride, 2, "out_stride"),
+    }
+    inputs = {"X": input, "Y": input_image_size}
+    return LayerHelper("im2sequence", name=name).emit("im2sequence", inputs, attrs)

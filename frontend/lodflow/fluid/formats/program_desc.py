@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.fluid import framework, op_table
+from lodflow.fluid import op_table
 from lodflow.fluid.formats import programs, signatures
 from lodflow.fluid.formats.programs import (
     BlockIndex,
@@ -19,12 +19,14 @@ from lodflow.fluid.formats.programs import (
 )
 from lodflow.fluid.framework import Block, Operator, Program, Variable
 from lodflow.fluid.var_types import VarType, numpy_dtype
-from lodflow_core.errors import ArgumentTypeError, CheckpointError, plural
+from lodflow_core.errors import ArgumentTypeError, UnsupportedError, plural
 from lodflow_datasets.arguments import shorten
 from lodflow_datasets.notices import warn
 
 GRADIENT_MARK = "@GRAD"
 _TRAINING_ROLES = 0b11  # OpRole.Backward and OpRole.Optimize
+# These would let a file call the process's own functions, or read a path of its choice.
+_NEVER_FROM_FILES = frozenset({"py_func", "load"})
 _MOST_LISTED_TYPES = 500  # more than Fluid has
 
 
@@ -52,7 +54,7 @@ def op_record(op: Operator) -> OpRecord:
         op.type,
         {slot: list(names) for slot, names in op.inputs.items()},
         {slot: list(names) for slot, names in op.outputs.items()},
-        {name: _stored_attribute(value) for name, value in op.attrs.items()},
+        {name: _stored_attribute(value) for name, value in op.all_attrs().items()},
     )
 
 
@@ -85,9 +87,13 @@ def without_training(record: ProgramRecord) -> ProgramRecord:
     return ProgramRecord(blocks, record.version)
 
 
+def _can_run(op_type: str) -> bool:
+    return op_table.is_known(op_type) and op_type not in _NEVER_FROM_FILES
+
+
 def _require_known_ops(record: ProgramRecord, source: object) -> None:
     counts = Counter(op.type for op in record.all_ops())
-    unknown = sorted(op_type for op_type in counts if not op_table.is_known(op_type))
+    unknown = sorted(op_type for op_type in counts if not _can_run(op_type))
     if not unknown:
         return
 
@@ -96,9 +102,9 @@ def _require_known_ops(record: ProgramRecord, source: object) -> None:
         entries = [f"{shorten(x)} ({plural(counts[x], 'op')})" for x in types[:_MOST_LISTED_TYPES]]
         return f"{start}: {', '.join(entries)}." if entries else ""
 
-    raise CheckpointError(
+    raise UnsupportedError(
         f"{source}, written by {record.writer}, has {plural(len(unknown), 'op type')} that lodflow "
-        "cannot run.",
+        "cannot run from a file.",
         line("Not provided", in_fluid=True),
         line("Not part of Fluid 1.8", in_fluid=False),
         fix="export the model without those ops, or build the network from fluid.layers and load "
@@ -122,35 +128,48 @@ def _live_attribute(value: Any, program: Program) -> Any:
     return [_live_attribute(each, program) for each in value] if isinstance(value, list) else value
 
 
+def _without_readers(record: ProgramRecord) -> ProgramRecord:
+    """A reader's queue is not in the file, so what it would read is fed instead."""
+    outer, *inner = record.blocks
+    readers = {name for name, variable in outer.variables.items() if variable.kind == "READER"}
+    ops = [op for op in outer.ops if readers.isdisjoint(op.reads + op.writes)]
+    return ProgramRecord([dataclasses.replace(outer, ops=ops), *inner], record.version)
+
+
+def _variable(block: Block, stored: VariableRecord, is_fed: bool) -> Variable:
+    return Variable(
+        block,
+        VarType[stored.kind],
+        stored.name,
+        stored.shape or None,
+        stored.dtype,
+        stored.lod_level,
+        persistable=stored.persistable,
+        need_check_feed=stored.need_check_feed,
+        is_data=stored.need_check_feed or is_fed,
+    )
+
+
 def from_record(record: ProgramRecord, source: object) -> Program:
     """Build the program's forward ops, after checking that all of them can be run."""
-    record = without_training(record)
+    record = _without_readers(without_training(record))
     _require_known_ops(record, source)
     _require_declared_variables(record, source)
     if record.version >= 2_000_000:
         warn(f"{source} was written by {record.writer}. Its ops are run as Fluid 1.8 defines them.")
-    feeds = set(record.feeds)
-    with framework._dygraph_guard(None):
-        program = Program()
-        for stored in record.blocks:
-            block = program._create_block(stored.parent) if stored.index else program.global_block()
-            for variable in stored.variables.values():
-                block.create_var(
-                    name=variable.name,
-                    type=VarType[variable.kind],
-                    dtype=variable.dtype,
-                    shape=variable.shape or None,
-                    lod_level=variable.lod_level,
-                    persistable=variable.persistable,
-                    need_check_feed=variable.need_check_feed,
-                    is_data=variable.need_check_feed or variable.name in feeds,
-                )
-        program.current_block_idx = 0
-        for stored in record.blocks:
-            for op in stored.ops:
-                attrs = {name: _live_attribute(value, program) for name, value in op.attrs.items()}
-                block = program.block(stored.index)
-                block.append_op(op.type, op.inputs, op.outputs, attrs, infer=False)
+    # Not through append_op, which would run the ops if any thread were in dygraph mode.
+    program, feeds = Program(), set(record.feeds)
+    program.blocks = [Block(program, stored.index, stored.parent) for stored in record.blocks]
+    for block, stored in zip(program.blocks, record.blocks, strict=True):
+        block.vars = {
+            x.name: _variable(block, x, x.name in feeds) for x in stored.variables.values()
+        }
+        for op in stored.ops:
+            attrs = {name: _live_attribute(value, program) for name, value in op.attrs.items()}
+            block.ops.append(made := Operator(block, None, op.type, op.inputs, op.outputs, attrs))
+            for variable in map(block._find_var_recursive, op.writes):
+                if variable is not None:
+                    variable.op = made
     return program
 
 

@@ -1,0 +1,160 @@
+"""Saving and loading variables as parameter files: one each, or one for all."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from lodflow.fluid.formats import folders
+from lodflow.fluid.formats.models import PathLike
+from lodflow.fluid.framework import Program, Variable
+from lodflow.fluid.io import values
+from lodflow_core.errors import ArgumentError, api
+from lodflow_datasets import arguments
+from lodflow_datasets.formats import files
+from lodflow_datasets.notices import warn
+
+Predicate = Callable[[Variable], Any]
+
+
+def as_folder(what: str, dirname: Any) -> Path:
+    return Path() if dirname == "" else files.as_path(f"{what}: dirname", dirname)
+
+
+def as_filename(what: str, filename: Any) -> str | None:
+    return None if filename is None else os.fspath(files.as_path(what, filename))
+
+
+def _chosen(what: str, program: Any, given: Any, predicate: Predicate | None) -> list[Variable]:
+    program = values.as_program(what, program)
+    if given is not None:
+        return values.tensor_variables(values.as_variables(f"{what}: vars", given, program))
+    if predicate is not None:
+        arguments.function(f"{what}: predicate", predicate)
+    return values.tensor_variables(filter(predicate, program.list_vars()))
+
+
+def _save(
+    what: str, executor: Any, dirname: Any, variables: list[Variable], filename: Any
+) -> bytes | None:
+    values.check_executor(what, executor)
+    in_memory = dirname is None and filename is None
+    folder = Path() if in_memory else as_folder(what, dirname)
+    filename = as_filename(f"{what}: filename", filename)
+    if not variables:
+        warn(f"{what} found no variable to save. Is main_program the program that has them?")
+        return None
+    tensors = values.current_values(what, [variable.name for variable in variables])
+    if in_memory:
+        stream = io.BytesIO()
+        folders.combined_writer(tensors)(stream)
+        return stream.getvalue()
+    folders.write_files(folders.tensor_writers(folder, tensors, filename))
+    return None
+
+
+def _load(what: str, executor: Any, dirname: Any, variables: list[Variable], filename: Any) -> None:
+    values.check_executor(what, executor)
+    wanted = values.expectations(variables)
+    if dirname is None:
+        if not isinstance(filename, bytes):
+            raise ArgumentError(
+                f"{what}: dirname is None, so filename must be the saved bytes themselves.",
+                fix="name the folder, or pass what save_vars returned.",
+            )
+        values.set_values(folders.read_combined(filename, wanted))
+        return
+    folder = folders.existing_folder(f"{what}: dirname", dirname)
+    filename = as_filename(f"{what}: filename", filename)
+    if not variables:
+        warn(f"{what} found no variable to load from {folder}.")
+    elif filename is None:
+        values.set_values(folders.read_separate(folder, wanted))
+    else:
+        values.set_values(folders.read_combined(folder / filename, wanted))
+
+
+@api
+def save_vars(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    vars: Iterable[Variable] | None = None,
+    predicate: Predicate | None = None,
+    filename: str | None = None,
+) -> bytes | None:
+    """Save `vars`, or else the variables of `main_program` that `predicate` accepts.
+
+    Each gets a file of its name in `dirname`, or all go into `filename` there. With neither, the
+    combined bytes are returned. Either every file is replaced or none is.
+    """
+    chosen = _chosen("save_vars", main_program, vars, predicate)
+    return _save("save_vars", executor, dirname, chosen, filename)
+
+
+@api
+def save_params(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    filename: str | None = None,
+) -> bytes | None:
+    """`save_vars` of the parameters, without the optimizer's state."""
+    chosen = _chosen("save_params", main_program, None, values.is_parameter)
+    return _save("save_params", executor, dirname, chosen, filename)
+
+
+@api
+def save_persistables(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    filename: str | None = None,
+) -> bytes | None:
+    """`save_vars` of all that training needs to go on: parameters, moments and counters."""
+    chosen = _chosen("save_persistables", main_program, None, values.is_persistable)
+    return _save("save_persistables", executor, dirname, chosen, filename)
+
+
+@api
+def load_vars(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    vars: Iterable[Variable] | None = None,
+    predicate: Predicate | None = None,
+    filename: str | bytes | None = None,
+) -> None:
+    """Load what `save_vars` saved into the current scope, after checking all of it.
+
+    A combined file holds no names, so it must be loaded with the variables that it was saved from.
+    """
+    chosen = _chosen("load_vars", main_program, vars, predicate)
+    _load("load_vars", executor, dirname, chosen, filename)
+
+
+@api
+def load_params(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    filename: str | bytes | None = None,
+) -> None:
+    """`load_vars` of the parameters."""
+    chosen = _chosen("load_params", main_program, None, values.is_parameter)
+    _load("load_params", executor, dirname, chosen, filename)
+
+
+@api
+def load_persistables(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    filename: str | bytes | None = None,
+) -> None:
+    """`load_vars` of the parameters, the optimizer's state and other persistable variables."""
+    chosen = _chosen("load_persistables", main_program, None, values.is_persistable)
+    _load("load_persistables", executor, dirname, chosen, filename)

@@ -14,14 +14,14 @@ def pairs(rng, low, high, *shape):
     return rng.integers(low, high, (2, *shape)).tolist()
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(12))
 def test_convolutions(agree, data, seed, monkeypatch):
     monkeypatch.setattr(convolutions, "_PATCH_BYTES", 1)  # so that small batches have chunks
-    rng, groups = np.random.default_rng(seed), 1 + (seed % 4 == 3)
+    rng, groups = np.random.default_rng(seed), [1, 1, 2, 3][seed % 4]
     options = {"stride": pairs(rng, 1, 4), "dilation": pairs(rng, 1, 3), "groups": groups}
     options["padding"] = pairs(rng, 0, 4, 2)
-    x = data.dense([11, 1, 0][seed % 3], 3 * groups, *pairs(rng, 8, 40))
-    weight = data.dense(6, 3, *pairs(rng, 1, 5), scale=0.2)
+    x = data.dense([11, 1, 0][seed % 3], 6 if groups < 3 else 3, *pairs(rng, 8, 40))
+    weight = data.dense(6, x.shape[1] // groups, *pairs(rng, 1, 5), scale=0.2)
     agree(lambda *x: ops.conv2d(*x, **options), x, weight, data.dense(6), compiled=seed % 2)
     agree(lambda *x: ops.conv2d_transpose(*x, **options), data.dense(3, 6, 8, 19), weight)
 

@@ -26,15 +26,17 @@ def cases(data, width):
     ids = np.resize([3, -1, 0, 4, 5, 2**62, -(2**63), 3], rows)
     x, table, rate, step = new(rows, width), new(5, width), new(), np.array(2)
     attend = {"heads": 2, "causal": True, "scale": None, "dropout": 0.2}
-    images, filters, maps = new(3, 2, 4, width), new(5, 2, 2, 3), new(3, 5, 3, width + 1)
+    groups = 2 if width in (8, 67) else 1
+    images, maps = new(3, 2, 4, width), new(3, 6, 3, width + 1)
+    filters = new(6, 2 // groups, 2, 3)
     steps = {"stride": (2, 1 + width % 2), "dilation": (1, 2), "before": (1, 3)}
     runs = np.array([[0, 1], [3, -1], [-1, -1], [2**62, 9], [2, 3]])
     found = {
         "unfold": (images, 2, 3, 3, width + 1),
         "fold": (new(2, 2, 3, 3, 3, width + 1), 4, width),
-        "conv2d": (images, filters, new(5), 3, width + 1),
+        "conv2d": (images, filters, new(6), 3, width + 1),
         "conv2d_transpose": (maps, filters, 4, width),
-        "conv2d_weight_backward": (images, maps, *filters.shape),
+        "conv2d_weight_backward": (images, maps, filters),
         "pool2d": (images, runs, runs),
         "batch_norm": (images, new(2), new(2)),
         "ctc": (x, ids[:9], lod, lf.LoD.from_lengths([0, 6, 2, 1, 0])),
@@ -73,7 +75,7 @@ def cases(data, width):
     }
     attrs = {
         **dict.fromkeys(["unfold", "fold"], steps),
-        **{name: {**steps, "groups": 1} for name in found if name.startswith("conv2d")},
+        **{name: {**steps, "groups": groups} for name in found if name.startswith("conv2d")},
         "pool2d": {"mode": "max" if width % 2 else "sum"},
         "batch_norm": {"axis": 1, "epsilon": 1e-5},
         "ctc": {"blank": 0},
@@ -216,7 +218,7 @@ def test_sizes_that_do_not_fit_are_refused(data):
     any_size = {"take", "first_occurrence", "dropout", "uniform", "unfold", "fold", "pool2d"}
     free = {"linear", "linear+relu", "layer_norm", "take+segment_sum", "sgd_rows", "regroup_gates"}
     free |= {"conv2d", "conv2d_transpose", "batch_norm"}
-    free = {("matmul", 1), *((name, 0) for name in free)}
+    free = {("matmul", 1), ("conv2d_weight_backward", 2), *((name, 0) for name in free)}
     for name, (inputs, attrs) in cases(data, 6).items():
         for at, x in enumerate(inputs if len(inputs) > 1 and name not in any_size else ()):
             if isinstance(x, np.ndarray) and x.ndim and (name, at) not in free:

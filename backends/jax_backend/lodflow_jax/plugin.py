@@ -39,6 +39,7 @@ def lodflow_kernel_sets(backend_name: str) -> list[KernelSet] | None:
     return [
         _kernel_set("primitives", 0, "every primitive, on padded arrays"),
         _kernel_set("lanes", 10, "GRU and LSTM on sequences packed into lanes"),
+        _kernel_set("images", 10, "convolutions as XLA's own"),
     ]
 
 

@@ -52,22 +52,22 @@ def _conv2d_transpose(
 
 
 @compound("conv2d_weight_backward")
-def _conv2d_weight_backward(x: Tensor, y: Tensor, *shape: Dim, **attrs: Any) -> Tensor:
-    """The gradient of a weight of `shape`, for the images `x` and the output's gradient `y`."""
-    return Tensor.spec(x.dtype, shape)
+def _conv2d_weight_backward(x: Tensor, y: Tensor, weight: Tensor, **attrs: Any) -> Tensor:
+    """The gradient for images `x` and the output's gradient `y`. `weight` lends only its shape."""
+    return Tensor.spec(x.dtype, weight.shape)
 
 
 _conv2d.gradient(
     lambda g, y, x, weight, bias, *windows, **attrs: (
         lambda: _conv2d_transpose(g, weight, *x.shape[2:], **attrs),
-        lambda: _conv2d_weight_backward(x, g, *weight.shape, **attrs),
+        lambda: _conv2d_weight_backward(x, g, weight, **attrs),
         lambda: sum(g, (0, 2, 3)),
     )
 )
 _conv2d_transpose.gradient(
     lambda g, x, y, weight, *extents, **attrs: (
         lambda: _conv2d(g, weight, None, *y.shape[2:], **attrs),
-        lambda: _conv2d_weight_backward(g, y, *weight.shape, **attrs),
+        lambda: _conv2d_weight_backward(g, y, weight, **attrs),
     )
 )
 
@@ -103,10 +103,12 @@ def _fold_products(y: Tensor, weight: Tensor, *extents: Dim, groups: int, **step
 
 
 @_conv2d_weight_backward.decomposition
-def _correlate_patches(x: Tensor, y: Tensor, *shape: Dim, groups: int, **steps: Pair) -> Tensor:
-    patches = _matrices(unfolded(x, *shape[2:], *y.shape[2:], **steps), 3, groups)
+def _correlate_patches(
+    x: Tensor, y: Tensor, weight: Tensor, *, groups: int, **steps: Pair
+) -> Tensor:
+    patches = _matrices(unfolded(x, *weight.shape[2:], *y.shape[2:], **steps), 3, groups)
     outputs = _matrices(_channels_first(y), 1, groups)
-    return reshaped(multiply_matrices(outputs, patches, flip_b=True), shape)
+    return reshaped(multiply_matrices(outputs, patches, flip_b=True), weight.shape)
 
 
 def _checked_weights(

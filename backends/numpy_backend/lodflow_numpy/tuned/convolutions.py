@@ -13,7 +13,7 @@ from lodflow_numpy.tuned.arrays import Array, Shape
 from lodflow_numpy.tuned.jit.compiling import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, lanes
 from lodflow_numpy.tuned.jit.rows import clear
-from lodflow_numpy.tuned.jit.vectors import load, store
+from lodflow_numpy.tuned.jit.vectors import lane_sum, load, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 Pair = tuple[int, int]
@@ -23,6 +23,7 @@ _PATCH_BYTES = 1 << 19
 _LEAST_WINDOWS = 384
 # The weight's gradient is summed within so many blocks of images, whichever thread runs them.
 _BLOCKS = 4
+_IMAGES, _WEIGHT, _OUTPUTS = range(3)
 
 
 @inlined
@@ -87,7 +88,60 @@ def _fold(
                     else:
                         for at in range(low, high):
                             target[at * stride_x] += source[at]
+
+
+@Loop
+def _depthwise(
+    begin: int, end: int, channels: int, batch: int, height: int, width: int, tall: int, wide: int,
+    rows: int, columns: int, stride_y: int, stride_x: int, gap_y: int, gap_x: int, top: int,
+    left: int, fan: int, wanted: int, x: Floats, weight: Floats, y: Floats,
+) -> None:
+    """Each channel of `x` has `fan` of `y`. Add to the `wanted` array what the other two give."""
+    for number in range(begin * fan * batch, end * fan * batch):
+        output, image = number // batch, number % batch
+        plane = x + (image * channels + output // fan) * height * width
+        result = y + (image * channels * fan + output) * rows * columns
+        for tap in range(tall * wide):
+            first_y, first_x = tap // wide * gap_y - top, tap % wide * gap_x - left
+            low, high = _inside(first_x, stride_x, width, columns)
+            low_row, high_row = _inside(first_y, stride_y, height, rows)
+            factor, sums, total = weight[output * tall * wide + tap], splat(x, 0.0), 0.0
+            for row in range(low_row, high_row):
+                pixels = plane + ((first_y + row * stride_y) * width + first_x)
+                line = result + row * columns
+                for at in range(low, high if stride_x == 1 else low, lanes(x)):
+                    ours, theirs = load(pixels + at, high - at), load(line + at, high - at)
+                    if wanted == _OUTPUTS:
+                        store(line + at, high - at, theirs + ours * factor)
+                    elif wanted == _IMAGES:
+                        store(pixels + at, high - at, ours + theirs * factor)
+                    else:
+                        sums += ours * theirs
+                for at in range(low, low if stride_x == 1 else high):
+                    if wanted == _OUTPUTS:
+                        line[at] += pixels[at * stride_x] * factor
+                    elif wanted == _IMAGES:
+                        pixels[at * stride_x] += line[at] * factor
+                    else:
+                        total += pixels[at * stride_x] * line[at]
+            if wanted == _WEIGHT:
+                weight[output * tall * wide + tap] += total + lane_sum(sums)
 # fmt: on
+
+
+def _by_plane(
+    wanted: int, x: Array, weight: Array, y: Array, *, stride: Pair, dilation: Pair, before: Pair
+) -> Array:
+    """Run `_depthwise`, and return the array that it added to."""
+    (batch, channels, *extents), sizes = x.shape, (*weight.shape[2:], *y.shape[2:])
+    fan = len(weight) // max(channels, 1)
+    shapes = x.shape, (channels * fan, 1, *sizes[:2]), (batch, channels * fan, *sizes[2:])
+    operands = list(map(arrays.dense, (x, weight, y), [x.dtype] * 3, shapes))
+    threads.run_range(
+        *(_depthwise[x.dtype], channels, y.size * sizes[0] * sizes[1] * threads.STREAMED // 2),
+        *(channels, batch, *extents, *sizes, *stride, *dilation, *before, fan, wanted, *operands),
+    )
+    return operands[wanted]
 
 
 def _move(
@@ -115,9 +169,11 @@ def fold(patches: Array, *extents: int, **steps: Pair) -> Array:
     return _move(_fold, patches, out, **steps)
 
 
-def _is_ungrouped(first: Any, *rest: Any, groups: int, **steps: Pair) -> bool:
-    """Groups make stacks of small matrices, which the decomposition gives to BLAS."""
-    return groups == 1 and is_float(first)
+def _is_tuned(first: Any, weight: Any, *rest: Any, groups: int, **steps: Pair) -> bool:
+    """Other groups make stacks of small matrices, which the decomposition gives to BLAS."""
+    return is_float(first) and (
+        groups == 1 or (isinstance(weight.shape[1], int) and weight.shape[1] == 1)
+    )
 
 
 def _matrix(x: Array, row_axes: int) -> Array:
@@ -140,13 +196,16 @@ def _run(task: Callable[[int], None], parts: int, y_shape: Shape, weight_shape: 
     threads.run_parts(task, parts, threads.count_for(work, parts))
 
 
-@KERNELS.add("conv2d", accepts=_is_ungrouped)
+@KERNELS.add("conv2d", accepts=_is_tuned)
 def conv2d(
     x: Array, weight: Array, bias: Array | None, *windows: int, groups: int, **steps: Pair
 ) -> Array:
     out = arrays.empty((len(x), len(weight), *windows), x.dtype)
-    filters, chunks = _matrix(weight, 1), _chunks(out.shape, weight.shape, x.dtype)
     bias = arrays.optional(bias, x.dtype, (len(weight),))
+    if groups > 1:
+        out[...] = 0 if bias is None else bias[:, None, None]
+        return _by_plane(_OUTPUTS, x, weight, out, **steps)
+    filters, chunks = _matrix(weight, 1), _chunks(out.shape, weight.shape, x.dtype)
 
     def convolve(part: int) -> None:
         target = out[chunks[part]].swapaxes(0, 1)
@@ -163,8 +222,11 @@ def conv2d(
     return out
 
 
-@KERNELS.add("conv2d_transpose", accepts=_is_ungrouped)
+@KERNELS.add("conv2d_transpose", accepts=_is_tuned)
 def conv2d_transpose(y: Array, weight: Array, *extents: int, groups: int, **steps: Pair) -> Array:
+    if groups > 1:
+        images = arrays.zeros((len(y), groups, *extents), y.dtype)
+        return _by_plane(_IMAGES, images, weight, y, **steps)
     out = arrays.empty((len(y), weight.shape[1], *extents), y.dtype)
     filters, chunks = _matrix(weight, 1).T, _chunks(y.shape, weight.shape, y.dtype)
 
@@ -178,10 +240,15 @@ def conv2d_transpose(y: Array, weight: Array, *extents: int, groups: int, **step
     return out
 
 
-@KERNELS.add("conv2d_weight_backward", accepts=_is_ungrouped)
-def conv2d_weight_backward(x: Array, y: Array, *shape: int, groups: int, **steps: Pair) -> Array:
+@KERNELS.add("conv2d_weight_backward", accepts=lambda x, *rest, **attrs: _is_tuned(*rest, **attrs))
+def conv2d_weight_backward(
+    x: Array, y: Array, weight: Array, *, groups: int, **steps: Pair
+) -> Array:
+    shape = weight.shape
     if len(x) != len(y):
         raise ValueError(f"A kernel was given {len(x)} images and the gradients of {len(y)}.")
+    if groups > 1:
+        return _by_plane(_WEIGHT, x, arrays.zeros(shape, x.dtype), y, **steps)
     chunks = _chunks(y.shape, shape, x.dtype)
     blocks = min(len(chunks), _BLOCKS)
     sums = arrays.zeros((blocks, math.prod(shape[1:]), shape[0]), x.dtype)

@@ -11,7 +11,15 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tensors.md", "docs/training.md", "docs/backends.md"]
+    "page",
+    [
+        "README.md",
+        "docs/tensors.md",
+        "docs/training.md",
+        "docs/backends.md",
+        "docs/images.md",
+        "docs/decoding.md",
+    ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     text = (ROOT / page).read_text(encoding="utf-8")

@@ -111,16 +111,16 @@ def _pool2d(
     exclusive: bool = True,
 ) -> Array:
     size = size or x.shape[2:]
-    places = _places(x.shape[2:], size, stride or size, padding, ceil=ceil_mode)
-    return _reduce_windows(x, mode, *places, area=0 if exclusive else math.prod(_two(size)))
+    down, across = _places(x.shape[2:], size, stride or size, padding, ceil=ceil_mode)
+    return _reduce_windows(x, mode, down, across, area=0 if exclusive else math.prod(_two(size)))
 
 
 def _adaptive_pool2d(x: Array, mode: str, output_size: Any) -> Array:
-    places = (
+    down, across = (
         [range(at * extent // count, math.ceil((at + 1) * extent / count)) for at in range(count)]
         for extent, count in zip(x.shape[2:], _two(output_size), strict=True)
     )
-    return _reduce_windows(x, mode, *places)
+    return _reduce_windows(x, mode, down, across)
 
 
 def _pool_case(
@@ -217,8 +217,8 @@ CASES = [
         lambda *xs: ops.conv2d_transpose(
             *xs, stride=(2, 3), padding=(1, 0), dilation=(1, 2), groups=2, output_padding=(1, 2)
         ),
-        lambda y, *rest: _conv2d_transpose(
-            *(y, *rest, (2 * y.shape[2], 3 * y.shape[3] + 2)),
+        lambda y, weight, bias: _conv2d_transpose(
+            *(y, weight, bias, (2 * y.shape[2], 3 * y.shape[3] + 2)),
             groups=2,
             stride=(2, 3),
             padding=(1, 0),

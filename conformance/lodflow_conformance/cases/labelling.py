@@ -17,9 +17,7 @@ from lodflow_conformance.records import Case, ErrorCase
 _add_logs = np.logaddexp.reduce
 
 
-def _crf_loss(
-    emissions: Packed, tags: Packed, moves: Array, start: Any = 0, end: Any = 0
-) -> Packed | Array:
+def _crf_loss(emissions: Packed, tags: Packed, moves: Array, start: Any = 0, end: Any = 0) -> Any:
     start, end, losses = np.zeros(len(moves)) + start, np.zeros(len(moves)) + end, []
     for rows, given in zip(emissions.sequences(), tags.sequences(), strict=True):
         if not len(rows):
@@ -106,7 +104,7 @@ def _ctc_case(
         name,
         inputs,
         lambda *xs: ops.ctc_loss(*xs, blank=blank, reduction="none", too_short=too_short),
-        lambda *xs: _ctc_loss(*xs, blank=blank, unfit=np.inf if too_short == "inf" else 0),
+        lambda x, labels: _ctc_loss(x, labels, blank, np.inf if too_short == "inf" else 0),
         **rest,
     )
 

@@ -227,16 +227,13 @@ def _hypotheses(what: str, ids: Sequence[Tensor], scores: Sequence[Tensor], end_
 def _backtrace_runner(op: Op, backend: Any) -> Callable[..., Any]:
     device = backend.device
 
-    def run(*arrays: dict[int, Any]) -> Any:
-        steps = (
-            list(
-                core.control.TensorArray.of_items(
-                    {at: Tensor.wrap(*x, device) for at, x in items.items()}
-                )
-            )
-            for items in arrays
-        )
-        ids, scores = _hypotheses(op.attrs["what"], *steps, op.attrs["end_id"])
+    def listed(items: dict[int, Any]) -> list[Tensor]:
+        tensors = {at: Tensor.wrap(data, lod, device) for at, (data, lod) in items.items()}
+        return list(core.control.TensorArray.of_items(tensors))
+
+    def run(id_steps: dict[int, Any], score_steps: dict[int, Any]) -> Any:
+        what, end_id = op.attrs["what"], op.attrs["end_id"]
+        ids, scores = _hypotheses(what, listed(id_steps), listed(score_steps), end_id)
         return ids.shape[0], ids.lod, ids.data_on(device), scores.data_on(device)
 
     return run

@@ -97,9 +97,11 @@ def _multiply_patches(
 
 @_conv2d_transpose.decomposition
 def _fold_products(y: Tensor, weight: Tensor, *extents: Dim, groups: int, **steps: Pair) -> Tensor:
-    factors = (_matrices(each, 1, groups) for each in (weight, _channels_first(y)))
+    filters, outputs = (_matrices(each, 1, groups) for each in (weight, _channels_first(y)))
     shape = (weight.shape[1] * groups, *weight.shape[2:], y.shape[0], *y.shape[2:])
-    return folded(reshaped(multiply_matrices(*factors, flip_a=True), shape), *extents, **steps)
+    return folded(
+        reshaped(multiply_matrices(filters, outputs, flip_a=True), shape), *extents, **steps
+    )
 
 
 @_conv2d_weight_backward.decomposition

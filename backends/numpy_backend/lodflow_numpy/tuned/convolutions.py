@@ -151,8 +151,9 @@ def _move(
     images, patches = sorted((source, out), key=np.ndim)
     (batch, channels, *extents), sizes = images.shape, (*patches.shape[1:3], *patches.shape[4:])
     threads.run_range(
-        *(loop[out.dtype], channels, patches.size * threads.STREAMED, channels, batch, *extents),
-        *(*sizes, *stride, *dilation, *before, arrays.dense(source, out.dtype), out),
+        *(loop[out.dtype], channels, patches.size * threads.STREAMED),
+        *(channels, batch, *extents, *sizes, *stride, *dilation, *before),
+        *(arrays.dense(source, out.dtype), out),
     )
     return out
 

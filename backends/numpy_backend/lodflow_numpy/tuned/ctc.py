@@ -119,7 +119,8 @@ def _gradient(
     dtype, count, size = log_probs.dtype, len(problem[0]) - 1, int(problem[-1][-1])
     out = arrays.zeros((int(problem[0][-1]), problem[1]), dtype)
     threads.run_range(
-        *(_backward[dtype], count, size * _STATE_WORK // 2, *problem, *kept),
+        *(_backward[dtype], count, size * _STATE_WORK // 2),
+        *(*problem, *kept),
         *(arrays.dense(cotangents[0], dtype, (count,)), arrays.zeros(problem[3].shape, dtype), out),
     )
     return out, None, None, None
@@ -134,7 +135,7 @@ def ctc(
     kept = [arrays.empty(shape, dtype) for shape in ((size,), (size,), (count, 2))]
     out = arrays.empty((count,), dtype)
     threads.run_range(
-        *(_forward[dtype], count, size * _STATE_WORK, *problem, *kept),
-        *(arrays.dense(log_probs, dtype), out),
+        *(_forward[dtype], count, size * _STATE_WORK),
+        *(*problem, *kept, arrays.dense(log_probs, dtype), out),
     )
     return out, (problem, kept)

@@ -1,5 +1,6 @@
 """Lazy pipelines of rows: read, transform, batch without padding, and save."""
 
+from lodflow import _fluid_datasets
 from lodflow_datasets import config
 from lodflow_datasets.dataset import Dataset
 from lodflow_datasets.dataset import zip_datasets as zip
@@ -72,3 +73,5 @@ __all__ = [
     "row_rng",
     "zip",
 ]
+
+FeatureDataset.front_end = _fluid_datasets

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
+from lodflow_core.errors import WorkerError
 from lodflow_datasets.pipeline.processes import Outcome, WorkerProcess, pickle_for_workers
 
 JOBS_PER_WORKER = 2
@@ -44,7 +45,7 @@ def raising_errors(items: Iterator[Any]) -> Iterator[Any]:
         yield item
 
 
-class _AbandonedError(BaseException):
+class AbandonedError(BaseException):
     """Unwinds a background thread whose pass was closed."""
 
 
@@ -87,7 +88,7 @@ class Crew:
 
     def check(self) -> None:
         if self.is_closed:
-            raise _AbandonedError
+            raise AbandonedError
 
 
 def _start_thread(target: Callable[..., None], *args: Any) -> threading.Thread:
@@ -224,8 +225,11 @@ class Prefetcher:
 
     _END = object()
 
-    def __init__(self, items: Iterator[Any], size: int, upstream: Crew) -> None:
+    def __init__(
+        self, items: Iterator[Any], size: int, upstream: Crew, timeout: float | None = None
+    ) -> None:
         self._items, self._size, self._upstream = items, size, upstream
+        self._timeout = timeout
         self._ready: deque[Any] = deque()
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
@@ -238,16 +242,33 @@ class Prefetcher:
                     raise item.error
                 yield item
 
+    def start(self) -> None:
+        """Begin to read ahead. Asking for an item does this too."""
+        with self._changed:
+            self._is_resting = False
+            if self._thread is None and not self._has_ended:
+                self._thread = _start_thread(self._fill)
+
+    @property
+    def waiting(self) -> int:
+        """How many items are ready."""
+        with self._changed:
+            return max(len(self._ready) - self._has_ended, 0)
+
     def _next(self, crew: Crew) -> Any:
+        asked = time.monotonic()
         with self._changed:
             while True:
                 crew.check()
-                self._is_resting = False
-                if self._thread is None and not self._has_ended:
-                    self._thread = _start_thread(self._fill)
+                self.start()
                 if self._ready:
                     self._changed.notify_all()
                     return self._ready.popleft()
+                if self._timeout is not None and time.monotonic() - asked > self._timeout:
+                    raise WorkerError(
+                        f"A worker gave no batch within the timeout of {self._timeout:g} seconds.",
+                        fix="raise timeout, or set it to 0 to wait without a limit.",
+                    )
                 self._changed.wait(_POLL_SECONDS)
 
     def _fill(self) -> None:

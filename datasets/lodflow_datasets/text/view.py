@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, api, plural
 from lodflow_datasets import arguments
@@ -27,6 +27,7 @@ class FeatureDataset(Readable):
     """
 
     _plain_loops_give_numpy = True
+    front_end: ClassVar[Any]  # knows Fluid, which this package may not import; see lodflow.datasets
 
     def __init__(self, node: Node, name: str | None = None) -> None:
         super().__init__(node)
@@ -62,9 +63,22 @@ class FeatureDataset(Readable):
         return Dataset(self._node)
 
     @runs_user_code
-    def start(self, places: None = None) -> DatasetIterator:
-        """Iterate over lists of tensors, as propeller does in dygraph mode."""
-        arguments.unsupported("start", places=places)
+    def start(self, places: Any = None) -> Any:
+        """Iterate over the batches, each a list of tensors.
+
+        In Fluid's dygraph they are its variables. With `places`, or in a script that has imported
+        `paddle.fluid`, a step is a list of one feed dict for each place, for `placeholders()`.
+        """
+        return self.front_end.start(self, places)
+
+    @runs_user_code
+    def placeholders(self) -> list[Any]:
+        """Declare an input of the default Fluid program for each column: NAME_placeholder_0..."""
+        return self.front_end.placeholders(self)
+
+    features = placeholders
+
+    def _tensors(self) -> DatasetIterator:
         return self._iterator(list, -1, False, None)
 
     @property

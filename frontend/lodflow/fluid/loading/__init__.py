@@ -1,0 +1,1 @@
+"""What Fluid's readers and loaders are made of."""

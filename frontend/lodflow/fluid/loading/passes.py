@@ -1,0 +1,185 @@
+"""One pass over a user's reader: opening it, and running it in a thread or a process."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import pickle
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from lodflow_core.errors import ArgumentTypeError, LodflowError, hide_frames, user_site
+from lodflow_datasets.arguments import shorten
+from lodflow_datasets.pipeline.processes import Outcome, WorkerProcess, pickle_for_workers
+from lodflow_datasets.pipeline.workers import AbandonedError, Crew, Prefetcher
+
+Reader = Callable[[], Iterable[Any]]
+
+_MOST_PER_MESSAGE = 256
+_SECONDS_PER_MESSAGE = 0.02
+
+
+def as_reader(what: str, reader: Any) -> Reader:
+    """A function of no arguments that starts a pass. A list or a dataset stands for one."""
+    if callable(reader):
+        try:
+            with contextlib.suppress(ValueError):  # some built-ins have no signature
+                inspect.signature(reader, follow_wrapped=False).bind()
+        except TypeError as error:
+            raise ArgumentTypeError(
+                f"{what}: the reader {_name(reader)} cannot be called without arguments: {error}.",
+                fix="pass `lambda: reader(path)`, or call it if it returns a reader.",
+            ) from None
+        return reader
+    if isinstance(reader, Iterator):
+        raise ArgumentTypeError(
+            f"{what}: the reader is a {type(reader).__name__} object, which would be empty from "
+            "the second epoch on.",
+            fix="pass the generator function itself, without calling it, or `lambda: reader(...)`.",
+        )
+    if not isinstance(reader, Iterable) or isinstance(reader, str | bytes | Mapping):
+        raise ArgumentTypeError(
+            f"{what}: {shorten(reader)} is not a reader.",
+            fix="pass a function of no arguments that yields the data.",
+        )
+    return reader.__iter__
+
+
+def _name(reader: Any) -> str:
+    return repr(getattr(reader, "__name__", type(reader).__name__))
+
+
+def opened(reader: Reader) -> Iterator[Any]:
+    items = reader()
+    if isinstance(items, Iterable) or hasattr(items, "__getitem__"):
+        return iter(items)
+    raise ArgumentTypeError(
+        f"The reader {_name(reader)} returned {shorten(items)}, which cannot be iterated.",
+        fix="it makes a reader, so pass what it returns: add the brackets."
+        if callable(items)
+        else "yield the data from it.",
+    )
+
+
+def blame_user(error: BaseException) -> None:
+    """Leave only the user's frames. Follow it with a bare `raise`."""
+    if isinstance(error, LodflowError) and error.site is None:
+        error.site = user_site()
+    hide_frames(error)
+
+
+def with_user_frames(items: Iterable[Any]) -> Iterator[Any]:
+    try:
+        yield from items
+    except Exception as error:
+        blame_user(error)
+        raise
+
+
+class BackgroundPass:
+    """Reads up to `size` items of `make(crew)` ahead in a thread.
+
+    It stops when it is closed, when it is dropped, and when Python exits.
+    """
+
+    def __init__(
+        self, make: Callable[[Crew], Iterator[Any]], size: int, timeout: float | None = None
+    ) -> None:
+        self._crew, upstream = Crew(), Crew()
+        self._prefetcher = Prefetcher(_lazily(make, upstream), size, upstream, timeout)
+        self._items = self._prefetcher.read(self._crew)
+        self.close = weakref.finalize(self, _stop, self._crew, self._prefetcher)
+
+    def start(self) -> BackgroundPass:
+        """Begin to read now, rather than at the first request."""
+        self._prefetcher.start()
+        return self
+
+    @property
+    def waiting(self) -> int:
+        return self._prefetcher.waiting if self.close.alive else 0
+
+    def __iter__(self) -> BackgroundPass:
+        return self
+
+    def __next__(self) -> Any:
+        try:
+            return next(self._items)
+        except AbandonedError:
+            raise StopIteration from None
+        except BaseException as error:
+            self.close()
+            blame_user(error)
+            raise
+
+    next = __next__
+
+
+def _lazily(make: Callable[[Crew], Iterator[Any]], crew: Crew) -> Iterator[Any]:
+    yield from make(crew)
+
+
+def _stop(crew: Crew, prefetcher: Prefetcher) -> None:
+    crew.is_closed = True
+    with crew.employing(prefetcher):  # it may have started before anything was asked of it
+        pass
+
+
+class _Streaming:
+    """In a worker: each call gives the next items, and none at the end."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._items: Iterator[Any] | None = None
+
+    def __call__(self, _: list[Any]) -> Outcome:
+        results: list[bytes] = []
+        deadline = time.monotonic() + _SECONDS_PER_MESSAGE
+        try:
+            if self._items is None:
+                self._items = opened(self._reader)
+            for item in self._items:
+                results.append(pickle.dumps(item))  # at once: the reader may reuse its buffer
+                if len(results) == _MOST_PER_MESSAGE or time.monotonic() > deadline:
+                    break
+        except BaseException as error:
+            return results, error
+        return results, None
+
+
+class _Process(WorkerProcess):
+    rest = close = WorkerProcess.kill
+
+
+def in_process(reader: Reader, crew: Crew) -> Iterator[Any]:
+    """The items of a reader that runs in a process of its own."""
+    work = _Streaming(reader)
+    process = _Process(work, pickle_for_workers(work))
+    with crew.employing(process):
+        while True:
+            crew.check()
+            results, error = process([])
+            yield from map(pickle.loads, results)
+            if error is not None:
+                raise error
+            if not results:
+                return
+
+
+def in_turn(passes: list[BackgroundPass]) -> Iterator[Any]:
+    """An item from each pass in turn, so that the order does not depend on timing."""
+    try:
+        running = [each.start() for each in passes]
+        while running:
+            for each in list(running):
+                try:
+                    item = next(each)
+                except StopIteration:
+                    running.remove(each)
+                else:
+                    yield item
+    finally:
+        for each in passes:
+            each.close()

@@ -36,9 +36,9 @@ def read_contents(path: Path) -> Contents:
 def open_program(path: Any, model_filename: str | None, params_filename: str | None) -> Any:
     source = files.as_path("The program's path", path)
     if source.is_dir() or is_fluid(source):
-        from lodflow.fluid.inference import LoadedModel
+        from lodflow._programs.fluid_models import LoadedFluidModel
 
-        return LoadedModel(source, model_filename, params_filename)
+        return LoadedFluidModel(source, model_filename, params_filename)
     contents = read_contents(source)
     if model_filename is not None or params_filename is not None:
         raise ArgumentError(

@@ -13,9 +13,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import lodflow_models
 import numpy as np
 import workloads
-from bigru_train import lodflow_step
 from workloads import BIGRU_TRAIN, WARMUP_STEPS, Batch, Step
 
 import lodflow as lf
@@ -101,7 +101,7 @@ def main() -> None:
         parser.error("--timed is from 1 to --batches")
     lf.set_backend("jax")
     batches = workloads.make_batches(dataclasses.replace(BIGRU_TRAIN, steps=options.batches))
-    steps = {"lodflow": lodflow_step("jax"), "padded JAX": padded_step()}
+    steps = {"lodflow": lodflow_models.make_step(BIGRU_TRAIN, "jax"), "padded JAX": padded_step()}
     for batch in batches[WARMUP_STEPS:]:
         steps["lodflow"](batch)
     print(f"{options.batches} batches on {lf.get_backend().device.description}")

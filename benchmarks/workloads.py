@@ -5,57 +5,78 @@ NumPy is imported inside functions, so that `limit_threads` can run before BLAS 
 
 from __future__ import annotations
 
-import math
 import os
 import statistics
 import time
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 MEDIAN_LENGTH, LENGTH_SIGMA, MAX_LENGTH = 20, 0.7, 200
-ADAM_RATE = 0.001
+SGD_RATE, ADAM_RATE = 0.01, 0.001
+HEAD_WIDTH = 64
 WARMUP_STEPS = 2
 
 
 class Batch(NamedTuple):
-    ids: Any  # int64 [tokens]
+    ids: Any  # int64 [tokens]; for a regression, float32 [rows, features]
     lengths: Any  # int64 [sequences]
-    labels: Any  # int64 [sequences]
+    labels: Any  # int64 [sequences]; for a regression, float32 [rows, 1]
 
 
-Step = Callable[[Batch], float]  # trains on a batch, and returns the loss on the host
+Step = Callable[[Batch], Any]  # runs a batch, and returns its loss or its tags on the host
 
 
 @dataclass(frozen=True)
-class BiGRUWorkload:
-    """Embedding, a bidirectional GRU, max-pooling, a linear layer, cross-entropy and Adam."""
+class Workload:
+    """A model of `lodflow_models.py` and `torch_models.py`, and its sizes."""
 
-    name: str = "bigru_train"
-    steps: int = 21
-    batch: int = 64
+    name: str
+    model: str
+    steps: int
+    batch: int
     vocab: int = 10000
     embed: int = 128
     hidden: int = 128
+    layers: int = 1
     classes: int = 2
 
-    def useful_flops(self, batch: Batch) -> int:
-        """The matrix products of one step over real tokens; backward counts as two forwards."""
-        recurrent = len(batch.ids) * 2 * 3 * self.hidden * (self.embed + self.hidden)
-        return 3 * 2 * (recurrent + self.batch * 2 * self.hidden * self.classes)
+    @property
+    def heads(self) -> int:
+        return self.embed // HEAD_WIDTH
+
+    def scaled(self, batch: int, width: int) -> Workload:
+        """With so many times the batch, and so many times each layer's width."""
+        sizes = {"embed": width * self.embed, "hidden": width * self.hidden}
+        return replace(self, batch=batch * self.batch, **sizes)
 
 
-BIGRU_TRAIN = BiGRUWorkload()
+WORKLOADS = {
+    each.name: each
+    for each in (
+        Workload("tiny_step", "regression", 2000, 10, embed=13),
+        Workload("bow_train", "bag_of_words", 200, 128, vocab=30000),
+        Workload("bigru_train", "bigru", 21, 64),
+        Workload("lstm_train", "lstm", 15, 32, hidden=256, layers=2),
+        Workload("tagger_infer_b1", "tagger", 301, 1, layers=2, classes=57),
+        Workload("tagger_infer_b64", "tagger", 21, 64, layers=2, classes=57),
+        Workload("transformer_train", "transformer", 9, 32, embed=256, hidden=1024, layers=2),
+    )
+}
+BIGRU_TRAIN = WORKLOADS["bigru_train"]
 
 
-def make_batches(workload: BiGRUWorkload = BIGRU_TRAIN, seed: int = 0) -> list[Batch]:
+def make_batches(workload: Workload = BIGRU_TRAIN, seed: int = 0) -> list[Batch]:
     """The warm-up batches and then the timed ones, each with its own log-normal lengths."""
     import numpy as np
 
     rng = np.random.RandomState((zlib.crc32(workload.name.encode()) + seed) % 2**32)
 
     def draw() -> Batch:
+        if workload.model == "regression":
+            x = rng.standard_normal((workload.batch, workload.embed)).astype("float32")
+            return Batch(x, None, x.mean(1, keepdims=True))
         lengths = rng.lognormal(np.log(MEDIAN_LENGTH), LENGTH_SIGMA, workload.batch)
         lengths = lengths.round().clip(1, MAX_LENGTH).astype("int64")
         ids = rng.randint(workload.vocab, size=lengths.sum(), dtype="int64")
@@ -89,12 +110,14 @@ class Timing(NamedTuple):
 
 def measure(step: Step, batches: Sequence[Batch]) -> Timing:
     """Time one step on each batch, with packing, feeding and reading the loss."""
+    import numpy as np
+
     times = []
     for batch in batches:
         start = time.perf_counter()
         loss = step(batch)
         times.append(1e3 * (time.perf_counter() - start))
-        if not math.isfinite(loss):
+        if not np.isfinite(loss).all():
             raise FloatingPointError(f"The loss of step {len(times)} is {loss}.")
     return Timing(statistics.median(times[WARMUP_STEPS:]), times[0])
 
@@ -130,6 +153,9 @@ def best_sgemm_gflops() -> float:
     return best
 
 
-def floor_ms(workload: BiGRUWorkload, batches: Sequence[Batch], gflops: float) -> float:
-    """The time of a median step's matrix products at `gflops`, with all other work left out."""
-    return 1e-6 * statistics.median(map(workload.useful_flops, batches[WARMUP_STEPS:])) / gflops
+def floor_ms(workload: Workload, batches: Sequence[Batch], gflops: float) -> float:
+    """The time of a median BiGRU step's matrix products over real tokens, and of nothing else."""
+    tokens = statistics.median(len(batch.ids) for batch in batches[WARMUP_STEPS:])
+    recurrent = tokens * 2 * 3 * workload.hidden * (workload.embed + workload.hidden)
+    forward = 2 * (recurrent + workload.batch * 2 * workload.hidden * workload.classes)
+    return 1e-6 * 3 * forward / gflops  # backward counts as two forwards

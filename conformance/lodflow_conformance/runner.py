@@ -16,7 +16,8 @@ import pytest
 
 from lodflow_conformance import suite
 from lodflow_conformance.expectations import Mismatch
-from lodflow_core.errors import ArgumentError
+from lodflow_core import plugins
+from lodflow_core.errors import ArgumentError, BackendError
 
 _PACKAGE = Path(__file__).parent
 _OPTIONS = (
@@ -76,10 +77,49 @@ class _Report:
             print(f"{text:<20}", end="\r", file=sys.stderr, flush=True)
 
 
-def run(backends: Sequence[str], pattern: str, *, sample: bool, list_only: bool) -> int:
-    """Run or list the checks whose names match `pattern`, and return the exit status."""
-    chosen = [each for name in dict.fromkeys(backends) for each in suite.configurations(name)]
-    report = _Report(suite.parameters(chosen, sample=sample), list_only)
+def _unavailable(backends: Sequence[str]) -> dict[str, BackendError]:
+    """Those of the installed `backends` that cannot run here. An unknown name is an error."""
+    found, installed = {}, plugins.installed()
+    for name in backends:
+        try:
+            plugins.open_backend(name)
+        except BackendError as error:
+            if name.partition(":")[0] not in (*installed.infos, *installed.broken):
+                raise
+            found[name] = error
+    return found
+
+
+def _show_not_run(unavailable: dict[str, BackendError], width: int = 0) -> None:
+    for name, error in unavailable.items():
+        print(f"{name:<{width}}  not run: {error.cause.rpartition('cannot run: ')[2]}")
+        if error.fix:
+            print(f"{'':<{max(width, len(name))}}  Fix: {error.fix}")
+
+
+def run(
+    backends: Sequence[str],
+    pattern: str,
+    *,
+    sample: bool,
+    list_only: bool,
+    others: Sequence[str] = (),
+    part: tuple[int, int] = (1, 1),
+) -> int:
+    """Run or list the checks whose names match `pattern`, and return the exit status.
+
+    It is a failure if one of `backends` cannot run; of `others`, that is only shown. `part` is
+    (n, count), for the nth of so many shares of the checks.
+    """
+    unavailable = _unavailable(backends)
+    runnable = [name for name in dict.fromkeys(backends) if name not in unavailable]
+    if not runnable:
+        _show_not_run(unavailable)
+        print("0 passed, 0 failed")
+        return 1
+    chosen = [each for name in runnable for each in suite.configurations(name)]
+    parameters = suite.parameters(chosen, sample=sample)[part[0] - 1 :: part[1]]
+    report = _Report(parameters, list_only)
     arguments = [str(_PACKAGE / "collected.py"), *_OPTIONS, f"-k={pattern}"]
     isolation = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
     with mock.patch.dict(os.environ, isolation):
@@ -91,13 +131,15 @@ def run(backends: Sequence[str], pattern: str, *, sample: bool, list_only: bool)
             fix="give parts of the names that --list shows, joined by and, or, not.",
         )
     if list_only:
-        return int(status)
+        _show_not_run(unavailable)
+        return int(status) or int(bool(unavailable))
     width = max(len(each.name) for each in chosen)
     for name, seconds in report.seconds.items():
         counts = f"{report.passed[name]} passed, {report.failed[name]} failed"
         print(f"{name:<{width}}  {counts} in {seconds:.1f} s")
+    _show_not_run({**unavailable, **_unavailable(others)}, width)
     passed, failed = report.passed.total(), report.failed.total()
     if passed + failed < report.selected:
         print(f"Stopped early: {report.selected - passed - failed} did not run.")
     print(f"{passed} passed, {failed} failed")
-    return int(status) or int(passed != report.selected)
+    return int(status) or int(passed != report.selected or bool(unavailable))

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +33,7 @@ __all__ = [
     "Kernels",
     "LoD",
     "Region",
+    "cache_folder",
     "hookimpl",
     "primitives",
 ]
@@ -40,6 +44,20 @@ Function = Callable[..., Any]
 def primitives() -> list[str]:
     """The names of the ops that every backend must supply."""
     return sorted(name for name, op in OPS.items() if op.kind is Kind.PRIMITIVE)
+
+
+def cache_folder(name: str) -> Path | None:
+    """Where a backend keeps what it compiled; None if that is switched off or cannot be written."""
+    chosen = os.environ.get("LODFLOW_CACHE_DIR")
+    if chosen == "":
+        return None
+    try:
+        base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+        folder = Path(chosen or Path(base or Path.home() / ".cache") / "lodflow") / name
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return None
+    return folder if os.access(folder, os.W_OK) else None
 
 
 @dataclass(frozen=True)
@@ -54,6 +72,12 @@ class Compilation:
     def __str__(self) -> str:
         source = ", from the cache" if self.from_cache else ""
         return f"{self.what}: {self.reason} ({self.seconds:.2f} s{source})"
+
+    def record(self, history: list[Compilation]) -> None:
+        """Add this to a device's `compilations`, and print it if the user asked for that."""
+        history.append(self)
+        if os.environ.get("LODFLOW_LOG_COMPILATIONS", "") not in ("", "0"):
+            print(f"lodflow compiled {self}", file=sys.stderr)
 
 
 class Device:
@@ -83,6 +107,12 @@ class Device:
         """Settings that must hold while kernels run, and no longer."""
         return np.errstate(all="ignore")
 
+    def settle(self, results: Sequence[Any]) -> None:
+        """Raise the error of the first deferred check that failed; state is written only after.
+
+        The caller is about to get `results`, so a device that has to wait may bring them along.
+        """
+
     def can_compile(self, op: Op) -> bool:
         """Whether this loop or branch may stand inside a region. Otherwise the host runs it."""
         return False
@@ -111,13 +141,17 @@ class Kernel:
     with a fused gradient also gets `save=`, returns what it wants to keep as a last output, and
     has `gradient(saved, inputs, outputs, cotangents, needs, **attrs)`, which returns one entry an
     input. A cotangent is None if that output was not used. An `in_place` kernel may overwrite the
-    state that it updates, and must not fail.
+    state that it updates, and must not fail; its `together(calls, **attrs)`, if it has one, makes
+    several updates at once, given each one's inputs, and leaves the state in the same arrays. A
+    `deferred` check leaves its error to `Device.settle`, and in a program gets `site=` to blame.
     """
 
     run: Function
     accepts: Function | None = None
     gradient: Function | None = None
     in_place: bool = False
+    together: Function | None = None
+    deferred: bool = False
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 _OUR_PACKAGES = frozenset(
-    {"lodflow", "lodflow_core", "lodflow_datasets", "lodflow_numpy", "lodflow_jax"}
+    {"lodflow", "lodflow_core", "lodflow_datasets", "lodflow_numpy", "lodflow_jax", "lodflow_cupy"}
 )
 # Standard modules whose frames stand between the user's code and ours.
 _GLUE = frozenset({"contextlib", "functools"})
@@ -133,6 +133,10 @@ class GradientError(LodflowError, RuntimeError):
 
 class BackendError(LodflowError, RuntimeError):
     """A backend is unknown, cannot run, or lacks a kernel."""
+
+
+class UnsupportedError(LodflowError, NotImplementedError):
+    """Another framework has this function, op or option, and lodflow does not."""
 
 
 class CheckpointError(LodflowError, ValueError):

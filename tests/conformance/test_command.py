@@ -78,3 +78,22 @@ def test_running_nothing_is_a_failure(conformance, arguments, message):
     result = conformance(*arguments)
     assert (result.returncode, result.stdout) == (1, "")
     assert message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_the_parts_together_are_the_whole(conformance):
+    whole, *parts = (
+        conformance("--list", "-k", "cumsum", *part).stdout.splitlines()
+        for part in ([], ["--part", "1/2"], ["--part", "2/2"])
+    )
+    assert all(parts) and sorted(parts[0] + parts[1]) == sorted(whole)
+    assert "not like 2/8" in conformance("--part", "3/2").stderr
+
+
+def test_a_backend_that_cannot_run_is_shown_as_not_run(conformance):
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    for asked, status in (([], 0), (["cupy"], 1), (["cupy", "numpy"], 1)):
+        options = [f"--backend={name}" for name in asked]
+        result = conformance(*options, "-k", "cos-eager-float32", **hidden)
+        assert result.returncode == status, result.stdout + result.stderr
+        assert re.search(r"^cupy +not run: .*(driver|CuPy)", result.stdout, re.M)
+        assert ("1 passed" in result.stdout) == (asked != ["cupy"])

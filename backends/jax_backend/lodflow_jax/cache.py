@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
+
+from lodflow_core.backend import cache_folder
 
 _SHORTEST_SECONDS = 0.1  # anything quicker is not worth a file
 _lock = threading.RLock()
@@ -30,25 +29,11 @@ def hit_count() -> int:
     return getattr(_hits, "count", 0)
 
 
-def _folder() -> Path | None:
-    """Our cache folder; None if it is switched off or cannot be written."""
-    chosen = os.environ.get("LODFLOW_CACHE_DIR")
-    if chosen == "":
-        return None
-    try:
-        base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-        folder = Path(chosen or Path(base or Path.home() / ".cache") / "lodflow") / "xla"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return None
-    return folder if os.access(folder, os.W_OK) else None
-
-
 @contextmanager
 def persistent_cache() -> Iterator[None]:
     """Use the user's JAX cache if there is one, and otherwise ours, leaving JAX as it was."""
     with _lock:
-        folder = None if jax.config.values["jax_compilation_cache_dir"] else _folder()
+        folder = None if jax.config.values["jax_compilation_cache_dir"] else cache_folder("xla")
         if folder is None:
             yield
             return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -125,10 +124,8 @@ class XlaDevice(Device):
             lowered = jax.jit(function, donate_argnums=0, out_shardings=place).lower(*forms)
         with cache.persistent_cache():
             executable = lowered.compile()
-        record = Compilation(what, reason, time.perf_counter() - started, cache.hit_count() > hits)
-        self.compilations.append(record)
-        if os.environ.get("LODFLOW_LOG_COMPILATIONS", "") not in ("", "0"):
-            print(f"lodflow compiled {record}", file=sys.stderr)
+        seconds = time.perf_counter() - started
+        Compilation(what, reason, seconds, cache.hit_count() > hits).record(self.compilations)
         return executable
 
     def can_compile(self, op: Op) -> bool:

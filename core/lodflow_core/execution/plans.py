@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 from lodflow_core.backend import Backend, Region, bind
 from lodflow_core.context import override, uninterrupted
@@ -13,7 +14,7 @@ from lodflow_core.execution.lowering import lower
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind
 from lodflow_core.tensor import Variable
-from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW
+from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW, as_tuple
 from lodflow_core.values import Value
 
 Function = Callable[..., Any]
@@ -30,7 +31,8 @@ def callable_of(
         return definition.runner(op, backend)
     kernel = backend.find(definition, op.inputs, op.attrs)
     assert kernel is not None
-    run = bind(kernel, definition, op.attrs, bool(op.outputs) and op.outputs[-1] in used)
+    attrs = {**op.attrs, "site": op.site} if kernel.deferred else op.attrs
+    run = bind(kernel, definition, attrs, bool(op.outputs) and op.outputs[-1] in used)
     if not kernel.in_place or in_place:
         return run
     count, copy = definition.updates, backend.device.copy
@@ -115,6 +117,43 @@ def build(block: Block, backend: Backend) -> Function:
     return _generate_for(block, backend)
 
 
+class _Update(NamedTuple):
+    op: Op
+    inputs: slice  # among the results of the block that ran before
+    variables: list[Variable]
+
+
+def _writers(updates: Sequence[_Update], backend: Backend) -> list[Function]:
+    """Functions of a block's results that make the updates; alike ones at once, if a kernel can."""
+    device, writers = backend.device, []
+    groups: dict[Hashable, list[_Update]] = {}
+
+    def write_one(run: Function, update: _Update, values: Sequence[Any]) -> None:
+        new = run(*values[update.inputs])
+        for variable, data in zip(update.variables, as_tuple(new), strict=True):
+            variable.adopt(data, device)
+
+    def write_group(run: Function, group: list[_Update], values: Sequence[Any]) -> None:
+        calls = [values[update.inputs] for update in group]
+        run(calls)
+        for update, inputs in zip(group, calls, strict=True):
+            for variable, data in zip(update.variables, inputs, strict=False):
+                variable.adopt(data, device)
+
+    for update in updates:
+        op = update.op
+        kernel = backend.find(op.definition, op.inputs, op.attrs)
+        if kernel is None or kernel.together is None:
+            writers.append(partial(write_one, callable_of(op, backend, in_place=True), update))
+            continue
+        key = kernel, update.variables[0].dtype, tuple(op.attrs.items())
+        if key not in groups:
+            groups[key] = []
+            writers.append(partial(write_group, partial(kernel.together, **op.attrs), groups[key]))
+        groups[key].append(update)
+    return writers
+
+
 class Plan:
     """A whole block, ready to run on one backend. State is written last, or not at all.
 
@@ -169,29 +208,22 @@ class Plan:
                 passes.copied(block, x) if roots[x] & overwritten else x for x in op.inputs[own:]
             ]
             variables = [owners.pop(new)[0] for new in op.outputs]
-            updates.append(
-                (
-                    callable_of(op, backend, in_place=True),
-                    slice(start, len(block.results)),
-                    variables,
-                )
-            )
+            updates.append(_Update(op, slice(start, len(block.results)), variables))
+        writers = _writers(updates, backend)
         first_plain, plain = len(block.results), [variable for variable, _ in owners.values()]
         block.results += owners
         device = backend.device
 
         def finish(values: Sequence[Any]) -> Sequence[Any]:
+            fetched = values[:count]
+            device.settle(fetched)
             if state:
                 with uninterrupted():
-                    for update, span, variables in updates:
-                        new = update(*values[span])
-                        for variable, data in zip(
-                            variables, new if len(variables) > 1 else (new,), strict=True
-                        ):
-                            variable.adopt(data, device)
+                    for write in writers:
+                        write(values)
                     for variable, data in zip(plain, values[first_plain:], strict=True):
                         variable.adopt(data, device)
-            return values[:count]
+            return fetched
 
         return finish
 

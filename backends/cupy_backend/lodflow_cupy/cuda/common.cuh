@@ -1,0 +1,154 @@
+// Stands in front of every kernel file. Nothing here or there needs a header, so NVRTC alone can
+// compile them. Arrays are C-contiguous, and a kernel's scalar arguments are Int or double.
+
+typedef long long Int;
+typedef unsigned long long Bits;
+struct Half { unsigned short bits; };
+
+#define DEVICE __device__ __forceinline__
+#define EACH(i, count) \
+    for (Int i = (Int)blockIdx.x * blockDim.x + threadIdx.x; i < (count); \
+         i += (Int)gridDim.x * blockDim.x)
+
+constexpr int THREADS = 256;  // of a block, unless the kernel's file says otherwise
+constexpr unsigned WARP = 0xffffffffu;
+
+#ifdef __CUDACC_RTC__
+extern __shared__ __align__(16) unsigned char shared_memory[];
+DEVICE void keep_waiting() {}
+DEVICE float half_to_float(unsigned short bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+DEVICE unsigned short double_to_half(double value) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(value));
+    return bits;
+}
+#endif
+
+template <class T> constexpr bool is_float = T(0.5) != T(0) && T(0.5) != T(1);
+template <class T> constexpr bool is_signed = T(-1) < T(0);
+
+template <class T> DEVICE T infinity() { return T(__int_as_float(0x7f800000)); }
+template <class T> DEVICE bool is_finite(T x) { return fabs(x) < infinity<T>(); }
+template <class T> DEVICE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
+
+// Both give NaN if either value is NaN.
+template <class T> DEVICE T larger(T a, T b) { return a >= b || a != a ? a : b; }
+template <class T> DEVICE T smaller(T a, T b) { return a <= b || a != a ? a : b; }
+
+// What to subtract before exp, given the maximum.
+template <class T> DEVICE T peak(T top) { return is_finite(top) ? top : T(0); }
+
+// The last place of `count` ascending values, `pitch` apart, that holds `value` or less.
+DEVICE Int last_not_above(const Int* values, Int count, Int pitch, Int value) {
+    Int low = 0, high = count;
+    while (high - low > 1) {
+        Int middle = (low + high) / 2;
+        if (values[middle * pitch] <= value) low = middle; else high = middle;
+    }
+    return low;
+}
+
+// Division is several times quicker in 32 bits.
+DEVICE Int quotient(Int a, Int b) { return (a | b) >> 32 ? a / b : (unsigned)a / (unsigned)b; }
+DEVICE Int modulo(Int a, Int b) { return a - quotient(a, b) * b; }
+
+// The numbers of the `uniform` primitive.
+struct Random {
+    static constexpr Bits GOLDEN = 0x9E3779B97F4A7C15ull;
+    Bits stream;
+
+    static DEVICE Bits mix(Bits bits) {
+        bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ull;
+        bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBull;
+        return bits ^ (bits >> 31);
+    }
+    DEVICE Random(const Int* key) : stream(key ? mix(mix(key[0] + GOLDEN) + key[1]) : 0) {}
+    DEVICE float at(Int index) const {
+        return float(unsigned(mix(stream + GOLDEN * (index + 1)) >> 40)) * (1.0f / (1 << 24));
+    }
+    DEVICE bool keeps(Int index, double rate) const { return at(index) >= float(rate); }
+};
+
+DEVICE double keep_scale(double rate) { return rate < 1 ? 1 / (1 - rate) : 0; }
+
+enum Fold { SUM, MAX, MIN };
+
+template <class T> DEVICE T combine(Int fold, T a, T b) {
+    return fold == SUM ? T(a + b) : fold == MAX ? larger(a, b) : smaller(a, b);
+}
+
+template <class T> DEVICE T neutral(Int fold) {
+    if (fold == SUM) return T(0);
+    if constexpr (is_float<T>) {
+        return fold == MAX ? -infinity<T>() : infinity<T>();
+    } else {
+        T highest = T(~0ull >> (64 - 8 * sizeof(T) + is_signed<T>));
+        return fold == MAX ? T(~highest) : highest;
+    }
+}
+
+// Combines the values of each `team` neighbouring lanes, and gives all of them the result.
+template <class T> DEVICE T fold_lanes(Int fold, T value, int team = 32) {
+    for (int gap = team / 2; gap; gap /= 2)
+        value = combine(fold, value, __shfl_xor_sync(WARP, value, gap));
+    return value;
+}
+
+// An array [rows, inner] is cut into spans of rows. A team of threads walks down each column of
+// each span: output = span * inner + column. The spans are a LoD's sequences if `offsets` is given;
+// otherwise every `length` rows make `pieces` spans.
+#define WALK_PARAMETERS const Int* offsets, Int outputs, Int length, Int pieces, Int inner, Int team
+#define WALK_ARGUMENTS offsets, outputs, length, pieces, inner, team
+#define ALONG(i, walk) for (Int i = (walk).start; i < (walk).end; i += (walk).step)
+
+struct Walk {
+    Int output, first, start, end, step;  // first: the column's top; start: this thread's share
+    int team, member, gap;                // gap: from one member's thread to the next one's
+    bool leads;                           // whether this thread writes the output
+
+    DEVICE Walk(WALK_PARAMETERS) : team(team) {
+        int teams = THREADS / this->team;
+        // Neighbouring threads read neighbouring elements.
+        gap = inner == 1 ? 1 : teams;
+        member = inner == 1 ? threadIdx.x % this->team : threadIdx.x / teams;
+        output = (Int)blockIdx.x * teams
+               + (inner == 1 ? threadIdx.x / this->team : threadIdx.x % teams);
+        Int span = quotient(output, inner), top = 0, bottom = 0;
+        if (output < outputs && offsets) {
+            top = offsets[span], bottom = offsets[span + 1];
+        } else if (output < outputs) {
+            Int whole = quotient(span, pieces), rows = quotient(length + pieces - 1, pieces);
+            top = whole * length + (span - whole * pieces) * rows;
+            bottom = smaller(top + rows, (whole + 1) * length);
+        }
+        first = top * inner + output - span * inner;
+        start = first + member * inner, end = bottom * inner, step = team * inner;
+        leads = output < outputs && member == 0;
+    }
+
+    // Combines the team's values in a fixed order. Every thread of the block must call it.
+    template <class T> DEVICE T fold(Int how, T value) const {
+        if (team == 1 || (gap == 1 && team <= 32)) return fold_lanes(how, value, team);
+        __shared__ T cells[THREADS];
+        __syncthreads();
+        cells[threadIdx.x] = value;
+        __syncthreads();
+        for (int half = team / 2; half; half /= 2) {
+            if (member < half)
+                cells[threadIdx.x] = combine(how, cells[threadIdx.x], cells[threadIdx.x + half * gap]);
+            __syncthreads();
+        }
+        return cells[threadIdx.x - member * gap];
+    }
+
+    template <class T> DEVICE T fold_column(Int how, const T* x) const {
+        T value = neutral<T>(how);
+#pragma unroll 4
+        ALONG(i, *this) value = combine(how, value, x[i]);
+        return fold(how, value);
+    }
+};

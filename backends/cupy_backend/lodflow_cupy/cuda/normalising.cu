@@ -1,0 +1,105 @@
+// Softmax, its cross-entropy, and layer norm. See Walk.
+
+template <class T> DEVICE T sum_of_exp(const Walk& walk, const T* x, T top) {
+    T total = 0;
+    ALONG(i, walk) total += exp(x[i] - top);
+    return walk.fold(SUM, total);
+}
+
+template <class T> __global__ void softmax(T* out, const T* x, Int logarithm, WALK_PARAMETERS) {
+    Walk walk(WALK_ARGUMENTS);
+    T top = peak(walk.fold_column(MAX, x)), total = sum_of_exp(walk, x, top);
+    T log_total = log(total);
+    ALONG(i, walk) out[i] = logarithm ? x[i] - top - log_total : exp(x[i] - top) / total;
+}
+
+template <class T> __global__ void softmax_backward(
+    T* out, const T* g, const T* y, WALK_PARAMETERS
+) {
+    Walk walk(WALK_ARGUMENTS);
+    T total = 0;
+    ALONG(i, walk) total += g[i] * y[i];
+    total = walk.fold(SUM, total);
+    ALONG(i, walk) out[i] = y[i] * (g[i] - total);
+}
+
+// `kept` [rows, 2] gets each row's peak and sum. A label that is too large has failed its check.
+template <class T> __global__ void cross_entropy(
+    T* losses, T* kept, const T* x, const Int* labels, double smoothing, WALK_PARAMETERS
+) {
+    Walk walk(WALK_ARGUMENTS);
+    T top = peak(walk.fold_column(MAX, x)), total = sum_of_exp(walk, x, top), shifted = 0;
+    if (smoothing) {
+        ALONG(i, walk) shifted += x[i] - top;
+        shifted = walk.fold(SUM, shifted);
+    }
+    if (!walk.leads) return;
+    Int label = labels[walk.output];
+    T loss = 0;
+    if (0 <= label && label < length) {
+        loss = log(total) - (x[walk.first + label] - top);
+        if (smoothing) loss = T(1 - smoothing) * loss + T(smoothing) * (log(total) - shifted / length);
+    }
+    losses[walk.output] = loss;
+    kept[2 * walk.output] = top, kept[2 * walk.output + 1] = total;
+}
+
+template <class T> __global__ void cross_entropy_backward(
+    T* out, Int count, const T* g, const T* kept, const T* x, const Int* labels, Int classes,
+    double smoothing
+) {
+    T evenly = smoothing / classes, on_label = 1 - smoothing;
+    EACH(i, count) {
+        Int row = quotient(i, classes), label = labels[row];
+        T target = evenly + (i - row * classes == label ? on_label : T(0));
+        out[i] = label < 0 ? T(0) : g[row] * (exp(x[i] - kept[2 * row]) / kept[2 * row + 1] - target);
+    }
+}
+
+// `kept` [rows, 2] gets each row's mean and inverse deviation.
+template <class T> __global__ void layer_norm(
+    T* out, T* kept, const T* x, const T* scale, const T* shift, double epsilon, WALK_PARAMETERS
+) {
+    Walk walk(WALK_ARGUMENTS);
+    T mean = walk.fold_column(SUM, x) / length, squares = 0;
+    ALONG(i, walk) squares += (x[i] - mean) * (x[i] - mean);
+    T inverse = 1 / sqrt(walk.fold(SUM, squares) / length + T(epsilon));
+    ALONG(i, walk) {
+        T value = (x[i] - mean) * inverse;
+        if (scale) value *= scale[i - walk.first];
+        out[i] = shift ? value + shift[i - walk.first] : value;
+    }
+    if (walk.leads) kept[2 * walk.output] = mean, kept[2 * walk.output + 1] = inverse;
+}
+
+template <class T> __global__ void layer_norm_backward(
+    T* out, const T* g, const T* kept, const T* x, const T* scale, WALK_PARAMETERS
+) {
+    Walk walk(WALK_ARGUMENTS);
+    Int row = smaller(walk.output, outputs - 1);
+    T mean = kept[2 * row], inverse = kept[2 * row + 1], plain = 0, weighted = 0;
+    ALONG(i, walk) {
+        T scaled = scale ? g[i] * scale[i - walk.first] : g[i];
+        plain += scaled, weighted += scaled * (x[i] - mean) * inverse;
+    }
+    plain = walk.fold(SUM, plain) / length, weighted = walk.fold(SUM, weighted) / length;
+    ALONG(i, walk) {
+        T scaled = scale ? g[i] * scale[i - walk.first] : g[i];
+        out[i] = inverse * (scaled - plain - (x[i] - mean) * inverse * weighted);
+    }
+}
+
+// Walks down the columns, in pieces.
+template <class T> __global__ void layer_norm_sums(
+    T* for_scale, T* for_shift, const T* g, const T* kept, const T* x, WALK_PARAMETERS
+) {
+    Walk walk(WALK_ARGUMENTS);
+    T plain = 0, weighted = 0;
+    Int row = walk.start / inner;
+    ALONG(i, walk) {
+        plain += g[i], weighted += g[i] * (x[i] - kept[2 * row]) * kept[2 * row + 1];
+        row += team;
+    }
+    plain = walk.fold(SUM, plain), weighted = walk.fold(SUM, weighted);
+    if (walk.leads) for_scale[walk.output] = weighted, for_shift[walk.output] = plain;
+}

@@ -1,0 +1,361 @@
+// GRU and LSTM over packed sequences, forward and backward.
+//
+// Sequences are ranked longest first, so those that are active at a step are the first ranks.
+// `before`, `kept` and `d_products` are time-major, a row for each (step, rank). The arrays that
+// the user sees are in their own order.
+//
+// A kernel runs in one of two ways. Given the step's `products` with the weight, it does one step's
+// elementwise work. Without them it is resident: it runs many steps, and each block keeps the
+// weights of UNITS hidden units in shared memory. The blocks that hold all units make a group, which
+// takes its own sequences and meets at a barrier after each step.
+
+enum Cell { GRU, CLASSIC_GRU, LSTM };
+constexpr int UNITS = 8, RANKS = 4;  // what a warp multiplies at once: a lane for each pair
+constexpr int TEAM = 128;            // a warp for each gate
+constexpr int MOST_TEAMS = 4;
+constexpr int COUNTER_PITCH = 32;    // a cache line for each group's barrier
+
+// `table` holds where each step starts (with two ends), then, by rank, each sequence's number, its
+// first row and its last row.
+struct Schedule {
+    const Int* table;
+    Int steps, count, reverse;
+
+    DEVICE Int sequence(Int rank) const { return table[steps + 2 + rank]; }
+    DEVICE Int direction() const { return reverse ? -1 : 1; }
+    DEVICE Int row(Int step, Int rank) const {
+        return table[steps + 2 + (reverse ? 2 : 1) * count + rank] + direction() * step;
+    }
+};
+
+struct Step {
+    Int number, start, active, active_next;
+
+    DEVICE Step(const Schedule& schedule, Int step) : number(step), start(schedule.table[step]) {
+        active = schedule.table[step + 1] - start;
+        active_next = schedule.table[step + 2] - schedule.table[step + 1];
+    }
+};
+
+// The rows that a phase multiplies by the weights of the gates from `first_gate` up to `end_gate`.
+template <class T> struct Factor {
+    const T* x;
+    Int rows, pitch, gate_pitch;
+    int first_gate, end_gate;
+};
+
+// What both directions share. `extra` is a GRU's bias or an LSTM's peepholes, if it has them. A row
+// of `kept` holds the activated gates; a GRU's fourth part is what its reset gate multiplies, and a
+// classic GRU's is the state after the reset.
+template <class T> struct Layer {
+    Int cell, size;
+    Schedule schedule;
+    const T *weight, *extra, *initial_cell;
+    T *before, *kept, *cells;
+
+    DEVICE int gates() const { return cell == LSTM ? 4 : 3; }
+    DEVICE int phases() const { return cell == CLASSIC_GRU ? 2 : 1; }
+    DEVICE T extra_at(int part, Int unit) const { return extra ? extra[part * size + unit] : T(0); }
+    DEVICE T old_state(const Step& step, Int rank, Int row, Int unit) const {
+        if (cell != LSTM) return before[(step.start + rank) * size + unit];
+        if (step.number) return cells[(row - schedule.direction()) * size + unit];
+        return initial_cell ? initial_cell[schedule.sequence(rank) * size + unit] : T(0);
+    }
+};
+
+template <class T> struct Forward : Layer<T> {
+    static constexpr bool BACKWARD = false;
+    const T* given;
+    T* hidden;
+
+    struct Loaded { Int row; T given[4], extra[3], old; };
+
+    DEVICE T weight_at(int gate, Int unit, Int k) const {
+        return this->weight[(k * this->gates() + gate) * this->size + unit];
+    }
+
+    DEVICE Factor<T> factor(const Step& step, int phase) const {
+        Int size = this->size;
+        if (phase) return {this->kept + (4 * step.start + 3) * size, step.active, 4 * size, 0, 2, 3};
+        int end_gate = this->cell == CLASSIC_GRU ? 2 : this->gates();
+        return {this->before + step.start * size, step.active, size, 0, 0, end_gate};
+    }
+
+    DEVICE Loaded load(const Step& step, Int rank, Int unit) const {
+        Loaded loaded;
+        loaded.row = this->schedule.row(step.number, rank);
+        const T* own = given + loaded.row * this->gates() * this->size + unit;
+#pragma unroll
+        for (int gate = 0; gate < 4; ++gate) {
+            loaded.given[gate] = gate < this->gates() ? own[gate * this->size] : T(0);
+            if (gate < 3) loaded.extra[gate] = this->extra_at(gate, unit);
+        }
+        loaded.old = this->old_state(step, rank, loaded.row, unit);
+        return loaded;
+    }
+
+    DEVICE void finish(
+        const Step& step, int phase, Int rank, Int unit, const Loaded& in, const T (&product)[4]
+    ) const {
+        Int size = this->size;
+        T* kept = this->kept + (step.start + rank) * 4 * size + unit;
+        T state;
+        if (this->cell == LSTM) {
+            T sum_enter = in.given[0] + product[0], sum_forget = in.given[1] + product[1];
+            T sum_output = in.given[3] + product[3];
+            if (this->extra) sum_enter += in.extra[0] * in.old, sum_forget += in.extra[1] * in.old;
+            T enter = sigmoid(sum_enter), forget = sigmoid(sum_forget);
+            T candidate = tanh(in.given[2] + product[2]), cell = forget * in.old + enter * candidate;
+            T output = sigmoid(this->extra ? sum_output + in.extra[2] * cell : sum_output);
+            kept[0] = enter, kept[size] = forget, kept[2 * size] = candidate, kept[3 * size] = output;
+            this->cells[in.row * size + unit] = cell;
+            state = output * tanh(cell);
+        } else {
+            T update, share = product[2];
+            if (phase) {
+                update = kept[size];
+            } else {
+                T reset = kept[0] = sigmoid(in.given[0] + (product[0] + in.extra[0]));
+                update = kept[size] = sigmoid(in.given[1] + (product[1] + in.extra[1]));
+                if (this->cell == CLASSIC_GRU) {
+                    kept[3 * size] = reset * in.old;
+                    return;
+                }
+                share = reset * (kept[3 * size] = share + in.extra[2]);
+            }
+            T candidate = kept[2 * size] = tanh(in.given[2] + share);
+            state = candidate + update * (in.old - candidate);
+        }
+        hidden[in.row * size + unit] = state;
+        if (rank < step.active_next) this->before[(step.start + step.active + rank) * size + unit] = state;
+    }
+};
+
+// `carry` [ranks, size] is what reaches the previous state other than through the weight: for an
+// LSTM, the gradient of the cell. `d_peepholes` [rows, 3 * size] is still to be summed over rows.
+template <class T> struct Backward : Layer<T> {
+    static constexpr bool BACKWARD = true;
+    const T *d_hidden, *d_cells;
+    T *d_given, *d_products, *d_peepholes, *carry;
+
+    struct Loaded { Int row; T kept[4], extra[3], old, cell, d_hidden, d_cell, carry; };
+
+    DEVICE T weight_at(int gate, Int unit, Int k) const {
+        return this->weight[(unit * this->gates() + gate) * this->size + k];
+    }
+
+    DEVICE Factor<T> factor(const Step& step, int phase) const {
+        Int size = this->size, pitch = this->gates() * size;
+        if (phase) return {d_products + step.start * pitch, step.active, pitch, size, 2, 3};
+        int end_gate = this->cell == CLASSIC_GRU ? 2 : this->gates();
+        const T* following = d_products + (step.start + step.active) * pitch;
+        return {following, step.active_next, pitch, size, 0, end_gate};
+    }
+
+    DEVICE Loaded load(const Step& step, Int rank, Int unit) const {
+        Loaded loaded;
+        loaded.row = this->schedule.row(step.number, rank);
+        Int size = this->size, at = loaded.row * size + unit;
+#pragma unroll
+        for (int gate = 0; gate < 4; ++gate) {
+            loaded.kept[gate] = this->kept[((step.start + rank) * 4 + gate) * size + unit];
+            if (gate < 3) loaded.extra[gate] = this->extra_at(gate, unit);
+        }
+        loaded.old = this->old_state(step, rank, loaded.row, unit);
+        loaded.cell = this->cells ? this->cells[at] : T(0);
+        loaded.d_hidden = d_hidden ? d_hidden[at] : T(0);
+        loaded.d_cell = d_cells ? d_cells[at] : T(0);
+        loaded.carry = carry[rank * size + unit];
+        return loaded;
+    }
+
+    DEVICE void finish(
+        const Step& step, int phase, Int rank, Int unit, const Loaded& in, const T (&product)[4]
+    ) const {
+        Int size = this->size, pitch = this->gates() * size;
+        T* for_given = d_given + in.row * pitch + unit;
+        T* for_product = d_products + (step.start + rank) * pitch + unit;
+        auto send = [&](int gate, T value) { for_given[gate * size] = for_product[gate * size] = value; };
+        T arrived = (product[0] + product[1]) + (product[2] + product[3]);
+        T carried = phase || rank < step.active_next ? in.carry : T(0);
+        if (this->cell == LSTM) {
+            T enter = in.kept[0], forget = in.kept[1], candidate = in.kept[2], output = in.kept[3];
+            T d_state = in.d_hidden + arrived, squashed = tanh(in.cell);
+            T d_output = d_state * squashed * output * (1 - output);
+            T d_cell = in.d_cell + carried + d_state * output * (1 - squashed * squashed);
+            if (this->extra) d_cell += d_output * in.extra[2];
+            T d_enter = d_cell * candidate * enter * (1 - enter);
+            T d_forget = d_cell * in.old * forget * (1 - forget);
+            send(0, d_enter), send(1, d_forget), send(3, d_output);
+            send(2, d_cell * enter * (1 - candidate * candidate));
+            carried = d_cell * forget;
+            if (this->extra) carried += d_enter * in.extra[0] + d_forget * in.extra[1];
+            if (d_peepholes) {
+                T* own = d_peepholes + in.row * 3 * size + unit;
+                own[0] = d_enter * in.old, own[size] = d_forget * in.old;
+                own[2 * size] = d_output * in.cell;
+            }
+        } else if (phase) {
+            T reset = in.kept[0];
+            send(0, arrived * in.old * reset * (1 - reset));
+            carried += arrived * reset;
+        } else {
+            T reset = in.kept[0], update = in.kept[1], candidate = in.kept[2];
+            T d_state = in.d_hidden + arrived + carried;
+            T d_candidate = d_state * (1 - update) * (1 - candidate * candidate);
+            send(1, d_state * (in.old - candidate) * update * (1 - update));
+            send(2, d_candidate);
+            if (this->cell == GRU) {
+                send(0, d_candidate * in.kept[3] * reset * (1 - reset));
+                for_product[2 * size] = d_candidate * reset;
+            }
+            carried = d_state * update;
+        }
+        carry[rank * size + unit] = carried;
+    }
+};
+
+// `products` is [active, gates * size] forward, and [rows of the factor, size] backward.
+template <class T, class Pass> DEVICE void run_step(
+    const Pass& pass, const T* products, Int number, int phase
+) {
+    Step step(pass.schedule, number);
+    Factor<T> factor = pass.factor(step, phase);
+    EACH(i, step.active * pass.size) {
+        Int rank = quotient(i, pass.size), unit = i - rank * pass.size;
+        T product[4] = {};
+        if (Pass::BACKWARD) {
+            if (rank < factor.rows) product[0] = products[i];
+        } else {
+#pragma unroll
+            for (int gate = 0; gate < 4; ++gate)
+                if (factor.first_gate <= gate && gate < factor.end_gate)
+                    product[gate] = products[(rank * pass.gates() + gate) * pass.size + unit];
+        }
+        pass.finish(step, phase, rank, unit, pass.load(step, rank, unit), product);
+    }
+}
+
+// Up to RANKS rows of `x` times `weights` [UNITS, size]. Lane l gets (l / UNITS, l % UNITS).
+template <class T> DEVICE T warp_product(const T* x, int rows, Int pitch, const T* weights, int size) {
+    int lane = threadIdx.x % 32;
+    T sums[32] = {};
+    const T* own[RANKS];
+#pragma unroll
+    for (int rank = 0; rank < RANKS; ++rank) own[rank] = x + smaller(rank, rows - 1) * pitch;
+    constexpr int AHEAD = 32 / sizeof(T);  // loads in flight for each row
+    for (int base = lane; base < size; base += 32 * AHEAD) {
+        T values[AHEAD][RANKS];
+#pragma unroll
+        for (int turn = 0; turn < AHEAD; ++turn)
+#pragma unroll
+            for (int rank = 0; rank < RANKS; ++rank)
+                if (base + 32 * turn < size) values[turn][rank] = own[rank][base + 32 * turn];
+#pragma unroll
+        for (int turn = 0; turn < AHEAD; ++turn) {
+            if (base + 32 * turn >= size) break;
+#pragma unroll
+            for (int unit = 0; unit < UNITS; ++unit) {
+                T weight = weights[unit * size + base + 32 * turn];
+#pragma unroll
+                for (int rank = 0; rank < RANKS; ++rank)
+                    sums[rank * UNITS + unit] += values[turn][rank] * weight;
+            }
+        }
+    }
+    // Each round, a lane hands half of its sums to its partner and adds what it gets to the rest.
+#pragma unroll
+    for (int round = 0; round < 5; ++round) {
+        const int half = 16 >> round;
+#pragma unroll
+        for (int at = 0; at < 16; ++at) {
+            if (at >= half) continue;
+            T stays = lane & half ? sums[at + half] : sums[at];
+            T leaves = lane & half ? sums[at] : sums[at + half];
+            sums[at] = stays + __shfl_xor_sync(WARP, leaves, half);
+        }
+    }
+    return sums[0];
+}
+
+// Safe only in a cooperative launch, which has all blocks running at once.
+DEVICE void meet(unsigned* counter, unsigned arrivals) {
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        atomicAdd(counter, 1u);
+        while (int(*(volatile unsigned*)counter - arrivals) < 0) keep_waiting();
+        __threadfence();
+    }
+    __syncthreads();
+}
+
+template <class T, class Pass> DEVICE void run_resident(
+    const Pass& pass, Int first_step, unsigned* counters
+) {
+    int size = pass.size, members = (size + UNITS - 1) / UNITS, groups = gridDim.x / members;
+    int group = blockIdx.x / members, first_unit = blockIdx.x % members * UNITS;
+    int teams = blockDim.x / TEAM, team = threadIdx.x / TEAM;
+    int gate = threadIdx.x % TEAM / 32, lane = threadIdx.x % 32, unit = first_unit + lane % UNITS;
+    T* exchange = (T*)shared_memory;  // [2, teams, 4, 32]
+    T* weights = exchange + 2 * blockDim.x;  // [gates, UNITS, size]
+    for (int i = threadIdx.x; i < pass.gates() * UNITS * size; i += blockDim.x) {
+        // In the order in which they lie in memory.
+        int own = Pass::BACKWARD ? i / size % UNITS : i % UNITS, part = i / (UNITS * size);
+        int k = Pass::BACKWARD ? i % size : i / UNITS % size;
+        weights[(part * UNITS + own) * size + k] =
+            first_unit + own < size ? pass.weight_at(part, first_unit + own, k) : T(0);
+    }
+    __syncthreads();
+    unsigned arrivals = 0, rounds = 0;
+    for (Int turn = first_step; turn < pass.schedule.steps; ++turn) {
+        Step step(pass.schedule, Pass::BACKWARD ? pass.schedule.steps - 1 - turn + first_step : turn);
+        if (step.active <= group * RANKS) continue;
+        for (int phase = 0; phase < pass.phases(); ++phase) {
+            if (rounds) meet(counters + group * COUNTER_PITCH, arrivals += members);
+            Factor<T> factor = pass.factor(step, phase);
+            for (Int base = group * RANKS; base < step.active; base += groups * teams * RANKS) {
+                Int first_rank = base + team * groups * RANKS, rank = first_rank + lane / UNITS;
+                // The last warp, which a GRU leaves idle, finishes the cells.
+                bool finishes = gate == 3 && rank < step.active && unit < size;
+                typename Pass::Loaded loaded;
+                if (finishes) loaded = pass.load(step, rank, unit);
+                T sum = 0;
+                if (first_rank < factor.rows && factor.first_gate <= gate && gate < factor.end_gate)
+                    sum = warp_product(
+                        factor.x + first_rank * factor.pitch + gate * factor.gate_pitch,
+                        smaller(factor.rows - first_rank, Int(RANKS)), factor.pitch,
+                        weights + gate * UNITS * size, size);
+                T* sums = exchange + rounds++ % 2 * blockDim.x + team * TEAM + lane;
+                sums[gate * 32] = rank < factor.rows ? sum : T(0);
+                __syncthreads();
+                if (finishes) {
+                    const T product[4] = {sums[0], sums[32], sums[64], sums[96]};
+                    pass.finish(step, phase, rank, unit, loaded, product);
+                }
+            }
+        }
+    }
+}
+
+#define LAYER_PARAMETERS \
+    Int cell, Int size, const Int* table, Int steps, Int count, Int reverse, const T* weight, \
+    const T* extra, const T* initial_cell, T* before, T* kept, T* cells
+#define LAYER {cell, size, {table, steps, count, reverse}, weight, extra, initial_cell, before, kept, cells}
+
+// Resident, both run the steps from `step` to the last.
+template <class T> __global__ void __launch_bounds__(MOST_TEAMS * TEAM) forward(
+    LAYER_PARAMETERS, const T* given, T* hidden,
+    const T* products, Int step, Int phase, unsigned* counters
+) {
+    Forward<T> pass{LAYER, given, hidden};
+    if (products) run_step<T>(pass, products, step, phase); else run_resident<T>(pass, step, counters);
+}
+
+template <class T> __global__ void __launch_bounds__(MOST_TEAMS * TEAM) backward(
+    LAYER_PARAMETERS, const T* d_hidden, const T* d_cells, T* d_given, T* d_products,
+    T* d_peepholes, T* carry, const T* products, Int step, Int phase, unsigned* counters
+) {
+    Backward<T> pass{LAYER, d_hidden, d_cells, d_given, d_products, d_peepholes, carry};
+    if (products) run_step<T>(pass, products, step, phase); else run_resident<T>(pass, step, counters);
+}

@@ -1,0 +1,1 @@
+"""The Python side of the kernels in `cuda/`: shapes, launches and gradients."""

@@ -1,0 +1,101 @@
+"""Reductions along axes and within sequences, and running sums."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from lodflow_core.backend import LoD
+from lodflow_cupy import sources
+from lodflow_cupy.kernels import walks
+from lodflow_cupy.kernels.elementwise import for_any_type, widened
+from lodflow_cupy.kernels.layout import transpose
+from lodflow_cupy.kernels.table import fused, primitive
+from lodflow_cupy.launching import FLOATS, INT64, NUMBERS, CudaKernel
+from lodflow_cupy.memory import Array, empty
+
+_REDUCE, _ARGMAX, _RUNNING_SUM = (
+    CudaKernel("reductions", name, NUMBERS) for name in ("reduce", "argmax", "running_sum")
+)
+_ROUTE = CudaKernel("reductions", "route_to_maximum", FLOATS)
+_FOLDS = sources.enum("reductions", "Fold")
+_SCANNED_ALONE = 256  # elements of a running sum that one thread adds up
+
+
+def _around(shape: tuple[int, ...], start: int, stop: int) -> tuple[int, int, int]:
+    return math.prod(shape[:start]), math.prod(shape[start:stop]), math.prod(shape[stop:])
+
+
+@for_any_type()
+def _reduce(x: Array, *, axes: Sequence[int], how: int) -> Array:
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    start, stop = (axes[0], axes[-1] + 1) if axes else (0, 0)
+    if math.prod(shape[start:stop]) != 1:  # an axis that stays lies between those that go
+        staying = [axis for axis in range(x.ndim) if axis not in axes]
+        x, start, stop = transpose(x, axes=(*staying, *axes)), len(staying), x.ndim
+    outer, length, inner = _around(x.shape, start, stop)
+    while True:
+        walk = walks.in_pieces(outer, length, inner)
+        out = empty(shape if walk.pieces == 1 else (walk.outputs,), x.dtype)
+        walk.launch(_REDUCE, x.dtype, out, x, how)
+        if walk.pieces == 1:
+            return out
+        x, length = out, walk.pieces
+
+
+for _name, _how in _FOLDS.items():
+    primitive(_name)(partial(_reduce, how=_how))
+
+
+def sum_rows(x: Array) -> Array:
+    """[rows, ...] to [...]."""
+    total = x if len(x) == 1 else _reduce(x, axes=(0,), how=_FOLDS["sum"])
+    return total.reshape(x.shape[1:])
+
+
+@primitive("sum_to")
+def sum_to(x: Array, *shape: int) -> Array:
+    padded = (1,) * (x.ndim - len(shape)) + shape
+    axes = [axis for axis, size in enumerate(x.shape) if size != padded[axis]]
+    return (_reduce(x, axes=axes, how=_FOLDS["sum"]) if axes else x).reshape(shape)
+
+
+@primitive("argmax")
+def argmax(x: Array, *, axis: int) -> Array:
+    x, out = widened(x), empty((*x.shape[:axis], 1, *x.shape[axis + 1 :]), INT64)
+    walks.along(*_around(x.shape, axis, axis + 1)).launch(_ARGMAX, x.dtype, out, x)
+    return out
+
+
+@primitive("cumsum")
+@for_any_type()
+def cumsum(x: Array, *, axis: int, reverse: bool) -> Array:
+    outer, length, inner = _around(x.shape, axis, axis + 1)
+    pieces = -(-length // _SCANNED_ALONE)
+    walk, totals = walks.Walk(None, outer * pieces * inner, length, pieces, inner, 1), None
+    if pieces > 1:
+        totals = empty((outer, pieces, inner), x.dtype)
+        walk.launch(_REDUCE, x.dtype, totals, x, _FOLDS["sum"])
+        totals = cumsum(totals, axis=1, reverse=reverse)
+    out = empty(x.shape, x.dtype)
+    walk.launch(_RUNNING_SUM, x.dtype, out, x, totals, int(reverse))
+    return out
+
+
+@for_any_type()
+def _reduce_sequences(x: Array, lod: LoD, *, how: int) -> Array:
+    out = empty((len(lod.offsets[0]) - 1, *x.shape[1:]), x.dtype)
+    walks.in_sequences(x, lod).launch(_REDUCE, x.dtype, out, x, how)
+    return out
+
+
+primitive("segment_sum")(partial(_reduce_sequences, how=_FOLDS["sum"]))
+primitive("segment_max")(partial(_reduce_sequences, how=_FOLDS["max"]))
+
+
+@fused("segment_max_backward")
+def segment_max_backward(g: Array, x: Array, top: Array, lod: LoD) -> Array:
+    out = empty(x.shape, x.dtype)
+    walks.in_sequences(x, lod).launch(_ROUTE, x.dtype, out, g, x, top)
+    return out

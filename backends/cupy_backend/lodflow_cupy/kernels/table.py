@@ -1,0 +1,21 @@
+"""The two kernel sets, which the other modules here fill."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from lodflow_core.backend import Kernels
+from lodflow_cupy.launching import FLOATS
+
+PRIMITIVES, FUSED = Kernels(), Kernels()
+primitive = PRIMITIVES.add
+
+
+def is_float(first: Any, *rest: Any, **attrs: Any) -> bool:
+    return first.dtype in FLOATS
+
+
+def fused(name: str, **options: Any) -> Callable[..., Any]:
+    """Register a compound's kernel for float32 and float64; float16 takes the decomposition."""
+    return FUSED.add(name, accepts=is_float, **options)

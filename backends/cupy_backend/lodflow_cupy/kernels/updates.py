@@ -1,0 +1,64 @@
+"""Optimizers, in place. A compiled step updates all its dense parameters with one launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from lodflow_cupy import sources
+from lodflow_cupy.kernels.indexing import add_rows
+from lodflow_cupy.kernels.table import fused
+from lodflow_cupy.launching import FLOATS, CudaKernel
+from lodflow_cupy.memory import Array, address, here
+
+_UPDATE = CudaKernel("updates", "update", FLOATS)
+_RULES = sources.enum("updates", "Rule")
+_SHARE = sources.constant("updates", "SHARE")
+
+Calls = Sequence[Sequence[Array]]
+
+
+def _launch(rule: str, entries: Sequence[Sequence[Array | None]], *settings: float) -> None:
+    """Each entry has the arrays of an `Entry`, in its order."""
+    table, blocks, parameter = [], 0, None
+    for entry in entries:
+        parameter = entry[0]
+        assert parameter is not None
+        table += [blocks, parameter.size, *[0 if x is None else address(x) for x in entry]]
+        blocks += -(-parameter.size // _SHARE)
+    assert parameter is not None
+    sent = here.device.upload(np.array(table, np.int64))
+    _UPDATE(parameter.dtype, blocks, sent, len(entries), _RULES[rule], *map(float, settings))
+
+
+def _register(name: str, state_count: int) -> Callable[..., Any]:
+    def register(together: Callable[..., None]) -> Callable[..., None]:
+        @fused(name, in_place=True, together=together)
+        def alone(*inputs: Array, **attrs: Any) -> Any:
+            together([inputs], **attrs)
+            return inputs[:state_count] if state_count > 1 else inputs[0]
+
+        return together
+
+    return register
+
+
+@_register("sgd", 1)
+def sgd(calls: Calls) -> None:
+    _launch("sgd", [(x, None, None, g, rate, None) for x, g, rate in calls], 0, 0, 0, 0)
+
+
+@_register("momentum", 2)
+def momentum(calls: Calls, *, decay: float, nesterov: bool) -> None:
+    entries = [(x, velocity, None, g, rate, None) for x, velocity, g, rate in calls]
+    _launch("nesterov" if nesterov else "momentum", entries, decay, 0, 0, 0)
+
+
+@_register("adam", 3)
+def adam(calls: Calls, *, beta1: float, beta2: float, epsilon: float, weight_decay: float) -> None:
+    _launch("adam", calls, beta1, beta2, epsilon, weight_decay)
+
+
+fused("sgd_rows", in_place=True)(add_rows)

@@ -1,0 +1,70 @@
+"""Sharing columns out among teams of threads: the host's side of `Walk` in `common.cuh`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lodflow_core.backend import LoD
+from lodflow_cupy.kernels.transfers import offsets_of
+from lodflow_cupy.launching import THREADS, CudaKernel
+from lodflow_cupy.memory import Array
+
+_BUSY = 1 << 17  # threads that keep a large GPU busy
+_LONGEST_SHARE = 64  # of one thread, before a column is cut into pieces
+_NEIGHBOURS = 8  # columns that a block reads side by side, to fill a memory sector
+
+
+class Walk(NamedTuple):
+    offsets: Array | None
+    outputs: int
+    length: int
+    pieces: int
+    inner: int
+    team: int
+
+    def launch(self, kernel: CudaKernel, dtype: np.dtype, *arguments: Any) -> None:
+        kernel(dtype, -(-self.outputs * self.team // THREADS), *arguments, *self)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << max(least - 1, 0).bit_length()
+
+
+def _team(outputs: int, length: int, inner: int) -> int:
+    """As many threads as it takes to fill the GPU, if each still has a few elements."""
+    filling = min(_BUSY // max(outputs, 1), length // 4)
+    if inner == 1:  # a team reads neighbouring elements, so it should span a warp
+        return min(_power_of_two(max(filling, min(length, 32), length // 32)), THREADS)
+    return min(_power_of_two(filling), THREADS // min(_power_of_two(inner), _NEIGHBOURS))
+
+
+def along(outer: int, length: int, inner: int) -> Walk:
+    """Down the middle axis of [outer, length, inner]."""
+    return Walk(None, outer * inner, length, 1, inner, _team(outer * inner, length, inner))
+
+
+def along_rows(x: Array) -> Walk:
+    """Along the last axis of `x`."""
+    return along(math.prod(x.shape[:-1]), x.shape[-1], 1)
+
+
+def in_pieces(outer: int, length: int, inner: int) -> Walk:
+    """As `along`, but if few columns are long, each is cut up: [outer, pieces, inner]."""
+    whole = along(outer, length, inner)
+    share = length // whole.team
+    if share <= _LONGEST_SHARE:
+        return whole
+    pieces = max(min(share // 16, 4 * _BUSY // max(whole.outputs * whole.team, 1)), 1)
+    return whole._replace(outputs=whole.outputs * pieces, pieces=pieces)
+
+
+def in_sequences(x: Array, lod: LoD) -> Walk:
+    """Down each sequence of `x` [rows, ...]."""
+    count, inner = len(lod.offsets[0]) - 1, math.prod(x.shape[1:])
+    # Sized for a long sequence, so that one among many short ones does not hold up the rest.
+    longest = lod.longest()
+    team = _team(min(count, -(-8 * lod.rows // max(longest, 1))) * inner, longest, inner)
+    return Walk(offsets_of(lod), count * inner, 0, 1, inner, team)

@@ -1,0 +1,129 @@
+"""Launching a kernel. CuPy checks no argument, and a wrong one corrupts memory, so this does."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import cupy
+import numpy as np
+
+from lodflow_core.backend import Compilation
+from lodflow_cupy import sources
+from lodflow_cupy.compiling import cached_kernel
+from lodflow_cupy.memory import Array, empty, here
+
+THREADS = sources.constant("layout", "THREADS")
+FLOATS = tuple(map(np.dtype, ("float32", "float64")))
+# Arithmetic on any other type is done in one of these.
+NUMBERS = (*FLOATS, *map(np.dtype, ("int32", "int64", "uint64")))
+ALL_TYPES = tuple(sources.C_TYPES)
+BOOL, INT64 = np.dtype("bool"), np.dtype("int64")
+
+_DTYPES = {spelling: dtype for dtype, spelling in sources.C_TYPES.items()}
+_SCALARS = {"Int": (int, np.int64), "double": (float,)}
+_MOST_BLOCKS = 1 << 13  # of an elementwise launch; its threads loop over the rest
+_SHARED_BYTES_BY_DEFAULT = 48 << 10
+
+DECLARED: list[CudaKernel] = []
+
+
+class CudaKernel:
+    """A kernel template of a `.cu` file, and the element types that it may be compiled for."""
+
+    def __init__(self, file: str, name: str, dtypes: Sequence[np.dtype]) -> None:
+        self.file, self.name, self.dtypes = file, name, tuple(dtypes)
+        self._parameters = sources.parameters(file, name)
+        self._fitting: set[tuple[type, ...]] = set()
+        DECLARED.append(self)
+
+    def instantiation(self, dtype: np.dtype) -> str:
+        return f"{self.name}<{sources.C_TYPES[dtype]}>"
+
+    def __call__(
+        self,
+        dtype: np.dtype,
+        blocks: int,
+        *arguments: Any,
+        threads: int = THREADS,
+        resident_bytes: int = 0,
+    ) -> None:
+        """Launch the instantiation for `dtype`, without waiting.
+
+        With `resident_bytes` of shared memory a block, all blocks run at once.
+        """
+        if not blocks:
+            return
+        function, arrays = here.device.functions.get((self, dtype)) or self._load(dtype)
+        if tuple(map(type, arguments)) not in self._fitting:
+            self._check_kinds(arguments)
+        for at, wanted in arrays:
+            x = arguments[at]
+            if x is not None and not (x._c_contiguous and (x.dtype is wanted or _is(x, wanted))):
+                raise self._misuse(at, f"a contiguous array of {wanted}", f"{x.dtype}{x.shape}")
+        if not resident_bytes:
+            function((blocks,), (threads,), arguments)
+            return
+        if resident_bytes > _SHARED_BYTES_BY_DEFAULT:
+            driver = cupy.cuda.driver
+            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            driver.funcSetAttribute(function.ptr, limit, here.device.resident_bytes)
+        function((blocks,), (threads,), arguments, resident_bytes, enable_cooperative_groups=True)
+
+    def over(self, dtype: np.dtype, out: Array, count: int, *arguments: Any) -> Array:
+        """Launch a kernel of (out, count, ...) with a thread for each of `count`."""
+        self(dtype, blocks_for(count), out, count, *arguments)
+        return out
+
+    def fill(self, dtype: np.dtype, shape: tuple[int, ...], *arguments: Any) -> Array:
+        """A new array, made by a kernel of (out, count, ...) with a thread for each element."""
+        out = empty(shape, dtype)
+        count = out.size
+        self(dtype, blocks_for(count), out, count, *arguments)
+        return out
+
+    def _misuse(self, at: int, wanted: str, given: str) -> TypeError:
+        name = self._parameters[at].name
+        return TypeError(f"The CUDA kernel {self.name} takes {wanted} as {name}, not {given}.")
+
+    def _check_kinds(self, arguments: Sequence[Any]) -> None:
+        if len(arguments) != len(self._parameters):
+            raise TypeError(
+                f"The CUDA kernel {self.name} takes {len(self._parameters)} arguments, "
+                f"not {len(arguments)}."
+            )
+        for at, (parameter, x) in enumerate(zip(self._parameters, arguments, strict=True)):
+            if parameter.is_pointer:
+                if not isinstance(x, Array | None):
+                    raise self._misuse(at, "a device array", type(x).__name__)
+            elif type(x) not in _SCALARS[parameter.type]:
+                raise self._misuse(at, parameter.type, type(x).__name__)
+        self._fitting.add(tuple(map(type, arguments)))
+
+    def _load(self, dtype: np.dtype) -> tuple[Any, list[tuple[int, np.dtype | None]]]:
+        if dtype not in self.dtypes:
+            raise TypeError(f"The CUDA kernel {self.name} is not declared for {dtype}.")
+        device, name, started = here.device, self.instantiation(dtype), time.perf_counter()
+        image, symbol, from_cache = cached_kernel(
+            sources.text(self.file), name, device.architecture
+        )
+        module = cupy.cuda.function.Module()
+        module.load(image)
+        types = {**_DTYPES, "T": dtype, "void": None}
+        arrays = [
+            (at, types[each.type]) for at, each in enumerate(self._parameters) if each.is_pointer
+        ]
+        seconds = time.perf_counter() - started
+        Compilation(name, "its first use", seconds, from_cache).record(device.compilations)
+        # If two threads load it, both keep the first: a module must outlive its launches.
+        return device.functions.setdefault((self, dtype), (module.get_function(symbol), arrays))
+
+
+def _is(x: Array, dtype: np.dtype | None) -> bool:
+    return dtype is None or x.dtype == dtype
+
+
+def blocks_for(count: int) -> int:
+    """The grid of an elementwise launch."""
+    return min(-(-count // THREADS), _MOST_BLOCKS)

@@ -1,0 +1,65 @@
+"""Device arrays, and the GPU that they are made on."""
+
+from __future__ import annotations
+
+import math
+import threading
+from typing import Any, TypeAlias
+
+import cupy
+import numpy as np
+
+from lodflow_core.backend import BackendError
+
+Array: TypeAlias = cupy.ndarray
+runtime = cupy.cuda.runtime
+
+
+class _Here(threading.local):
+    device: Any = None  # the CudaDevice of the innermost session
+
+
+here = _Here()
+
+
+def _bytes(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    """An array from CuPy's pool, with whatever values were there."""
+    try:
+        return Array(shape, dtype)
+    except cupy.cuda.memory.OutOfMemoryError:
+        pool, total = cupy.get_default_memory_pool(), runtime.memGetInfo()[1]
+        limit = pool.get_limit()
+        raise BackendError(
+            f"The GPU is out of memory: {dtype}{list(shape)} needs "
+            f"{_bytes(math.prod(shape) * dtype.itemsize)}.",
+            f"{here.device.description} has {_bytes(total)}, of which this process holds "
+            f"{_bytes(pool.used_bytes())}"
+            + (f"; CuPy's pool is limited to {_bytes(limit)}." if limit else "."),
+            fix="use smaller batches, stop other programs on this GPU, or run inference under "
+            "lodflow.no_grad().",
+        ) from None
+
+
+def zeros(shape: tuple[int, ...], dtype: np.dtype) -> Array:
+    result = empty(shape, dtype)
+    if result.size:
+        runtime.memsetAsync(result.data.ptr, 0, result.nbytes, 0)
+    return result
+
+
+def duplicate(x: Array) -> Array:
+    result = empty(x.shape, x.dtype)
+    if result.size:
+        runtime.memcpyAsync(result.data.ptr, address(x), x.nbytes, runtime.memcpyDeviceToDevice, 0)
+    return result
+
+
+def address(x: Array) -> int:
+    """Where `x` starts, for code that takes its elements to lie side by side."""
+    if not x._c_contiguous:
+        raise TypeError("A CUDA kernel was given an array that is not C-contiguous.")
+    return x.data.ptr

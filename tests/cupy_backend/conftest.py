@@ -1,0 +1,41 @@
+import sys
+from pathlib import Path
+
+import pytest
+
+from lodflow_core import plugins
+from lodflow_core.errors import BackendError
+
+sys.path.insert(0, str(Path(__file__).parent))
+
+import cuda_emulation
+
+
+@pytest.fixture(scope="session")
+def emulate():
+    if cuda_emulation.COMPILER is None:
+        pytest.skip("the CUDA emulation needs g++")
+    return cuda_emulation.Emulation
+
+
+@pytest.fixture(scope="session")
+def _shared_emulation(emulate):
+    return emulate()
+
+
+@pytest.fixture
+def emulation(_shared_emulation, monkeypatch):
+    """During the test, and only then, the name "cupy" means the emulation."""
+    monkeypatch.setattr(plugins, "installed", lambda: _shared_emulation.plugins)
+    return _shared_emulation
+
+
+@pytest.fixture(params=["emulated", "gpu"])
+def cuda(request):
+    """The backend under emulation, and on a GPU if there is one."""
+    if request.param == "emulated":
+        return request.getfixturevalue("emulation").open()
+    try:
+        return plugins.open_backend("cupy")
+    except BackendError as error:
+        pytest.skip(error.cause)

@@ -122,6 +122,18 @@ def test_a_search_stops_once_everything_has_ended():
     assert calls == [2, 2]
 
 
+def test_a_prefix_with_no_way_on_is_no_hypothesis(run):
+    # From 0 to the end or to 2, and from 2 nowhere.
+    table = np.float32([[-np.inf, -2, -1], [0, 0, 0], [-np.inf] * 3])
+    options = {"end_id": 1, "beam_size": 2, "max_length": 5}
+    search = run(
+        lambda starts: ops.beam_search(
+            lambda _, ids: (None, ops.gather(table, ids)), None, start_id=starts, **options
+        )
+    )
+    assert [each.tolist() for each in search(np.array([2, 0]))] == [[[], [[]]], [[], [-2]]]
+
+
 def test_a_nan_score_shows_in_the_result():
     def step(state, ids):
         return state, state

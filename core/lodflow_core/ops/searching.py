@@ -68,16 +68,18 @@ def _picked(x: Tensor, entries: Tensor) -> Tensor:
 
 @host_op(lambda *inputs: (Symbol(), SymbolicLoD(2), Symbol(), Symbol()))
 def _ranked_outputs(
-    lod: LoD, ids: Index, scores: Any, end_id: int, length_penalty: float
+    lod: LoD, ids: Index, scores: Any, steps: int, end_id: int, length_penalty: float
 ) -> tuple[Index, LoD, Index, Any]:
     """The rows between each start and end id, their LoD, and each score's row and divisor."""
     firsts, lasts = lod.offsets[1][:-1], lod.offsets[1][1:] - 1
     divisors = np.maximum(lasts - firsts, 1) ** length_penalty
     owners = np.repeat(np.arange(lod.count(0)), lod.lengths(0))
     order = np.lexsort((np.fmax(-scores[lasts] / divisors, -np.inf), owners))
-    lengths = np.maximum(lasts - firsts - (ids[lasts] == end_id), 0)
-    offsets, rows = structure.spans(firsts[order] + 1, lengths[order])
-    ranked = structure.derive([lod.offsets[0], offsets], lod)
+    has_ended = ids[lasts] == end_id
+    order = order[(has_ended | (lasts - firsts == steps))[order]]  # the others had no way on
+    offsets, rows = structure.spans(firsts[order] + 1, (lasts - firsts - has_ended)[order])
+    by_source = np.searchsorted(owners[order], np.arange(lod.count(0) + 1))
+    ranked = structure.derive([by_source, offsets], lod)
     return frozen(rows), ranked, frozen(lasts[order]), divisors[order]
 
 
@@ -163,10 +165,11 @@ def beam_search(
             core.control.TensorArray([filled((count,), value, x.dtype, first.lod), x])
             for value, x in ((-1, ids), (0, scores))
         )
-        *_, id_steps, score_steps = core.control.while_loop(
+        steps, _, id_steps, score_steps = core.control.while_loop(
             goes_on, body, (1, beams, id_steps, score_steps)
         )
-        return _outputs(*backtrace(_WHAT, id_steps, score_steps, end_id), end_id, length_penalty)
+        ids, scores = backtrace(_WHAT, id_steps, score_steps, end_id)
+        return _outputs(ids, scores, steps, end_id, length_penalty)
 
 
 def _step_result(result: Any, tree: trees.Tree, rows: Dim, end_id: int) -> tuple[Any, Tensor]:
@@ -194,9 +197,11 @@ def _step_result(result: Any, tree: trees.Tree, rows: Dim, end_id: int) -> tuple
     return states, view(log_probs, (rows, width), None)
 
 
-def _outputs(ids: Tensor, scores: Tensor, end_id: int, penalty: float) -> tuple[Tensor, Tensor]:
+def _outputs(
+    ids: Tensor, scores: Tensor, steps: Dim, end_id: int, penalty: float
+) -> tuple[Tensor, Tensor]:
     rows, lod, lasts, divisors = _ranked_outputs(
-        ids.lod, to_host(ids), to_host(scores), end_id, penalty
+        ids.lod, to_host(ids), to_host(scores), steps, end_id, penalty
     )
     totals = take_rows(scores, lasts, structure.levels(lod, 0, 1), lod.count())
     divisors = from_host(divisors, lod.count(), dtype=totals.dtype)

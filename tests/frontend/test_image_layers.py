@@ -92,6 +92,11 @@ def test_batch_norm_learns_nothing_from_fewer_than_two_values(run, rows):
     assert_array_equal([layer.running_mean, layer.running_variance], [[0] * 3, [1] * 3])
 
 
+def test_batch_norm_of_float16_does_not_overflow(run):
+    y = run(nn.BatchNorm(2, dtype="float16"))(images(4, 2, 50, 50).astype("float16") + 20)
+    assert y.dtype == "float16" and y.numpy().std(dtype=float) == pytest.approx(1, abs=0.01)
+
+
 def test_a_small_network_learns_to_tell_stripes_apart(run):
     lf.seed(0)
     model = nn.Sequential(

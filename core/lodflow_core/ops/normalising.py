@@ -7,7 +7,7 @@ from typing import Any
 from lodflow_core.autodiff import fused_compound
 from lodflow_core.errors import ArgumentTypeError, ShapeError, api
 from lodflow_core.host import require
-from lodflow_core.ops.elementwise import sqrt
+from lodflow_core.ops.elementwise import cast, sqrt
 from lodflow_core.ops.inputs import (
     as_axis,
     real_number,
@@ -42,7 +42,11 @@ def _gain(variance: Tensor, scale: Tensor | None, epsilon: float) -> Tensor:
 @_batch_norm.decomposition
 def _by_own_statistics(
     x: Tensor, scale: Tensor | None, shift: Tensor | None, *, axis: int, epsilon: float
-) -> tuple[Tensor, Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
+    if x.dtype.itemsize < 4:  # a batch's sums overflow float16
+        wide = (None if each is None else cast(each, "float32") for each in (x, scale, shift))
+        results = _by_own_statistics(*wide, axis=axis, epsilon=epsilon)
+        return tuple(cast(each, x.dtype) for each in results)
     others = [each for each in range(x.ndim) if each != axis]
     centre = mean(x, others)
     centred = x - _along(x, axis, centre)

@@ -139,6 +139,10 @@ class UnsupportedError(LodflowError, NotImplementedError):
     """Another framework has this function, op or option, and lodflow does not."""
 
 
+class MissingModuleError(LodflowError, ModuleNotFoundError):
+    """A module that another framework has was imported."""
+
+
 class CheckpointError(LodflowError, ValueError):
     """A checkpoint is damaged, or does not fit what it is loaded into."""
 

@@ -214,6 +214,7 @@ def installed() -> Plugins:
 
 
 _process_backend: Backend | None = None
+_was_set = False
 
 
 def open_backend(backend: str | Backend, kernels: Sequence[str] | None = None) -> Backend:
@@ -252,14 +253,20 @@ def current_backend() -> Backend:
     return context.backend or _process_backend or get_backend()
 
 
+def is_backend_chosen() -> bool:
+    """Whether the current backend is the user's choice, rather than the default."""
+    in_environment = bool(os.environ.get("LODFLOW_BACKEND", "").strip())
+    return context.backend is not None or _was_set or in_environment
+
+
 @api
 def set_backend(backend: str | Backend, *, kernels: Sequence[str] | None = None) -> None:
     """Choose the backend for the whole process, as "name" or "name:device".
 
     `kernels` names the kernel sets to use; `["plain"]` switches NumPy's tuned set off.
     """
-    global _process_backend
-    _process_backend = open_backend(backend, kernels)
+    global _process_backend, _was_set
+    _process_backend, _was_set = open_backend(backend, kernels), True
 
 
 @contextmanager

@@ -261,7 +261,12 @@ def view(x: Tensor, shape: tuple[Any, ...], lod: Any) -> Tensor:
 
 def snapshot(x: Tensor) -> Tensor:
     """`x` as it is now, with its gradient: a later write to a variable leaves the result alone."""
-    return _relabel(VIEW, x, x.clone(keep)) if isinstance(x, Variable) else x
+    return alias(x) if isinstance(x, Variable) else x
+
+
+def alias(x: Tensor) -> Tensor:
+    """The same values as a tensor of its own, at which a gradient can be taken apart from `x`'s."""
+    return _relabel(VIEW, x, x.clone(keep))
 
 
 def leaf(value: Any, tracked: bool = False) -> Any:

@@ -15,9 +15,11 @@ from lodflow_core.errors import (
     LoDError,
     LodflowError,
     MissingFileError,
+    MissingModuleError,
     ShapeError,
     TraceError,
     UnknownAttributeError,
+    UnsupportedError,
     WorkerError,
 )
 
@@ -36,8 +38,10 @@ __all__ = [
     "LoDError",
     "LodflowError",
     "MissingFileError",
+    "MissingModuleError",
     "ShapeError",
     "TraceError",
     "UnknownAttributeError",
+    "UnsupportedError",
     "WorkerError",
 ]

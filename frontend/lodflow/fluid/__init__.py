@@ -1,0 +1,54 @@
+"""Paddle Fluid 1.8's API, translated to lodflow's ops. `install()` makes it `paddle.fluid`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from typing import Any
+
+from lodflow.fluid.unsupported import missing_name
+from lodflow_core.errors import api
+
+# Names load on first use, so that a program pays only for the parts that it needs.
+_NAMES_BY_MODULE = {
+    "aliasing": "install",
+    "backward": "append_backward gradients",
+    "compiler": "BuildStrategy CompiledProgram ExecutionStrategy",
+    "core": "CPUPlace CUDAPinnedPlace CUDAPlace LoDTensor LoDTensorArray Scope Tensor",
+    "data_feeder": "DataFeeder",
+    "dygraph": "Layer VarBase disable_dygraph disable_imperative enable_dygraph enable_imperative "
+    "load_dygraph save_dygraph",
+    "executor": "Executor global_scope scope_guard",
+    "framework": "Program Variable cpu_places cuda_pinned_places cuda_places default_main_program "
+    "default_startup_program device_guard get_flags in_dygraph_mode is_compiled_with_cuda "
+    "load_op_library name_scope program_guard require_version set_flags",
+    "input": "embedding one_hot",
+    "inputs": "data",
+    "io": "load load_program_state save set_program_state",
+    "lod_tensor": "create_lod_tensor create_random_int_lodtensor",
+    "parallel_executor": "ParallelExecutor",
+    "param_attr": "ParamAttr WeightNormParamAttr",
+    "transpiler": "DistributeTranspiler DistributeTranspilerConfig memory_optimize release_memory",
+}
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+_MODULES = (
+    "average backward clip compiler contrib core dygraph evaluator executor framework initializer "
+    "io layers metrics nets optimizer profiler regularizer transpiler unique_name"
+)
+__all__ = sorted([*_HOMES, *_MODULES.split()])
+
+
+@api
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    elif name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"{__name__}.{name}"):
+        value = importlib.import_module(f"{__name__}.{name}")
+    else:
+        raise missing_name(__name__, name, __all__)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,81 @@
+"""`install()`: makes `import paddle.fluid`, and the imports below it, resolve to lodflow."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from lodflow.fluid import layers
+from lodflow.fluid.unsupported import missing_name
+from lodflow_core.errors import MissingModuleError, UnsupportedError, api
+
+_PADDLE, _FLUID = "lodflow.fluid.paddle", "lodflow.fluid"
+
+
+def _ours(name: str) -> ModuleType | None:
+    """The module that stands for `paddle` or one below it."""
+    parent, _, last = name.rpartition(".")
+    if parent == "paddle.fluid.layers" and last in layers.FLUID_MODULES:
+        return layers.view(last)
+    if f"{name}.".startswith("paddle.fluid."):
+        real = _FLUID + name.removeprefix("paddle.fluid")
+    else:
+        real = _PADDLE + name.removeprefix("paddle")
+    return importlib.import_module(real) if importlib.util.find_spec(real) else None
+
+
+def _is_probe() -> bool:
+    """Whether the caller only asks if a module exists, as `importlib.util.find_spec` does."""
+    frame: Any = sys._getframe(2)
+    while frame is not None and frame.f_code.co_name == "_find_spec":
+        frame = frame.f_back
+    return frame is None or frame.f_code.co_name != "_find_and_load_unlocked"
+
+
+class _Aliases:
+    """Finds and loads a `paddle` module as the very module of ours that stands for it."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "paddle":
+            return None
+        module = _ours(name)
+        if module is not None:
+            is_package = hasattr(module, "__path__")
+            return ModuleSpec(name, self, loader_state=module, is_package=is_package)  # type: ignore[arg-type]
+        if _is_probe():
+            return None
+        error = MissingModuleError(
+            f"lodflow does not provide {name}.",
+            fix="docs/fluid.md lists what is provided, and what to use instead.",
+        )
+        error.name = name
+        raise error
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        real = sys.modules[module.__name__] = module.__spec__.loader_state
+        if "__getattr__" not in vars(real):
+            real.__getattr__ = api(lambda name: _refuse(real, name))
+
+
+def _refuse(module: ModuleType, name: str) -> None:
+    raise missing_name(module.__name__, name, vars(module).get("__all__", ()))
+
+
+@api
+def install() -> None:
+    """Make `paddle` and `paddle.fluid` mean lodflow in this process. Nothing is written to disk."""
+    loaded = sys.modules.get("paddle")
+    if loaded is not None and loaded.__name__ != _PADDLE:
+        raise UnsupportedError(
+            "Another package named paddle has been imported already.",
+            fix="call lodflow.fluid.install() before anything imports paddle.",
+        )
+    if not any(isinstance(finder, _Aliases) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Aliases())

@@ -1,0 +1,85 @@
+"""The names that Fluid keeps in its compiled module, `paddle.fluid.core`."""
+
+from __future__ import annotations
+
+import importlib
+from types import SimpleNamespace
+from typing import Any
+
+from lodflow.fluid.lod_tensor import LoDTensor, LoDTensorArray
+from lodflow.fluid.places import (
+    CPUPlace,
+    CUDAPinnedPlace,
+    CUDAPlace,
+    Place,
+    get_cuda_device_count,
+    is_compiled_with_cuda,
+)
+from lodflow.fluid.scope import Scope
+from lodflow.fluid.unsupported import missing_name
+from lodflow.fluid.var_types import AttrType, OpRole, VarType
+from lodflow_core.errors import LodflowError, api
+
+__all__ = [
+    "AttrType",
+    "CPUPlace",
+    "CUDAPinnedPlace",
+    "CUDAPlace",
+    "EOFException",
+    "EnforceNotMet",
+    "LoDTensor",
+    "LoDTensorArray",
+    "Place",
+    "Scope",
+    "Tensor",
+    "VarDesc",
+    "get_cuda_device_count",
+    "grad_var_suffix",
+    "is_compiled_with_cuda",
+    "is_compiled_with_mkldnn",
+    "op_proto_and_checker_maker",
+]
+
+
+class EOFException(Exception):
+    """A reader that feeds the program has no more batches."""
+
+    __module__ = "paddle.fluid.core"
+
+
+class VarDesc:
+    """The home of `VarType`."""
+
+    VarType = VarType
+
+
+EnforceNotMet = LodflowError
+Tensor, _Scope = LoDTensor, Scope
+op_proto_and_checker_maker = SimpleNamespace(
+    OpRole=OpRole,
+    kOpRoleAttrName=lambda: "op_role",
+    kOpRoleVarAttrName=lambda: "op_role_var",
+    kOpNameScopeAttrName=lambda: "op_namescope",
+    kOpDeviceAttrName=lambda: "op_device",
+)
+
+
+def grad_var_suffix() -> str:
+    return "@GRAD"
+
+
+def is_compiled_with_mkldnn() -> bool:
+    return False
+
+
+@api
+def __getattr__(name: str) -> Any:
+    if name == "VarBase":
+        return importlib.import_module("lodflow.fluid.dygraph.variable").VarBase
+    if name[:1].isupper() or name.startswith(
+        ("create_", "paddle_")
+    ):  # the predictors load protobuf
+        predictors = importlib.import_module("lodflow.fluid.inference")
+        if name in predictors.__all__:
+            return getattr(predictors, name)
+    raise missing_name(__name__, name, __all__)

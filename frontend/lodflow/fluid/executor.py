@@ -1,0 +1,212 @@
+"""Executor: runs a Fluid program on the backend of a place, with its state in a scope."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lodflow.fluid import op_table
+from lodflow.fluid.compiler import CompiledProgram
+from lodflow.fluid.framework import Operator, Program, Variable, require_program
+from lodflow.fluid.graph.building import building
+from lodflow.fluid.graph.variable import name_of
+from lodflow.fluid.lod_tensor import LoDTensor, LoDTensorArray
+from lodflow.fluid.lowering.requests import Options, Request
+from lodflow.fluid.places import (
+    CPUPlace,
+    CUDAPlace,
+    Place,
+    backend_of,
+    is_compiled_with_cuda,
+    require_place,
+)
+from lodflow.fluid.results import as_result
+from lodflow.fluid.scope import Scope, global_scope, require_scope, scope_guard
+from lodflow.fluid.unsupported import unsupported
+from lodflow_core import ops
+from lodflow_core.context import override
+from lodflow_core.control import TensorArray
+from lodflow_core.errors import ArgumentTypeError, FeedError, LodflowError, TraceError, api
+from lodflow_core.tensor import Tensor
+
+__all__ = ["Executor", "global_scope", "scope_guard"]
+
+_MOST_REQUESTS = 256
+_NO_DATASETS = "its datasets feed a parameter server's trainers", "feed from a fluid.io.DataLoader."
+
+
+def _targets(fetch_list: Any) -> tuple[Any, ...]:
+    """Names and ops. What `minimize` returned stands for its ops."""
+    if not isinstance(fetch_list, list | tuple):
+        fetch_list = () if fetch_list is None else [fetch_list]
+    found: list[Any] = []
+    for each in fetch_list:
+        if isinstance(each, Variable):
+            found.append(each.name)
+        elif isinstance(each, str | Operator):
+            found.append(each)
+        elif isinstance(each, list | tuple):
+            is_update = len(each) == 2 and all(isinstance(part, list) for part in each)
+            is_update = is_update and all(isinstance(op, Operator) for op in each[0])
+            found += _targets(each[0] if is_update else each)
+        else:
+            found.append(name_of("An item of fetch_list", each))
+    return tuple(found)
+
+
+def _host_ops(program: Program) -> tuple[list[Operator], list[Operator]]:
+    """The ops that run before the plan, and those that run after it."""
+    found = program._requests.get("host ops")
+    if found is None:
+        ops_ = program.global_block().ops
+        found = program._requests["host ops"] = tuple(
+            [op for op in ops_ if op_table.lookup(op.type).kind == when]
+            for when in ("before", "after")
+        )
+    return found
+
+
+def _run_on_host(op: Operator, scope: Scope) -> Any:
+    entry = op_table.lookup(op.type)
+    try:
+        return entry.function(op, scope, **entry.settings(op.attrs))
+    except LodflowError as error:
+        error.built_at(op.site)
+        raise
+
+
+def _with_read_batches(feed: Mapping[str, Any], readers: list[Operator], scope: Scope) -> Any:
+    for op in readers:
+        names = op.output_arg_names
+        if not names or not all(name in feed for name in names):
+            feed = {**(_run_on_host(op, scope) or {}), **feed}
+    return feed
+
+
+def _feeds(feed: Any, compiled: CompiledProgram | None, count: int) -> list[Mapping[str, Any]]:
+    """One dict for each replica."""
+    if feed is None or isinstance(feed, Mapping):
+        feed = feed or {}
+        return compiled._split(feed, count) if compiled and count > 1 else [feed]  # type: ignore[return-value]
+    if not isinstance(feed, list | tuple) or not all(isinstance(x, Mapping) for x in feed):
+        raise ArgumentTypeError(
+            f"Executor.run: the feed is a {type(feed).__name__}, not a dict or a list of dicts.",
+            fix="give {name: value}; fluid.DataFeeder(inputs, place).feed(samples) makes one.",
+        )
+    if not 1 <= len(feed) <= count or any(each.keys() != feed[0].keys() for each in feed):
+        raise FeedError(
+            f"Executor.run: the feed is a list of {len(feed)} dicts, for a program that runs on "
+            f"{count} {'place' if count == 1 else 'places'}.",
+            fix="give one dict a place, all with the same names; set the places with "
+            "CompiledProgram(program).with_data_parallel(places=...).",
+        )
+    return list(feed)
+
+
+def as_numpy(tensor: Any) -> Any:
+    """A fetched tensor or a list of them as NumPy arrays."""
+    return [as_numpy(each) for each in tensor] if isinstance(tensor, list) else np.array(tensor)
+
+
+def _result(value: Any, return_numpy: bool) -> Any:
+    if isinstance(value, TensorArray):
+        items = [_result(item, return_numpy) for _, item in sorted(value._items.items())]
+        return items if return_numpy else LoDTensorArray(items)
+    if return_numpy:
+        return as_result(np.array(value._host(), ndmin=1))
+    return LoDTensor.of(value if type(value) is Tensor else Tensor.wrap(value.numpy(), value.lod))
+
+
+def _joined(values: Sequence[Any]) -> Any:
+    if isinstance(values[0], TensorArray):
+        return TensorArray([_joined(items) for items in zip(*values, strict=True)])
+    return ops.concat(values)
+
+
+class Executor:
+    """Runs programs. A run that fails changes no state."""
+
+    @api
+    def __init__(self, place: Place | None = None) -> None:
+        if place is None:
+            place = CUDAPlace(0) if is_compiled_with_cuda() else CPUPlace()
+        self.place = require_place("Executor", place)
+        self._is_closed = False
+        backend_of(place)  # so that a missing GPU is reported on this line
+
+    def close(self) -> None:
+        """Refuse further runs."""
+        self._is_closed = True
+
+    @api
+    def run(
+        self,
+        program: Any = None,
+        feed: Any = None,
+        fetch_list: Any = None,
+        feed_var_name: str = "feed",
+        fetch_var_name: str = "fetch",
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,
+        return_merged: bool = True,
+        use_prune: bool = False,
+    ) -> list[Any]:
+        """Run `program`, write its persistable variables to `scope`, and return the fetches.
+
+        `feed` maps names to arrays, LoDTensors or nested lists. Only what is fetched, printed or
+        persistable is computed, and only that needs feeds. With `use_prune`, state other than an
+        optimizer's is written only on the way to a fetch. Plans are always cached.
+        """
+        if self._is_closed:
+            raise TraceError("This Executor was closed.", fix="make a new one.")
+        compiled, count = None, 1
+        if program is None:
+            program = building.main
+        elif isinstance(program, CompiledProgram):
+            compiled, program = program, program._program
+            count, source = compiled._replica_count(self.place), compiled._share_vars_from
+            scope = compiled._scope = (source and source._scope) or scope or global_scope()
+        elif not isinstance(program, Program):
+            require_program("Executor.run", program)
+        scope = global_scope() if scope is None else require_scope("Executor.run", scope)
+        feeds = [feed] if type(feed) is dict and count == 1 else _feeds(feed, compiled, count)
+        before, after = _host_ops(program)
+        if before:
+            feeds = [_with_read_batches(each, before, scope) for each in feeds]
+        count, backend = len(feeds), backend_of(self.place)
+        averages = compiled is None or compiled._averages(count)
+        options = (backend, return_numpy, use_prune, count, averages)
+        key = (tuple(feeds[0]), targets := _targets(fetch_list), options)
+        request = program._requests.get(key)
+        if request is None:
+            if len(program._requests) >= _MOST_REQUESTS:
+                program._changed()
+            names = [self._feed_name(name) for name in feeds[0]]
+            request = Request(program, names, targets, Options(*options), scope)
+            program._requests[key] = request
+        values = request.run(feeds, scope)
+        for op in after:
+            _run_on_host(op, scope)
+        if count == 1 and (return_merged or compiled is None):
+            return [_result(value, return_numpy) for value in values]
+        width = len(values) // count
+        by_fetch = [values[at::width] for at in range(width)]
+        if not return_merged:
+            return [[_result(value, return_numpy) for value in each] for each in by_fetch]
+        with override(backend=backend, grad_enabled=False):
+            return [_result(_joined(each), return_numpy) for each in by_fetch]
+
+    @staticmethod
+    def _feed_name(name: Any) -> str:
+        if not isinstance(name, str):
+            raise FeedError(
+                f"Executor.run: a key of the feed is a {type(name).__name__}, not a name.",
+                fix="write {variable.name: value}.",
+            )
+        return name
+
+    train_from_dataset = unsupported("Executor.train_from_dataset", *_NO_DATASETS)
+    infer_from_dataset = unsupported("Executor.infer_from_dataset", *_NO_DATASETS)

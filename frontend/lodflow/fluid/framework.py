@@ -1,0 +1,219 @@
+"""Programs and their parts, the default programs, and the guards that choose among them."""
+
+from __future__ import annotations
+
+import importlib
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from lodflow.fluid import core, unique_name  # noqa: F401  (Fluid code reaches both through here)
+from lodflow.fluid.graph.block import Block
+from lodflow.fluid.graph.building import building, switched
+from lodflow.fluid.graph.operator import Operator, as_list
+from lodflow.fluid.graph.program import Program
+from lodflow.fluid.graph.variable import GRAD_SUFFIX, Parameter, Variable
+from lodflow.fluid.places import (
+    CPUPlace,
+    Place,
+    cpu_places,
+    cuda_pinned_places,
+    cuda_places,
+    is_compiled_with_cuda,
+)
+from lodflow.fluid.unsupported import missing_name, unsupported
+from lodflow.fluid.var_types import FLOAT_TYPES, var_type
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, UnsupportedError, api
+
+__all__ = [
+    "Block",
+    "Operator",
+    "Parameter",
+    "Program",
+    "Variable",
+    "cpu_places",
+    "cuda_pinned_places",
+    "cuda_places",
+    "default_main_program",
+    "default_startup_program",
+    "device_guard",
+    "get_flags",
+    "in_dygraph_mode",
+    "is_compiled_with_cuda",
+    "load_op_library",
+    "name_scope",
+    "program_guard",
+    "require_version",
+    "set_flags",
+]
+
+FLUID_VERSION = "1.8.5"
+GRAD_VAR_SUFFIX = GRAD_SUFFIX
+convert_np_dtype_to_dtype_ = var_type
+load_op_library = unsupported(
+    "load_op_library",
+    "such a library is compiled against Paddle's C++ classes",
+    fix="build the op from layers, or call Python through layers.py_func.",
+)
+
+
+def dtype_is_floating(dtype: Any) -> bool:
+    return var_type(dtype) in FLOAT_TYPES
+
+
+def grad_var_name(var_name: str) -> str:
+    return var_name + GRAD_SUFFIX
+
+
+def default_main_program() -> Program:
+    """The program to which layers add their ops."""
+    return building.main
+
+
+def default_startup_program() -> Program:
+    """The program to which layers add the initialisation of their parameters."""
+    return building.startup
+
+
+def require_program(what: str, program: Any) -> Program:
+    if not isinstance(program, Program):
+        raise ArgumentTypeError(
+            f"{what}: {program!r:.60} is not a Program.",
+            fix="give fluid.Program() or fluid.default_main_program(), with the brackets.",
+        )
+    return program
+
+
+@api
+def switch_main_program(program: Program) -> Program:
+    """Make `program` the default main program, and return the old one."""
+    old, building.main = building.main, require_program("switch_main_program", program)
+    return old
+
+
+@api
+def switch_startup_program(program: Program) -> Program:
+    """Make `program` the default startup program, and return the old one."""
+    old, building.startup = building.startup, require_program("switch_startup_program", program)
+    return old
+
+
+@api
+def program_guard(main_program: Program, startup_program: Program | None = None) -> Any:
+    """Add layers to these programs inside a `with` block."""
+    programs = {"main": require_program("program_guard", main_program)}
+    if startup_program is not None:
+        programs["startup"] = require_program("program_guard", startup_program)
+        main_program._startup = startup_program
+    return switched(building, **programs)
+
+
+@contextmanager
+def name_scope(prefix: str | None = None) -> Iterator[None]:
+    """Label the ops added inside a `with` block, in their `op_namescope`. No name changes."""
+    uses = building.name_scope_uses
+    label = f"{prefix}_{uses[str(prefix)]}" if uses[str(prefix)] else prefix
+    uses[str(prefix)] += 1
+    path = f"{building.name_scope}{label}/" if prefix else building.name_scope
+    with switched(building, name_scope=path, name_scope_uses=Counter()):
+        yield
+
+
+@api
+def device_guard(device: str | None = None) -> Any:
+    """Label ops with "cpu" or "gpu". It is a hint: a program runs on one backend."""
+    if device not in (None, "", "cpu", "gpu"):
+        raise ArgumentError(f"device_guard: the device is {device!r}.", fix="give 'cpu' or 'gpu'.")
+    return switched(building, device=device or "")
+
+
+def in_dygraph_mode() -> bool:
+    """Whether layers run at once instead of building a program."""
+    return building.tracer is not None
+
+
+def _dygraph_tracer() -> Any:
+    return building.tracer
+
+
+def _set_dygraph_tracer(tracer: Any) -> None:
+    building.tracer = tracer
+
+
+def _dygraph_guard(tracer: Any) -> Any:
+    return switched(building, tracer=tracer)
+
+
+def _current_expected_place() -> Place:
+    return getattr(building.tracer, "place", None) or CPUPlace()
+
+
+def _version_numbers(name: str, version: Any) -> list[int]:
+    if not isinstance(version, str):
+        raise ArgumentTypeError(
+            f"require_version: {name} is {version!r:.40}.", fix="give a string such as '1.6.0'."
+        )
+    if not re.fullmatch(r"\d+(\.\d+){0,3}", version):
+        raise ArgumentError(
+            f"require_version: {name} is {version!r:.40}.", fix="give a version such as '1.6.0'."
+        )
+    return [*map(int, version.split(".")), 0, 0, 0][:4]
+
+
+@api
+def require_version(min_version: str, max_version: str | None = None) -> None:
+    """Fail unless Fluid 1.8.5, which lodflow stands in for, lies between the two versions."""
+    ours = _version_numbers("lodflow's", FLUID_VERSION)
+    is_too_old = ours < _version_numbers("min_version", min_version)
+    if is_too_old or (
+        max_version is not None and ours > _version_numbers("max_version", max_version)
+    ):
+        wanted = (
+            f"{min_version} or later" if max_version is None else f"{min_version} to {max_version}"
+        )
+        raise UnsupportedError(
+            f"This code needs Paddle {wanted}, but lodflow provides Fluid {FLUID_VERSION}.",
+            fix="use a release of the code that was written for Paddle 1.8.",
+        )
+
+
+# Fluid's flags tune its allocator and kernels, so they are kept and have no effect.
+_flags: dict[str, Any] = {
+    "FLAGS_eager_delete_tensor_gb": 0.0,
+    "FLAGS_fraction_of_gpu_memory_to_use": 0.92,
+    "FLAGS_allocator_strategy": "auto_growth",
+    "FLAGS_check_nan_inf": False,
+    "FLAGS_cudnn_deterministic": False,
+    "FLAGS_use_mkldnn": False,
+}
+
+
+@api
+def set_flags(flags: Mapping[str, Any]) -> None:
+    """Record Fluid's tuning flags."""
+    if not isinstance(flags, Mapping):
+        raise ArgumentTypeError("set_flags takes a dict.", fix="give {'FLAGS_name': value}.")
+    if flags.get("FLAGS_check_nan_inf"):
+        raise UnsupportedError(
+            "lodflow does not provide FLAGS_check_nan_inf.",
+            fix="fetch layers.isfinite(x) for the variables in doubt.",
+        )
+    _flags.update(flags)
+
+
+@api
+def get_flags(flags: Any) -> dict[str, Any]:
+    """The recorded values of one flag or several."""
+    for name in as_list(flags):
+        if name not in _flags:
+            raise ArgumentError(f"get_flags: {name!r} has no value.", fix="set it with set_flags.")
+    return {name: _flags[name] for name in as_list(flags)}
+
+
+@api
+def __getattr__(name: str) -> Any:
+    if name in ("ParamBase", "VarBase"):
+        return getattr(importlib.import_module("lodflow.fluid.dygraph.variable"), name)
+    raise missing_name(__name__, name, __all__)

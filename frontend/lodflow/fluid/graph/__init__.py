@@ -1,0 +1,1 @@
+"""A Fluid program: blocks of ops over named, mutable variables."""

@@ -1,0 +1,96 @@
+"""What the layers that own a sub-block share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lodflow.fluid.framework import Block, Variable, default_main_program, in_dygraph_mode
+from lodflow.fluid.graph import flow
+from lodflow.fluid.var_types import VarType
+from lodflow_core.errors import (
+    ArgumentTypeError,
+    DTypeError,
+    ShapeError,
+    TraceError,
+    UnsupportedError,
+    user_site,
+)
+
+Complete = Callable[[Block, Block], Any]
+
+
+class sub_block:
+    """Adds layers to a new block; `complete(parent, block)` then appends the op that owns it."""
+
+    def __init__(self, what: str, complete: Complete) -> None:
+        if in_dygraph_mode():
+            raise UnsupportedError(
+                f"{what} works only in a static program.", fix="use Python's own `if` and `for`."
+            )
+        self._complete, self._site = complete, user_site()
+
+    def __enter__(self) -> None:
+        self._program = default_main_program()
+        self._parent = self._program.current_block()
+        self._block = self._program._create_block()
+
+    def __exit__(self, kind: Any, *exception: object) -> None:
+        self._program.current_block_idx = self._parent.idx
+        if kind is None:
+            self._complete(self._parent, self._block).site = self._site
+
+
+@contextmanager
+def in_block(block: Block) -> Iterator[None]:
+    """Add layers to `block`, though another is being built."""
+    old, block.program.current_block_idx = block.program.current_block_idx, block.idx
+    try:
+        yield
+    finally:
+        block.program.current_block_idx = old
+
+
+def step_scopes(parent: Block) -> Variable:
+    """The output in which Fluid keeps what a block's gradient needs. Saved models list it."""
+    return parent.create_var(type=VarType.STEP_SCOPES)
+
+
+def append_conditional(parent: Block, block: Block, condition: Variable, is_scalar: bool) -> Any:
+    return parent.append_op(
+        type="conditional_block",
+        inputs={"Cond": condition, "Input": list(flow.outer_reads(block))},
+        outputs={"Out": list(flow.outer_writes(block)), "Scope": step_scopes(parent)},
+        attrs={"sub_block": block, "is_scalar_condition": is_scalar},
+    )
+
+
+def require_variable(what: str, role: str, value: Any) -> Variable:
+    if not isinstance(value, Variable):
+        raise ArgumentTypeError(
+            f"{what}: {role} is {'None' if value is None else f'a {type(value).__name__}'}, "
+            "not a Variable.",
+            fix="pass what a layer returned.",
+        )
+    return value
+
+
+def require_condition(what: str, value: Any, is_scalar: bool = True) -> Variable:
+    if require_variable(what, "the condition", value).dtype != VarType.BOOL:
+        raise DTypeError(
+            f"{what}: the condition {value.name!r} is {value.dtype}, not bool.",
+            fix="make it with a comparison, such as layers.less_than.",
+        )
+    if is_scalar and any(size > 1 for size in value.shape):
+        raise ShapeError(
+            f"{what}: the condition {value.name!r} has the shape {tuple(value.shape)}, but it "
+            "must be one truth value.",
+            fix="reduce it with layers.reduce_all or layers.reduce_any.",
+        )
+    return value
+
+
+def require_inside(is_inside: bool, call: str, block: str) -> None:
+    if not is_inside:
+        raise TraceError(f"{call} was called outside its block.", fix=f"call it under `{block}`.")

@@ -1,0 +1,56 @@
+"""`Print`, and the lower-level layers that Fluid keeps in this module without exporting them."""
+
+from __future__ import annotations
+
+from lodflow.fluid.framework import Variable
+from lodflow.fluid.layer_helper import LayerHelper
+from lodflow.fluid.layers._blocks import require_variable
+from lodflow.fluid.layers.arrays import (  # noqa: F401
+    array_to_lod_tensor,
+    lod_rank_table,
+    lod_tensor_to_array,
+    max_sequence_len,
+    shrink_memory,
+)
+from lodflow.fluid.layers.branches import (  # noqa: F401
+    merge_lod_tensor,
+    select_input,
+    split_lod_tensor,
+)
+from lodflow_core.errors import api
+from lodflow_core.ops.inputs import one_of
+
+__all__ = ["Print"]
+
+
+@api
+def Print(
+    input: Variable,
+    first_n: int = -1,
+    message: str | None = None,
+    summarize: int = 20,
+    print_tensor_name: bool = True,
+    print_tensor_type: bool = True,
+    print_tensor_shape: bool = True,
+    print_tensor_lod: bool = True,
+    print_phase: str = "both",
+) -> Variable:
+    """Print `input` whenever it is computed, and its gradient if one flows through the result.
+
+    It shows `summarize` elements (-1 for all), on the first `first_n` occasions (-1 for all).
+    """
+    helper = LayerHelper(f"print_{require_variable('Print', 'the input', input).name}")
+    phase = one_of(
+        "Print", "print_phase", str(print_phase).lower(), ("forward", "backward", "both")
+    )
+    attrs = {
+        "first_n": first_n,
+        "message": message or "",
+        "summarize": summarize,
+        "print_tensor_name": print_tensor_name,
+        "print_tensor_type": print_tensor_type,
+        "print_tensor_shape": print_tensor_shape,
+        "print_tensor_lod": print_tensor_lod,
+        "print_phase": phase.upper(),
+    }
+    return helper.emit("print", {"In": input}, attrs)

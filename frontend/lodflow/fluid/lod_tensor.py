@@ -1,0 +1,224 @@
+"""LoDTensor: Fluid's mutable holder of an array and its LoD, for feeds, fetches and scopes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from lodflow.fluid.places import CPUPlace, Place
+from lodflow.fluid.var_types import VarType, numpy_dtype, var_type
+from lodflow_core import convert
+from lodflow_core.backend import Device
+from lodflow_core.errors import ArgumentTypeError, LoDError, TraceError, api, plural
+from lodflow_core.lod import LoD, brief
+from lodflow_core.tensor import Tensor
+
+__all__ = ["create_lod_tensor", "create_random_int_lodtensor"]
+
+
+def _is_blank(levels: Any) -> bool:
+    return levels is None or (isinstance(levels, list | tuple) and not levels)
+
+
+class LoDTensor:
+    """An array with LoD levels, which can be set in either order. `np.array(t)` reads it."""
+
+    __slots__ = ("_data", "_device", "_is_shared", "_lod")
+
+    @api
+    def __init__(self, recursive_sequence_lengths: Any = None) -> None:
+        self._data: Any = None
+        self._device: Device | None = None
+        self._lod: LoD | None = None
+        self._is_shared = False  # if so, the executor copies `_data` before it updates it
+        if not _is_blank(recursive_sequence_lengths):
+            self._lod = LoD.from_lengths(recursive_sequence_lengths)
+
+    @staticmethod
+    def of(tensor: Tensor) -> LoDTensor:
+        """A holder of a lodflow tensor's values and LoD."""
+        holder = LoDTensor.__new__(LoDTensor)
+        holder._hold(tensor)
+        return holder
+
+    def _hold(self, tensor: Tensor) -> None:
+        if type(tensor) is not Tensor:  # a variable's own array changes
+            tensor = Tensor.wrap(tensor.numpy(), tensor.lod)
+        self._data, self._device, self._lod = tensor.data, tensor.device, tensor.lod
+        self._is_shared = True
+
+    def _require_values(self) -> None:
+        if self._data is None:
+            raise TraceError(
+                "This LoDTensor holds no values.",
+                fix="call .set(array, place); for a parameter, run the startup program first.",
+            )
+
+    def _covers_rows(self) -> bool:
+        return self._lod is None or self._data.shape[:1] == (self._lod.rows,)
+
+    def tensor(self) -> Tensor:
+        """The values and LoD as a lodflow tensor, which later changes to this holder leave alone."""
+        self._require_values()
+        if not self._covers_rows():
+            raise self._misfit(self._lod)
+        self._is_shared = True
+        return Tensor.wrap(self._data, self._lod, self._device)
+
+    def _misfit(self, lod: Any) -> LoDError:
+        return LoDError(
+            f"The LoD covers {plural(lod.rows, 'row')}, but the tensor has the shape "
+            f"{self.shape()}.",
+            f"Its innermost lengths are {brief(lod.lengths())}, and its offsets "
+            f"{brief(lod.offsets[-1])}.",
+            fix="make the lengths add up to the number of rows. set_lod takes offsets, and "
+            "set_recursive_sequence_lengths takes lengths.",
+        )
+
+    def _data_on(self, device: Device, to_update: bool = False) -> Any:
+        if self._device is not device:
+            self._data, self._device = device.from_host(self._host()), device
+        if to_update and self._is_shared:
+            with device.session():
+                self._data, self._is_shared = device.copy(self._data), False
+        return self._data
+
+    def _host(self) -> np.ndarray:
+        self._require_values()
+        return self._data if self._device is None else self._device.to_host(self._data)
+
+    @api
+    def set(self, array: Any, place: Place | None = None, zero_copy: bool = False) -> None:
+        """Take a copy of `array`. The LoD stays as it is."""
+        if not isinstance(array, np.ndarray) or array.dtype == object:
+            array = np.asarray(array) if isinstance(array, LoDTensor | Tensor) else array
+            array = convert.from_data(array, None, 0).data
+        dtype = numpy_dtype(array.dtype.newbyteorder("="))
+        self._data = np.array(array, dtype, order="C", ndmin=1)
+        self._device, self._is_shared = None, False
+
+    def _set_checked(self, lod: LoD | None) -> None:
+        if lod is not None and self._data is not None and lod.rows != self._data.shape[0]:
+            raise self._misfit(lod)
+        self._lod = lod
+
+    @api
+    def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
+        """Set the LoD from offsets, one list a level: `[[0, 2, 5]]`."""
+        try:
+            checked = None if _is_blank(lod) else LoD(lod)
+        except LoDError as error:
+            if "lengths" in (error.fix or ""):
+                error.fix = (
+                    "set_lod takes offsets, which start at 0 and never fall; for lengths, call "
+                    "set_recursive_sequence_lengths."
+                )
+            raise
+        self._set_checked(checked)
+
+    @api
+    def set_recursive_sequence_lengths(self, recursive_sequence_lengths: Any) -> None:
+        """Set the LoD from lengths, one list a level: `[[2, 3]]`."""
+        lengths = recursive_sequence_lengths
+        self._set_checked(None if _is_blank(lengths) else LoD.from_lengths(lengths))
+
+    def lod(self) -> list[list[int]]:
+        """The offsets, one list a level."""
+        return [] if self._lod is None else self._lod.tolist()
+
+    def recursive_sequence_lengths(self) -> list[list[int]]:
+        """The lengths, one list a level."""
+        return [np.diff(level).tolist() for level in self.lod()]
+
+    def has_valid_recursive_sequence_lengths(self) -> bool:
+        """Whether the LoD covers exactly the rows."""
+        return self._data is None or self._covers_rows()
+
+    def shape(self) -> list[int]:
+        return [0] if self._data is None else list(self._data.shape)
+
+    _get_dims = shape
+
+    def _is_initialized(self) -> bool:
+        return self._data is not None
+
+    @api
+    def _dtype(self) -> VarType:
+        self._require_values()
+        return var_type(self._data.dtype)
+
+    def _place(self) -> Place:
+        return CPUPlace()
+
+    def _clear(self) -> None:
+        self._data = self._device = None
+
+    def _share_data_with(self, other: LoDTensor) -> LoDTensor:
+        self._hold(other.tensor())
+        return self
+
+    def _copy(self, place: Place | None = None) -> LoDTensor:
+        return LoDTensor.of(self.tensor())
+
+    @api
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._host(), dtype)
+
+    def __getstate__(self) -> Any:
+        return None if self._data is None else np.array(self), self._lod
+
+    def __setstate__(self, state: Any) -> None:
+        (self._data, self._lod), self._device, self._is_shared = state, None, True
+
+    def __repr__(self) -> str:
+        if self._data is None:
+            return "LoDTensor(no values)"
+        return (
+            f"LoDTensor(lod={self.lod()}, shape={self.shape()}, dtype={self._data.dtype},\n"
+            f"{self._host()})"
+        )
+
+
+class LoDTensorArray(list[LoDTensor]):
+    """A list of LoDTensors: what fetching a tensor array gives."""
+
+
+@api
+def create_lod_tensor(data: Any, recursive_seq_lens: Any, place: Place | None = None) -> LoDTensor:
+    """A LoDTensor of `data` [rows, ...], divided by lengths, one list a level.
+
+    `data` may also be a list of sequences, whose items become rows of shape [1].
+    """
+    holder = LoDTensor()
+    if isinstance(data, list | tuple):
+        lod = LoD.from_lengths(recursive_seq_lens)
+        given = [len(each) if hasattr(each, "__len__") else None for each in data]
+        if given != lod.lengths().tolist():
+            raise LoDError(
+                f"create_lod_tensor: the sequences in the data have the lengths {brief(given)}, "
+                f"but {brief(lod.lengths())} are given.",
+                fix="give one list for each innermost sequence, or one array of all the rows.",
+            )
+        rows = [np.asarray(each) for each in data if len(each)] or [np.zeros(0, np.int64)]
+        joined = np.asarray(convert.from_data(rows, None, 1))
+        data = joined.reshape(*joined.shape, 1) if joined.ndim == 1 else joined
+    elif not hasattr(data, "__array__"):
+        raise ArgumentTypeError(
+            f"create_lod_tensor: the data is a {type(data).__name__}.",
+            fix="give a NumPy array, a LoDTensor or a list of sequences.",
+        )
+    holder.set(data)
+    holder.set_recursive_sequence_lengths(recursive_seq_lens)
+    return holder
+
+
+@api
+def create_random_int_lodtensor(
+    recursive_seq_lens: Any, base_shape: Sequence[int], place: Place, low: int, high: int
+) -> LoDTensor:
+    """int64 rows of `base_shape` from `low` to `high` inclusive, drawn from NumPy's generator."""
+    rows = LoD.from_lengths(recursive_seq_lens).rows
+    data = np.random.randint(low, high + 1, [rows, *base_shape]).astype(np.int64)
+    return create_lod_tensor(data, recursive_seq_lens, place)

@@ -1,0 +1,27 @@
+"""Doing something to the gradient that passes through a value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from lodflow_core.context import context, current_site
+from lodflow_core.program import Op
+from lodflow_core.registry import runtime
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import keep, link
+
+_HOOK = runtime("fluid_gradient_hook", lambda op, backend: lambda x: x, aliases=True)
+_HOOK.gradient(lambda g, y, x, hook: lambda: hook(g))
+
+
+def with_gradient_hook(x: Tensor, hook: Callable[[Tensor], Tensor]) -> Tensor:
+    """`x` again. The gradient that arrives at the result goes on to `x` as `hook(gradient)`."""
+    if not context.grad_enabled or (context.scope is None and not x.tracked):
+        return x
+    y = x.clone(keep)
+    if context.scope is not None:
+        context.scope.append(_HOOK, (context.scope.lift(x),), {"hook": hook}, (y,))
+    else:
+        y.data, y.device = x.data, x.device
+        link(Op(_HOOK, (x,), {"hook": hook}, (y.clone(keep),), current_site()), (y,))
+    return y

@@ -1,0 +1,185 @@
+"""A request: a program, pruned to some fetches and fed some names, with its runners."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from lodflow.fluid import feeding, op_table
+from lodflow.fluid.graph import flow
+from lodflow.fluid.graph.operator import Operator
+from lodflow.fluid.graph.program import Program
+from lodflow.fluid.graph.variable import Variable
+from lodflow.fluid.lod_tensor import LoDTensor
+from lodflow.fluid.lowering import diagnosis
+from lodflow.fluid.lowering.frames import Walk
+from lodflow.fluid.lowering.runners import Interpreter, Layout, Planned
+from lodflow.fluid.scope import Scope
+from lodflow.fluid.var_types import OpRole, VarType, numpy_dtype
+from lodflow_core.backend import Backend
+from lodflow_core.errors import ArgumentError, BackendError, DTypeError, LodflowError, user_site
+from lodflow_core.tensor import Tensor
+
+_log = logging.getLogger("lodflow.fluid")
+_MOST_SHAPES, _MOST_PLANS = 4096, 64
+_STATE_TYPES = (VarType.LOD_TENSOR, VarType.SELECTED_ROWS)
+
+
+class Options(NamedTuple):
+    backend: Backend
+    returns_numpy: bool
+    use_prune: bool = False
+    replicas: int = 1
+    averages: bool = True  # whether the replicas' gradients are averaged, or only summed
+
+
+class _Step(NamedTuple):
+    run: Callable[..., list[Any]]
+    converted: tuple[int, ...]  # the feeds that are given their declared type first
+
+
+def _is_state(variable: Variable) -> bool:
+    return variable.persistable and variable.type in _STATE_TYPES
+
+
+def _has_effect(op: Operator) -> bool:
+    entries = (op_table.lookup(inner.type) for inner in flow.nested([op]))
+    return any(map(_is_state, flow.writes(op))) or any(entry.has_effect for entry in entries)
+
+
+def _interpreting() -> str:
+    mode = os.environ.get("LODFLOW_FLUID_INTERPRET", "")
+    if mode not in ("", "always", "never"):
+        raise ArgumentError(
+            f"LODFLOW_FLUID_INTERPRET is {mode!r}.", fix="set it to always or never, or unset it."
+        )
+    return mode
+
+
+def _depth(lod: Any) -> int:
+    return 0 if lod is None else lod.depth
+
+
+class Request:
+    """Everything about a run that does not depend on the data."""
+
+    def __init__(
+        self,
+        program: Program,
+        fed: Sequence[str],
+        fetched: Sequence[str | Operator],
+        options: Options,
+        scope: Scope,
+    ) -> None:
+        self.program, block = program, program.global_block()
+        self.backend, self.returns_numpy, use_prune, self.replicas, self.averages = options
+        self.fed_names = [name for name in fed if name in block.vars]
+        self.unknown_feeds = [name for name in fed if name not in block.vars]
+        self.fed = [block.vars[name] for name in self.fed_names]
+        self.fetched = [self._find(each, scope) for each in fetched if isinstance(each, str)]
+        ops = [op for op in block.ops if op_table.lookup(op.type).kind in ("values", "control")]
+        if use_prune:
+            named = {each for each in fetched if isinstance(each, Operator)}
+            kept = named or {op for op in ops if op.has_role(OpRole.Optimize)}
+        else:
+            kept = set(filter(_has_effect, ops))
+        given = dict.fromkeys(self.fed if use_prune else ())
+        self.ops, needed = flow.needed_ops(ops, self.fetched, kept, given)
+        written = [each for op in self.ops for each in flow.writes(op)]
+        self.state = list(dict.fromkeys(filter(_is_state, [*needed, *written, *self.fed])))
+        self._state_names = [each.name for each in self.state]
+        self.walk = Walk(self.ops, self.fetched, self._missing)
+        self._steps: dict[Any, _Step] = {}
+        self._steps_by_layout: dict[Any, _Step] = {}
+
+    def _find(self, name: str, scope: Scope) -> Variable:
+        block = self.program.global_block()
+        if name not in block.vars and scope.find_var(name) is not None:
+            return Variable(block, name=name, persistable=True)
+        return block.var(name)
+
+    def _missing(self, variable: Variable) -> LodflowError:
+        return diagnosis.missing_value(self, variable)
+
+    def run(self, feeds: Sequence[dict[str, Any]], scope: Scope) -> list[Any]:
+        """The fetches of each replica in turn. `feeds` has one dict a replica."""
+        tensors, holders, key = [], [], []
+        for feed in feeds:
+            for variable in self.fed:
+                x = feeding.as_feed(variable, feed[variable.name])
+                tensors.append(x)
+                key.append((x.shape, x.dtype, x.lod and x.lod.depth))
+        for name in self._state_names:
+            found = scope.find_var(name)
+            if found is None or (holder := found._tensor)._data is None:
+                holders.append(None)
+                key.append(None)  # type: ignore[arg-type]
+            else:
+                holders.append(holder)
+                key.append(
+                    (holder._data.shape, holder._data.dtype, holder._lod and holder._lod.depth)
+                )
+        try:
+            step = self._steps.get(shapes := tuple(key))
+            if step is None:
+                if len(self._steps) >= _MOST_SHAPES:
+                    self._steps.clear()
+                step = self._steps[shapes] = self._step_for(tensors, holders)
+            given = list(tensors) if step.converted else tensors
+            for at in step.converted:
+                given[at] = feeding.with_declared_dtype(self.fed[at % len(self.fed)], given[at])
+            return step.run(given, holders, scope)
+        except LodflowError as error:
+            diagnosis.explain(error, self, tensors, holders)
+            raise
+
+    def _step_for(self, feeds: Sequence[Tensor], holders: Sequence[LoDTensor | None]) -> _Step:
+        layouts = []
+        for variable, x in zip(self.fed * self.replicas, feeds, strict=True):
+            if self.replicas == 1:
+                feeding.check_shape(variable, x)
+            else:  # the declared batch may be the whole or a replica's share
+                whole = Tensor.spec(x.dtype, (*variable.shape[:1], *x.shape[1:]))
+                feeding.check_shape(variable, whole)
+            layouts.append(Layout(x.dtype, feeding.varying_shape(variable, x), _depth(x.lod)))
+        states = [holder and self._state_layout(holder) for holder in holders]
+        key = (*layouts, *states)
+        if key not in self._steps_by_layout:
+            if len(self._steps_by_layout) >= _MOST_PLANS:
+                self._steps_by_layout.clear()
+                self._steps.clear()
+            self._steps_by_layout[key] = self._lower(layouts, states)  # type: ignore[arg-type]
+            self.program._last_run = diagnosis.Run(user_site(), self.program.global_block().ops[:])
+        return self._steps_by_layout[key]
+
+    @staticmethod
+    def _state_layout(holder: LoDTensor) -> Layout:
+        rows, *rest = holder._data.shape or (1,)
+        depth = _depth(holder._lod)
+        return Layout(holder._data.dtype, (None if depth else rows, *rest), depth)
+
+    def _lower(self, feeds: list[Layout], states: list[Layout | None]) -> _Step:
+        """Fluid runs `layers.data` in the type that is fed, so that comes before the declared."""
+        variables = self.fed * self.replicas
+        declared = [numpy_dtype(variable.dtype) for variable in variables]
+        differing = tuple(at for at, each in enumerate(feeds) if each.dtype != declared[at])
+        converted = tuple(at for at in differing if variables[at].need_check_feed)
+        mode = _interpreting()
+        while mode != "always":
+            layouts = [
+                each._replace(dtype=declared[at]) if at in converted else each
+                for at, each in enumerate(feeds)
+            ]
+            try:
+                return _Step(Planned(self, self.backend, layouts, states), converted)
+            except Exception as error:
+                if isinstance(error, DTypeError) and converted != differing:
+                    converted = differing
+                    continue
+                if mode == "never" or isinstance(error, BackendError):
+                    raise
+                _log.info("The program is run op by op, since it cannot be traced: %s", error)
+                return _Step(Interpreter(self, self.backend), converted)
+        return _Step(Interpreter(self, self.backend), differing)

@@ -1,0 +1,223 @@
+"""Running a request for one signature of feeds and state: as a plan, or op by op."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from lodflow.fluid.graph.variable import Variable
+from lodflow.fluid.lod_tensor import LoDTensor
+from lodflow.fluid.lowering.frames import EFFECTS, Frame
+from lodflow.fluid.scope import Scope
+from lodflow_core import prototypes, random_state, tracing
+from lodflow_core.autodiff import dense
+from lodflow_core.backend import Backend
+from lodflow_core.context import override, uninterrupted
+from lodflow_core.control import TensorArray
+from lodflow_core.errors import ArgumentTypeError, LoDError
+from lodflow_core.execution.lowering import pruned
+from lodflow_core.execution.plans import Plan
+from lodflow_core.execution.programs import _fetched
+from lodflow_core.host import check_op
+from lodflow_core.tensor import Tensor
+from lodflow_core.values import same_shape
+
+if TYPE_CHECKING:
+    from lodflow.fluid.lowering.requests import Request
+
+
+class Layout(NamedTuple):
+    """What a plan may assume of a feed or a piece of state. None is a size that varies."""
+
+    dtype: np.dtype
+    shape: tuple[int | None, ...]
+    depth: int
+
+
+@check_op
+def _check_plain_array(name: str, lod: Any) -> None:
+    if lod is not None:
+        raise LoDError(
+            f"The fetched variable {name!r} has a LoD, which a NumPy array cannot hold.",
+            fix="pass return_numpy=False, then read np.array(result) and result.lod().",
+        )
+
+
+def _fetch(request: Request, frame: Frame, variable: Variable) -> Any:
+    value = dense(frame.read(variable))
+    if not isinstance(value, Tensor | TensorArray):
+        raise ArgumentTypeError(
+            f"The variable {variable.name!r} is a {variable.type.name}, which cannot be fetched.",
+            fix="fetch tensors or tensor arrays.",
+        )
+    if request.returns_numpy and isinstance(value, Tensor) and value.lod is not None:
+        _check_plain_array(variable.name, value.lod)
+    return value
+
+
+def _walk(
+    request: Request, feeds: Sequence[Tensor], states: Sequence[Tensor | None]
+) -> tuple[list[Any], dict[Variable, Tensor], list[Any]]:
+    """The fetches of every replica, the state that has changed, and the counts of effects."""
+    walk = copy.copy(request.walk)  # other threads may be walking too
+    frames = [Frame(walk, request.averages) for _ in range(request.replicas)]
+    given = iter(feeds)
+    for frame in frames:
+        for variable, value in zip(request.state, states, strict=True):
+            if value is not None:
+                frame.start(variable, value)
+        for variable, value in zip(request.fed, given, strict=False):
+            value.name = variable.name
+            frame.start(variable, value)
+    walk.run(frames)
+    fetches = [_fetch(request, frame, each) for frame in frames for each in request.fetched]
+    changed = {
+        variable: dense(frames[0].read(variable))
+        for variable, old in zip(request.state, states, strict=True)
+        if frames[0].values.get(variable, old) is not old
+    }
+    return fetches, changed, [frame.values[EFFECTS] for frame in frames]
+
+
+def _store(scope: Scope, changed: dict[Variable, Tensor]) -> None:
+    with uninterrupted():
+        for variable, value in changed.items():
+            found = scope.find_var(variable.name) or scope.var(variable.name)
+            found.get_tensor()._hold(value)
+
+
+class Interpreter:
+    """Runs each op at once. It takes any program, and its errors have the real sizes."""
+
+    def __init__(self, request: Request, backend: Backend) -> None:
+        self._request, self._backend = request, backend
+
+    def __call__(
+        self, feeds: Sequence[Tensor], holders: Sequence[LoDTensor | None], scope: Scope
+    ) -> list[Any]:
+        device = self._backend.device
+        with override(scope=None, backend=self._backend, grad_enabled=False):
+            for holder in filter(None, holders):
+                holder._data_on(device)
+            states = [holder and holder.tensor() for holder in holders]
+            own = [Tensor.wrap(np.array(x), x.lod) for x in feeds]  # a result may be a feed
+            key = random_state.STATE.numpy()
+            try:
+                fetches, changed, _ = _walk(self._request, own, states)
+            except BaseException:
+                random_state.STATE.assign(key)
+                raise
+        _store(scope, changed)
+        return fetches
+
+
+class _Slot:
+    """Passes a plan's write on to the holder that the present run found in its scope."""
+
+    __slots__ = ("holder",)
+    holder: Any
+
+    def adopt(self, data: Any, device: Any, changed: bool = True) -> None:
+        self.holder._data = data
+
+
+def _prototype(layout: Layout) -> Tensor:
+    return prototypes.tensor_prototype(*layout)
+
+
+def _travelling(value: Any) -> tuple[Any, ...]:
+    return (value, value.lod) if isinstance(value, Tensor) else (value,)
+
+
+class Planned:
+    """A request traced for any sizes of its feeds, and planned for one backend."""
+
+    def __init__(
+        self,
+        request: Request,
+        backend: Backend,
+        feeds: Sequence[Layout],
+        states: Sequence[Layout | None],
+    ) -> None:
+        self._device, self._lock = backend.device, threading.Lock()
+        self._feeds = [
+            ([axis for axis, size in enumerate(each.shape) if size is None], each.depth > 0)
+            for each in feeds
+        ]
+        scope = tracing.Scope()
+
+        def declare(layout: Layout) -> Tensor:
+            (tensor,), parts = prototypes.instantiate([_prototype(layout)])
+            scope.add_params(parts)
+            return tensor
+
+        with scope, override(backend=backend, grad_enabled=False):
+            inputs, olds = list(map(declare, feeds)), [each and declare(each) for each in states]
+            fetches, changed, effects = _walk(request, inputs, olds)  # type: ignore[arg-type]
+            fetches = list(map(scope.lift, fetches))
+            changed = {variable: scope.lift(value) for variable, value in changed.items()}
+        # State that keeps its layout is written by the plan, in place. The rest is like a fetch.
+        self._states: list[tuple[int, _Slot | None, bool]] = []
+        written: list[tuple[Any, Any, Tensor]] = []
+        for at, (variable, old) in enumerate(zip(request.state, olds, strict=True)):
+            if isinstance(old, Tensor):
+                new = changed.get(variable)
+                keeps = new is not None and new.dtype == old.dtype and new.lod is None is old.lod
+                slot = (
+                    _Slot()
+                    if new is not None and keeps and same_shape(new.shape, old.shape)
+                    else None
+                )
+                self._states.append((at, slot, old.lod is not None))
+                written += [(slot, old, changed.pop(variable))] if slot else []
+        self._variables = list(scope.trace.reads)  # core's own, such as the random counter
+        written += [(each, scope.trace.reads[each], new) for each, new in scope.writes.items()]
+        self._replaced, self._results = list(changed), [*fetches, *changed.values()]
+        block = scope.block
+        block.results = [part for value in self._results for part in _travelling(value)]
+        block.results += [*effects, *(new for _, _, new in written)]
+        places = {param: at for at, param in enumerate(block.params)}
+        self._plan = Plan(
+            pruned(block, block.params)[0],
+            backend,
+            [target for target, _, _ in written],
+            [places[old] for _, old, _ in written],
+        )
+        self._writes = bool(written)
+
+    def __call__(self, feeds: Sequence[Tensor], holders: Sequence[Any], scope: Scope) -> list[Any]:
+        device, arguments = self._device, []
+        for (axes, has_lod), x in zip(self._feeds, feeds, strict=True):
+            for axis in axes:
+                arguments.append(x.shape[axis])
+            if has_lod:
+                arguments.append(x.lod)
+            arguments.append(x.data_on(device))
+        if self._writes:
+            with self._lock:
+                raw = iter(self._plan(self._with_state(arguments, holders)))
+        else:
+            raw = iter(self._plan(self._with_state(arguments, holders)))
+        results = [_fetched(value, raw, device) for value in self._results]
+        if self._replaced:
+            count = len(results) - len(self._replaced)
+            _store(scope, dict(zip(self._replaced, results[count:], strict=True)))
+            del results[count:]
+        return results
+
+    def _with_state(self, arguments: list[Any], holders: Sequence[Any]) -> list[Any]:
+        device = self._device
+        for at, slot, has_lod in self._states:
+            holder = holders[at]
+            if slot is not None:
+                slot.holder = holder
+            elif has_lod:
+                arguments += (holder._data.shape[0], holder.tensor().lod)
+            arguments.append(holder._data_on(device, slot is not None))
+        for variable in self._variables:
+            arguments.append(variable.data_on(device))
+        return arguments

@@ -1,0 +1,56 @@
+"""The `backward` marker, which stands for all of Fluid's gradient ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lodflow.fluid.graph import flow
+from lodflow.fluid.graph.operator import Operator
+from lodflow.fluid.lowering.frames import Frame
+from lodflow.fluid.op_table import control_operator
+from lodflow_core import ops
+from lodflow_core.autodiff import backpropagate
+from lodflow_core.context import context, override
+from lodflow_core.ops.inputs import require_shape
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import leaf
+
+
+def _seed(target: Tensor, given: Any) -> Tensor:
+    if given is None:
+        return ops.ones_like(target)
+    fix = "give each target a gradient of its own shape."
+    require_shape("gradients", "a target's gradient", given, target.shape, fix)
+    return ops.cast(leaf(given), target.dtype)
+
+
+@control_operator(flow.BACKWARD)
+def _backward(
+    op: Operator, frame: Frame, *, seeded: Sequence[int] = (), no_grad_names: Sequence[str] = ()
+) -> None:
+    """`seeded` lists the targets that have an entry in TargetGradients; the others get ones."""
+    targets = [frame.read(each) for each in op.input_vars("Targets")]
+    given = dict(zip(seeded, map(frame.read, op.input_vars("TargetGradients")), strict=True))
+    pairs, stops = frame.walk.sources(op), set(no_grad_names)
+    sources = [value for source, _ in pairs for value in frame.history.get(source, ())]
+    stopped = [x for each, values in frame.history.items() if each.name in stops for x in values]
+    with override(grad_enabled=False):
+        seeds = [_seed(target, given.get(at)) for at, target in enumerate(targets)]
+        if context.scope is not None:
+            targets = list(map(context.scope.lift, targets))
+        try:
+            for value in stopped:
+                value.tracked = False
+            found = iter(backpropagate(targets, seeds, sources))
+        finally:
+            for value in stopped:
+                value.tracked = True
+        for source, gradient in pairs:
+            # A variable that was written several times has the gradient of its earliest use.
+            arrived = [next(found) for _ in frame.history.get(source, ())]
+            first = next((each for each in arrived if each is not None), None)
+            if first is None and source in frame.values:
+                first = ops.zeros_like(frame.read(source))
+            if first is not None:
+                frame.values[gradient] = first

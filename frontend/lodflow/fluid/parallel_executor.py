@@ -1,0 +1,64 @@
+"""ParallelExecutor: the older spelling of a data-parallel CompiledProgram with its Executor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
+from lodflow.fluid.executor import Executor
+from lodflow.fluid.framework import Program, default_main_program
+from lodflow.fluid.places import CPUPlace, CUDAPlace
+from lodflow.fluid.scope import Scope, global_scope
+from lodflow_core.errors import ArgumentTypeError, UnsupportedError, api
+
+__all__ = ["BuildStrategy", "ExecutionStrategy", "ParallelExecutor"]
+
+
+class ParallelExecutor:
+    """Runs one program in one scope, as CPU_NUM replicas or on one GPU."""
+
+    @api
+    def __init__(
+        self,
+        use_cuda: bool,
+        loss_name: str | None = None,
+        main_program: Program | None = None,
+        share_vars_from: ParallelExecutor | None = None,
+        exec_strategy: ExecutionStrategy | None = None,
+        build_strategy: BuildStrategy | None = None,
+        num_trainers: int = 1,
+        trainer_id: int = 0,
+        scope: Scope | None = None,
+    ) -> None:
+        if num_trainers != 1 or trainer_id != 0:
+            raise UnsupportedError(
+                "lodflow does not provide ParallelExecutor over several trainers.",
+                fix="leave num_trainers and trainer_id at their defaults.",
+            )
+        if not isinstance(share_vars_from, ParallelExecutor | None):
+            raise ArgumentTypeError(
+                f"share_vars_from is a {type(share_vars_from).__name__}.",
+                fix="give the ParallelExecutor that trains.",
+            )
+        self._scope: Scope = share_vars_from._scope if share_vars_from else scope or global_scope()
+        self._executor = Executor(CUDAPlace(0) if use_cuda else CPUPlace())
+        program = CompiledProgram(main_program or default_main_program())
+        self._compiled = program.with_data_parallel(loss_name, build_strategy, exec_strategy)
+
+    @property
+    def device_count(self) -> int:
+        """The number of replicas."""
+        return self._compiled._replica_count(self._executor.place)
+
+    @api
+    def run(
+        self, fetch_list: Any, feed: Any = None, feed_dict: Any = None, return_numpy: bool = True
+    ) -> list[Any]:
+        """As `Executor.run`. Each fetch has the replicas' results one after another."""
+        feed = feed_dict if feed is None else feed
+        return self._executor.run(
+            self._compiled, feed, fetch_list, scope=self._scope, return_numpy=return_numpy
+        )
+
+    def drop_local_exe_scopes(self) -> None:
+        """Nothing: no temporary outlives a run."""

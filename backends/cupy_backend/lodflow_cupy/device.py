@@ -150,7 +150,8 @@ class CudaDevice(Device):
 
     def settle(self, results: Sequence[Any]) -> None:
         if self.thread.checks:
-            small = [x for x in results if isinstance(x, Array) and x.nbytes <= _LARGEST_PREFETCHED]
+            arrays = [x for x in results if isinstance(x, cupy.ndarray)]
+            small = [x for x in arrays if x.nbytes <= _LARGEST_PREFETCHED]
             pairs = zip(small, self._fetch_checked(small), strict=True)
             self.prefetched = {id(pair[0]): pair for pair in pairs}
 

@@ -93,8 +93,9 @@ class _Run:
         tiles = -(-int(self.schedule.active[step]) // _RANKS)
         groups = min(here.device.processors // self.members, tiles)
         kernel(
-            *(self.dtype, groups * self.members, *self.layer, *arguments),
-            *(None, step, 0, zeros((groups, _COUNTER_PITCH), _COUNTER)),
+            self.dtype,
+            groups * self.members,
+            *(*self.layer, *arguments, None, step, 0, zeros((groups, _COUNTER_PITCH), _COUNTER)),
             threads=_TEAM * min(-(-tiles // groups), _MOST_TEAMS),
             resident_bytes=self.bytes,
         )
@@ -139,7 +140,7 @@ class _Run:
         return hidden
 
     def backward(
-        self, d_hidden: Array | None, d_cells: Array | None = None, peepholes: bool = False
+        self, d_hidden: Array | None, d_cells: Array | None = None, *, peepholes: bool
     ) -> _Gradients:
         size, width, found = self.size, self.width, _Gradients(self, peepholes)
         if not found.gates.size:

@@ -1,0 +1,48 @@
+"""Dygraph: Fluid's layers, run at once, with gradients from `backward()`."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+from typing import Any
+
+from lodflow.fluid.unsupported import missing_name
+from lodflow_core.errors import api
+
+# Names load on first use, as static programs need only a few of these modules.
+_NAMES_BY_MODULE = {
+    "base": "disable_dygraph disable_imperative enable_dygraph enable_imperative enabled grad "
+    "guard no_grad to_variable",
+    "checkpoint": "load_dygraph save_dygraph",
+    "container": "LayerList ParameterList Sequential",
+    "gradients": "BackwardStrategy",
+    "jit": "ProgramTranslator TracedLayer declarative dygraph_to_static_func",
+    "layers": "Layer",
+    "learning_rate_scheduler": "CosineDecay ExponentialDecay InverseTimeDecay LambdaDecay "
+    "LinearLrWarmup MultiStepDecay NaturalExpDecay NoamDecay PiecewiseDecay PolynomialDecay "
+    "ReduceLROnPlateau StepDecay",
+    "nn": "BCELoss BatchNorm BilinearTensorProduct Conv2D Conv2DTranspose Conv3D Conv3DTranspose "
+    "Dropout Embedding GRUUnit GroupNorm InstanceNorm L1Loss LayerNorm Linear MSELoss NCE NLLLoss "
+    "PRelu Pool2D SpectralNorm TreeConv",
+    "parallel": "DataParallel ParallelEnv prepare_context",
+    "tracer": "Tracer",
+    "variable": "VarBase",
+}
+_HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+__all__ = sorted(_HOMES)
+
+
+@api
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    elif name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"{__name__}.{name}"):
+        value = importlib.import_module(f"{__name__}.{name}")
+    else:
+        raise missing_name(__name__, name, __all__)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,201 @@
+"""Learning rates that change with the step. In dygraph, each returns a `LearningRateDecay`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from lodflow import fluid
+from lodflow.fluid import layers
+from lodflow.fluid.dygraph import learning_rate_scheduler as decays
+from lodflow.fluid.framework import Variable, default_main_program, in_dygraph_mode
+from lodflow.fluid.layer_helper import LayerHelper
+from lodflow.fluid.var_types import OpRole
+from lodflow_core.errors import UnsupportedError, api
+from lodflow_core.ops.inputs import whole_number
+
+__all__ = [
+    "autoincreased_step_counter",
+    "cosine_decay",
+    "exponential_decay",
+    "inverse_time_decay",
+    "linear_lr_warmup",
+    "natural_exp_decay",
+    "noam_decay",
+    "piecewise_decay",
+    "polynomial_decay",
+]
+
+
+@api
+def autoincreased_step_counter(
+    counter_name: str | None = None, begin: int = 1, step: int = 1
+) -> Variable:
+    """An int64 [1] that each run first raises by `step`, from `begin` - 1.
+
+    Calls with one `counter_name` share a counter, and the first decides how it counts.
+    """
+    what, helper = "autoincreased_step_counter", LayerHelper("global_step_counter")
+    begin, step = whole_number(what, "begin", begin, None), whole_number(what, "step", step, None)
+    if in_dygraph_mode():
+        raise UnsupportedError(f"{what} counts the runs of a program.", fix="count in Python.")
+    counter, is_new = helper.create_or_get_global_variable(
+        counter_name or "@STEP_COUNTER@",
+        dtype="int64",
+        shape=[1],
+        persistable=True,
+        stop_gradient=True,
+        belong_to_optimizer=True,
+    )
+    if is_new:
+        helper.set_variable_initializer(counter, fluid.initializer.Constant(begin - 1))
+        slots = {"X": counter}, {"Out": counter}
+        counter.block._prepend_op("increment", *slots, {"step": float(step)})
+    return counter
+
+
+def _decay_step_counter(begin: int = 0) -> Variable:
+    """The number of this run, from `begin`, as float32 [1]. All schedules share it."""
+    return layers.cast(autoincreased_step_counter("@LR_DECAY_COUNTER@", begin), "float32")
+
+
+@contextmanager
+def _scheduling(begin: int = 0) -> Iterator[Variable]:
+    program = default_main_program()
+    with program._lr_schedule_guard(bool(program._current_role & OpRole.Optimize)):
+        yield _decay_step_counter(begin)
+
+
+def _constant(value: Any) -> Variable:
+    return value if isinstance(value, Variable) else layers.fill_constant([1], "float32", value)
+
+
+def _kept(name: str, rate: Variable) -> Variable:
+    """Fluid keeps some rates in the scope, so its checkpoints hold them under these names."""
+    block = default_main_program().global_block()
+    name = fluid.unique_name.generate(f"{name}_copy") if block.has_var(name) else name
+    kept = layers.create_global_var([1], 0.0, rate.dtype, persistable=True, name=name)
+    layers.assign(rate, kept)
+    return kept
+
+
+def _periods(decay: Any, step: Variable) -> Variable:
+    periods = layers.elementwise_div(step, _constant(decay.decay_steps))
+    return layers.floor(periods) if decay.staircase else periods
+
+
+@api
+def noam_decay(d_model: Any, warmup_steps: int, learning_rate: Any = 1.0) -> Any:
+    """learning_rate / sqrt(d_model) * min(t ** -0.5, t * warmup_steps ** -1.5), with t from 1."""
+    decay = decays.NoamDecay(d_model, warmup_steps, learning_rate=learning_rate)
+    if in_dygraph_mode():
+        return decay
+    with _scheduling(1) as step:
+        shape = layers.elementwise_min(step**-0.5, step * decay.warmup_steps**-1.5)
+        return shape * (decay.learning_rate * decay.d_model**-0.5)
+
+
+@api
+def exponential_decay(
+    learning_rate: Any, decay_steps: int, decay_rate: float, staircase: bool = False
+) -> Any:
+    """learning_rate * decay_rate ** (t / decay_steps); `staircase` rounds the exponent down."""
+    decay = decays.ExponentialDecay(learning_rate, decay_steps, decay_rate, staircase)
+    if in_dygraph_mode():
+        return decay
+    with _scheduling() as step:
+        return decay.decay_rate ** _periods(decay, step) * decay.learning_rate
+
+
+@api
+def natural_exp_decay(
+    learning_rate: Any, decay_steps: int, decay_rate: float, staircase: bool = False
+) -> Any:
+    """learning_rate * exp(-decay_rate * t / decay_steps); `staircase` rounds the quotient down."""
+    decay = decays.NaturalExpDecay(learning_rate, decay_steps, decay_rate, staircase)
+    if in_dygraph_mode():
+        return decay
+    with _scheduling() as step:
+        return layers.exp(_periods(decay, step) * -decay.decay_rate) * decay.learning_rate
+
+
+@api
+def inverse_time_decay(
+    learning_rate: Any, decay_steps: int, decay_rate: float, staircase: bool = False
+) -> Any:
+    """learning_rate / (1 + decay_rate * t / decay_steps); `staircase` rounds the quotient down."""
+    decay = decays.InverseTimeDecay(learning_rate, decay_steps, decay_rate, staircase)
+    if in_dygraph_mode():
+        return decay
+    with _scheduling() as step:
+        return decay.learning_rate / (_periods(decay, step) * decay.decay_rate + 1.0)
+
+
+@api
+def polynomial_decay(
+    learning_rate: Any,
+    decay_steps: int,
+    end_learning_rate: float = 0.0001,
+    power: float = 1.0,
+    cycle: bool = False,
+) -> Any:
+    """Falls to `end_learning_rate` as (1 - t / decay_steps) ** power, and stays there.
+
+    With `cycle`, the end moves on by `decay_steps` whenever it is passed.
+    """
+    decay = decays.PolynomialDecay(learning_rate, decay_steps, end_learning_rate, power, cycle)
+    if in_dygraph_mode():
+        return decay
+    with _scheduling() as step:
+        span = _constant(decay.decay_steps)
+        if decay.cycle:
+            span = span * layers.elementwise_max(layers.ceil(step / span), _constant(1.0))
+        left = (1.0 - layers.elementwise_min(step, span) / span) ** decay.power
+        return left * (decay.learning_rate - decay.end_learning_rate) + decay.end_learning_rate
+
+
+@api
+def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
+    """values[0] until step boundaries[0], then values[1], and so on."""
+    decay = decays.PiecewiseDecay(boundaries, values, 0)
+    if in_dygraph_mode():
+        return decay
+    with _scheduling() as step:
+        # The first boundary that lies ahead decides, even if they are out of order.
+        passed = (
+            layers.assign(np.maximum.accumulate([-1, *decay.boundaries], dtype="float32")) <= step
+        )
+        piece = layers.reduce_sum(layers.cast(passed, "int64")) - 1
+        rates = layers.assign(np.array(decay.values, "float32"))
+        return _kept("learning_rate", layers.gather(rates, piece))
+
+
+@api
+def cosine_decay(learning_rate: Any, step_each_epoch: int, epochs: int) -> Any:
+    """learning_rate * (cos(pi * epoch / epochs) + 1) / 2, where the epoch is a whole number."""
+    decay = decays.CosineDecay(learning_rate, step_each_epoch, epochs)
+    if in_dygraph_mode():
+        return decay
+    with _scheduling() as step:
+        epoch = layers.floor(step / _constant(decay.step_each_epoch))
+        return (layers.cos(epoch * (math.pi / decay.epochs)) + 1.0) * 0.5 * decay.learning_rate
+
+
+@api
+def linear_lr_warmup(learning_rate: Any, warmup_steps: int, start_lr: float, end_lr: float) -> Any:
+    """Goes from `start_lr` towards `end_lr` for `warmup_steps`, and is `learning_rate` after that.
+
+    `learning_rate` may be another schedule, which counts the steps of the warm-up too.
+    """
+    decay = decays.LinearLrWarmup(learning_rate, warmup_steps, start_lr, end_lr)
+    if in_dygraph_mode():
+        return decay
+    with _scheduling() as step:
+        later = _constant(decay.learning_rate)
+        early = (step * decay.lr_ratio_before_warmup + start_lr).astype(later.dtype)
+        piece = (step >= decay.warmup_steps).astype("int64")
+        return _kept("learning_rate_warmup", layers.gather(layers.concat([early, later]), piece))

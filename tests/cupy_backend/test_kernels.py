@@ -216,3 +216,10 @@ def test_ctc(cuda, floats):
 def test_convolution(cuda, floats):
     options = {"stride": (2, 1), "padding": ((1, 2), (0, 3)), "dilation": (1, 2), "groups": 2}
     agree(cuda, lambda *x: ops.conv2d(*x, **options), floats(3, 4, 9, 11), floats(6, 2, 3, 2))
+
+
+@pytest.mark.parametrize("mode", ["max", "mean"])
+def test_pooling(cuda, floats, mode):
+    x, options = floats(2, 3, 9, 11), {"stride": (2, 1), "padding": ((4, 1), (0, 3))}
+    agree(cuda, lambda x: ops.pool2d(x, mode, (3, 2), ceil_mode=True, **options), x)
+    agree(cuda, lambda x: ops.adaptive_pool2d(ops.floor(x) + 0 * x, mode, (4, 13)), x)

@@ -359,3 +359,16 @@ template <class T> __global__ void __launch_bounds__(MOST_TEAMS * TEAM) backward
     Backward<T> pass{LAYER, d_hidden, d_cells, d_given, d_products, d_peepholes, carry};
     if (products) run_step<T>(pass, products, step, phase); else run_resident<T>(pass, step, counters);
 }
+
+// Converts between gate orders. Hex digit i of `sources`, from the right, is the block of `size`
+// columns that becomes block i, plus 8 if it is negated.
+template <class T> __global__ void regroup(
+    T* out, Int count, const T* x, const T* bias, Int width, Int size, Int sources
+) {
+    EACH(i, count) {
+        Int column = modulo(i, width), block = quotient(column, size), digit = sources >> 4 * block;
+        Int shift = ((digit & 7) - block) * size;
+        T value = bias ? x[i + shift] + bias[column + shift] : x[i + shift];
+        out[i] = digit & 8 ? -value : value;
+    }
+}

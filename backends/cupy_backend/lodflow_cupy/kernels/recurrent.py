@@ -24,6 +24,7 @@ from lodflow_cupy.launching import FLOATS, CudaKernel, blocks_for
 from lodflow_cupy.memory import Array, address, empty, here, runtime, zeros
 
 _FORWARD, _BACKWARD = (CudaKernel("recurrent", name, FLOATS) for name in ("forward", "backward"))
+_REGROUP = CudaKernel("recurrent", "regroup", FLOATS)
 _CELLS = sources.enum("recurrent", "Cell")
 _UNITS, _RANKS, _TEAM, _MOST_TEAMS, _COUNTER_PITCH = (
     sources.constant("recurrent", name)
@@ -222,3 +223,12 @@ _register("gru", "gru", ["weight", "extra", "initial_hidden"])
 _register("classic_gru", "classic_gru", ["weight", "initial_hidden"])
 _register("lstm", "lstm", ["weight", "initial_hidden", "initial_cell"])
 _register("peephole_lstm", "lstm", ["weight", "extra", "initial_hidden", "initial_cell"])
+
+
+@fused("regroup_gates")
+def regroup_gates(
+    x: Array, bias: Array | None, *, order: Sequence[int], signs: Sequence[int]
+) -> Array:
+    pairs = enumerate(zip(order, signs, strict=True))
+    digits = sum((source + 8 * (sign < 0)) << 4 * at for at, (source, sign) in pairs)
+    return _REGROUP.fill(x.dtype, x.shape, x, bias, x.shape[1], x.shape[1] // len(order), digits)

@@ -11,7 +11,9 @@ def column(values, dtype="int64"):
 
 
 def tokens(t, name, rows, dtype="int64"):
-    return t.input(name, column([x for row in rows for x in row], dtype), [[len(row) for row in rows]])
+    return t.input(
+        name, column([x for row in rows for x in row], dtype), [[len(row) for row in rows]]
+    )
 
 
 def beam_step(t, lengths, previous, scores, beam_size, ids=None, **options):

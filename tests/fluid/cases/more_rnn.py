@@ -1,5 +1,7 @@
 """Recurrent layers, cells and decoders on further arguments and nestings."""
 
+import warnings
+
 import numpy as np
 
 LENGTHS = [3, 0, 5, 1]
@@ -104,10 +106,21 @@ def case_gru_unit_origin_mode(t):
     return t.backward(hidden, reset_hidden=reset_hidden, gates=gates)
 
 
-def case_gru_unit_activations(t):
+def case_gru_unit_keeps_its_activations(t):
     x, h = state(t, "x", 6), state(t, "h", 2)
-    hidden, _, gates = t.layers.gru_unit(x, h, 6, activation="identity", gate_activation="tanh")
+    with warnings.catch_warnings(record=True):
+        hidden, _, gates = t.layers.gru_unit(x, h, 6, activation="identity", gate_activation="tanh")
     return t.backward(hidden, gates=gates)
+
+
+def case_gru_unit_op_with_other_activations(t):
+    block = t.fluid.default_main_program().global_block()
+    inputs = {"Input": state(t, "x", 6), "HiddenPrev": state(t, "h", 2)}
+    inputs["Weight"] = t.layers.create_parameter([2, 6], "float32")
+    outputs = {k: block.create_var(name=k) for k in ("Gate", "ResetHiddenPrev", "Hidden")}
+    attrs = {"activation": 3, "gate_activation": 2}
+    block.append_op(type="gru_unit", inputs=inputs, outputs=outputs, attrs=attrs)
+    return t.forward(**outputs)
 
 
 def case_lstm_unit_of_sequences(t):
@@ -119,7 +132,8 @@ def case_lstm_unit_of_sequences(t):
 def case_cells_with_named_parameters(t):
     attr, x = t.fluid.ParamAttr, state(t, "x", 3)
     gru = t.layers.GRUCell(2, attr(name="w"), attr(name="b"), t.layers.tanh, t.layers.relu)
-    lstm = t.layers.LSTMCell(2, forget_bias=0.25, activation=t.layers.relu, name="second")
+    with warnings.catch_warnings(record=True):
+        lstm = t.layers.LSTMCell(2, forget_bias=0.25, activation=t.layers.relu, name="second")
     hidden, _ = gru(x, gru.get_initial_states(x, init_value=0.5))
     hidden, (_, cell) = lstm(hidden, lstm.get_initial_states(x, init_value=-0.5))
     return with_names(t, t.backward(hidden + cell))

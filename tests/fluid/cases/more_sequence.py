@@ -48,7 +48,7 @@ def case_softmax_float64(t):
 
 
 def case_conv_window_ahead(t):
-    x = sequences(t, [[4, 1, 3]], 2)
+    x = sequences(t, [[4, 2, 3]], 2)
     return t.backward(t.layers.sequence_conv(x, 3, 2, padding_start=1, act="relu", name="ahead"))
 
 
@@ -212,6 +212,28 @@ def case_append_takes_whole_lod(t):
 def case_embedding_and_pool(t):
     ids = t.input("ids", column([1, 4, 2, 0, 4, 1]), [[3, 1, 2]])
     return t.backward(t.fluid.contrib.layers.fused_embedding_seq_pool(ids, [5, 3], padding_idx=-1))
+
+
+def matched(t):
+    x, y = sequences(t, [[3, 1, 4]], 3), sequences(t, [[2, 5, 3]], 3, name="y")
+    return x, y, t.fluid.contrib.layers.match_matrix_tensor(x, y, 2, act="tanh")
+
+
+def case_match_matrix(t):
+    grids, products = matched(t)[2]
+    return t.backward(grids, products=products)
+
+
+def case_convolved_grids(t):
+    x, y, (grids, _) = matched(t)
+    return t.backward(
+        t.fluid.contrib.layers.var_conv_2d(grids, x, y, 2, 3, [3, 2], [1, 2], act="relu")
+    )
+
+
+def case_largest_of_grids(t):
+    x, y, (grids, _) = matched(t)
+    return t.backward(t.fluid.contrib.layers.sequence_topk_avg_pooling(grids, x, y, [1, 3, 4], 2))
 
 
 def case_nests(t):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import reprlib
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
 from lodflow.fluid.framework import Variable
-from lodflow_core.errors import ArgumentTypeError, ShapeError
+from lodflow_core.errors import ArgumentTypeError, ShapeError, user_site
 from lodflow_core.ops.inputs import whole_number
 
 
@@ -38,3 +39,12 @@ def whole_numbers(what: str, role: str, given: Any) -> list[int]:
             f"{what}: {role} is {reprlib.repr(given)}.", fix="give a flat list of ints."
         )
     return [whole_number(what, f"an entry of {role}", each, None) for each in given]
+
+
+def warn_of_fixed_activations(what: str, instead: str) -> None:
+    """Fluid drops these arguments. Weights that it trained would not fit if they took effect."""
+    message = (
+        f"{what} uses sigmoid and tanh whatever activations it is given, as in Fluid 1.8, so that "
+        f"weights trained there keep their meaning. {instead}"
+    )
+    warnings.warn_explicit(message, UserWarning, *(user_site() or ("", 0)))

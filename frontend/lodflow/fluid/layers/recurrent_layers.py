@@ -9,7 +9,11 @@ from typing import Any
 from lodflow.fluid import layers
 from lodflow.fluid.framework import Variable
 from lodflow.fluid.layer_helper import LayerHelper
-from lodflow.fluid.layers._sequence_arguments import require_variable, width_of
+from lodflow.fluid.layers._sequence_arguments import (
+    require_variable,
+    warn_of_fixed_activations,
+    width_of,
+)
 from lodflow.fluid.operators.recurrent import ACTIVATIONS, cudnn_shapes
 from lodflow.fluid.param_attr import ParamAttr
 from lodflow_core.errors import ArgumentError, api
@@ -94,13 +98,18 @@ def gru_unit(
     """One step of `dynamic_gru`, for `input` [batch, size] and `hidden` [batch, size / 3].
 
     Returns the new state, the old one times the reset gate, and the activated gates [batch, size].
+    As in Fluid, the activations are always tanh and sigmoid; asking for others gives a warning.
     """
     what, names = "gru_unit", list(ACTIVATIONS)
     helper = LayerHelper(what)
     parameters = _gru_parameters(helper, input, _hidden_size(what, size, 3), param_attr, bias_attr)
+    one_of(what, "activation", activation, names)
+    one_of(what, "gate_activation", gate_activation, names)
+    if (activation, gate_activation) != ("tanh", "sigmoid"):
+        warn_of_fixed_activations(what, "dygraph.GRUUnit and dynamic_gru apply others.")
     attrs = {
-        "activation": names.index(one_of(what, "activation", activation, names)),
-        "gate_activation": names.index(one_of(what, "gate_activation", gate_activation, names)),
+        "activation": names.index("tanh"),
+        "gate_activation": names.index("sigmoid"),
         "origin_mode": origin_mode,
     }
     inputs = {"Input": input, "HiddenPrev": hidden, **parameters}

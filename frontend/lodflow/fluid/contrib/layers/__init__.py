@@ -4,11 +4,25 @@ from __future__ import annotations
 
 from typing import Any
 
-from lodflow.fluid.contrib.layers.nn import fused_embedding_seq_pool
+from lodflow.fluid.contrib.layers.nn import (
+    fused_embedding_seq_pool,
+    match_matrix_tensor,
+    sequence_topk_avg_pooling,
+    var_conv_2d,
+)
 from lodflow.fluid.contrib.layers.rnn_impl import BasicGRUUnit, BasicLSTMUnit, basic_gru, basic_lstm
 from lodflow.fluid.unsupported import missing_name
 
-__all__ = ["BasicGRUUnit", "BasicLSTMUnit", "basic_gru", "basic_lstm", "fused_embedding_seq_pool"]
+__all__ = [
+    "BasicGRUUnit",
+    "BasicLSTMUnit",
+    "basic_gru",
+    "basic_lstm",
+    "fused_embedding_seq_pool",
+    "match_matrix_tensor",
+    "sequence_topk_avg_pooling",
+    "var_conv_2d",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -7,9 +7,17 @@ from typing import Any
 
 from lodflow.fluid.framework import Variable
 from lodflow.fluid.layer_helper import LayerHelper
+from lodflow.fluid.layers._sequence_arguments import whole_numbers, width_of
+from lodflow.fluid.layers.utils import convert_to_list
 from lodflow_core.errors import api
+from lodflow_core.ops.inputs import whole_number
 
-__all__ = ["fused_embedding_seq_pool"]
+__all__ = [
+    "fused_embedding_seq_pool",
+    "match_matrix_tensor",
+    "sequence_topk_avg_pooling",
+    "var_conv_2d",
+]
 
 
 @api
@@ -33,3 +41,80 @@ def fused_embedding_seq_pool(
         padding_idx = -1 if padding_idx is None else size[0] + padding_idx
     attrs = {"is_sparse": is_sparse, "combiner": combiner, "padding_idx": padding_idx}
     return helper.emit(what, {"W": table, "Ids": input}, attrs)
+
+
+@api
+def match_matrix_tensor(
+    x: Variable,
+    y: Variable,
+    channel_num: int,
+    act: str | None = None,
+    param_attr: Any = None,
+    dtype: Any = "float32",
+    name: str | None = None,
+) -> tuple[Variable, Variable]:
+    """For each pair of sequences a of `x` and b of `y`, and each channel c, the grid a W[c] b^T.
+
+    Returns the grids, each [channel_num, len(a), len(b)] laid out as one sequence of [values, 1],
+    and the products x W as [values, 1].
+    """
+    what = "match_matrix_tensor"
+    helper = LayerHelper(what, name=name, act=act)
+    channels = whole_number(what, "channel_num", channel_num, 1)
+    shape = [width_of(what, x, "x"), channels, width_of(what, y, "y")]
+    inputs = {"X": x, "Y": y, "W": helper.create_parameter(param_attr, shape, dtype)}
+    grids, products = helper.emit(what, inputs, {"dim_t": channels}, "Out Tmp")
+    products.stop_gradient = True
+    return helper.append_activation(grids), products
+
+
+@api
+def var_conv_2d(
+    input: Variable,
+    row: Variable,
+    col: Variable,
+    input_channel: int,
+    output_channel: int,
+    filter_size: Any,
+    stride: Any = 1,
+    param_attr: Any = None,
+    act: str | None = None,
+    dtype: Any = "float32",
+    name: str | None = None,
+) -> Variable:
+    """Convolve grids like those of `match_matrix_tensor`, with centred, zero-padded windows.
+
+    The sequences of `row` and `col` give each grid's height and width, which `stride` divides.
+    """
+    what = "var_conv_2d"
+    helper = LayerHelper(what, name=name, act=act)
+    size, step = (
+        convert_to_list(filter_size, 2, "filter_size"),
+        convert_to_list(stride, 2, "stride"),
+    )
+    attrs = {
+        "InputChannel": whole_number(what, "input_channel", input_channel, 1),
+        "OutputChannel": whole_number(what, "output_channel", output_channel, 1),
+        "KernelH": size[0],
+        "KernelW": size[1],
+        "StrideH": step[0],
+        "StrideW": step[1],
+    }
+    shape = [output_channel, input_channel * size[0] * size[1]]
+    weight = helper.create_parameter(param_attr, shape, dtype)
+    inputs = {"X": input, "ROW": row, "COLUMN": col, "W": weight}
+    return helper.append_activation(helper.emit(what, inputs, attrs, "Out Col")[0])
+
+
+@api
+def sequence_topk_avg_pooling(
+    input: Variable, row: Variable, col: Variable, topks: Sequence[int], channel_num: int
+) -> Variable:
+    """For each row and channel of such grids, the sum of its k largest values divided by k.
+
+    The result is [rows, channel_num * len(topks)], with the LoD of `row`.
+    """
+    what = "sequence_topk_avg_pooling"
+    attrs = {"topks": whole_numbers(what, "topks", topks), "channel_num": channel_num}
+    inputs = {"X": input, "ROW": row, "COLUMN": col}
+    return LayerHelper(what).emit(what, inputs, attrs, "Out pos")[0]

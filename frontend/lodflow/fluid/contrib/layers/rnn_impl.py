@@ -9,7 +9,11 @@ from typing import Any
 from lodflow.fluid import layers
 from lodflow.fluid.dygraph import Layer
 from lodflow.fluid.framework import Variable
-from lodflow.fluid.layers._sequence_arguments import require_variable, width_of
+from lodflow.fluid.layers._sequence_arguments import (
+    require_variable,
+    warn_of_fixed_activations,
+    width_of,
+)
 from lodflow.fluid.layers.cells import chosen, step_masks, swap_batch_and_time
 from lodflow.fluid.param_attr import ParamAttr
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, ShapeError, api
@@ -115,7 +119,8 @@ class BasicGRUUnit(_Unit):
 class BasicLSTMUnit(_Unit):
     """One LSTM step: `unit(input, hidden, cell)` gives the next (hidden, cell).
 
-    One weight over [x, h] gives the input gate, candidate, forget gate and output gate.
+    One weight over [x, h] gives the input gate, candidate, forget gate and output gate. As in
+    Fluid, the activations are always sigmoid and tanh; asking for others gives a warning.
     """
 
     @api
@@ -133,6 +138,8 @@ class BasicLSTMUnit(_Unit):
         super().__init__(
             name_scope, hidden_size, param_attr, bias_attr, gate_activation, activation, dtype
         )
+        if (self._gate_activation, self._activation) != (layers.sigmoid, layers.tanh):
+            warn_of_fixed_activations("BasicLSTMUnit", "dynamic_lstm applies others.")
         self._forget_bias = layers.fill_constant([1], dtype, forget_bias)
 
     def _build_once(self, input: Variable, pre_hidden: Variable, pre_cell: Variable) -> None:
@@ -141,7 +148,7 @@ class BasicLSTMUnit(_Unit):
     def forward(
         self, input: Variable, pre_hidden: Variable, pre_cell: Variable
     ) -> tuple[Variable, Variable]:
-        gate, squash = self._gate_activation, self._activation
+        gate, squash = layers.sigmoid, layers.tanh
         gates = self._projected(input, pre_hidden, self._weight, self._bias)
         enter, candidate, forget, output = layers.split(gates, 4, -1)
         forget = gate(layers.elementwise_add(forget, self._forget_bias))

@@ -146,7 +146,7 @@ def _writers(updates: Sequence[_Update], backend: Backend) -> list[Function]:
         if kernel is None or kernel.together is None:
             writers.append(partial(write_one, callable_of(op, backend, in_place=True), update))
             continue
-        key = kernel, update.variables[0].dtype, tuple(op.attrs.items())
+        key = kernel, op.outputs[0].dtype, tuple(op.attrs.items())
         if key not in groups:
             groups[key] = []
             writers.append(partial(write_group, partial(kernel.together, **op.attrs), groups[key]))

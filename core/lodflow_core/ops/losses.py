@@ -43,12 +43,12 @@ def log_total(x: Tensor, axis: int) -> Tensor:
 
 
 @fused_compound("softmax_cross_entropy")
-def _softmax_cross_entropy(logits: Tensor, labels: Tensor, *, smoothing: float) -> Tensor:
+def softmax_cross_entropy(logits: Tensor, labels: Tensor, *, smoothing: float) -> Tensor:
     """logits [rows, classes] and int64 labels [rows] give [rows]; 0 where a label is negative."""
     return Tensor.spec(logits.dtype, logits.shape[:1])
 
 
-@_softmax_cross_entropy.decomposition
+@softmax_cross_entropy.decomposition
 def _negative_log_likelihood(logits: Tensor, labels: Tensor, *, smoothing: float) -> Tensor:
     counted = unsqueeze(labels >= 0, 1)
     log_chances = log_softmax_rows(where(counted, logits, 0))
@@ -102,7 +102,7 @@ def cross_entropy(
     )
     rows = product(lead)
     flat = reshaped(checked_ids(labels, classes, report, ignore=ignore_index), (rows,))
-    losses = _softmax_cross_entropy(
+    losses = softmax_cross_entropy(
         reshaped(logits, (rows, classes)), flat, smoothing=label_smoothing
     )
     if ignore_index is not None and reduction == "mean":

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.fluid import op_table
+from lodflow.fluid import op_table, unique_name
 from lodflow.fluid.framework import Variable, in_dygraph_mode
 from lodflow.fluid.graph.operator import as_list
 from lodflow.fluid.graph.variable import name_of
@@ -142,7 +142,7 @@ class Builder(LayerHelper):
     def sizes(
         self, name: str, given: Any, whole_slot: str, list_slot: str, dtype: str = "int32"
     ) -> tuple[dict[str, Any], list[int]]:
-        """Ints given as a variable or as a list that may hold some: the inputs and the attribute."""
+        """The inputs and the attribute for ints in a variable, or in a list that may hold some."""
         if isinstance(given, Variable):
             return {whole_slot: given}, []
         items = _listed(given)
@@ -158,6 +158,7 @@ class Builder(LayerHelper):
         return {list_slot: parts}, listed
 
     def _constant(self, value: int, dtype: str) -> Variable:
+        unique_name.generate("fill_constant")  # Fluid calls that layer, which uses a number up
         attrs = {"shape": [1], "dtype": var_type(dtype), "value": value, "str_value": str(value)}
         return self.emit("fill_constant", {}, attrs, stop_gradient=True, dtype=dtype)
 
@@ -167,6 +168,12 @@ def apply(op_type: str, x: Any, name: str | None = None, **attrs: Any) -> Variab
     return Builder(op_type, name=name).emit(
         op_type, {"X": variable(op_type, "the input", x)}, attrs
     )
+
+
+def named(name: str | None) -> Variable | None:
+    """The output of one of the few layers that Fluid calls `name` itself, not `name`.tmp_0."""
+    is_plain = name is None or in_dygraph_mode()
+    return None if is_plain else LayerHelper("", name=name).create_variable(name=name)
 
 
 def variable_or(value: Any, slot: str, attribute: str) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -9,8 +9,8 @@ from typing import Any
 from lodflow.fluid.framework import Variable
 from lodflow.fluid.layers._building import (
     Builder,
-    apply,
     generated,
+    named,
     variable,
     variable_or,
     variables,
@@ -190,7 +190,7 @@ def addcmul(
 @api
 def clip(x: Variable, min: float, max: float, name: str | None = None) -> Variable:
     """`x` kept within `min` and `max`."""
-    return _clipped(Builder("clip", name=name), x, min, max, None)
+    return _clipped(Builder("clip", name=name), x, min, max, named(name))
 
 
 @api
@@ -219,7 +219,8 @@ def _clipped(helper: Builder, x: Variable, low: Any, high: Any, out: Variable | 
 @api
 def clip_by_norm(x: Variable, max_norm: float, name: str | None = None) -> Variable:
     """`x`, scaled down if its L2 norm is above `max_norm`."""
-    return apply("clip_by_norm", x, name, max_norm=max_norm)
+    helper = Builder("clip_by_norm", name=name)
+    return helper.emit("clip_by_norm", {"X": x}, {"max_norm": max_norm}, out=named(name))
 
 
 def _truth_about(op_type: str, x: Variable) -> Variable:

@@ -139,7 +139,7 @@ def shape_arguments(shape: Any) -> tuple[dict[str, Any], list[int]]:
 def fill_constant(
     shape: Any, dtype: Any, value: Any, force_cpu: bool = False, out: Variable | None = None
 ) -> Variable:
-    """A tensor of `shape` filled with `value`. The shape, its sizes and the value may be variables."""
+    """A tensor of `shape` filled with `value`. Sizes and the value may be variables."""
     helper = Builder("fill_constant")
     inputs, sizes = shape_arguments(shape)
     if isinstance(value, Variable):

@@ -85,7 +85,7 @@ def _convolution(
     )
     if channels % groups or whole_number(what, "num_filters", filters, 1) % groups:
         raise ArgumentError(
-            f"{what}: {channels} channels and {filters} filters do not divide into {groups} groups.",
+            f"{what}: {channels} channels and {filters} filters do not make {groups} equal groups.",
             fix="make groups a divisor of both.",
         )
     return channels, {

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from lodflow.fluid.framework import Variable
-from lodflow.fluid.layers._building import Builder, int_list, variable, variable_or, variables
+from lodflow.fluid.layers._building import (
+    Builder,
+    int_list,
+    redeclare,
+    variable,
+    variable_or,
+    variables,
+)
 from lodflow.fluid.layers.creation import zeros
 from lodflow_core.errors import ArgumentError, IndexRangeError, UnsupportedError, api
 from lodflow_core.ops.inputs import whole_number
@@ -94,14 +101,15 @@ def one_hot(input: Variable, depth: Any, allow_out_of_range: bool = False) -> Va
 
 @api
 def gather(input: Variable, index: Variable, overwrite: bool = True) -> Variable:
-    """The rows of `input` at `index` [n]. Repeated rows add their gradients, whatever `overwrite`."""
+    """The rows of `input` at `index` [n]. Whatever `overwrite`, repeats add their gradients."""
     return Builder("gather").emit("gather", {"X": input, "Index": index}, {"overwrite": overwrite})
 
 
 @api
 def gather_nd(input: Variable, index: Variable, name: str | None = None) -> Variable:
     """The slices of `input` at `index` [..., k], which holds coordinates in its first k axes."""
-    return Builder("gather_nd", name=name).emit("gather_nd", {"X": input, "Index": index})
+    out = Builder("gather_nd", name=name).emit("gather_nd", {"X": input, "Index": index})
+    return redeclare(out, lod_level=input.lod_level)
 
 
 @api

@@ -143,12 +143,15 @@ def group_norm(
     data_layout: str = "NCHW",
     name: str | None = None,
 ) -> Variable:
-    """Normalise each of a sample's `groups` of channels, then scale and shift each channel."""
+    """Normalise each of a sample's `groups` of channels.
+
+    As in Fluid, there is a scale only with `param_attr`, and a shift only with `bias_attr`.
+    """
     width, helper = (
         channels_of("group_norm", input, data_layout),
         Builder("group_norm", name=name, act=act),
     )
-    inputs = _scale_and_shift(helper, input, width, param_attr, bias_attr)
+    inputs = _scale_and_shift(helper, input, width, param_attr or False, bias_attr or False)
     attrs = {"epsilon": epsilon, "groups": groups, "data_layout": data_layout}
     return _normalised(helper, "group_norm", inputs, attrs, "Mean Variance")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lodflow.fluid.framework import Variable
-from lodflow.fluid.layers._building import Builder, known_sizes, variable, variables
+from lodflow.fluid.layers._building import Builder, known_sizes, named, variable, variables
 from lodflow_core.errors import ShapeError, api
 from lodflow_core.ops.inputs import whole_number
 
@@ -88,7 +88,7 @@ def bmm(x: Variable, y: Variable, name: str | None = None) -> Variable:
 @api
 def dot(x: Variable, y: Variable, name: str | None = None) -> Variable:
     """The inner products of vectors [..., n]: [..., 1]."""
-    return Builder("dot", name=name).emit("dot", {"X": x, "Y": y})
+    return Builder("dot", name=name).emit("dot", {"X": x, "Y": y}, out=named(name))
 
 
 @api

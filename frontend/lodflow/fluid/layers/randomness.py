@@ -7,7 +7,7 @@ from typing import Any
 
 from lodflow.fluid import framework
 from lodflow.fluid.framework import Variable
-from lodflow.fluid.layers._building import Builder
+from lodflow.fluid.layers._building import Builder, named
 from lodflow.fluid.layers.creation import shape_arguments
 from lodflow.fluid.var_types import var_type
 from lodflow_core.errors import api
@@ -155,6 +155,7 @@ def randint(
     inputs, sizes = helper.sizes("shape", given, "ShapeTensor", "ShapeTensorList", "int64")
     low, high = (0, low) if high is None else (low, high)
     attrs = {"shape": sizes, "low": low, "high": high, "seed": seed, "dtype": dtype}
+    out = named(name) if out is None else out
     return helper.emit("randint", inputs, attrs, "Out", stop_gradient, dtype, out)
 
 

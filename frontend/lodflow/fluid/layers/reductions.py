@@ -120,7 +120,7 @@ def topk(input: Variable, k: Any, name: str | None = None) -> tuple[Variable, Va
 
 @api
 def unique(x: Variable, dtype: Any = "int32") -> tuple[Variable, Variable]:
-    """The distinct elements of a vector in order of appearance, and each element's place in them."""
+    """The distinct elements of a vector in order of appearance, and each one's place in them."""
     inputs = {"X": variable("unique", "x", x)}
     return Builder("unique").emit("unique", inputs, {"dtype": var_type(dtype)}, "Out Index")
 

@@ -13,6 +13,7 @@ from lodflow.fluid.layers._building import (
     Builder,
     apply,
     int_list,
+    named,
     redeclare,
     variable,
     variable_or,
@@ -285,7 +286,7 @@ def reverse(x: Variable, axis: Any) -> Variable:
 @api
 def flip(input: Variable, dims: Sequence[int], name: str | None = None) -> Variable:
     """`input` in reverse order along `dims`."""
-    return apply("flip", input, name, dims=dims)
+    return Builder("flip", name=name).emit("flip", {"X": input}, {"dims": dims}, out=named(name))
 
 
 @api
@@ -297,15 +298,18 @@ def roll(input: Variable, shifts: Any, dims: Any = None) -> Variable:
     return reshape(rolled, input.shape, shape(input) if list(input.shape).count(-1) > 1 else None)
 
 
+def _triangle(helper: Builder, x: Variable, diagonal: int) -> Variable:
+    attrs = {"diagonal": diagonal, "lower": helper.layer_type == "tril"}
+    return helper.emit("tril_triu", {"X": x}, attrs, out=named(helper.name))
+
+
 @api
 def tril(input: Variable, diagonal: int = 0, name: str | None = None) -> Variable:
     """Matrices [..., n, m] with zeros above the `diagonal`, where 0 is the main one."""
-    attrs = {"diagonal": diagonal, "lower": True}
-    return Builder("tril", name=name).emit("tril_triu", {"X": input}, attrs)
+    return _triangle(Builder("tril", name=name), input, diagonal)
 
 
 @api
 def triu(input: Variable, diagonal: int = 0, name: str | None = None) -> Variable:
     """Matrices [..., n, m] with zeros below the `diagonal`, where 0 is the main one."""
-    attrs = {"diagonal": diagonal, "lower": False}
-    return Builder("triu", name=name).emit("tril_triu", {"X": input}, attrs)
+    return _triangle(Builder("triu", name=name), input, diagonal)

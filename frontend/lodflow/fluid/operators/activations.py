@@ -33,9 +33,10 @@ def _asin(x: Tensor) -> Tensor:
 
 
 def _round(x: Tensor) -> Tensor:
-    """Halves go away from zero. Adding 0.5 first would round the float just below it up."""
-    whole = ops.floor(abs(x))
-    return ops.sign(x) * ops.where(abs(x) - whole >= 0.5, whole + 1, whole)
+    """Halves go to the even neighbour, as they do in all but the last few elements in Fluid."""
+    below = ops.floor(x)
+    goes_up = (x - below > 0.5) | ((x - below == 0.5) & (below % 2 == 1))
+    return ops.where(goes_up, below + 1, below)
 
 
 def _register(name: str, function: Callable[[Tensor], Tensor], floats: bool = True) -> None:

@@ -217,7 +217,7 @@ def _pad2d(
         require(
             size > (size_max(before, after) if mode == "reflect" else 0),
             lambda: ShapeError(
-                f"pad2d: an axis of size {size} is too short to pad by {widths} in the mode {mode!r}.",
+                f"pad2d: an axis of size {size} is too short to {mode}-pad by {widths}.",
                 fix="pad by less than the image's size, or use the mode 'constant'.",
             ),
         )

@@ -164,7 +164,7 @@ def _distinct_samples(classes: Dim, count: int, seed: int) -> tuple[Tensor, Tens
     require(
         classes >= count,
         lambda: ArgumentError(
-            f"sampled_softmax_with_cross_entropy: {count} samples are more than the {classes} classes.",
+            f"sampled_softmax_with_cross_entropy: {count} samples exceed the {classes} classes.",
             fix="lower num_samples, or use layers.softmax_with_cross_entropy.",
         ),
     )

@@ -21,7 +21,7 @@ from lodflow_core.host import product, require, size_max
 from lodflow_core.ops.creation import iota
 from lodflow_core.ops.indexing import along_last_axis
 from lodflow_core.ops.inputs import as_axis, one_of, require_float, require_shape, subject
-from lodflow_core.ops.losses import _softmax_cross_entropy
+from lodflow_core.ops.losses import softmax_cross_entropy
 from lodflow_core.ops.shapes import move_axis, replaced, reshaped
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
@@ -118,7 +118,7 @@ def _softmax_with_cross_entropy(
     else:
         labels = _class_labels(what, x, Label, axis, ignore_index)
         rows = as_matrix(move_axis(x, axis, last), last)
-        losses = reshaped(_softmax_cross_entropy(rows, flat(labels), smoothing=0.0), labels.shape)
+        losses = reshaped(softmax_cross_entropy(rows, flat(labels), smoothing=0.0), labels.shape)
     return lambda: rows_of(Logits, ops.softmax(x, axis)), rows_of(
         Logits, losses
     ) if axis else losses

@@ -166,7 +166,7 @@ def _top_k(X: Tensor, K: Tensor | None = None, *, k: int = 1) -> tuple[Tensor, T
 
 @host_op(lambda values: (Symbol(), Symbol(), Symbol(), Scalar()))
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """In the order of first appearance: each value's first place, each place's value, the counts."""
+    """In the order of first appearance: the first places, each place's value, and the counts."""
     _, firsts, groups, counts = np.unique(values, True, True, True)
     order = np.argsort(firsts)
     return firsts[order], np.argsort(order)[groups], counts[order], len(order)

@@ -223,6 +223,22 @@ def api(function: _F) -> _F:
     return cast(_F, entry)
 
 
+def runs_user_code(function: _F) -> _F:
+    """Like `api`, but an error of any type leaves with the user's frames only."""
+
+    @functools.wraps(function)
+    def entry(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if isinstance(error, LodflowError) and error.site is None:
+                error.site = user_site()
+            hide_frames(error)
+            raise
+
+    return cast(_F, entry)
+
+
 def plural(count: object, noun: str) -> str:
     """Return '1 row' or '3 rows'."""
     return f"{count} {noun}" if isinstance(count, int) and count == 1 else f"{count} {noun}s"

@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, api, runs_user_code
 from lodflow_datasets import arguments, config
 from lodflow_datasets.arguments import column_list, column_places, flag, whole_number, worker_count
 from lodflow_datasets.pipeline import batching, combining, mapping, selection
 from lodflow_datasets.pipeline.collate import parse_pad_info
 from lodflow_datasets.pipeline.layout import Layout
 from lodflow_datasets.pipeline.node import Node
-from lodflow_datasets.reading import Readable, runs_user_code
+from lodflow_datasets.reading import Readable
 
 if TYPE_CHECKING:
     from lodflow_datasets.text.view import FeatureDataset

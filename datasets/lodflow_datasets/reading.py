@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
@@ -16,9 +15,8 @@ from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
     IndexRangeError,
-    LodflowError,
     hide_frames,
-    user_site,
+    runs_user_code,
 )
 from lodflow_datasets import arguments, config
 from lodflow_datasets.formats.detect import check_file_type
@@ -28,24 +26,6 @@ from lodflow_datasets.iterators import DatasetIterator, EpochCounter
 from lodflow_datasets.pipeline.layout import LOOKAHEAD_ROWS
 from lodflow_datasets.pipeline.node import ENDLESS, Node, Run
 from lodflow_datasets.values import Row, to_tensor
-
-_F = TypeVar("_F", bound=Callable[..., Any])
-
-
-def runs_user_code(function: _F) -> _F:
-    """Like `api`, but an error of any type leaves with the user's frames only."""
-
-    @functools.wraps(function)
-    def entry(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return function(*args, **kwargs)
-        except Exception as error:
-            if isinstance(error, LodflowError) and error.site is None:
-                error.site = user_site()
-            hide_frames(error)
-            raise
-
-    return cast(_F, entry)
 
 
 def _calling_instruction() -> tuple[int, int]:

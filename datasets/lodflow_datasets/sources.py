@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, MissingFileError, api
+from lodflow_core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DataError,
+    MissingFileError,
+    api,
+    runs_user_code,
+)
 from lodflow_datasets import arguments
 from lodflow_datasets.arguments import column_list, column_places, flag, shorten, whole_number
 from lodflow_datasets.dataset import Columns, Dataset
@@ -20,7 +27,7 @@ from lodflow_datasets.formats.tables import TableRows
 from lodflow_datasets.notices import warn
 from lodflow_datasets.pipeline import generator, selection
 from lodflow_datasets.pipeline.node import Node
-from lodflow_datasets.reading import Readable, runs_user_code
+from lodflow_datasets.reading import Readable
 from lodflow_datasets.samplers import Sampler
 
 FileName = str | os.PathLike[str]

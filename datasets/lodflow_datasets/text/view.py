@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, api, plural
+from lodflow_core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DataError,
+    api,
+    plural,
+    runs_user_code,
+)
 from lodflow_datasets import arguments
 from lodflow_datasets.arguments import count_or_all, whole_number
 from lodflow_datasets.dataset import Dataset, nodes_of
@@ -15,7 +22,7 @@ from lodflow_datasets.pipeline.batching import Batch
 from lodflow_datasets.pipeline.collate import Pad
 from lodflow_datasets.pipeline.layout import Layout
 from lodflow_datasets.pipeline.node import Node
-from lodflow_datasets.reading import Readable, runs_user_code
+from lodflow_datasets.reading import Readable
 from lodflow_datasets.values import Row, UnfitValueError, cast_value
 
 

@@ -28,7 +28,14 @@ from lodflow.fluid.unsupported import unsupported
 from lodflow_core import ops
 from lodflow_core.context import override
 from lodflow_core.control import TensorArray
-from lodflow_core.errors import ArgumentTypeError, FeedError, LodflowError, TraceError, api
+from lodflow_core.errors import (
+    ArgumentTypeError,
+    FeedError,
+    LodflowError,
+    TraceError,
+    api,
+    runs_user_code,
+)
 from lodflow_core.tensor import Tensor
 
 __all__ = ["Executor", "global_scope", "scope_guard"]
@@ -140,6 +147,7 @@ class Executor:
         """Refuse further runs."""
         self._is_closed = True
 
+    @runs_user_code
     @api
     def run(
         self,

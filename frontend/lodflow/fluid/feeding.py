@@ -13,9 +13,11 @@ from lodflow.fluid.var_types import numpy_dtype
 from lodflow_core import convert
 from lodflow_core.context import override
 from lodflow_core.errors import FeedError, LoDError, LodflowError, plural
+from lodflow_core.lod import LoD
 from lodflow_core.prototypes import depth_of
 from lodflow_core.tensor import Tensor
 
+_USUAL_TYPES = frozenset(map(np.dtype, ("float32", "float64", "int64", "int32", "bool")))
 _LOD_FIX = (
     "feed nested lists, or fluid.create_lod_tensor(rows, lengths, place) with one list of lengths "
     "for each LoD level."
@@ -58,9 +60,8 @@ def as_feed(variable: Variable, value: Any) -> Tensor:
 
     Lists and numbers take the declared type, and lists as many LoD levels as are declared.
     """
-    if type(value) is np.ndarray and value.ndim and value.dtype.char in "fdlqi?":
-        if value.dtype.isnative:
-            return Tensor.wrap(value)
+    if type(value) is np.ndarray and value.ndim and value.dtype in _USUAL_TYPES:
+        return Tensor.wrap(value)
     try:
         if isinstance(value, LoDTensor):
             return value.tensor()
@@ -76,9 +77,12 @@ def as_feed(variable: Variable, value: Any) -> Tensor:
                     f"it is {'None' if value is None else f'a {type(value).__name__}'}.",
                     fix="feed a NumPy array, a LoDTensor or nested lists of numbers.",
                 )
-            rows = np.atleast_1d(convert.from_data(value, None, 0).data)
-            numpy_dtype(rows.dtype)
-            return Tensor.wrap(rows)
+            x = convert.from_data(value)
+            rows = np.atleast_1d(np.asarray(x))
+            if rows.dtype.kind == "u" and rows.dtype.itemsize > 1:  # Fluid has no such type
+                rows = convert.convert_array(rows, np.dtype("int64"))
+            carried = getattr(value, "lod", None)  # as on the arrays of lodflow's datasets
+            return Tensor.wrap(rows, carried if isinstance(carried, LoD) else x.lod)
     except LodflowError as error:
         if repr(variable.name) in error.cause:
             raise

@@ -91,7 +91,7 @@ def _fill_constant(inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> Tenso
     dtype, shape, value = _integer_type(attrs.get("dtype")), attrs.get("shape"), attrs.get("value")
     if inputs or dtype is None or not isinstance(shape, list) or len(shape) != 1:
         return None
-    if attrs.get("str_value") and not attrs["str_value"].removesuffix(".0") == f"{value:.0f}":
+    if attrs.get("str_value") and attrs["str_value"].removesuffix(".0") != f"{value or 0:.0f}":
         return None
     is_small = _is_whole(value) and 0 < shape[0] <= _MOST_ITEMS
     return as_host_tensor([int(value)] * shape[0], dtype) if is_small else None  # type: ignore[arg-type]

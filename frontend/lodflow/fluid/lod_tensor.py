@@ -60,7 +60,7 @@ class LoDTensor:
         return self._lod is None or self._data.shape[:1] == (self._lod.rows,)
 
     def tensor(self) -> Tensor:
-        """The values and LoD as a lodflow tensor, which later changes to this holder leave alone."""
+        """The values and LoD as a lodflow tensor, which later changes here leave alone."""
         self._require_values()
         if not self._covers_rows():
             raise self._misfit(self._lod)

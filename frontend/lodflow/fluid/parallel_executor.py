@@ -9,7 +9,7 @@ from lodflow.fluid.executor import Executor
 from lodflow.fluid.framework import Program, default_main_program
 from lodflow.fluid.places import CPUPlace, CUDAPlace
 from lodflow.fluid.scope import Scope, global_scope
-from lodflow_core.errors import ArgumentTypeError, UnsupportedError, api
+from lodflow_core.errors import ArgumentTypeError, UnsupportedError, api, runs_user_code
 
 __all__ = ["BuildStrategy", "ExecutionStrategy", "ParallelExecutor"]
 
@@ -50,6 +50,7 @@ class ParallelExecutor:
         """The number of replicas."""
         return self._compiled._replica_count(self._executor.place)
 
+    @runs_user_code
     @api
     def run(
         self, fetch_list: Any, feed: Any = None, feed_dict: Any = None, return_numpy: bool = True

@@ -69,10 +69,18 @@ def require_place(what: str, place: Any) -> Place:
     return place
 
 
+def instrument(backend: Backend) -> Backend:
+    """The profiler replaces this while it runs."""
+    return backend
+
+
 def backend_of(place: Place | None) -> Backend:
     """The backend that runs programs for `place` now."""
-    if not isinstance(place, CUDAPlace):
-        return plugins.current_backend()
+    is_gpu = isinstance(place, CUDAPlace)
+    return instrument(_gpu_backend(place) if is_gpu else plugins.current_backend())
+
+
+def _gpu_backend(place: Any) -> Backend:
     number = place.get_device_id()
     if plugins.is_backend_chosen():
         chosen = plugins.current_backend()

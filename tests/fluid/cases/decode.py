@@ -14,7 +14,7 @@ def tokens(t, name, rows):
 
 
 def beam_step(t, beams, previous, beam_size, accumulated=True):
-    """One step for sources that have `beams` live prefixes each, which end in the ids `previous`."""
+    """One step of sources with `beams` live prefixes each, which end in the ids `previous`."""
     rows = len(previous)
     lengths = [beams, [1] * rows]
     candidates = np.array([t.rng.permutation(7)[:3] + 2 for _ in previous], "int64")

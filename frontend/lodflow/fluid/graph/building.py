@@ -14,10 +14,11 @@ if TYPE_CHECKING:
 class _Building:
     main: Program
     startup: Program
-    tracer: Any = None
-    name_scope = "/"
-    name_scope_uses: Counter[str] = Counter()
-    device = ""
+
+    def __init__(self) -> None:
+        self.tracer: Any = None
+        self.name_scope, self.device = "/", ""
+        self.name_scope_uses: Counter[str] = Counter()
 
 
 building = _Building()

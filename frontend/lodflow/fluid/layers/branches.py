@@ -232,7 +232,7 @@ class IfElse:
 
     @api
     def __call__(self) -> list[Variable]:
-        """The two blocks' outputs with their rows back in order, or the only block's as they are."""
+        """The two blocks' outputs with the rows back in order, or the only block's outputs."""
         if_true, if_false = self._outputs[True], self._outputs[False]
         is_uneven = bool(if_true and if_false) and len(if_true) != len(if_false)
         if self._side is not None or not (if_true or if_false) or is_uneven:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from lodflow.fluid.framework import (
+    Block,
     Parameter,
     Program,
     default_main_program,
@@ -221,3 +222,7 @@ def append_gradient_clip_ops(param_grads: Iterable[tuple[Any, Any]]) -> Pairs:
         for at, grad in zip(places, clip._clip([pairs[at] for at in places]), strict=True):
             pairs[at] = pairs[at][0], grad
     return pairs
+
+
+def error_clip_callback(block: Block, context: Any) -> None:
+    """Fluid needs this among `append_backward`'s callbacks. Here an `error_clip` always applies."""

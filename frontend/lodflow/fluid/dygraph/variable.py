@@ -299,10 +299,16 @@ class VarBase(Variable):
 
     @api
     def __getitem__(self, item: Any) -> VarBase:
-        """Index with ints, integer variables, `...`, and slices of any step."""
+        """Index with ints, integer variables, `...`, and slices of any step.
+
+        As in Fluid, an int keeps its axis if another axis has a step other than 1.
+        """
         picked, keys = self, _subscripts(self, item)
+        has_steps = any(isinstance(key, slice) and key.step not in (None, 1) for key in keys)
         for axis, key in enumerate(keys):
-            if isinstance(key, slice) and key.step not in (None, 1, -1):
+            if has_steps and isinstance(key, int) and -self.shape[axis] <= key < self.shape[axis]:
+                keys[axis] = slice(key, key + 1 or None)
+            elif isinstance(key, slice) and key.step not in (None, 1, -1):
                 if not isinstance(key.step, int | np.integer) or key.step == 0:
                     raise ArgumentError(
                         f"A slice cannot have the step {key.step!r:.40}.", fix="give a nonzero int."

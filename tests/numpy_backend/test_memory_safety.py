@@ -45,7 +45,14 @@ def cases(data, width):
         ),
         "gru": (new(rows, 3 * width), new(width, 3 * width), new(3 * width), table, lod),
         "lstm": (new(rows, 4 * width), new(width, 4 * width), table, table, lod),
-        "regroup_gates": (new(rows, 3 * width), new(3 * width)),
+        "update_first_gru": (
+            *(new(rows, 3 * width), new(width, 2 * width), new(width, width), new(3 * width)),
+            *(table, lod),
+        ),
+        "candidate_first_lstm": (
+            *(new(rows, 4 * width), new(width, 4 * width), new(4 * width), new(3, width)),
+            *(table, table, lod),
+        ),
         "classic_gru": (new(rows, 3 * width), new(width, 3 * width), table, lod),
         "peephole_lstm": (
             *(new(rows, 4 * width), new(width, 4 * width), new(3, width)),
@@ -81,7 +88,8 @@ def cases(data, width):
         "ctc": {"blank": 0},
         "gru": {"reverse": True},
         "lstm": {"reverse": False},
-        "regroup_gates": {"order": (2, 0, 1), "signs": (1, -1, 1)},
+        "update_first_gru": {"reverse": True, "keeps": False},
+        "candidate_first_lstm": {"reverse": False},
         "classic_gru": {"reverse": False},
         "peephole_lstm": {"reverse": True},
         "attention": attend,
@@ -216,7 +224,7 @@ def test_an_empty_table_gives_zeros(data):
 def test_sizes_that_do_not_fit_are_refused(data):
     # A row fewer is valid in these kernels, and in these inputs.
     any_size = {"take", "first_occurrence", "dropout", "uniform", "unfold", "fold", "pool2d"}
-    free = {"linear", "linear+relu", "layer_norm", "take+segment_sum", "sgd_rows", "regroup_gates"}
+    free = {"linear", "linear+relu", "layer_norm", "take+segment_sum", "sgd_rows"}
     free |= {"conv2d", "conv2d_transpose", "batch_norm"}
     free = {("matmul", 1), ("conv2d_weight_backward", 2), *((name, 0) for name in free)}
     for name, (inputs, attrs) in cases(data, 6).items():

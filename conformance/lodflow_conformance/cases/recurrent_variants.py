@@ -12,7 +12,11 @@ from lodflow_conformance.cases.elementwise import sigmoid
 from lodflow_conformance.cases.fused import _recur, _with_nan
 from lodflow_conformance.packed import Array, Packed, keeping_lod
 from lodflow_conformance.records import Case, ErrorCase
-from lodflow_core.ops.recurrent_variants import regroup_gates
+from lodflow_core.ops.recurrent_variants import (
+    candidate_first_lstm,
+    regroup_gates,
+    update_first_gru,
+)
 
 
 def _classic_gru(gates: Packed, weight: Array, initial: Any = 0, reverse: bool = False) -> Any:
@@ -41,6 +45,27 @@ def _peephole_lstm(
         [gates.with_rows(states[:, at]) for at in (0, 1)],
         [gates.outside(-1, finals[:, at]) for at in (0, 1)],
     )
+
+
+def _update_first_gru(
+    gates: Packed, for_gates: Array, for_candidate: Array, bias: Any, initial: Any, keeps: bool
+) -> Packed:
+    def cell(hidden: Array, row: Array) -> Array:
+        given, own = np.split(row + bias, 3), np.split(hidden @ for_gates, 2)
+        update, reset = sigmoid(given[0] + own[0]), sigmoid(given[1] + own[1])
+        kept = update if keeps else 1 - update
+        return kept * hidden + (1 - kept) * np.tanh(given[2] + (reset * hidden) @ for_candidate)
+
+    start = np.zeros((len(gates.items()), len(for_gates))) + initial
+    return gates.with_rows(_recur(cell, gates, start, reverse=keeps)[0])
+
+
+def _candidate_first_lstm(
+    gates: Packed, weight: Array, bias: Any, *rest: Any, **options: Any
+) -> Any:
+    order = np.arange(weight.shape[1]).reshape(4, -1)[[1, 2, 0, 3]].ravel()
+    gates = gates.with_rows((gates.rows + bias)[:, order])
+    return _peephole_lstm(gates, weight[:, order], *rest, **options)[0]
 
 
 CASES = [
@@ -102,6 +127,36 @@ CASES = [
         ops.peephole_lstm,
         _peephole_lstm,
         gradient=False,
+    ),
+    Case(
+        "update_first_gru",
+        lambda d: (
+            *(d.sequences(3 * 19), d.floats(19, 2 * 19, scale=0.3), d.floats(19, 19, scale=0.3)),
+            *(d.floats(3 * 19), d.floats(d.count(), 19)),
+        ),
+        lambda x, *rest: update_first_gru(x, *rest, x.lod, reverse=False, keeps=False),
+        lambda *xs: _update_first_gru(*xs, keeps=False),
+    ),
+    Case(
+        "update_first_gru/reverse_keeping_without_bias_or_state",
+        lambda d: (d.sequences(3 * 5), d.floats(5, 2 * 5, scale=0.5), d.floats(5, 5, scale=0.5)),
+        lambda x, *rest: update_first_gru(x, *rest, None, None, x.lod, reverse=True, keeps=True),
+        lambda *xs: _update_first_gru(*xs, 0, 0, keeps=True),
+    ),
+    Case(
+        "candidate_first_lstm",
+        lambda d: (
+            *(d.sequences(4 * 19), d.floats(19, 4 * 19, scale=0.3), d.floats(4 * 19)),
+            *(d.floats(3, 19, scale=0.5), d.floats(d.count(), 19), d.floats(d.count(), 19)),
+        ),
+        lambda x, *rest: candidate_first_lstm(x, *rest, x.lod, reverse=False),
+        _candidate_first_lstm,
+    ),
+    Case(
+        "candidate_first_lstm/reverse_with_weight_alone",
+        lambda d: (d.sequences(4 * 5), d.floats(5, 4 * 5, scale=0.5)),
+        lambda x, weight: candidate_first_lstm(x, weight, *[None] * 4, x.lod, reverse=True),
+        lambda *xs: _candidate_first_lstm(*xs, 0, np.zeros((3, 5)), reverse=True),
     ),
     Case(
         "regroup_gates",

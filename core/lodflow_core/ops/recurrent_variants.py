@@ -1,4 +1,8 @@
-"""The GRU that resets its state before projecting it, and the LSTM with peepholes."""
+"""The GRU that resets its state before projecting it, and the LSTM with peepholes.
+
+Each has a second form, with a bias and the other common order of gates. A backend without a kernel
+for that one regroups the gates and uses the first.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,13 @@ from lodflow_core.errors import api
 from lodflow_core.ops.elementwise import sigmoid, tanh
 from lodflow_core.ops.inputs import flag, require_float, require_same_dtype, require_shape
 from lodflow_core.ops.products import affine
-from lodflow_core.ops.recurrent import checked_operands, final_states, start_state, state_pair
+from lodflow_core.ops.recurrent import (
+    checked_operands,
+    final_states,
+    lstm_states,
+    start_state,
+    state_pair,
+)
 from lodflow_core.ops.reductions import sum
 from lodflow_core.ops.shapes import concat, split
 from lodflow_core.registry import compound
@@ -153,3 +163,74 @@ def _regroup_back(
     back = tuple(map(order.index, range(len(order))))
     d_x = regroup_gates(g, None, order=back, signs=tuple(signs[at] for at in back))
     return lambda: d_x, lambda: sum(d_x.values, 0)
+
+
+@fused_compound("update_first_gru")
+def update_first_gru(
+    gates: Tensor,
+    gate_weight: Tensor,
+    candidate_weight: Tensor,
+    bias: Tensor | None,
+    initial: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+    keeps: bool,
+) -> Tensor:
+    """`classic_gru` ordered update, reset, candidate, with weights [H, 2H] and [H, H].
+
+    The update gate weighs the old state if `keeps`, and the candidate otherwise.
+    """
+    return Tensor.spec(gates.dtype, (gates.shape[0], gate_weight.shape[0]), gates.lod)
+
+
+@update_first_gru.decomposition
+def _regroup_gru(
+    gates: Tensor,
+    gate_weight: Tensor,
+    candidate_weight: Tensor,
+    bias: Tensor | None,
+    initial: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+    keeps: bool,
+) -> Tensor:
+    signs = (1, 1 if keeps else -1, 1)  # 1 - sigmoid(x) = sigmoid(-x)
+    gates = regroup_gates(gates, bias, order=(1, 0, 2), signs=signs)
+    gate_weight = regroup_gates(gate_weight, None, order=(1, 0), signs=signs[:2])
+    weight = concat([gate_weight, candidate_weight], 1)
+    return classic_gru_states(gates, weight, initial, lod, reverse=reverse)
+
+
+@fused_compound("candidate_first_lstm")
+def candidate_first_lstm(
+    gates: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    peepholes: Tensor | None,
+    initial_hidden: Tensor | None,
+    initial_cell: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+) -> tuple[Tensor, Tensor]:
+    """`peephole_lstm`, or `lstm`, ordered candidate, input, forget, output."""
+    shape = (gates.shape[0], weight.shape[0])
+    return Tensor.spec(gates.dtype, shape, gates.lod), Tensor.spec(gates.dtype, shape, gates.lod)
+
+
+@candidate_first_lstm.decomposition
+def _regroup_lstm(
+    gates: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    peepholes: Tensor | None,
+    *rest: Any,
+    reverse: bool,
+) -> tuple[Tensor, Tensor]:
+    layout = {"order": (1, 2, 0, 3), "signs": (1, 1, 1, 1)}
+    given = regroup_gates(gates, bias, **layout), regroup_gates(weight, None, **layout)
+    if peepholes is None:
+        return lstm_states(*given, *rest, reverse=reverse)
+    return peephole_lstm_states(*given, peepholes, *rest, reverse=reverse)

@@ -1,4 +1,4 @@
-"""The two fused GRUs, forward and backward. The classic one needs two products a step."""
+"""The fused GRU, forward and backward."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from lodflow_numpy.tuned import arrays, gemm, stepping
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import PACKED
 from lodflow_numpy.tuned.jit.compiling import Loop
-from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes, null_like
+from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes
 from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
 from lodflow_numpy.tuned.jit.rows import length_of, row_at
 from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, store
@@ -108,126 +108,13 @@ def _backward(
             product, live, size, 3 * size, d_projected, 3 * size, 1, transposed, PACKED,
             d_states, size, d_states, size, 0,
         )
-
-
-@Loop
-def _classic_forward(
-    count: int, group: Ints, offsets: Ints, size: int, reverse: int,
-    gates: Floats, gates_row: int, gate_weight: Floats, candidate_weight: Floats,
-    states: Floats, projected: Floats, out: Floats, saved: Floats, product: int,
-) -> None:
-    """A row of `saved` is the reset, update and candidate gates, and the state once reset.
-
-    A row of `projected` holds the state once reset and the update gate between the two products.
-    """
-    live = count
-    for step in range(length_of(offsets, group[0])):
-        while length_of(offsets, group[live - 1]) <= step:
-            live -= 1
-        invoke(
-            product, live, 2 * size, size, states, size, 1, gate_weight, PACKED,
-            projected, 3 * size, null_like(out), 0, 0,
-        )
-        for rank in range(live):
-            row = row_at(offsets, group[rank], step, reverse)
-            ahead = row_at(offsets, group[min(rank + 1, live - 1)], step, reverse)
-            for at in range(0, size, lanes(out)):
-                prefetch(gates + (ahead * gates_row + at), 3, size)
-                left = size - at
-                given, own = gates + (row * gates_row + at), projected + (rank * 3 * size + at)
-                reset = sigmoid(load(given, left) + load(own, left))
-                update = sigmoid(load(given + size, left) + load(own + size, left))
-                remembered = reset * load(states + (rank * size + at), left)
-                store(own, left, remembered)
-                store(own + size, left, update)
-                if is_given(saved):
-                    prefetch(saved + (ahead * 4 * size + at), 4, size)
-                    kept = saved + (row * 4 * size + at)
-                    store(kept, left, reset)
-                    store(kept + size, left, update)
-                    store(kept + 3 * size, left, remembered)
-        invoke(
-            product, live, size, size, projected, 3 * size, 1, candidate_weight, PACKED,
-            projected + 2 * size, 3 * size, null_like(out), 0, 0,
-        )
-        for rank in range(live):
-            row = row_at(offsets, group[rank], step, reverse)
-            ahead = row_at(offsets, group[min(rank + 1, live - 1)], step, reverse)
-            for at in range(0, size, lanes(out)):
-                prefetch(out + (ahead * size + at))
-                left, state = size - at, states + (rank * size + at)
-                given, own = gates + (row * gates_row + at), projected + (rank * 3 * size + at)
-                candidate = tanh(load(given + 2 * size, left) + load(own + 2 * size, left))
-                hidden = candidate + load(own + size, left) * (load(state, left) - candidate)
-                store(state, left, hidden)
-                store(out + (row * size + at), left, hidden)
-                if is_given(saved):
-                    store(saved + (row * 4 * size + 2 * size + at), left, candidate)
-
-
-@Loop
-def _classic_backward(
-    count: int, group: Ints, offsets: Ints, size: int, reverse: int,
-    saved: Floats, out: Floats, starts: Floats, d_out: Floats, d_out_row: int,
-    gate_transposed: Floats, candidate_transposed: Floats,
-    d_states: Floats, d_projected: Floats, d_gates: Floats,
-    previous: Floats, least: float, product: int,
-) -> None:
-    """Leaves the initial states' gradient in `d_states`, and each row's old state in `previous`."""
-    live = 0
-    for step in range(length_of(offsets, group[0]) - 1, -1, -1):
-        while live < count and length_of(offsets, group[live]) > step:
-            live += 1
-        for rank in range(live):
-            row = row_at(offsets, group[rank], step, reverse)
-            ahead = row_at(offsets, group[min(rank + 1, live - 1)], step, reverse)
-            before = (row + 1 if reverse else row - 1) * size
-            old_hidden = out + before if step else starts + rank * size
-            for at in range(0, size, lanes(out)):
-                prefetch(saved + (ahead * 4 * size + at), 3, size)
-                prefetch(out + ((ahead + 1 if reverse else ahead - 1) * size + at))
-                prefetch(d_out + (ahead * d_out_row + at))
-                prefetch(d_gates + (ahead * 3 * size + at), 3, size)
-                prefetch(previous + (ahead * size + at))
-                left, kept = size - at, saved + (row * 4 * size + at)
-                update, candidate = load(kept + size, left), load(kept + 2 * size, left)
-                hidden, d_state = load(old_hidden + at, left), d_states + (rank * size + at)
-                d_hidden = load(d_state, left) + load(d_out + (row * d_out_row + at), left)
-                d_hidden = flushed(d_hidden, least)
-                d_mixed = d_hidden * (1.0 - update)
-                d_update = d_mixed * update * (hidden - candidate)
-                d_candidate = d_mixed * (1.0 - candidate * candidate)
-                store(d_state, left, d_hidden * update)
-                store(previous + (row * size + at), left, hidden)
-                for target in d_gates + row * 3 * size, d_projected + rank * 3 * size:
-                    store(target + (size + at), left, d_update)
-                    store(target + (2 * size + at), left, d_candidate)
-        # The gradient of the state once reset goes where that of the reset gate will be.
-        invoke(
-            product, live, size, size, d_projected + 2 * size, 3 * size, 1,
-            candidate_transposed, PACKED, d_projected, 3 * size, null_like(out), 0, 0,
-        )
-        for rank in range(live):
-            row = row_at(offsets, group[rank], step, reverse)
-            for at in range(0, size, lanes(out)):
-                left, own = size - at, d_projected + (rank * 3 * size + at)
-                reset = load(saved + (row * 4 * size + at), left)
-                d_hidden, d_state = load(own, left) * reset, d_states + (rank * size + at)
-                d_reset = d_hidden * (1.0 - reset) * load(previous + (row * size + at), left)
-                store(d_state, left, load(d_state, left) + d_hidden)
-                store(own, left, d_reset)
-                store(d_gates + (row * 3 * size + at), left, d_reset)
-        invoke(
-            product, live, size, 2 * size, d_projected, 3 * size, 1, gate_transposed, PACKED,
-            d_states, size, d_states, size, 0,
-        )
 # fmt: on
 
 
-def _run_forward(
+def run_forward(
     loop: Loop,
     gates: Array,
-    weights: tuple[Array | None, ...],
+    weights: tuple[Any, ...],
     size: int,
     initial: Array | None,
     lod: LoD,
@@ -251,12 +138,12 @@ def _run_forward(
     return out, saved
 
 
-def _run_backward(
+def run_backward(
     loop: Loop,
     saved: Array,
     out: Array,
     d_out: Array | None,
-    transposed: tuple[Array, ...],
+    transposed: tuple[Any, ...],
     results: tuple[Array, ...],
     initial: Array | None,
     lod: LoD,
@@ -298,7 +185,7 @@ def _gradient(
     rows, size = len(gates), len(weight)
     d_gates = arrays.empty((rows, 3 * size), dtype)
     d_own_candidates, previous = arrays.empty((2, rows, size), dtype)
-    d_initial = _run_backward(
+    d_initial = run_backward(
         *(_backward, saved, outputs[0], cotangents[0]),
         (gemm.packed(_checked_weight(weight, dtype).T, dtype),),
         (d_gates, d_own_candidates, previous),
@@ -330,38 +217,4 @@ def gru(
     dtype, size = gates.dtype, len(weight)
     panels = gemm.packed(_checked_weight(weight, dtype), dtype)
     bias = arrays.optional(bias, dtype, (3 * size,))
-    return _run_forward(_forward, gates, (panels, bias), size, initial, lod, reverse, save)
-
-
-def _classic_parts(weight: Array, dtype: np.dtype) -> tuple[Array, Array]:
-    """The weights of the two gates [size, 2 * size] and of the candidate [size, size]."""
-    weight, size = _checked_weight(weight, dtype), len(weight)
-    return weight[:, : 2 * size], weight[:, 2 * size :]
-
-
-def _classic_gradient(
-    saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
-) -> tuple[Array | None, ...]:
-    (gates, weight, initial, lod), dtype = inputs, saved.dtype
-    rows, size = len(gates), len(weight)
-    d_gates, previous = arrays.empty((rows, 3 * size), dtype), arrays.empty((rows, size), dtype)
-    d_initial = _run_backward(
-        *(_classic_backward, saved, outputs[0], cotangents[0]),
-        tuple(gemm.packed(part.T, dtype) for part in _classic_parts(weight, dtype)),
-        (d_gates, previous),
-        *(initial, lod, reverse),
-    )
-    d_weight = arrays.empty((size, 3 * size), dtype) if needs[1] else None
-    if d_weight is not None:
-        shared, own = slice(0, 2 * size), slice(2 * size, None)
-        for columns, projected in ((shared, previous), (own, saved[:, 3 * size :])):
-            gemm.multiply(projected.T, d_gates[:, columns], out=d_weight[:, columns])
-    return d_gates, d_weight, d_initial, None
-
-
-@KERNELS.add("classic_gru", accepts=is_float, gradient=_classic_gradient)
-def classic_gru(
-    gates: Array, weight: Array, initial: Array | None, lod: LoD, *, reverse: bool, save: bool
-) -> tuple[Array, Array | None]:
-    panels = tuple(gemm.packed(part, gates.dtype) for part in _classic_parts(weight, gates.dtype))
-    return _run_forward(_classic_forward, gates, panels, len(weight), initial, lod, reverse, save)
+    return run_forward(_forward, gates, (panels, bias), size, initial, lod, reverse, save)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from lodflow_core.backend import LoD
 from lodflow_numpy.tuned import arrays, gemm, stepping
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import PACKED
@@ -21,18 +20,21 @@ from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
 @Loop
 def _forward(
     count: int, group: Ints, offsets: Ints, size: int, reverse: int,
-    gates: Floats, gates_row: int, weight: Floats, peepholes: Floats,
-    hidden_states: Floats, cell_states: Floats,
+    gates: Floats, gates_row: int, weight: Floats, bias: Floats, peepholes: Floats,
+    enter_at: int, candidate_at: int, hidden_states: Floats, cell_states: Floats,
     projected: Floats, hiddens: Floats, cells: Floats, saved: Floats, product: int,
 ) -> None:
-    """A row of `saved` is the four gates after their activations."""
-    live = count
+    """A row of `saved` is the input, forget, candidate and output gates after their activations.
+
+    In `gates`, the forget gate follows the input gate, and the output gate is last.
+    """
+    live, forget_at = count, enter_at + size
     for step in range(length_of(offsets, group[0])):
         while length_of(offsets, group[live - 1]) <= step:
             live -= 1
         invoke(
             product, live, 4 * size, size, hidden_states, size, 1, weight, PACKED,
-            projected, 4 * size, null_like(gates), 0, 0,
+            projected, 4 * size, bias, 0, 0,
         )
         for rank in range(live):
             row = row_at(offsets, group[rank], step, reverse)
@@ -44,13 +46,13 @@ def _forward(
                 left, state, place = size - at, rank * size + at, row * size + at
                 given, own = gates + (row * gates_row + at), projected + (rank * 4 * size + at)
                 cell = load(cell_states + state, left)
-                enter = load(given, left) + load(own, left)
-                forget = load(given + size, left) + load(own + size, left)
+                enter = load(given + enter_at, left) + load(own + enter_at, left)
+                forget = load(given + forget_at, left) + load(own + forget_at, left)
                 if is_given(peepholes):
                     enter += cell * load(peepholes + at, left)
                     forget += cell * load(peepholes + (size + at), left)
                 enter, forget = sigmoid(enter), sigmoid(forget)
-                candidate = tanh(load(given + 2 * size, left) + load(own + 2 * size, left))
+                candidate = tanh(load(given + candidate_at, left) + load(own + candidate_at, left))
                 cell = forget * cell + enter * candidate
                 output = load(given + 3 * size, left) + load(own + 3 * size, left)
                 if is_given(peepholes):
@@ -75,7 +77,7 @@ def _backward(
     count: int, group: Ints, offsets: Ints, size: int, reverse: int,
     saved: Floats, hiddens: Floats, cells: Floats, hidden_starts: Floats, cell_starts: Floats,
     d_hiddens: Floats, d_hiddens_row: int, d_cells: Floats, d_cells_row: int, transposed: Floats,
-    peepholes: Floats, d_peepholes: Floats,
+    peepholes: Floats, d_peepholes: Floats, enter_at: int, candidate_at: int,
     d_hidden_states: Floats, d_cell_states: Floats, d_projected: Floats, d_gates: Floats,
     previous: Floats, least: float, product: int,
 ) -> None:
@@ -126,9 +128,9 @@ def _backward(
                 store(d_cell_states + state, left, d_cell)
                 store(previous + place, left, load(old_hidden + at, left))
                 for target in d_gates + row * 4 * size, d_projected + rank * 4 * size:
-                    store(target + at, left, d_enter)
-                    store(target + (size + at), left, d_forget)
-                    store(target + (2 * size + at), left, d_candidate)
+                    store(target + (enter_at + at), left, d_enter)
+                    store(target + (enter_at + size + at), left, d_forget)
+                    store(target + (candidate_at + at), left, d_candidate)
                     store(target + (3 * size + at), left, d_output)
         invoke(
             product, live, size, 4 * size, d_projected, 4 * size, 1, transposed, PACKED,
@@ -137,10 +139,21 @@ def _backward(
 # fmt: on
 
 
-def _peephole_gradient(
-    saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+def _layout(size: int, candidate_first: bool) -> tuple[int, int]:
+    """The columns at which the input gate and the candidate start."""
+    return (size, 0) if candidate_first else (0, 2 * size)
+
+
+def _gradients(
+    saved: Array,
+    inputs: Any,
+    outputs: Any,
+    cotangents: Any,
+    needs: Any,
+    candidate_first: bool,
+    reverse: bool,
 ) -> tuple[Array | None, ...]:
-    (gates, weight, peepholes, *initials, lod), dtype = inputs, saved.dtype
+    (gates, weight, _, peepholes, *initials, lod), dtype = inputs, saved.dtype
     rows, size = len(gates), len(weight)
     offsets, transposed = arrays.offsets_over(lod, rows), gemm.packed(weight.T, dtype)
     saved = arrays.dense(saved, dtype, (rows, 4 * size))
@@ -148,7 +161,7 @@ def _peephole_gradient(
     d_hiddens, d_cells = (arrays.cotangent_rows(each, dtype, (rows, size)) for each in cotangents)
     d_gates, previous = arrays.empty((rows, 4 * size), dtype), arrays.empty((rows, size), dtype)
     d_initials = [
-        arrays.empty((len(offsets) - 1, size), dtype) if needed else None for needed in needs[3:5]
+        arrays.empty((len(offsets) - 1, size), dtype) if needed else None for needed in needs[4:6]
     ]
     peepholes = arrays.optional(peepholes, dtype, (3, size))
     d_peepholes = None if peepholes is None else arrays.zeros((len(offsets) - 1, 3 * size), dtype)
@@ -158,7 +171,8 @@ def _peephole_gradient(
         d_states = arrays.zeros((2, len(group), size), dtype)
         _backward[dtype](
             *(len(group), group, offsets, size, reverse, saved, *states, *starts),
-            *(*d_hiddens, *d_cells, transposed, peepholes, d_peepholes, *d_states),
+            *(*d_hiddens, *d_cells, transposed, peepholes, d_peepholes),
+            *(*_layout(size, candidate_first), *d_states),
             *(arrays.empty((len(group), 4 * size), dtype), d_gates, previous),
             *(negligible(dtype), gemm.product[dtype]),
         )
@@ -170,21 +184,14 @@ def _peephole_gradient(
     d_weight = gemm.multiply(previous.T, d_gates) if needs[1] else None
     if d_peepholes is not None:
         d_peepholes = column_sums(d_peepholes).reshape(3, size)
-    return d_gates, d_weight, d_peepholes, *d_initials, None
+    d_bias = column_sums(d_gates) if needs[2] else None
+    return d_gates, d_weight, d_bias, d_peepholes, *d_initials, None
 
 
-@KERNELS.add("peephole_lstm", accepts=is_float, gradient=_peephole_gradient)
-def peephole_lstm(
-    gates: Array,
-    weight: Array,
-    peepholes: Array | None,
-    initial_hidden: Array | None,
-    initial_cell: Array | None,
-    lod: LoD,
-    *,
-    reverse: bool,
-    save: bool,
+def _states(
+    inputs: Any, candidate_first: bool, reverse: bool, save: bool
 ) -> tuple[Array, Array, Array | None]:
+    gates, weight, bias, peepholes, initial_hidden, initial_cell, lod = inputs
     dtype, rows, size = gates.dtype, len(gates), len(weight)
     offsets, given = (
         arrays.offsets_over(lod, rows),
@@ -192,6 +199,7 @@ def peephole_lstm(
     )
     panels = gemm.packed(arrays.dense(weight, dtype, (size, 4 * size)), dtype)
     peepholes = arrays.optional(peepholes, dtype, (3, size))
+    bias = arrays.optional(bias, dtype, (4 * size,))
     hiddens, cells = arrays.empty((rows, size), dtype), arrays.empty((rows, size), dtype)
     saved = arrays.empty((rows, 4 * size), dtype) if save else None
 
@@ -201,7 +209,8 @@ def peephole_lstm(
             for each in (initial_hidden, initial_cell)
         ]
         _forward[dtype](
-            *(len(group), group, offsets, size, reverse, *given, panels, peepholes, *states),
+            *(len(group), group, offsets, size, reverse, *given, panels, bias, peepholes),
+            *(*_layout(size, candidate_first), *states),
             *(arrays.empty((len(group), 4 * size), dtype), hiddens, cells, saved),
             gemm.product[dtype],
         )
@@ -210,16 +219,25 @@ def peephole_lstm(
     return hiddens, cells, saved
 
 
-def _gradient(
-    saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
-) -> tuple[Array | None, ...]:
-    inputs, needs = (*inputs[:2], None, *inputs[2:]), (*needs[:2], False, *needs[2:])
-    found = _peephole_gradient(saved, inputs, outputs, cotangents, needs, reverse=reverse)
-    return *found[:2], *found[3:]
+def _add_kernel(name: str, lacks: int, candidate_first: bool = False) -> None:
+    """Each op has the inputs of `candidate_first_lstm`, less `lacks` of the bias and peepholes."""
+
+    def filled(values: Any) -> tuple[Any, ...]:
+        return (*values[:2], *[None] * lacks, *values[2:])
+
+    def gradient(
+        saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+    ) -> tuple[Array | None, ...]:
+        found = _gradients(
+            saved, filled(inputs), outputs, cotangents, filled(needs), candidate_first, reverse
+        )
+        return *found[:2], *found[2 + lacks :]
+
+    @KERNELS.add(name, accepts=is_float, gradient=gradient)
+    def lstm(*inputs: Any, reverse: bool, save: bool) -> tuple[Array, Array, Array | None]:
+        return _states(filled(inputs), candidate_first, reverse, save)
 
 
-@KERNELS.add("lstm", accepts=is_float, gradient=_gradient)
-def lstm(
-    gates: Array, weight: Array, *rest: Any, reverse: bool, save: bool
-) -> tuple[Array, Array, Array | None]:
-    return peephole_lstm(gates, weight, None, *rest, reverse=reverse, save=save)
+_add_kernel("lstm", lacks=2)
+_add_kernel("peephole_lstm", lacks=1)
+_add_kernel("candidate_first_lstm", lacks=0, candidate_first=True)

@@ -20,12 +20,7 @@ from lodflow_core.ops.inputs import (
     subject,
 )
 from lodflow_core.ops.products import affine
-from lodflow_core.ops.recurrent import lstm_states
-from lodflow_core.ops.recurrent_variants import (
-    classic_gru_states,
-    peephole_lstm_states,
-    regroup_gates,
-)
+from lodflow_core.ops.recurrent_variants import candidate_first_lstm, update_first_gru
 from lodflow_core.ops.shapes import narrow, reshaped
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
@@ -144,12 +139,10 @@ def _gru(
     lod = structure.segments(lod_of(what, x))
     start = _checked_start(what, "h_0", H0, lod, size)
     if (gate, squash) == (ops.sigmoid, ops.tanh):
-        # Unless in origin mode, the update gate weighs the candidate: 1 - sigmoid(x) = sigmoid(-x).
-        signs = (1, 1 if origin_mode else -1, 1)
-        gates = regroup_gates(x, bias, order=(1, 0, 2), signs=signs)
-        for_gates = regroup_gates(weights[0], None, order=(1, 0), signs=signs[:2])
-        weight = ops.concat([for_gates, weights[1]], 1)
-        return {"Hidden": classic_gru_states(gates, weight, start, lod, reverse=is_reverse)}
+        operands = (x, *weights, bias, start, lod)
+        return {
+            "Hidden": update_first_gru(*operands, reverse=bool(is_reverse), keeps=bool(origin_mode))
+        }
 
     def step(hidden: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
         hidden = _gru_step(given, hidden, weights, gate, squash, origin_mode)[0]
@@ -217,14 +210,8 @@ class _Lstm:
         return (self.gate, self.of_cell, self.of_candidate) == (ops.sigmoid, ops.tanh, ops.tanh)
 
     def fused(self, reverse: bool) -> tuple[Tensor, Tensor]:
-        layout = {"order": (1, 2, 0, 3), "signs": (1, 1, 1, 1)}
-        given = (
-            regroup_gates(self.x, self.bias, **layout),
-            regroup_gates(self.weight, None, **layout),
-        )
-        if self.peepholes is None:
-            return lstm_states(*given, *self.starts, self.lod, reverse=reverse)
-        return peephole_lstm_states(*given, self.peepholes, *self.starts, self.lod, reverse=reverse)
+        operands = (self.x, self.weight, self.bias, self.peepholes, *self.starts, self.lod)
+        return candidate_first_lstm(*operands, reverse=reverse)
 
     def scanned(
         self, reverse: bool, project: Activation = ACTIVATIONS["identity"], cell_clip: float = 0.0
@@ -278,7 +265,9 @@ def _lstm(
         cell_activation=cell_activation,
         candidate_activation=candidate_activation,
     )
-    hidden, cell = layer.fused(is_reverse) if layer.is_standard() else layer.scanned(is_reverse)
+    hidden, cell = (
+        layer.fused(bool(is_reverse)) if layer.is_standard() else layer.scanned(is_reverse)
+    )
     return {"Hidden": hidden, "Cell": cell}
 
 

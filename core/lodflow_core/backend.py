@@ -107,6 +107,9 @@ class Device:
         """Settings that must hold while kernels run, and no longer."""
         return np.errstate(all="ignore")
 
+    def synchronize(self) -> None:
+        """Wait until all that was launched is done, so that it can be timed."""
+
     def settle(self, results: Sequence[Any]) -> None:
         """Raise the error of the first deferred check that failed; state is written only after.
 

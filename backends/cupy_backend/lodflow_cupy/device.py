@@ -148,6 +148,10 @@ class CudaDevice(Device):
         thread.checks.append(check)
         return thread.flag
 
+    def synchronize(self) -> None:
+        with self.session():
+            self._fetch(())
+
     def settle(self, results: Sequence[Any]) -> None:
         if self.thread.checks:
             arrays = [x for x in results if isinstance(x, cupy.ndarray)]

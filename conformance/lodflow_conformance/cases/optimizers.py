@@ -15,7 +15,8 @@ from lodflow_conformance.batches import LARGER, MIXED, NO_SEQUENCES, Draw
 from lodflow_conformance.comparing import as_tensor, expect_close
 from lodflow_conformance.expectations import expect_equal, refused
 from lodflow_conformance.packed import Array
-from lodflow_conformance.records import Check
+from lodflow_conformance.records import Case, Check
+from lodflow_core.ops import updates
 
 _RATE, _VOCABULARY, _WIDTH, _PADDING_ID = 0.05, 23, 19, 3
 
@@ -99,4 +100,17 @@ def _checks(name: str) -> Iterator[Check]:
         yield Check(f"optim/{name}-{mode}-{dtype}", run, in_sample)
 
 
-CASES = [check for name in _SETTINGS for check in _checks(name)]
+CASES = [
+    *(check for name in _SETTINGS for check in _checks(name)),
+    Case(
+        "adam_rate",
+        lambda draw: (np.array(0.01), np.array([0.729]), np.array([0.5])),
+        lambda *state: updates.adam_rate(*state, beta1=0.9, beta2=0.8),
+        lambda rate, first, second: (
+            np.array(rate * (1 - second[0]) ** 0.5 / (1 - first[0])),
+            0.9 * first,
+            0.8 * second,
+        ),
+        gradient=False,
+    ),
+]

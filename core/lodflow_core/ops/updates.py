@@ -11,6 +11,7 @@ from typing import Any
 from lodflow_core import dtypes
 from lodflow_core.ops.elementwise import cast, power, sqrt
 from lodflow_core.ops.indexing import scatter_add
+from lodflow_core.ops.shapes import reshaped
 from lodflow_core.registry import OpDef, compound
 from lodflow_core.tensor import Tensor
 
@@ -92,3 +93,22 @@ def _adam_rows(
 ) -> tuple[Tensor, Tensor, Tensor]:
     gradient = scatter_add(rows, ids, parameter.shape[0])
     return adam(parameter, mean, square, gradient, rate, step, **settings)
+
+
+@compound("adam_rate")
+def adam_rate(
+    rate: Tensor, first: Tensor, second: Tensor, *, beta1: float, beta2: float
+) -> tuple[Tensor, ...]:
+    """Adam's bias correction from running powers of the betas, for state that has no step count.
+
+    All three are one number of one type. Returns the corrected rate and the next powers.
+    """
+    return tuple(Tensor.spec(x.dtype, x.shape) for x in (rate, first, second))
+
+
+@adam_rate.decomposition
+def _adam_rate(
+    rate: Tensor, first: Tensor, second: Tensor, *, beta1: float, beta2: float
+) -> tuple[Tensor, ...]:
+    correction = reshaped(sqrt(1 - second) / (1 - first), rate.shape)
+    return rate * correction, first * beta1, second * beta2

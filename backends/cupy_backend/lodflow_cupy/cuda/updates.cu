@@ -39,3 +39,12 @@ template <class T> __global__ void update(
         entry.parameter[i] = value * shrink - stride * move;
     }
 }
+
+template <class T> __global__ void adam_rate(
+    T* corrected, T* next_first, T* next_second, const T* rate, const T* first, const T* second,
+    double beta1, double beta2
+) {
+    if (threadIdx.x) return;
+    *corrected = *rate * (sqrt(1 - *second) / (1 - *first));
+    *next_first = *first * T(beta1), *next_second = *second * T(beta2);
+}

@@ -11,9 +11,9 @@ from lodflow_cupy import sources
 from lodflow_cupy.kernels.indexing import add_rows
 from lodflow_cupy.kernels.table import fused
 from lodflow_cupy.launching import FLOATS, CudaKernel
-from lodflow_cupy.memory import Array, address, here
+from lodflow_cupy.memory import Array, address, empty, here
 
-_UPDATE = CudaKernel("updates", "update", FLOATS)
+_UPDATE, _ADAM_RATE = (CudaKernel("updates", name, FLOATS) for name in ("update", "adam_rate"))
 _RULES = sources.enum("updates", "Rule")
 _SHARE = sources.constant("updates", "SHARE")
 
@@ -62,3 +62,10 @@ def adam(calls: Calls, *, beta1: float, beta2: float, epsilon: float, weight_dec
 
 
 fused("sgd_rows", in_place=True)(add_rows)
+
+
+@fused("adam_rate")
+def adam_rate(*inputs: Array, beta1: float, beta2: float) -> tuple[Array, ...]:
+    outputs = tuple([empty(x.shape, x.dtype) for x in inputs])
+    _ADAM_RATE(inputs[0].dtype, 1, *outputs, *inputs, float(beta1), float(beta2), threads=32)
+    return outputs

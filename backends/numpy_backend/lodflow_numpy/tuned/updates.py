@@ -15,6 +15,7 @@ from lodflow_numpy.tuned.jit.maths import sqrt
 from lodflow_numpy.tuned.jit.vectors import flushed, load, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
 
+_MOST_TINY = 256  # NumPy has updated so many elements before a compiled loop is entered
 _OPTIONS = {"accepts": is_float, "in_place": True}
 
 
@@ -40,6 +41,9 @@ def _sgd(begin: int, end: int, parameter: Floats, gradient: Floats, rate: float)
 @KERNELS.add("sgd", **_OPTIONS)
 def sgd(parameter: Array, gradient: Array, rate: Array) -> Array:
     dtype, size = parameter.dtype, parameter.size
+    if size <= _MOST_TINY and gradient.shape == parameter.shape and parameter.flags.writeable:
+        parameter -= rate * gradient
+        return parameter
     parameter = arrays.writable(parameter, dtype, parameter.shape)
     gradient = arrays.dense(gradient, dtype, parameter.shape)
     threads.run_range(_sgd[dtype], size, size * threads.STREAMED, parameter, gradient, float(rate))
@@ -204,3 +208,12 @@ def adam_rows(
     numbers = _adam_settings(dtype, rate, step, **settings)
     threads.run_range(_adam_rows[dtype], height, work, *state, *gradient, *lists, numbers)
     return state
+
+
+@KERNELS.add("adam_rate", accepts=is_float)
+def adam_rate(
+    rate: Array, first: Array, second: Array, *, beta1: float, beta2: float
+) -> tuple[Array, ...]:
+    # Arithmetic on NumPy's scalars costs a tenth of that on its arrays.
+    correction = np.sqrt(1 - second.flat[0]) / (1 - first.flat[0])
+    return rate * correction, first * beta1, second * beta2

@@ -22,6 +22,7 @@ from lodflow_core.autodiff import SparseRows, dense
 from lodflow_core.ops import updates
 from lodflow_core.ops.indexing import take
 from lodflow_core.tensor import Tensor
+from lodflow_core.values import same_shape
 
 # At this step core's bias corrections are 1. Fluid's then go into the rate, which leaves epsilon
 # beside the uncorrected second moment, where Fluid has it.
@@ -46,8 +47,11 @@ def _corrected(
         size = np.asarray(one_number("adam", "the learning rate", rate))
         size = (size * np.sqrt(1 - second) / (1 - first)).astype(parameter.dtype).reshape(())
         return Tensor.wrap(size), Tensor.wrap(first * betas[0]), Tensor.wrap(second * betas[1])
-    correction = ops.sqrt(1 - powers[1]) / (1 - powers[0])
-    size = rate_for("adam", parameter, rate) * rate_for("adam", parameter, correction)
+    rate = rate_for("adam", parameter, rate)
+    are_usual = all(x.dtype == rate.dtype and same_shape(x.shape, (1,)) for x in powers)
+    if are_usual and all(isinstance(beta, float) for beta in betas):
+        return updates.adam_rate(rate, *powers, beta1=betas[0], beta2=betas[1])
+    size = rate * rate_for("adam", parameter, ops.sqrt(1 - powers[1]) / (1 - powers[0]))
     return size, powers[0] * betas[0], powers[1] * betas[1]
 
 

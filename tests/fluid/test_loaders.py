@@ -257,11 +257,12 @@ def test_a_loader_that_is_used_the_wrong_way_says_so(inputs):
 
 def test_readers_that_are_left_running_let_python_exit():
     script = """if True:
-        import itertools, threading
+        import itertools, threading, time
         from lodflow import fluid
         def chatty():
             for n in itertools.count():
                 print(end="", flush=True)
+                time.sleep(0.001)
                 yield [[[n]]]
         def stuck():
             yield [[[1]]]
@@ -273,7 +274,7 @@ def test_readers_that_are_left_running_let_python_exit():
             x = fluid.layers.read_file(reader)
         print(fluid.Executor(fluid.CPUPlace()).run(fetch_list=[x])[0].item())
     """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
     assert (done.returncode, done.stdout.strip(), done.stderr) == (0, b"1", b"")
 
 
@@ -341,3 +342,13 @@ def test_a_propeller_dataset_starts_in_both_modes(tmp_path):
         assert isinstance(text, fluid.Variable) and text.numpy().tolist() == [[1, 2], [2, 0]]
         with pytest.raises(errors.DataError, match=r"bad\.tsv, line 2.*'maybe'"):
             list(features(tmp_path / "bad.tsv", b"a\tno\r\na\tmaybe\r\n").batch(1).start(PLACE))
+
+
+@pytest.mark.full
+def test_readers_run_in_spawned_processes():
+    datasets.config.set_multiprocessing_start_method("spawn")
+    try:
+        readers = [io.batch(lambda: range(3), 2), [["a"]]]
+        assert list(io.multiprocess_reader(readers)()) == [[0, 1], ["a"], [2]]
+    finally:
+        datasets.config.set_multiprocessing_start_method(None)

@@ -42,7 +42,7 @@ def place_count(what: str, places: Any) -> int:
 
 
 def as_dygraph_values(tensors: Iterable[Any]) -> list[Any]:
-    from lodflow.fluid.dygraph import to_variable
+    from lodflow.fluid.dygraph.base import to_variable
 
     return list(map(to_variable, tensors))
 
@@ -293,15 +293,14 @@ class DataLoader:
             share = functools.partial(
                 _collated, self.dataset, groups[number::count], collate, prepare
             )
-            make = functools.partial(passes.in_process, share)
+            make = functools.partial(passes.in_process, share, _BATCHES_PER_WORKER)
             return passes.BackgroundPass(make, _BATCHES_PER_WORKER, self.timeout or None)
 
         return passes.in_turn([worker(number) for number in range(count)])
 
     def __iter__(self) -> Iterator[Any]:
-        batches = passes.BackgroundPass(
-            lambda crew: converted(self._batches(), self._inputs, from_arrays), _BATCHES_PER_WORKER
-        )
+        items = converted(passes.opened_later(self._batches), self._inputs, from_arrays)
+        batches = passes.BackgroundPass(lambda crew: items, _BATCHES_PER_WORKER)
         if self._inputs is None and not self._is_dygraph:
             held = (list(map(LoDTensor.of, tensors)) for tensors in batches)
             return passes.with_user_frames(by_place(held, self._place_count, True))

@@ -97,9 +97,7 @@ def double_buffer(reader: ReaderVariable, place: Any = None, name: str | None = 
     from lodflow.fluid.loading.readers import ReaderVariable
 
     source = _require_reader("double_buffer", reader).source
-    return ReaderVariable.declare(
-        name or unique_name.generate("create_double_buffer_reader"), source
-    )
+    return ReaderVariable.of(name or unique_name.generate("create_double_buffer_reader"), source)
 
 
 @api

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import inspect
 import pickle
-import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from lodflow_core.errors import ArgumentTypeError, LodflowError, hide_frames, user_site
@@ -16,9 +16,6 @@ from lodflow_datasets.pipeline.processes import Outcome, WorkerProcess, pickle_f
 from lodflow_datasets.pipeline.workers import AbandonedError, Crew, Prefetcher
 
 Reader = Callable[[], Iterable[Any]]
-
-_MOST_PER_MESSAGE = 256
-_SECONDS_PER_MESSAGE = 0.02
 
 
 def as_reader(what: str, reader: Any) -> Reader:
@@ -63,6 +60,11 @@ def opened(reader: Reader) -> Iterator[Any]:
     )
 
 
+def opened_later(reader: Reader) -> Iterator[Any]:
+    """`opened`, where the reader is called by whoever asks for the first item."""
+    yield from opened(reader)
+
+
 def blame_user(error: BaseException) -> None:
     """Leave only the user's frames. Follow it with a bare `raise`."""
     if isinstance(error, LodflowError) and error.site is None:
@@ -88,7 +90,7 @@ class BackgroundPass:
         self, make: Callable[[Crew], Iterator[Any]], size: int, timeout: float | None = None
     ) -> None:
         self._crew, upstream = Crew(), Crew()
-        self._prefetcher = Prefetcher(_lazily(make, upstream), size, upstream, timeout)
+        self._prefetcher = Prefetcher(make(upstream), size, upstream, timeout)
         self._items = self._prefetcher.read(self._crew)
         self.close = weakref.finalize(self, _stop, self._crew, self._prefetcher)
 
@@ -117,10 +119,6 @@ class BackgroundPass:
     next = __next__
 
 
-def _lazily(make: Callable[[Crew], Iterator[Any]], crew: Crew) -> Iterator[Any]:
-    yield from make(crew)
-
-
 def _stop(crew: Crew, prefetcher: Prefetcher) -> None:
     crew.is_closed = True
     with crew.employing(prefetcher):  # it may have started before anything was asked of it
@@ -128,22 +126,23 @@ def _stop(crew: Crew, prefetcher: Prefetcher) -> None:
 
 
 class _Streaming:
-    """In a worker: each call gives the next items, and none at the end."""
+    """In a worker: each call gives the items that are ready, at least one; none at the end."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-        self._items: Iterator[Any] | None = None
+    def __init__(self, reader: Reader, size: int) -> None:
+        self._reader, self._size = reader, size
+        self._ahead: Prefetcher | None = None
+
+    def _pickled(self) -> Iterator[bytes]:
+        yield from map(pickle.dumps, opened(self._reader))  # at once: it may reuse its buffer
 
     def __call__(self, _: list[Any]) -> Outcome:
+        if self._ahead is None:
+            self._ahead = Prefetcher(self._pickled(), self._size, Crew())
+            self._items = self._ahead.read(Crew())
         results: list[bytes] = []
-        deadline = time.monotonic() + _SECONDS_PER_MESSAGE
         try:
-            if self._items is None:
-                self._items = opened(self._reader)
-            for item in self._items:
-                results.append(pickle.dumps(item))  # at once: the reader may reuse its buffer
-                if len(results) == _MOST_PER_MESSAGE or time.monotonic() > deadline:
-                    break
+            results += islice(self._items, 1)
+            results += islice(self._items, self._ahead.waiting)
         except BaseException as error:
             return results, error
         return results, None
@@ -153,11 +152,9 @@ class _Process(WorkerProcess):
     rest = close = WorkerProcess.kill
 
 
-def in_process(reader: Reader, crew: Crew) -> Iterator[Any]:
-    """The items of a reader that runs in a process of its own."""
-    work = _Streaming(reader)
-    process = _Process(work, pickle_for_workers(work))
+def _received(process: _Process, crew: Crew) -> Iterator[Any]:
     with crew.employing(process):
+        yield None
         while True:
             crew.check()
             results, error = process([])
@@ -166,6 +163,17 @@ def in_process(reader: Reader, crew: Crew) -> Iterator[Any]:
                 raise error
             if not results:
                 return
+
+
+def in_process(reader: Reader, size: int, crew: Crew) -> Iterator[Any]:
+    """The items of a reader that runs in a process of its own, `size` items ahead.
+
+    The process starts now: a later fork could copy a lock that the training loop holds.
+    """
+    work = _Streaming(reader, size)
+    items = _received(_Process(work, pickle_for_workers(work)), crew)
+    next(items)  # from here on, closing the crew ends the process
+    return items
 
 
 def in_turn(passes: list[BackgroundPass]) -> Iterator[Any]:

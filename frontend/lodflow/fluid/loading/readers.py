@@ -19,7 +19,7 @@ class ReaderVariable(Variable):
     source: Source
 
     @staticmethod
-    def declare(name: str, source: Source, block: Block | None = None) -> ReaderVariable:
+    def of(name: str, source: Source, block: Block | None = None) -> ReaderVariable:
         block = block or default_main_program().global_block()
         reader = ReaderVariable(block, VarType.READER, name, persistable=True)
         reader.source = source
@@ -58,7 +58,7 @@ def declare_reader(
     """The reader's variable, under the name that Fluid would give it."""
     own = unique_name.generate("create_py_reader") if name is None else f"{name}_reader"
     outer = unique_name.generate("double_buffer") if name is None else f"{name}_double_buffer"
-    return ReaderVariable.declare(outer if use_double_buffer else own, source, block)
+    return ReaderVariable.of(outer if use_double_buffer else own, source, block)
 
 
 def add_read_op(

@@ -20,7 +20,7 @@ from lodflow_datasets.arguments import listed, shorten
 _UNBATCHED = (
     "a batch is a list of samples, and a sample has one value for each input. Group single "
     "samples with paddle.batch(reader, size); give whole arrays to set_batch_generator "
-    "(decorate_batch_generator)."
+    "(decorate_batch_generator, decorate_tensor_provider)."
 )
 
 
@@ -76,7 +76,7 @@ def _odd_one(values: Sequence[Any], noun: str) -> str:
     return "its values are not numbers"
 
 
-def _unnested(variable: Variable, values: Sequence[Any]) -> tuple[list[list[int]], Any]:
+def _unnested(variable: Variable, values: Any) -> tuple[list[list[int]], Any]:
     lengths = []
     for level in range(variable.lod_level):
         kinds = set(map(type, values))

@@ -151,7 +151,7 @@ class Source:
 
     def _batches(self, reader: Reader, conversion: Conversion, site: Any, crew: Crew) -> Any:
         try:
-            items = in_process(reader, crew) if self.uses_process else opened(reader)
+            items = in_process(reader, self.capacity, crew) if self.uses_process else opened(reader)
             yield from converted(items, self.inputs, conversion)
         except (FeedError, ArgumentTypeError) as error:
             if error.site is None and site is not None:

@@ -15,6 +15,7 @@ from lodflow.fluid.loading.passes import (
     in_process,
     in_turn,
     opened,
+    opened_later,
     with_user_frames,
 )
 from lodflow.fluid.paddle.batch import as_count
@@ -119,7 +120,7 @@ def compose(*readers: Any, check_alignment: bool = True) -> Reader:
 def buffered(reader: Any, size: int) -> Reader:
     """Read up to `size` items ahead in a thread."""
     source, size = as_reader("buffered", reader), as_count("size", size) or _MOST_READ_AHEAD
-    return lambda: BackgroundPass(lambda crew: opened(source), size)
+    return lambda: BackgroundPass(lambda crew: opened_later(source), size)
 
 
 @api
@@ -147,7 +148,7 @@ def xmap_readers(
     size = as_count("buffer_size", buffer_size) or _MOST_READ_AHEAD
 
     def mapped(crew: Crew) -> Iterator[Any]:
-        return Pool(mapper, threads, use_processes=False).map(opened(source), crew)
+        return Pool(mapper, threads, use_processes=False).map(opened_later(source), crew)
 
     return lambda: BackgroundPass(mapped, size)
 
@@ -161,6 +162,7 @@ def multiprocess_reader(
         raise ArgumentTypeError(
             f"multiprocess_reader: readers is {shorten(readers)}.", fix="pass a list of readers."
         )
-    makers = [functools.partial(in_process, as_reader("multiprocess_reader", x)) for x in readers]
-    size = max((as_count("queue_size", queue_size) or _MOST_READ_AHEAD) // len(makers), 1)
+    size = max((as_count("queue_size", queue_size) or _MOST_READ_AHEAD) // len(readers), 1)
+    sources = [as_reader("multiprocess_reader", each) for each in readers]
+    makers = [functools.partial(in_process, source, size) for source in sources]
     return _reader_of(lambda: in_turn([BackgroundPass(make, size) for make in makers]))

@@ -22,7 +22,7 @@ def command(tmp_path, monkeypatch, capsys):
     def run(*arguments, status=0):
         assert main([str(each) for each in arguments]) == status
         printed = capsys.readouterr()
-        return " ".join((printed.err if status else printed.out).split())
+        return " ".join((printed.out + printed.err).split())
 
     return run
 
@@ -94,6 +94,10 @@ def test_what_the_commands_refuse(command):
     Path("model/fc_0.w_0").unlink()
     assert "fc_0.w_0" in command("convert", "model", "out.safetensors", status=1)
     assert not list(Path().glob("out*"))
+    program = Path("model/__model__")
+    program.write_bytes(program.read_bytes().replace(b"lookup_table", b"lookup_chair"))
+    shown = command("inspect", "model", status=1)
+    assert "values, not read" in shown and "1 not provided by lodflow" in shown
 
 
 def test_load_program_opens_a_fluid_model():
@@ -105,3 +109,7 @@ def test_load_program_opens_a_fluid_model():
     )
     both, second = model([[1, 2, 3], [4, 5]])[0], model(words=[[4, 5]])[0]
     np.testing.assert_allclose(both.numpy()[1:], second.numpy(), atol=1e-6)
+    with pytest.raises(lf.errors.TraceError, match="call it outside"):
+        lf.compile(model)([[1, 2]])
+    with pytest.raises(lf.errors.CheckpointError, match="weights only"):
+        lf.io.load_program(SAVED / "static.pdparams")

@@ -103,10 +103,17 @@ def test_it_runs_in_a_process_without_the_source(path):
     np.testing.assert_allclose(json.loads(printed), model(WORDS).numpy(), atol=1e-6)
 
 
-CASES = [each for each in suite.records() if isinstance(each, Case)]
+def op_cases():
+    """The first case of each op runs by default."""
+    seen = set()
+    for case in suite.records():
+        if isinstance(case, Case):
+            op = case.name.partition("/")[0]
+            yield pytest.param(case, id=case.name, marks=[pytest.mark.full] * (op in seen))
+            seen.add(op)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.parametrize("case", list(op_cases()))
 def test_every_op_survives_saving_with_its_gradient(case, path):
     def run(inputs):
         outputs = [lf.tensor(y) for y in flattened(case.call(*inputs))]

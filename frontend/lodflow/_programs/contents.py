@@ -69,7 +69,7 @@ def leaves_of(nest: Any, path: str) -> Iterator[Leaf]:
         yield Leaf(path, nest)
 
 
-def record_fields(kind: type) -> tuple[str, ...] | None:
+def record_fields(kind: Any) -> tuple[str, ...] | None:
     """The fields of a class of plain data that ops take: a NamedTuple or a frozen dataclass."""
     if not kind.__module__.startswith(_RECORD_PACKAGES):
         return None

@@ -9,7 +9,7 @@ from lodflow._programs import decoding
 from lodflow._programs.contents import Contents
 from lodflow._programs.loaded import LoadedProgram
 from lodflow._tensor_files import PROGRAM
-from lodflow_core.errors import ArgumentError
+from lodflow_core.errors import ArgumentError, CheckpointError
 from lodflow_datasets.formats import files
 
 
@@ -35,6 +35,11 @@ def read_contents(path: Path) -> Contents:
 
 def open_program(path: Any, model_filename: str | None, params_filename: str | None) -> Any:
     source = files.as_path("The program's path", path)
+    if source.suffix in (".pdparams", ".pdopt"):
+        raise CheckpointError(
+            f"{source} holds weights only, and no program.",
+            fix="build the model, and load them with fluid.load or fluid.load_dygraph.",
+        )
     if source.is_dir() or is_fluid(source):
         from lodflow._programs.fluid_models import LoadedFluidModel
 

@@ -8,14 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from lodflow._programs import opening
 from lodflow._programs.contents import Contents, Slot, leaves_of
 from lodflow._programs.loaded import describe
 from lodflow._tensor_files import CHECKPOINT, PROGRAM, read_arrays
 from lodflow_core import random_state
-from lodflow_core.errors import plural
+from lodflow_core.errors import LodflowError, plural
 from lodflow_core.program import Block
 from lodflow_core.registry import Kind
 from lodflow_core.values import Value
@@ -35,10 +33,12 @@ class Step:
 @dataclass
 class Outline:
     format: str
-    weights: Mapping[str, np.ndarray]
+    weights: Mapping[str, Any]  # arrays; only their declarations if there is a `problem`
     inputs: dict[str, str] = field(default_factory=dict)  # a name and its type
     outputs: dict[str, str] = field(default_factory=dict)
     steps: list[Step] | None = None
+    unknown_ops: frozenset[str] = frozenset()
+    problem: LodflowError | None = None  # why the weights cannot be read
 
 
 def all_steps(steps: list[Step]) -> Iterator[Step]:
@@ -93,6 +93,8 @@ def _of_program(contents: Contents) -> Outline:
 
 
 def _of_fluid_model(model: Any) -> Outline:
+    from lodflow.fluid import op_table
+
     program = model.program
 
     def declared(name: str) -> str:
@@ -115,12 +117,19 @@ def _of_fluid_model(model: Any) -> Outline:
             if op.type not in ("feed", "fetch")
         ]
 
+    try:
+        weights, problem = model.read_weights(), None
+    except LodflowError as error:
+        weights, problem = {each.name: each for each in model.parameters}, error
+    types = {op.type for op in program.all_ops()} - {"feed", "fetch"}
     return Outline(
         f"Fluid model, written by {program.writer}",
-        model.read_weights(),
+        weights,
         {name: declared(name) for name in model.feeds},
         {name: declared(name) for name in model.fetches},
         steps(0),
+        frozenset(itertools.filterfalse(op_table.is_known, types)),
+        problem,
     )
 
 

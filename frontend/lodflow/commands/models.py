@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -67,16 +68,23 @@ def inspect_model(arguments: argparse.Namespace) -> int:
         _print_section("Inputs", list(found.inputs.items()))
         _print_section("Outputs", list(found.outputs.items()))
     weights = found.weights
-    size, memory = (sum(getattr(x, each) for x in weights.values()) for each in ("size", "nbytes"))
+    size = sum(math.prod(x.shape) for x in weights.values())
+    memory = "not read" if found.problem else f"{sum(x.nbytes for x in weights.values()):,} bytes"
     _print_section(
-        f"Parameters: {plural(len(weights), 'tensor')}, {size:,} values, {memory:,} bytes",
+        f"Parameters: {plural(len(weights), 'tensor')}, {size:,} values, {memory}",
         [(name, f"{x.dtype}{list(x.shape)}") for name, x in weights.items()],
     )
     if found.steps is not None:
         counts = Counter(step.op for step in outline.all_steps(found.steps) if step.op)
-        _print_section(f"Ops: {counts.total()}", counts.most_common())
+        rows = [
+            (name, count, "not provided by lodflow" if name in found.unknown_ops else "")
+            for name, count in counts.most_common()
+        ]
+        _print_section(f"Ops: {counts.total()}", rows)
     if arguments.graph is not None:
         print(f"\nWrote the graph to {printable(arguments.graph)}")
+    if found.problem is not None:
+        raise found.problem
     return 0
 
 
@@ -93,9 +101,12 @@ def convert_weights(arguments: argparse.Namespace) -> int:
             fix="end OUT in .safetensors, or add --to safetensors.",
         )
     with plain_warnings():
-        weights = outline.outline_of(
+        found = outline.outline_of(
             Path(arguments.source), arguments.model_filename, arguments.params_filename
-        ).weights
+        )
+    if found.problem is not None:
+        raise found.problem
+    weights = found.weights
     if "__metadata__" in weights:
         raise ArgumentError(
             "A parameter is named '__metadata__', which safetensors keeps for itself.",

@@ -16,6 +16,7 @@ import numpy as np
 from lodflow import LodflowError
 
 _MOST_MESSAGE_LINES = 7
+_listeners: list[list[str]] = []
 
 
 class Mismatch(AssertionError):
@@ -34,6 +35,11 @@ def expect_equal(actual: Any, expected: Any) -> None:
     expect(is_equal, f"got {actual!r}, expected {expected!r}")
 
 
+def _expect_mention(text: str, message: str) -> None:
+    pattern = ".*".join(map(re.escape, message.split(" ... ")))
+    expect(re.search(pattern, text, re.DOTALL), f"the message lacks {message!r}: {text}")
+
+
 def expect_good_error(
     error: BaseException, kind: type[LodflowError], message: str, caller: CodeType
 ) -> None:
@@ -44,14 +50,18 @@ def expect_good_error(
     text = str(error)
     if not isinstance(error, LodflowError) or type(error) is not kind:
         raise Mismatch(f"got {type(error).__name__}, expected {kind.__name__}: {text}") from error
-    pattern = ".*".join(map(re.escape, message.split(" ... ")))
-    expect(re.search(pattern, text, re.DOTALL), f"the message lacks {message!r}: {text}")
+    _expect_mention(text, message)
     expect(error.fix, f"the message offers no fix: {text}")
     expect(len(text.splitlines()) <= _MOST_MESSAGE_LINES, f"the message is too long: {text}")
-    is_chained = error.__cause__ or (error.__context__ and not error.__suppress_context__)
-    expect(not is_chained, f"a second exception would be printed with it: {text}")
     places = {(caller.co_filename, line) for line in _lines_of(caller)}
     expect(error.site in places, f"the message does not point at the caller's line: {text}")
+    _expect_printed_alone(error)
+
+
+def _expect_printed_alone(error: BaseException) -> None:
+    text = str(error)
+    is_chained = error.__cause__ or (error.__context__ and not error.__suppress_context__)
+    expect(not is_chained, f"a second exception would be printed with it: {text}")
     if os.environ.get("LODFLOW_TRACEBACK") != "full":
         for frame, _ in traceback.walk_tb(error.__traceback__):
             package = frame.f_globals.get("__name__", "").partition(".")[0]
@@ -74,6 +84,44 @@ def _refused(kind: type[LodflowError], message: str, caller: CodeType) -> Iterat
     try:
         yield
     except Exception as error:
+        _tell_listeners(error)
         expect_good_error(error, kind, message, caller)
     else:
         raise Mismatch(f"nothing was raised, expected {kind.__name__}: {message}")
+
+
+@contextlib.contextmanager
+def reaches_caller(kind: type[Exception], message: str) -> Iterator[None]:
+    """The `with` block must raise the user's own exception, with its type and none of our frames.
+
+    `message` is a part of its text and notes, in which " ... " stands for anything.
+    """
+    try:
+        yield
+    except Exception as error:
+        _tell_listeners(error)
+        if type(error) is not kind:
+            raise Mismatch(f"got {type(error).__name__}, expected {kind.__name__}") from error
+        _expect_mention(_printed(error), message)
+        _expect_printed_alone(error)
+    else:
+        raise Mismatch(f"nothing was raised, expected {kind.__name__}: {message}")
+
+
+def _printed(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).rstrip()
+
+
+def _tell_listeners(error: BaseException) -> None:
+    for messages in _listeners:
+        messages.append(_printed(error))
+
+
+@contextlib.contextmanager
+def listening() -> Iterator[list[str]]:
+    """Collect, as a user sees them, the errors that `refused` and `reaches_caller` meet."""
+    _listeners.append(messages := [])
+    try:
+        yield messages
+    finally:
+        _listeners.pop()

@@ -5,17 +5,14 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import pytest
 
 import lodflow as lf
-from lodflow_conformance import case_checks, cases, error_checks, scenarios
+from lodflow_conformance import case_checks, cases, error_checks, scenario_checks
 from lodflow_conformance.records import Case, Check, ErrorCase
 from lodflow_core import plugins
 from lodflow_core.backend import Backend
@@ -64,32 +61,16 @@ def configurations(name: str) -> list[Configuration]:
     ]
 
 
-def _modules(package: ModuleType) -> Iterator[ModuleType]:
-    for found in pkgutil.iter_modules(package.__path__):
-        yield importlib.import_module(f"{package.__name__}.{found.name}")
-
-
 def records() -> list[Case | ErrorCase | Check]:
     """The `CASES` of every module in `cases`."""
-    return [record for module in _modules(cases) for record in module.CASES]
-
-
-def _in_new_folder(function: Callable[[Path], None]) -> None:
-    with tempfile.TemporaryDirectory(prefix="lodflow-", ignore_cleanup_errors=True) as folder:
-        function(Path(folder))
+    names = (f"{cases.__name__}.{found.name}" for found in pkgutil.iter_modules(cases.__path__))
+    return [record for name in names for record in importlib.import_module(name).CASES]
 
 
 @functools.cache
 def checks() -> tuple[Check, ...]:
-    """Every check, scenarios first."""
-    found = [
-        Check(
-            f"scenario/{module.__name__.rpartition('.')[2]}-{twin}",
-            functools.partial(_in_new_folder, getattr(module, twin)),
-        )
-        for module in _modules(scenarios)
-        for twin in ("mistake", "corrected")
-    ]
+    """Every check: the founding scenarios, the other scenarios, then the rest."""
+    found = [check for each in scenario_checks.found() for check in scenario_checks.checks_of(each)]
     seen_ops = set()
     for record in records():
         if isinstance(record, Case):

@@ -1,5 +1,7 @@
-"""The mistake: a TSV file of labelled text has Windows line ends. ERNIE's reader thread failed with
-`KeyError: b'entailment\\r'`, and the caller saw only "Blocking queue is killed".
+"""The mistake: a TSV file of labelled text has Windows line ends.
+
+Before: ERNIE's reader thread failed with `KeyError: b'entailment\\r'`, and the caller saw only
+"Blocking queue is killed".
 
 Now: the file reads like the clean one and trains a model. A label that really is unknown is one
 error in the caller, with its file, line, column and value.

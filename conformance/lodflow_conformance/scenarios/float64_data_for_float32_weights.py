@@ -1,5 +1,8 @@
 """The mistake: NumPy's default float64 is fed to a float32 model.
 
+Before: Fluid 1.8.5 said, at the end of 36 lines, that a tensor "holds float, but desires to be
+double". It meant the weight, and named no tensor.
+
 Now: the error names both types and the conversion. Nothing is silently widened or narrowed.
 """
 

@@ -1,7 +1,12 @@
 """The mistake: a batch holds a word id that the embedding table has no row for.
 
+Before: Fluid 1.8.5 gave the id and the size after its C++ and framework stacks, and did not name
+the input.
+
 Now: the error gives the id and its place in the batch. The weights, the optimizer and the random
 numbers stay as they were, so training can go on with the next batch.
+
+Source: https://github.com/PaddlePaddle/Paddle/issues/13777
 """
 
 from pathlib import Path

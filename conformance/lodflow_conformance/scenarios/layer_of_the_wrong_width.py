@@ -1,5 +1,7 @@
 """The mistake: a layer expects rows of another width than the layer before it gives.
 
+Before: Fluid 1.8.5 gave both widths at the end of 28 lines, in terms of the matrices X1 and Y1.
+
 Now: the error gives both widths and the line, before anything has run.
 """
 

@@ -1,6 +1,10 @@
 """The mistake: sequence lengths are passed where offsets are due, which makes a malformed LoD.
 
+Before: Fluid 1.8.5 said "the provided lod info is invalid", with no numbers and no reason.
+
 Now: the tensor is refused when it is built, and the message suggests `lengths=`.
+
+Source: https://github.com/PaddlePaddle/Paddle/issues/16487
 """
 
 from pathlib import Path

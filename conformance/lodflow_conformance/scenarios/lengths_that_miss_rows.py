@@ -1,5 +1,8 @@
 """The mistake: the lengths add up to fewer rows than the data has.
 
+Before: Fluid 1.8.5 said "the provided recursive_sequence_lengths info is invalid", with neither
+count.
+
 Now: the tensor is refused when it is built, with both counts. No row is silently dropped.
 """
 

@@ -1,6 +1,11 @@
 """The mistake: a program is run without one of the inputs that the fetched value needs.
 
+Before: Fluid 1.8.5 said "Tensor holds no memory" from the op that used the input, and did not name
+the feed as the cause.
+
 Now: the error names the input and the line that declared it, and no state is written.
+
+Source: https://github.com/PaddlePaddle/Paddle/issues/16133
 """
 
 from pathlib import Path

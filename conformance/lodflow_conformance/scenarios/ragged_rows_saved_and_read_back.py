@@ -1,6 +1,7 @@
-"""The mistake: rows of varying shape are saved from a GeneratorDataset. MindSpore kept one shape
-for a column, so the file opened, and then iteration failed with "invalid element count" or cut
-rows short in silence.
+"""The mistake: rows of varying shape are saved from a GeneratorDataset.
+
+Before: MindSpore kept one shape for a column, so the file opened, and then iteration failed with
+"invalid element count" or cut rows short in silence.
 
 Now: every row comes back with its own shape, in both formats, and the batches train a model. A row
 that a format cannot hold fails the save, which names it and leaves no file.

@@ -1,5 +1,7 @@
 """The mistake: words and tags have the same number of rows, but not the same sequences.
 
+Before: Fluid 1.8.5 paired the rows as they came, and gave a loss without a word.
+
 Now: the loss refuses to pair them, and names the first sequence that differs.
 """
 

@@ -1,5 +1,8 @@
 """The mistake: training resumes from a checkpoint that was copied only in part.
 
+Before: Fluid 1.8.5 loaded a parameter file that lacked its last bytes without a word, and left the
+last values as they were.
+
 Now: the error names the file, and neither the model nor the optimizer is partly loaded.
 """
 

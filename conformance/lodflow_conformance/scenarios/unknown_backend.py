@@ -1,5 +1,7 @@
 """The mistake: a backend's name is misspelt.
 
+Before: Fluid has no backends to choose by name.
+
 Now: the error lists the installed ones and suggests the nearest. The backend stays as it was.
 """
 

@@ -53,6 +53,7 @@ def cases(data, width):
             *(new(rows, 4 * width), new(width, 4 * width), new(4 * width), new(3, width)),
             *(table, table, lod),
         ),
+        "least_places": (new(rows, width + 3),),
         "classic_gru": (new(rows, 3 * width), new(width, 3 * width), table, lod),
         "peephole_lstm": (
             *(new(rows, 4 * width), new(width, 4 * width), new(3, width)),
@@ -90,6 +91,7 @@ def cases(data, width):
         "lstm": {"reverse": False},
         "update_first_gru": {"reverse": True, "keeps": False},
         "candidate_first_lstm": {"reverse": False},
+        "least_places": {"count": 3},
         "classic_gru": {"reverse": False},
         "peephole_lstm": {"reverse": True},
         "attention": attend,

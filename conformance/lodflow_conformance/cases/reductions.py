@@ -142,6 +142,15 @@ CASES = [
     ),
     Case("top_k", lambda d: d.sequences(5), lambda x: ops.top_k(x, 3), keeping_lod(_top_k)),
     Case("top_k/ties", lambda d: d.ids(0, 3, 2, 5), lambda x: ops.top_k(x, 3), keeping_lod(_top_k)),
+    Case(
+        "top_k/long_rows_with_ties_and_special_values",
+        lambda d: np.array([np.nan, -np.inf, np.inf, -0.0, 0, 1, 2])[
+            d.integers(0, 7, d.rows, 67) % d.integers(1, 8, d.rows, 1)
+        ],
+        lambda x: ops.top_k(x, 3),
+        _top_k,
+        gradient=False,
+    ),
     Case("top_k/vector", lambda d: d.floats(d.rows + 3), lambda x: ops.top_k(x, 3), _top_k),
     Case(
         "cumsum",

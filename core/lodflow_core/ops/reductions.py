@@ -12,7 +12,7 @@ from lodflow_core.host import product, require, size_max
 from lodflow_core.ops.elementwise import cast, exp, isfinite, log, where
 from lodflow_core.ops.inputs import as_axis, as_tensor, flag, operands, stop_gradient, whole_number
 from lodflow_core.ops.shapes import narrow, replaced, reshaped, stretch
-from lodflow_core.registry import Kind, OpDef, define, primitive
+from lodflow_core.registry import Kind, OpDef, compound, define, primitive
 from lodflow_core.tensor import Tensor
 from lodflow_core.values import Shape
 
@@ -182,6 +182,17 @@ def argsort(x: Any, axis: int = -1, descending: bool = False) -> Tensor:
     return _argsort(x, axis=as_axis("argsort", axis, x.ndim))
 
 
+@compound("least_places")
+def _least_places(x: Tensor, *, count: int) -> Tensor:
+    """The first `count` indices of `argsort` along the last axis, which is at least that long."""
+    return Tensor.spec(dtypes.INT64, (*x.shape[:-1], count), x.lod if x.ndim > 1 else None)
+
+
+@_least_places.decomposition
+def _sort_and_cut(x: Tensor, *, count: int) -> Tensor:
+    return narrow(_argsort(x, axis=x.ndim - 1), 0, count, axis=x.ndim - 1)
+
+
 @api
 def top_k(x: Any, k: int) -> tuple[Tensor, Tensor]:
     """The `k` greatest elements of `x` [..., n], greatest first, and their indices: [..., k]."""
@@ -193,7 +204,7 @@ def top_k(x: Any, k: int) -> tuple[Tensor, Tensor]:
             f"top_k: k is {k}, but the last axis of {x.shape} is shorter.", fix="ask for fewer."
         ),
     )
-    indices = narrow(argsort(x, axis, descending=True), 0, k, axis=axis)
+    indices = _least_places(_reversed_order(stop_gradient(x)), count=k)
     return core.ops.indexing.along_last_axis(x, indices), indices
 
 

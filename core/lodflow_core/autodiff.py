@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import lodflow_core as core
+from lodflow_core import nan_check
 from lodflow_core.context import context, override
 from lodflow_core.errors import GradientError, ShapeError, api
 from lodflow_core.host import require
@@ -152,7 +153,8 @@ def backpropagate(
                     None if gradient is None else typed_like(gradient, output)
                     for gradient, output in zip(arrived, op.outputs, strict=True)
                 ]
-                gradients = op.definition.pullback(op, arrived, needs)
+                pullback = nan_check.pulled_back if nan_check.is_on else op.definition.pullback
+                gradients = pullback(op, arrived, needs)
                 for value, gradient, needed in zip(op.inputs, gradients, needs, strict=False):
                     if needed:
                         send(value, gradient)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -205,12 +205,16 @@ class Kernels:
 
 @dataclass(frozen=True)
 class KernelSet:
-    """A named group of kernels. Where sets overlap, the one of higher priority is tried first."""
+    """A named group of kernels. Where sets overlap, the one of higher priority is tried first.
+
+    `known_failures` gives the reason for each conformance check, by name, that fails with this set.
+    """
 
     name: str
     load: Callable[[], Kernels]  # heavy imports belong in here
     priority: int = 0
     summary: str = ""
+    known_failures: Mapping[str, str] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)

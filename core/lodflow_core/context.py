@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import signal
+import _signal  # type: ignore[import-not-found]  # `signal` spends 15 µs a step on enums
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,6 +22,7 @@ class _Context(threading.local):
     site: Site | None = None  # stands in for the user's line while ops are replayed
     pending: list[Any] | None = None  # state updates waiting for their commit
     quoted: list[Any] | None = None  # symbols met while an error message is templated
+    inside_op: bool = False  # the ops made now are parts of one that the NaN check judges whole
 
 
 context = _Context()
@@ -68,16 +69,16 @@ class uninterrupted:
         self._caught: tuple[Any, ...] | None = None
         self._handler: Any = None
         if threading.current_thread() is threading.main_thread():
-            handler = signal.getsignal(signal.SIGINT)
+            handler = _signal.getsignal(_signal.SIGINT)
             if callable(handler):
                 self._handler = handler
-                signal.signal(signal.SIGINT, self._hold)
+                _signal.signal(_signal.SIGINT, self._hold)
 
     def _hold(self, *arguments: Any) -> None:
         self._caught = arguments
 
     def __exit__(self, *exception: object) -> None:
         if self._handler is not None:
-            signal.signal(signal.SIGINT, self._handler)
+            _signal.signal(_signal.SIGINT, self._handler)
             if self._caught is not None:
                 self._handler(*self._caught)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import lodflow_core as core
+from lodflow_core import nan_check
 from lodflow_core.backend import Backend, Kernel, bind
 from lodflow_core.context import context, current_site, override, uninterrupted
 from lodflow_core.errors import ShapeError
@@ -22,6 +23,8 @@ from lodflow_core.values import Opaque, Value, shapes_match
 
 def apply(definition: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
     """Check an op's inputs, then run it or add it to the program being traced."""
+    if nan_check.is_on and not context.inside_op:
+        return nan_check.applied(definition, inputs, attrs)
     scope = context.scope
     if scope is not None:
         inputs = [scope.lift(value) for value in inputs]
@@ -163,7 +166,7 @@ def update(definition: OpDef, *inputs: Any, **attrs: Any) -> None:
     backend = current_backend() if scope is None else None
     kernel = backend and backend.find(definition, inputs, attrs)
     with override(grad_enabled=False):
-        if backend and kernel and kernel.in_place:
+        if backend and kernel and kernel.in_place and not nan_check.is_on:
             # Other variables are read now, in case the same transaction changes them.
             inputs = (*variables, *map(snapshot, inputs[len(variables) :]))
             _when_committed(partial(_update_in_place, backend, kernel, definition, inputs, attrs))

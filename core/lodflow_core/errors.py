@@ -131,6 +131,10 @@ class GradientError(LodflowError, RuntimeError):
     """A gradient was asked for that cannot be computed."""
 
 
+class NonFiniteError(LodflowError, FloatingPointError):
+    """An op made a NaN or an infinity, and LODFLOW_CHECK_NAN is set."""
+
+
 class BackendError(LodflowError, RuntimeError):
     """A backend is unknown, cannot run, or lacks a kernel."""
 

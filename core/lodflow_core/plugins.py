@@ -121,14 +121,14 @@ class Plugins:
 
     def open(self, spec: str, kernels: Sequence[str] | None = None) -> Backend:
         """The backend "name" or "name:device", with the named kernel sets or the default ones."""
-        key = (spec, None if kernels is None else frozenset(kernels), _disabled_sets())
+        key = (spec, None if kernels is None else frozenset(kernels), disabled_sets())
         with self._lock:
             if key not in self._backends:
                 name, _, which = spec.partition(":")
                 device = self._device(self._info(name), which)
                 loaded, skipped = self._load_sets(name, kernels)
                 for set_name, reason in skipped.items():
-                    if set_name not in _disabled_sets():
+                    if set_name not in disabled_sets():
                         message = f"lodflow runs without the kernel set {set_name!r}: {reason}"
                         warnings.warn(message, RuntimeWarning, stacklevel=4)
                 self._backends[key] = self._resolve(name, device, loaded)
@@ -145,7 +145,7 @@ class Plugins:
             )
         loaded, skipped = {}, {}
         for each in offered:
-            if wanted is None and each.name in _disabled_sets():
+            if wanted is None and each.name in disabled_sets():
                 skipped[each.name] = "switched off by LODFLOW_DISABLE_KERNELS"
             elif wanted is None or each.name in wanted:
                 try:
@@ -202,7 +202,7 @@ class Plugins:
         ]
 
 
-def _disabled_sets() -> frozenset[str]:
+def disabled_sets() -> frozenset[str]:
     return frozenset(os.environ.get("LODFLOW_DISABLE_KERNELS", "").replace(",", " ").split())
 
 

@@ -92,7 +92,7 @@ def _decompose_once(block: Block, backend: Backend) -> Block:
             parts = decompose(op.definition, inputs, op.attrs, outputs)
         return [*(leaf(x) if x.tracked else x for x in parts), _Decomposed(inputs, parts)]
 
-    with Scope() as scope, override(grad_enabled=False):
+    with Scope() as scope, override(grad_enabled=False, inside_op=True):
         scope.add_params(Renaming().clone(block.inputs))
         for old, new in zip(block.inputs, scope.block.params, strict=True):
             if isinstance(new, Tensor):

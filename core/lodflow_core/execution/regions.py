@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from lodflow_core import nan_check
 from lodflow_core.backend import Backend, Region
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind, runtime
@@ -40,20 +41,26 @@ def partition(block: Block, backend: Backend) -> tuple[list[Op], list[Op]]:
     """The block's ops with all regions but the last wrapped up, and the ops of that last one.
 
     Host ops move ahead of the region they stand in. A region ends only where the host needs one of
-    its values.
+    its values. Checks for NaN wait for that end, so that they do not cut a region at every op.
     """
     groups: list[Op | list[Op]] = []
     waiting: list[Op] = []
     produced: set[Value] = set()
+    checks: list[Op] = []
     for op in block.ops:
+        if op.definition is nan_check.CHECK and waiting:
+            checks.append(op)
+            continue
         if is_compilable(op, backend):
             waiting.append(op)
             produced.update(op.outputs)
             continue
         if any(value in produced for value in op.reads()):
-            groups.append(waiting)
-            waiting, produced = [], set()
+            groups += [waiting, *checks]
+            waiting, produced, checks = [], set(), []
         groups.append(op)
+    if checks:  # state is written only after them
+        groups, waiting = [*groups, waiting, *checks], []
     needed = {x for x in block.results if isinstance(x, Value)}
     needed.update(value for op in waiting for value in op.reads())
     ops = []

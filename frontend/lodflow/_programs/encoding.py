@@ -28,6 +28,7 @@ from lodflow_core import dtypes, prototypes, random_state
 from lodflow_core.control import TensorArray
 from lodflow_core.errors import ArgumentTypeError, CheckpointError, LodflowError, Site
 from lodflow_core.lod import LoD
+from lodflow_core.nan_check import CHECK
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import OPS
 from lodflow_core.tensor import Tensor
@@ -167,7 +168,7 @@ class _Encoder:
         found = {
             "inputs": self._define(block.inputs, numbers),
             "captured": len(block.captured),
-            "ops": [self._op(op, numbers) for op in block.ops],
+            "ops": [self._op(op, numbers) for op in block.ops if op.definition is not CHECK],
             "results": [self.item(value, numbers) for value in block.results],
         }
         self._open_blocks -= 1

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lodflow._programs.contents import Contents, Slot, is_named_tuple, leaves_of
-from lodflow_core import ops, prototypes, random_state
+from lodflow_core import nan_check, ops, prototypes, random_state
 from lodflow_core.context import context, override
 from lodflow_core.errors import CheckpointError, FeedError, LodflowError, api, plural
 from lodflow_core.execution.compiling import Compiled, LoDArgument
@@ -136,9 +136,8 @@ class LoadedProgram:
             for declared, x in zip(contents.inputs, feeds, strict=True)
             for part in _fitted(declared, scope.lift(x))
         ]
-        results = replay(
-            contents.block, [*arguments, *map(scope.read, contents.variables.values())]
-        )
+        block = nan_check.with_checks(contents.block) if nan_check.is_on else contents.block
+        results = replay(block, [*arguments, *map(scope.read, contents.variables.values())])
         count = len(contents.results)
         for name, value in zip(contents.written, results[count:], strict=True):
             scope.write(contents.variables[name], value)

@@ -205,10 +205,10 @@ def case_backward_then_edited_gradients(t):
 
 
 def case_two_optimizers_on_one_loss(t):
-    O, loss = t.fluid.optimizer, regression(t)
-    pairs = O.SGD(0.1).backward(loss)
-    O.Adam(0.05, epsilon=1e-3).apply_gradients(pairs[:2])
-    O.Adagrad(0.1, 1e-3).apply_gradients(pairs[2:])
+    optimizer, loss = t.fluid.optimizer, regression(t)
+    pairs = optimizer.SGD(0.1).backward(loss)
+    optimizer.Adam(0.05, epsilon=1e-3).apply_gradients(pairs[:2])
+    optimizer.Adagrad(0.1, 1e-3).apply_gradients(pairs[2:])
     return run(t, loss)
 
 
@@ -283,9 +283,9 @@ def averaged(t, loss, average, counts):
     results = {}
     for at, count in enumerate(counts):
         steps(t, loss, count)
-        results.update({"{}_{}".format(at, name): x for name, x in state(t).items()})
+        results.update({f"{at}_{name}": x for name, x in state(t).items()})
         with average.apply(t.exe):
-            results.update({"{}_mean_{}".format(at, name): x for name, x in weights(t).items()})
+            results.update({f"{at}_mean_{name}": x for name, x in weights(t).items()})
     return dict(results, **weights(t))
 
 

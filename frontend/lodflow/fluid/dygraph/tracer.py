@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from lodflow.fluid import op_table
+from lodflow.fluid import op_table, unique_name
 from lodflow.fluid.dygraph.variable import ParamBase, VarBase
 from lodflow.fluid.graph.operator import as_list
 from lodflow.fluid.graph.variable import Variable, name_of
 from lodflow.fluid.places import CPUPlace, CUDAPlace, Place, backend_of
 from lodflow_core.context import context, override
-from lodflow_core.errors import ArgumentTypeError, ShapeError
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 Slots = Mapping[str, Sequence[VarBase]]
 
@@ -38,6 +38,7 @@ class Tracer:
         # A CPUPlace follows the selected backend, even if that changes.
         self.backend = backend_of(place) if isinstance(place, CUDAPlace) else None
         self._train_mode = True
+        self._parameter_names: dict[Any, set[str]] = {}  # by the generator of names in force
         self.recorder: Callable[[str, Slots, Slots, Mapping[str, Any]], Any] | None = None
 
     @property
@@ -54,7 +55,17 @@ class Tracer:
         return VarBase(block, *args, **fields)
 
     def create_parameter(self, block: Any, *args: Any, **fields: Any) -> ParamBase:
-        return ParamBase(block, *args, **fields)
+        parameter = ParamBase(block, *args, **fields)
+        taken = self._parameter_names.setdefault(unique_name.generator, set())
+        if parameter.name in taken:
+            raise ArgumentError(
+                f"There is a parameter named {parameter.name!r} already, and in dygraph a name "
+                "does not share it.",
+                fix="to share a weight, use one layer twice; for a second model with the same "
+                "names, build it under fluid.unique_name.guard().",
+            )
+        taken.add(parameter.name)
+        return parameter
 
     def trace_op(
         self,
@@ -88,6 +99,14 @@ class Tracer:
                     taken.add(id(value))
         if record:
             record()
+
+    def call(self, function: Callable[..., Any], *inputs: VarBase) -> VarBase:
+        """Apply a function of lodflow tensors that does the work of several ops. Not recorded."""
+        result, is_recorded = VarBase(), self._train_mode
+        with override(grad_enabled=is_recorded, backend=self.backend or context.backend):
+            value = function(*(each._read() for each in inputs))
+            result._write(value, not is_recorded or all(x._stop_gradient for x in inputs))
+        return result
 
     @staticmethod
     def _slots(op_type: str, slots: Mapping[str, Any]) -> dict[str, list[VarBase]]:

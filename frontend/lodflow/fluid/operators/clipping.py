@@ -5,19 +5,24 @@ Only `clip_by_norm` and `squared_l2_norm` exist in Fluid; no inference model hol
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from lodflow.fluid.op_table import operator
+from lodflow.fluid.operators._dense import flat
 from lodflow.fluid.operators._updating import distinct_rows, norm, squared_norm
-from lodflow.optim import clipping
+from lodflow.optim.clipping import global_norm
 from lodflow_core import ops
 from lodflow_core.autodiff import SparseRows, dense
+from lodflow_core.host import product
 from lodflow_core.ops.indexing import merged_rows
 from lodflow_core.ops.inputs import require_float
 from lodflow_core.ops.shapes import reshaped
 from lodflow_core.tensor import Tensor
+
+_SMALL = 2**14  # joining gradients of fewer elements costs less than the ops that it saves
 
 
 def _as_inputs(op: Any) -> None:
@@ -42,7 +47,18 @@ def _clip_by_norm(X: Tensor | SparseRows, *, max_norm: float) -> Tensor | Sparse
 
 @operator("clip_by_global_norm", declare=_as_inputs, infer=False)
 def _clip_by_global_norm(X: Sequence[Tensor | SparseRows], *, max_norm: float) -> list[Any]:
-    return clipping.clip_by_global_norm(X, max_norm)
+    parts, small = [], defaultdict(list)
+    for x in X:
+        is_small = (
+            isinstance(x, Tensor) and isinstance(size := product(x.shape), int) and size < _SMALL
+        )
+        (small[x.dtype] if is_small else parts).append(flat(x) if is_small else x)
+    factor = max_norm / ops.maximum(
+        global_norm([*parts, *map(ops.concat, small.values())]), max_norm
+    )
+    types = [(x.rows if isinstance(x, SparseRows) else x).dtype for x in X]
+    factors = {dtype: ops.cast(factor, dtype) for dtype in dict.fromkeys(types)}
+    return [x * factors[dtype] for x, dtype in zip(X, types, strict=True)]
 
 
 @operator("clip_by_value", declare=_as_inputs, infer=False)

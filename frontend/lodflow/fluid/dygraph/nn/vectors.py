@@ -6,8 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from lodflow.fluid.dygraph.nn.standard import StandardLayer
+from lodflow.fluid.dygraph.variable import VarBase
 from lodflow.fluid.framework import default_main_program
+from lodflow.fluid.graph.building import building
 from lodflow.optim.settings import listed
+from lodflow_core import ops
 from lodflow_core.errors import ArgumentError, UnsupportedError, api
 from lodflow_core.ops.inputs import flag, one_of, real_number, whole_number
 
@@ -36,6 +39,10 @@ class Linear(StandardLayer):
         shape, width = self._shape_of(input), self.weight.shape[0]
         if shape and shape[-1] not in (width, -1):
             raise self._misfit(input, f"a last size of {width}")
+        tracer, inputs = building.tracer, (input, self.weight, self.bias)
+        is_fusable = all(isinstance(x, VarBase) and x.dtype == input.dtype for x in inputs)
+        if is_fusable and len(shape) > 1 and tracer is not None and tracer.recorder is None:
+            return self._finish(tracer.call(ops.linear, *inputs))
         product = self._op("matmul", {"X": input, "Y": self.weight})
         return self._finish(product, self.bias, len(shape) - 1)
 

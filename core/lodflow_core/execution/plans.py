@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from lodflow_core.backend import Backend, Region, bind
-from lodflow_core.context import override, uninterrupted
+from lodflow_core.context import context, override, uninterrupted
 from lodflow_core.errors import ArgumentError, LodflowError
 from lodflow_core.execution import passes, regions
 from lodflow_core.execution.lowering import lower
@@ -181,8 +181,14 @@ class Plan:
             self._main = _generate_for(block, backend)
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        with override(scope=None, backend=self.backend), self.backend.device.session():
-            return self._finish(self._main(*arguments))
+        # By hand, since `override` would be a tenth of a small step.
+        scope, backend = context.scope, context.backend
+        try:
+            context.scope, context.backend = None, self.backend
+            with self.backend.device.session():
+                return self._finish(self._main(*arguments))
+        finally:
+            context.scope, context.backend = scope, backend
 
     def _split_updates(self, block: Block, state: list[Any]) -> Function:
         """Take the updates that can work in place out of `block`, to run after all else."""

@@ -227,7 +227,7 @@ def power(a: Any, b: Any) -> Tensor:
         if isinstance(b, Scalar) and a.dtype.kind != "f":
             raise unknown_yet("This exponent of integers", "convert the base with .astype() first.")
     if type(b) is int and b >= 1 and (b <= 2 or a.dtype.kind != "f"):
-        root = power(a * a, b // 2) if b > 1 else None
+        root = power(a * a, b // 2) if b > 3 else a * a if b > 1 else None
         return a * 1 if root is None else root * a if b % 2 else root
     return _float_power(a, b)
 

@@ -12,7 +12,7 @@ from lodflow.fluid import feeding
 from lodflow.fluid.framework import Program, require_program
 from lodflow.fluid.graph.operator import as_list
 from lodflow.fluid.graph.variable import name_of
-from lodflow.fluid.places import CUDAPlace, Place, cpu_places, require_place
+from lodflow.fluid.places import CUDAPlace, Place, cpu_places, cuda_places, require_place
 from lodflow_core import structure
 from lodflow_core.errors import (
     ArgumentError,
@@ -130,9 +130,9 @@ class CompiledProgram:
     def _replica_count(self, place: Place) -> int:
         if not self._is_data_parallel:
             return 1
-        if self._places:
-            return len(self._places)
-        return 1 if isinstance(place, CUDAPlace) else len(cpu_places())
+        if not self._places:
+            self._places = [*(cuda_places() if isinstance(place, CUDAPlace) else cpu_places())]
+        return len(self._places)
 
     def _averages(self, replicas: int) -> bool:
         strategy = self._build_strategy or BuildStrategy

@@ -41,19 +41,20 @@ from lodflow_core.tensor import Tensor
 __all__ = ["Executor", "global_scope", "scope_guard"]
 
 _MOST_REQUESTS = 256
+_HOST_OPS = "host ops"  # their key among a program's requests
 _NO_DATASETS = "its datasets feed a parameter server's trainers", "feed from a fluid.io.DataLoader."
 
 
 def _targets(fetch_list: Any) -> tuple[Any, ...]:
     """Names and ops. What `minimize` returned stands for its ops."""
-    if not isinstance(fetch_list, list | tuple):
+    if type(fetch_list) is not list and not isinstance(fetch_list, tuple):
         fetch_list = () if fetch_list is None else [fetch_list]
     found: list[Any] = []
     for each in fetch_list:
-        if isinstance(each, Variable):
-            found.append(each.name)
-        elif isinstance(each, str | Operator):
+        if type(each) is str or type(each) is Operator:
             found.append(each)
+        elif isinstance(each, Variable):
+            found.append(each.name)
         elif isinstance(each, list | tuple):
             is_update = len(each) == 2 and all(isinstance(part, list) for part in each)
             is_update = is_update and all(isinstance(op, Operator) for op in each[0])
@@ -65,14 +66,10 @@ def _targets(fetch_list: Any) -> tuple[Any, ...]:
 
 def _host_ops(program: Program) -> tuple[list[Operator], list[Operator]]:
     """The ops that run before the plan, and those that run after it."""
-    found = program._requests.get("host ops")
-    if found is None:
-        ops_ = program.global_block().ops
-        found = program._requests["host ops"] = tuple(
-            [op for op in ops_ if op_table.lookup(op.type).kind == when]
-            for when in ("before", "after")
-        )
-    return found
+    kinds = [(op, op_table.lookup(op.type).kind) for op in program.global_block().ops]
+    before, after = ([op for op, kind in kinds if kind == when] for when in ("before", "after"))
+    program._requests[_HOST_OPS] = before, after
+    return before, after
 
 
 def _run_on_host(op: Operator, scope: Scope) -> Any:
@@ -117,13 +114,30 @@ def as_numpy(tensor: Any) -> Any:
     return [as_numpy(each) for each in tensor] if isinstance(tensor, list) else np.array(tensor)
 
 
-def _result(value: Any, return_numpy: bool) -> Any:
-    if isinstance(value, TensorArray):
-        items = [_result(item, return_numpy) for _, item in sorted(value._items.items())]
-        return items if return_numpy else LoDTensorArray(items)
-    if return_numpy:
+def _as_array(value: Any) -> Any:
+    if isinstance(value, Tensor):
         return as_result(np.array(value._host(), ndmin=1))
-    return LoDTensor.of(value if type(value) is Tensor else Tensor.wrap(value.numpy(), value.lod))
+    return [_as_array(item) for _, item in sorted(value._items.items())]
+
+
+def _as_holder(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return LoDTensor.of(value)
+    return LoDTensorArray(_as_holder(item) for _, item in sorted(value._items.items()))
+
+
+def _new_request(program: Program, key: Any, scope: Scope) -> Request:
+    fed, targets, options = key
+    for name in fed:
+        if not isinstance(name, str):
+            raise FeedError(
+                f"Executor.run: a key of the feed is a {type(name).__name__}, not a name.",
+                fix="write {variable.name: value}.",
+            )
+    if len(program._requests) >= _MOST_REQUESTS:
+        program._changed()
+    request = program._requests[key] = Request(program, fed, targets, Options(*options), scope)
+    return request
 
 
 def _joined(values: Sequence[Any]) -> Any:
@@ -148,7 +162,6 @@ class Executor:
         self._is_closed = True
 
     @runs_user_code
-    @api
     def run(
         self,
         program: Any = None,
@@ -179,42 +192,28 @@ class Executor:
             scope = compiled._scope = (source and source._scope) or scope or global_scope()
         elif not isinstance(program, Program):
             require_program("Executor.run", program)
-        scope = global_scope() if scope is None else require_scope("Executor.run", scope)
+        if type(scope) is not Scope:
+            scope = global_scope() if scope is None else require_scope("Executor.run", scope)
         feeds = [feed] if type(feed) is dict and count == 1 else _feeds(feed, compiled, count)
-        before, after = _host_ops(program)
+        before, after = program._requests.get(_HOST_OPS) or _host_ops(program)
         if before:
             feeds = [_with_read_batches(each, before, scope) for each in feeds]
         count, backend = len(feeds), backend_of(self.place)
         averages = compiled is None or compiled._averages(count)
         options = (backend, return_numpy, use_prune, count, averages)
-        key = (tuple(feeds[0]), targets := _targets(fetch_list), options)
-        request = program._requests.get(key)
-        if request is None:
-            if len(program._requests) >= _MOST_REQUESTS:
-                program._changed()
-            names = [self._feed_name(name) for name in feeds[0]]
-            request = Request(program, names, targets, Options(*options), scope)
-            program._requests[key] = request
-        values = request.run(feeds, scope)
+        key = (tuple(feeds[0]), _targets(fetch_list), options)
+        values = (program._requests.get(key) or _new_request(program, key, scope)).run(feeds, scope)
         for op in after:
             _run_on_host(op, scope)
         if count == 1 and (return_merged or compiled is None):
-            return [_result(value, return_numpy) for value in values]
+            return list(map(_as_array if return_numpy else _as_holder, values))
+        convert = _as_array if return_numpy else _as_holder
         width = len(values) // count
         by_fetch = [values[at::width] for at in range(width)]
         if not return_merged:
-            return [[_result(value, return_numpy) for value in each] for each in by_fetch]
+            return [[convert(value) for value in each] for each in by_fetch]
         with override(backend=backend, grad_enabled=False):
-            return [_result(_joined(each), return_numpy) for each in by_fetch]
-
-    @staticmethod
-    def _feed_name(name: Any) -> str:
-        if not isinstance(name, str):
-            raise FeedError(
-                f"Executor.run: a key of the feed is a {type(name).__name__}, not a name.",
-                fix="write {variable.name: value}.",
-            )
-        return name
+            return [convert(_joined(each)) for each in by_fetch]
 
     train_from_dataset = unsupported("Executor.train_from_dataset", *_NO_DATASETS)
     infer_from_dataset = unsupported("Executor.infer_from_dataset", *_NO_DATASETS)

@@ -86,8 +86,10 @@ class LoDTensor:
         return self._data
 
     def _host(self) -> np.ndarray:
+        if self._device is not None:
+            return self._device.to_host(self._data)
         self._require_values()
-        return self._data if self._device is None else self._device.to_host(self._data)
+        return self._data
 
     @api
     def set(self, array: Any, place: Place | None = None, zero_copy: bool = False) -> None:

@@ -15,7 +15,7 @@ __all__ = ["BuildStrategy", "ExecutionStrategy", "ParallelExecutor"]
 
 
 class ParallelExecutor:
-    """Runs one program in one scope, as CPU_NUM replicas or on one GPU."""
+    """Runs one program in one scope, as one replica for each of `cpu_places` or `cuda_places`."""
 
     @api
     def __init__(
@@ -51,7 +51,6 @@ class ParallelExecutor:
         return self._compiled._replica_count(self._executor.place)
 
     @runs_user_code
-    @api
     def run(
         self, fetch_list: Any, feed: Any = None, feed_dict: Any = None, return_numpy: bool = True
     ) -> list[Any]:

@@ -96,27 +96,24 @@ def _gpu_backend(place: Any) -> Backend:
         ) from None
 
 
-def _can_run(device_id: int) -> bool:
+def _is_on_gpu(device_id: int) -> bool:
     try:
-        backend_of(CUDAPlace(device_id))
+        return _gpu_backend(CUDAPlace(device_id)).name == _CUDA_BACKEND
     except BackendError:
         return False
-    return True
 
 
 def is_compiled_with_cuda() -> bool:
-    """Whether `CUDAPlace(0)` can run: there is a GPU, or a backend was chosen to stand in."""
-    return _can_run(0)
+    """Whether `CUDAPlace(0)` would run on a GPU."""
+    return _is_on_gpu(0)
 
 
 def get_cuda_device_count() -> int:
-    """The number of GPUs. A chosen backend other than `cupy` counts as one."""
-    if not _can_run(0):
-        return 0
-    count = 1
-    while backend_of(CUDAPlace(0)).name == _CUDA_BACKEND and _can_run(count):
+    """The number of GPUs. A chosen backend that stands in for them counts as one."""
+    count = 0
+    while _is_on_gpu(count):
         count += 1
-    return count
+    return count or int(plugins.is_backend_chosen())
 
 
 def _numbers_in(variable: str) -> list[int]:

@@ -18,6 +18,7 @@ from lodflow_numpy.tuned.table import KERNELS, is_float
 # matrix units that only their BLAS can reach.
 _LEAST_BLAS_SIDE = 1536 if VECTOR_BYTES > 16 else 64
 _ROWS_SUMMED_AT_ONCE = 8
+_MOST_TINY_PRODUCTS = 1024  # NumPy has finished these before a compiled loop is entered
 
 
 def _suits_blas(rows: int, depth: int, columns: int) -> bool:
@@ -27,9 +28,12 @@ def _suits_blas(rows: int, depth: int, columns: int) -> bool:
 
 
 def _multiply(a: Array, b: Array, bias: Array | None = None, rectify: bool = False) -> Array:
-    if not _suits_blas(len(a), *b.shape):
+    if len(a) * b.size <= _MOST_TINY_PRODUCTS:
+        out = a.dot(b)
+    elif _suits_blas(len(a), *b.shape):
+        out = blas.multiply(a, b)
+    else:
         return gemm.multiply(a, b, bias, rectify)
-    out = blas.multiply(a, b)
     if bias is not None:
         out += bias
     return np.maximum(out, 0, out=out) if rectify else out

@@ -28,9 +28,7 @@ _CHECKED_BY_FLUID = ("mul", "matmul", "concat", "conv2d", "transpose2", "element
 
 def _symbolic(scope: Scope, variable: Variable, least_depth: int) -> Any:
     sizes = [None if size < 0 else size for size in variable.shape]
-    depth = (
-        0 if variable.persistable else max(variable.lod_level, least_depth * (None in sizes[:1]))
-    )
+    depth = max(variable.lod_level, least_depth * (None in sizes[:1]))
     known = prototypes.tensor_prototype(numpy_dtype(variable.dtype), sizes, depth)
     (tensor,), parts = prototypes.instantiate([known])
     scope.add_params(parts)

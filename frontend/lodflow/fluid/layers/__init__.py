@@ -25,7 +25,7 @@ def _module_names() -> list[str]:
 
 @api
 def _layer(module: str, name: str) -> Any:
-    if name.startswith("__") and name != "__all__":
+    if name.startswith("_") and name != "__all__":
         raise missing_name(module, name)
     exported: dict[str, Any] = {}
     failure = None

@@ -52,7 +52,7 @@ class NotOnHost(Exception):
 
 
 def _is_counter(value: Any) -> bool:
-    return isinstance(value, HostTensor) and len(value.items) == 1 and value.dtype.kind == "i"
+    return isinstance(value, HostTensor) and len(value.items) == 1 and value.dtype.kind in "ib"
 
 
 class Carrier:

@@ -14,6 +14,7 @@ from lodflow.fluid.graph import flow
 from lodflow.fluid.graph.block import Block
 from lodflow.fluid.graph.operator import Operator
 from lodflow.fluid.graph.variable import Variable
+from lodflow.fluid.lowering.fusions import fused_linear
 from lodflow.fluid.lowering.gradient_hooks import with_gradient_hook
 from lodflow.fluid.lowering.rank_tables import Steps
 from lodflow.fluid.var_types import OpRole, VarType
@@ -192,7 +193,7 @@ class Frame:
                 if entry.kind == "control":
                     self.following = ops[at + 1 :]
                     entry.function(op, self, **entry.settings(op.attrs))
-                else:
+                elif not fused_linear(ops, at, self):
                     self._translate(op, entry)
         except LodflowError as error:
             error.built_at(op.site)

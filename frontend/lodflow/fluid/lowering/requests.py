@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
+import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from lodflow.fluid import feeding, op_table
+from lodflow.fluid.feeding import as_feed
 from lodflow.fluid.graph import flow
 from lodflow.fluid.graph.operator import Operator
 from lodflow.fluid.graph.program import Program
@@ -23,7 +27,8 @@ from lodflow_core.errors import ArgumentError, BackendError, DTypeError, Lodflow
 from lodflow_core.tensor import Tensor
 
 _log = logging.getLogger("lodflow.fluid")
-_MOST_SHAPES, _MOST_PLANS = 4096, 64
+_MOST_SHAPES, _MOST_PLANS, _MOST_FIXED_PLANS = 4096, 64, 4
+_RUNS_BEFORE_FIXING, _MOST_ELEMENTS_TO_FIX = 100, 1 << 17
 _STATE_TYPES = (VarType.LOD_TENSOR, VarType.SELECTED_ROWS)
 
 
@@ -35,9 +40,11 @@ class Options(NamedTuple):
     averages: bool = True  # whether the replicas' gradients are averaged, or only summed
 
 
-class _Step(NamedTuple):
+@dataclass(slots=True)
+class _Step:
     run: Callable[..., list[Any]]
     converted: tuple[int, ...]  # the feeds that are given their declared type first
+    runs_until_fixed: int = -1  # counts down for a batch shape that may get a plan of its own
 
 
 def _is_state(variable: Variable) -> bool:
@@ -88,11 +95,14 @@ class Request:
         given = dict.fromkeys(self.fed if use_prune else ())
         self.ops, needed = flow.needed_ops(ops, self.fetched, kept, given)
         written = [each for op in self.ops for each in flow.writes(op)]
-        self.state = list(dict.fromkeys(filter(_is_state, [*needed, *written, *self.fed])))
+        self.written = list(dict.fromkeys(filter(_is_state, [*written, *self.fed])))
+        fed_ones = set(self.fed)
+        self.state = [each for each in needed if _is_state(each) and each not in fed_ones]
         self._state_names = [each.name for each in self.state]
         self.walk = Walk(self.ops, self.fetched, self._missing)
         self._steps: dict[Any, _Step] = {}
         self._steps_by_layout: dict[Any, _Step] = {}
+        self._fixed_plans = 0
 
     def _find(self, name: str, scope: Scope) -> Variable:
         block = self.program.global_block()
@@ -105,35 +115,57 @@ class Request:
 
     def run(self, feeds: Sequence[dict[str, Any]], scope: Scope) -> list[Any]:
         """The fetches of each replica in turn. `feeds` has one dict a replica."""
-        tensors, holders, key = [], [], []
+        tensors, holders = [], []
+        key: list[Any] = []
         for feed in feeds:
             for variable in self.fed:
-                x = feeding.as_feed(variable, feed[variable.name])
+                x = as_feed(variable, feed[variable.name])
                 tensors.append(x)
-                key.append((x.shape, x.dtype, x.lod and x.lod.depth))
+                key += x.shape, x.dtype, x.lod and x.lod.depth
         for name in self._state_names:
-            found = scope.find_var(name)
-            if found is None or (holder := found._tensor)._data is None:
+            found = scope._variables.get(name) or scope.find_var(name)
+            if found is None or (data := (holder := found._tensor)._data) is None:
                 holders.append(None)
-                key.append(None)  # type: ignore[arg-type]
+                key += None, None, None
             else:
                 holders.append(holder)
-                key.append(
-                    (holder._data.shape, holder._data.dtype, holder._lod and holder._lod.depth)
-                )
+                key += data.shape, data.dtype, holder._lod and holder._lod.depth
         try:
-            step = self._steps.get(shapes := tuple(key))
-            if step is None:
-                if len(self._steps) >= _MOST_SHAPES:
-                    self._steps.clear()
-                step = self._steps[shapes] = self._step_for(tensors, holders)
-            given = list(tensors) if step.converted else tensors
-            for at in step.converted:
-                given[at] = feeding.with_declared_dtype(self.fed[at % len(self.fed)], given[at])
+            step = self._steps.get(shapes := tuple(key)) or self._add(shapes, tensors, holders)
+            given = tensors
+            if step.converted:
+                given = list(tensors)
+                for at in step.converted:
+                    given[at] = feeding.with_declared_dtype(self.fed[at % len(self.fed)], given[at])
+            if step.runs_until_fixed >= 0:
+                self._count_towards_fixing(step, given, holders)
             return step.run(given, holders, scope)
         except LodflowError as error:
             diagnosis.explain(error, self, tensors, holders)
             raise
+
+    def _add(self, shapes: Any, feeds: Sequence[Tensor], holders: Sequence[Any]) -> _Step:
+        if len(self._steps) >= _MOST_SHAPES:
+            self._steps.clear()
+        step = self._step_for(feeds, holders)
+        sizes = [x.data.size for x in feeds] + [each._data.size for each in holders if each]
+        is_dense = all(x.lod is None for x in feeds) and not self.backend.device.compiles
+        if isinstance(step.run, Planned) and is_dense and sum(sizes) <= _MOST_ELEMENTS_TO_FIX:
+            step = replace(step, runs_until_fixed=_RUNS_BEFORE_FIXING)
+        self._steps[shapes] = step
+        return step
+
+    def _count_towards_fixing(
+        self, step: _Step, feeds: Sequence[Tensor], holders: Sequence[Any]
+    ) -> None:
+        """Most of a small step goes on sizes and their checks, which a plan for one shape lacks."""
+        step.runs_until_fixed -= 1
+        if step.runs_until_fixed < 0 and self._fixed_plans < _MOST_FIXED_PLANS:
+            self._fixed_plans += 1
+            layouts = [Layout(x.dtype, x.shape, 0) for x in feeds]
+            states = self._state_layouts(holders)
+            with contextlib.suppress(LodflowError):  # a branch that is never taken may not fit
+                step.run = Planned(self, self.backend, layouts, states)
 
     def _step_for(self, feeds: Sequence[Tensor], holders: Sequence[LoDTensor | None]) -> _Step:
         layouts = []
@@ -144,21 +176,25 @@ class Request:
                 whole = Tensor.spec(x.dtype, (*variable.shape[:1], *x.shape[1:]))
                 feeding.check_shape(variable, whole)
             layouts.append(Layout(x.dtype, feeding.varying_shape(variable, x), _depth(x.lod)))
-        states = [holder and self._state_layout(holder) for holder in holders]
+        states = self._state_layouts(holders)
         key = (*layouts, *states)
         if key not in self._steps_by_layout:
             if len(self._steps_by_layout) >= _MOST_PLANS:
                 self._steps_by_layout.clear()
                 self._steps.clear()
-            self._steps_by_layout[key] = self._lower(layouts, states)  # type: ignore[arg-type]
+            self._steps_by_layout[key] = self._lower(layouts, states)
             self.program._last_run = diagnosis.Run(user_site(), self.program.global_block().ops[:])
         return self._steps_by_layout[key]
 
-    @staticmethod
-    def _state_layout(holder: LoDTensor) -> Layout:
-        rows, *rest = holder._data.shape or (1,)
-        depth = _depth(holder._lod)
-        return Layout(holder._data.dtype, (None if depth else rows, *rest), depth)
+    def _state_layouts(self, holders: Sequence[LoDTensor | None]) -> list[Layout | None]:
+        def layout(variable: Variable, holder: LoDTensor) -> Layout:
+            x = Tensor.wrap(holder._data, holder._lod)
+            varies = x.lod is not None or -1 in variable.shape
+            shape = feeding.varying_shape(variable, x) if varies else x.shape
+            return Layout(x.dtype, shape, _depth(x.lod))
+
+        pairs = zip(self.state, holders, strict=True)
+        return [holder and layout(variable, holder) for variable, holder in pairs]
 
     def _lower(self, feeds: list[Layout], states: list[Layout | None]) -> _Step:
         """Fluid runs `layers.data` in the type that is fed, so that comes before the declared."""
@@ -167,19 +203,24 @@ class Request:
         differing = tuple(at for at, each in enumerate(feeds) if each.dtype != declared[at])
         converted = tuple(at for at in differing if variables[at].need_check_feed)
         mode = _interpreting()
-        while mode != "always":
+        while True:
             layouts = [
                 each._replace(dtype=declared[at]) if at in converted else each
                 for at, each in enumerate(feeds)
             ]
             try:
-                return _Step(Planned(self, self.backend, layouts, states), converted)
+                planned = Planned(self, self.backend, layouts, states)
+                if mode != "always":
+                    return _Step(planned, converted)
             except Exception as error:
                 if isinstance(error, DTypeError) and converted != differing:
                     converted = differing
                     continue
                 if mode == "never" or isinstance(error, BackendError):
                     raise
-                _log.info("The program is run op by op, since it cannot be traced: %s", error)
-                return _Step(Interpreter(self, self.backend), converted)
-        return _Step(Interpreter(self, self.backend), differing)
+                message = f"The program is run op by op, since it cannot be traced: {error!r}"
+                if isinstance(error, LodflowError):  # as when a loop changes a variable's rank
+                    _log.info(message)
+                else:
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return _Step(Interpreter(self, self.backend), converted)

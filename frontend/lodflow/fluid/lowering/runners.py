@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import threading
 from collections.abc import Sequence
@@ -36,6 +37,9 @@ class Layout(NamedTuple):
     dtype: np.dtype
     shape: tuple[int | None, ...]
     depth: int
+
+    def varying_axes(self) -> list[int]:
+        return [axis for axis, size in enumerate(self.shape) if size is None]
 
 
 @check_op
@@ -75,10 +79,11 @@ def _walk(
             frame.start(variable, value)
     walk.run(frames)
     fetches = [_fetch(request, frame, each) for frame in frames for each in request.fetched]
+    olds, values = dict(zip(request.state, states, strict=True)), frames[0].values
     changed = {
         variable: dense(frames[0].read(variable))
-        for variable, old in zip(request.state, states, strict=True)
-        if frames[0].values.get(variable, old) is not old
+        for variable in request.written
+        if variable in values and values[variable] is not olds.get(variable)
     }
     return fetches, changed, [frame.values[EFFECTS] for frame in frames]
 
@@ -125,8 +130,9 @@ class _Slot:
         self.holder._data = data
 
 
-def _prototype(layout: Layout) -> Tensor:
-    return prototypes.tensor_prototype(*layout)
+def _keeps_layout(old: Tensor, new: Any) -> bool:
+    is_dense = isinstance(new, Tensor) and new.lod is None and old.lod is None
+    return is_dense and new.dtype == old.dtype and same_shape(new.shape, old.shape)
 
 
 def _travelling(value: Any) -> tuple[Any, ...]:
@@ -143,15 +149,12 @@ class Planned:
         feeds: Sequence[Layout],
         states: Sequence[Layout | None],
     ) -> None:
-        self._device, self._lock = backend.device, threading.Lock()
-        self._feeds = [
-            ([axis for axis, size in enumerate(each.shape) if size is None], each.depth > 0)
-            for each in feeds
-        ]
+        self._device = backend.device
+        self._feeds = [(at, each.varying_axes(), each.depth > 0) for at, each in enumerate(feeds)]
         scope = tracing.Scope()
 
         def declare(layout: Layout) -> Tensor:
-            (tensor,), parts = prototypes.instantiate([_prototype(layout)])
+            (tensor,), parts = prototypes.instantiate([prototypes.tensor_prototype(*layout)])
             scope.add_params(parts)
             return tensor
 
@@ -161,18 +164,12 @@ class Planned:
             fetches = list(map(scope.lift, fetches))
             changed = {variable: scope.lift(value) for variable, value in changed.items()}
         # State that keeps its layout is written by the plan, in place. The rest is like a fetch.
-        self._states: list[tuple[int, _Slot | None, bool]] = []
+        self._states: list[tuple[int, _Slot | None, list[int], bool]] = []
         written: list[tuple[Any, Any, Tensor]] = []
-        for at, (variable, old) in enumerate(zip(request.state, olds, strict=True)):
-            if isinstance(old, Tensor):
-                new = changed.get(variable)
-                keeps = new is not None and new.dtype == old.dtype and new.lod is None is old.lod
-                slot = (
-                    _Slot()
-                    if new is not None and keeps and same_shape(new.shape, old.shape)
-                    else None
-                )
-                self._states.append((at, slot, old.lod is not None))
+        for at, (variable, layout, old) in enumerate(zip(request.state, states, olds, strict=True)):
+            if layout is not None and old is not None:
+                slot = _Slot() if _keeps_layout(old, changed.get(variable)) else None
+                self._states.append((at, slot, layout.varying_axes(), layout.depth > 0))
                 written += [(slot, old, changed.pop(variable))] if slot else []
         self._variables = list(scope.trace.reads)  # core's own, such as the random counter
         written += [(each, scope.trace.reads[each], new) for each, new in scope.writes.items()]
@@ -187,37 +184,37 @@ class Planned:
             [target for target, _, _ in written],
             [places[old] for _, old, _ in written],
         )
-        self._writes = bool(written)
+        self._lock: Any = threading.RLock() if written else contextlib.nullcontext()
 
     def __call__(self, feeds: Sequence[Tensor], holders: Sequence[Any], scope: Scope) -> list[Any]:
         device, arguments = self._device, []
-        for (axes, has_lod), x in zip(self._feeds, feeds, strict=True):
+        for at, axes, has_lod in self._feeds:
+            x = feeds[at]
             for axis in axes:
                 arguments.append(x.shape[axis])
             if has_lod:
                 arguments.append(x.lod)
             arguments.append(x.data_on(device))
-        if self._writes:
-            with self._lock:
-                raw = iter(self._plan(self._with_state(arguments, holders)))
-        else:
-            raw = iter(self._plan(self._with_state(arguments, holders)))
-        results = [_fetched(value, raw, device) for value in self._results]
+        with self._lock:
+            for at, slot, axes, has_lod in self._states:
+                holder = holders[at]
+                if slot is not None:
+                    slot.holder = holder
+                for axis in axes:
+                    arguments.append(holder._data.shape[axis])
+                if has_lod:
+                    arguments.append(holder.tensor().lod)
+                if holder._device is not device or (slot and holder._is_shared):
+                    holder._data_on(device, slot is not None)
+                arguments.append(holder._data)
+            for variable in self._variables:
+                arguments.append(variable.data_on(device))
+            raw = iter(self._plan(arguments))
+        results = []
+        for value in self._results:
+            results.append(_fetched(value, raw, device))
         if self._replaced:
             count = len(results) - len(self._replaced)
             _store(scope, dict(zip(self._replaced, results[count:], strict=True)))
             del results[count:]
         return results
-
-    def _with_state(self, arguments: list[Any], holders: Sequence[Any]) -> list[Any]:
-        device = self._device
-        for at, slot, has_lod in self._states:
-            holder = holders[at]
-            if slot is not None:
-                slot.holder = holder
-            elif has_lod:
-                arguments += (holder._data.shape[0], holder.tensor().lod)
-            arguments.append(holder._data_on(device, slot is not None))
-        for variable in self._variables:
-            arguments.append(variable.data_on(device))
-        return arguments

@@ -145,6 +145,15 @@ def test_cudnn_lstm_against_a_loop(s, directions):
         np.testing.assert_allclose(have, want, atol=1e-5)
 
 
+def test_cudnn_lstm_drops_between_layers_with_new_masks(s):
+    x, start = s.input(s.floats(4, 3, 5)), s.input(s.floats(2, 3, 6))
+    out, hidden, _ = layers.lstm(x, start, start, 4, 6, 2, dropout_prob=0.5, seed=3)
+    first, second = s.run(out, hidden), [np.array(each) for each in s.fetch(out, hidden)]
+    np.testing.assert_array_equal(first[1][0], second[1][0])
+    assert first[0].all()
+    assert not np.allclose(first[0], second[0])
+
+
 class Bigrams(layers.RNNCell):
     """Scores the next id by the last, more sharply at each step so that no two paths tie."""
 

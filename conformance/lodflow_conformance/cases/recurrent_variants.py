@@ -47,9 +47,9 @@ def _peephole_lstm(
     )
 
 
-def _update_first_gru(
-    gates: Packed, for_gates: Array, for_candidate: Array, bias: Any, initial: Any, keeps: bool
-) -> Packed:
+def _update_first_gru(gates: Packed, *parameters: Any, keeps: bool) -> Packed:
+    for_gates, for_candidate, bias, initial = parameters
+
     def cell(hidden: Array, row: Array) -> Array:
         given, own = np.split(row + bias, 3), np.split(hidden @ for_gates, 2)
         update, reset = sigmoid(given[0] + own[0]), sigmoid(given[1] + own[1])

@@ -134,8 +134,8 @@ def _grid_lines(rows: LoD, columns: LoD, channels: int, width: int) -> Index:
     """[rows, channels, width]: the values in each row of each grid, and then -1."""
     pairs = rows.row_ids()
     heights, widths = rows.lengths()[pairs, None], columns.lengths()[pairs, None]
-    starts = offsets_of(channels * rows.lengths() * columns.lengths())[pairs, None]
-    starts = starts + (np.arange(channels) * heights + rows.positions()[:, None]) * widths
+    grids = offsets_of(channels * rows.lengths() * columns.lengths())[pairs, None]
+    starts = grids + (np.arange(channels) * heights + rows.positions()[:, None]) * widths
     across = np.arange(width)
     return frozen(np.where(across < widths[:, None], starts[..., None] + across, -1))
 

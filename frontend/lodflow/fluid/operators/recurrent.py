@@ -7,10 +7,10 @@ from typing import Any
 
 from lodflow.fluid.op_table import operator
 from lodflow.fluid.operators._lod import all_steps, lod_of
-from lodflow_core import control, ops, structure
+from lodflow_core import control, ops, random_state, structure
 from lodflow_core.errors import ShapeError
 from lodflow_core.host import product, require
-from lodflow_core.ops.creation import filled
+from lodflow_core.ops.creation import dropout_rate, filled, iota, masked_by_key
 from lodflow_core.ops.inputs import (
     one_of,
     require_float,
@@ -330,6 +330,12 @@ def cudnn_shapes(inputs: int, size: int, layers: int, directions: int) -> list[t
     return [*matrices, *[(4 * size,)] * len(matrices)]
 
 
+def _dropout_key(seed: int) -> Tensor:
+    """As in cuDNN, a seed starts a stream: the masks still differ from one run to the next."""
+    key = random_state.next_key()
+    return key if seed == -1 else ops.where(iota(2) == 0, seed, key)
+
+
 @operator("cudnn_lstm", outputs="Out last_h last_c")
 def _cudnn_lstm(
     Input: Tensor,
@@ -364,7 +370,8 @@ def _cudnn_lstm(
     x = all_steps(ops.transpose(view(Input, (steps, batch, input_size), None), (1, 0, 2)))
     finals = []
     for layer in range(num_layers):
-        x = ops.dropout(x, dropout_prob, training=layer > 0 and not is_test)
+        if layer > 0 and dropout_prob > 0 and not is_test:
+            x = masked_by_key(x, _dropout_key(seed), rate=dropout_rate(what, dropout_prob))
         outputs = []
         for direction in range(directions):
             at = layer * directions + direction

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from lodflow.fluid import layers
-from lodflow.fluid.dygraph import Layer
+from lodflow.fluid.dygraph.layers import Layer
 from lodflow.fluid.framework import Variable
 from lodflow.fluid.layers._sequence_arguments import (
     require_variable,
@@ -280,8 +280,8 @@ def basic_gru(
     """
     return _stack(
         "basic_gru",
-        lambda scope, *attrs: BasicGRUUnit(
-            scope, hidden_size, *attrs, gate_activation, activation, dtype
+        lambda scope, weights, biases: BasicGRUUnit(
+            scope, hidden_size, weights, biases, gate_activation, activation, dtype
         ),
         input,
         [init_hidden],
@@ -319,8 +319,8 @@ def basic_lstm(
     """`basic_gru` with `BasicLSTMUnit`s. Returns the outputs, the last hidden and the last cell."""
     return _stack(
         "basic_lstm",
-        lambda scope, *attrs: BasicLSTMUnit(
-            scope, hidden_size, *attrs, gate_activation, activation, forget_bias, dtype
+        lambda scope, weights, biases: BasicLSTMUnit(
+            scope, hidden_size, weights, biases, gate_activation, activation, forget_bias, dtype
         ),
         input,
         [init_hidden, init_cell],

@@ -9,3 +9,8 @@ def _fresh_programs():
     programs = fluid.program_guard(fluid.Program(), fluid.Program())
     with programs, fluid.scope_guard(fluid.Scope()), fluid.unique_name.guard():
         yield
+
+
+@pytest.fixture(params=["never", "always"], ids=["planned", "interpreted"])
+def either_way(request, monkeypatch):
+    monkeypatch.setenv("LODFLOW_FLUID_INTERPRET", request.param)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import sys
 from typing import Any
 
-from lodflow.fluid.unsupported import missing_name
+from lodflow.fluid.unsupported import explain_missing_names, missing_name
 from lodflow_core.errors import api
 
 # Names load on first use, so that a program pays only for the parts that it needs.
@@ -52,3 +53,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+explain_missing_names(sys.modules[__name__])

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from lodflow.fluid import layers
-from lodflow.fluid.unsupported import missing_name
+from lodflow.fluid.unsupported import SEE_DOCS, explain_missing_names
 from lodflow_core.errors import MissingModuleError, UnsupportedError, api
 
 _PADDLE, _FLUID = "lodflow.fluid.paddle", "lodflow.fluid"
@@ -48,10 +48,7 @@ class _Aliases:
             return ModuleSpec(name, self, loader_state=module, is_package=is_package)  # type: ignore[arg-type]
         if _is_probe():
             return None
-        error = MissingModuleError(
-            f"lodflow does not provide {name}.",
-            fix="docs/fluid.md lists what is provided, and what to use instead.",
-        )
+        error = MissingModuleError(f"lodflow does not provide {name}.", fix=SEE_DOCS)
         error.name = name
         raise error
 
@@ -60,12 +57,7 @@ class _Aliases:
 
     def exec_module(self, module: Any) -> None:
         real = sys.modules[module.__name__] = module.__spec__.loader_state
-        if "__getattr__" not in vars(real):
-            real.__getattr__ = api(lambda name: _refuse(real, name))
-
-
-def _refuse(module: ModuleType, name: str) -> None:
-    raise missing_name(module.__name__, name, vars(module).get("__all__", ()))
+        explain_missing_names(real)
 
 
 @api

@@ -25,7 +25,7 @@ from lodflow.fluid.places import (
 from lodflow.fluid.results import as_result
 from lodflow.fluid.scope import Scope, global_scope, require_scope, scope_guard
 from lodflow.fluid.unsupported import unsupported
-from lodflow_core import ops
+from lodflow_core import nan_check, ops
 from lodflow_core.context import override
 from lodflow_core.control import TensorArray
 from lodflow_core.errors import (
@@ -127,7 +127,7 @@ def _as_holder(value: Any) -> Any:
 
 
 def _new_request(program: Program, key: Any, scope: Scope) -> Request:
-    fed, targets, options = key
+    fed, targets, options, _ = key
     for name in fed:
         if not isinstance(name, str):
             raise FeedError(
@@ -201,7 +201,7 @@ class Executor:
         count, backend = len(feeds), backend_of(self.place)
         averages = compiled is None or compiled._averages(count)
         options = (backend, return_numpy, use_prune, count, averages)
-        key = (tuple(feeds[0]), _targets(fetch_list), options)
+        key = (tuple(feeds[0]), _targets(fetch_list), options, nan_check.is_on)
         values = (program._requests.get(key) or _new_request(program, key, scope)).run(feeds, scope)
         for op in after:
             _run_on_host(op, scope)

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import difflib
+import dis
+import sys
 from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any, NoReturn
 
-from lodflow_core.errors import UnknownAttributeError, UnsupportedError, api
+from lodflow_core.errors import MissingModuleError, UnknownAttributeError, UnsupportedError, api
 
-_SEE_DOCS = "docs/fluid.md lists what is provided, and what to use instead."
+SEE_DOCS = "docs/fluid.md lists what is provided, and what to use instead."
 
 
 def unsupported(name: str, reason: str, fix: str | None = None) -> Callable[..., Any]:
@@ -16,22 +19,52 @@ def unsupported(name: str, reason: str, fix: str | None = None) -> Callable[...,
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise UnsupportedError(
-            f"lodflow does not provide fluid.{name}: {reason.rstrip('.')}.", fix=fix or _SEE_DOCS
+            f"lodflow does not provide fluid.{name}: {reason.rstrip('.')}.", fix=fix or SEE_DOCS
         )
 
     refuse.__name__, refuse.__doc__ = name.rpartition(".")[2], f"Not provided: {reason}"
     return api(refuse)
 
 
-def missing_name(module: str, name: str, known: Iterable[str] = ()) -> AttributeError:
+def _is_from_import() -> bool:
+    """Whether the user's line is `from ... import`, which would discard an AttributeError."""
+    frame: Any = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("lodflow"):
+        frame = frame.f_back
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "IMPORT_FROM"
+
+
+def missing_name(module: str, name: str, known: Iterable[str] = ()) -> Exception:
     """The error for a name that one of our modules lacks."""
     if name.startswith("__"):
         return AttributeError(f"module {module!r} has no attribute {name!r}")
     shown = module.replace("lodflow.fluid.paddle", "paddle").replace("lodflow.", "paddle.")
     close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.85)
-    error = UnknownAttributeError(
+    error = (MissingModuleError if _is_from_import() else UnknownAttributeError)(
         f"lodflow does not provide {shown}.{name}.",
-        fix=f"did you mean {close[0]}?" if close else _SEE_DOCS,
+        fix=f"did you mean {close[0]}?" if close else SEE_DOCS,
     )
     error.name = ""  # or Python would append a suggestion of its own
     return error
+
+
+class _Explaining(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Python binds each submodule here when it has loaded."""
+        if isinstance(value, ModuleType) and value.__name__ == f"{self.__name__}.{name}":
+            explain_missing_names(value)
+        super().__setattr__(name, value)
+
+
+def explain_missing_names(module: ModuleType) -> None:
+    """Have the module, and those below it, say that lodflow does not provide what they lack."""
+
+    def refuse(name: str) -> NoReturn:
+        raise missing_name(module.__name__, name, vars(module).get("__all__", ()))
+
+    vars(module).setdefault("__getattr__", api(refuse))
+    if type(module) is ModuleType and "__path__" in vars(module):
+        module.__class__ = _Explaining
+        for name, value in list(vars(module).items()):
+            if isinstance(value, ModuleType):
+                setattr(module, name, value)

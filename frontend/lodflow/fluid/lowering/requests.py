@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -126,7 +127,7 @@ class Request:
             found = scope._variables.get(name) or scope.find_var(name)
             if found is None or (data := (holder := found._tensor)._data) is None:
                 holders.append(None)
-                key += None, None, None
+                key += (), None, None
             else:
                 holders.append(holder)
                 key += data.shape, data.dtype, holder._lod and holder._lod.depth
@@ -148,7 +149,7 @@ class Request:
         if len(self._steps) >= _MOST_SHAPES:
             self._steps.clear()
         step = self._step_for(feeds, holders)
-        sizes = [x.data.size for x in feeds] + [each._data.size for each in holders if each]
+        sizes = map(math.prod, shapes[::3])
         is_dense = all(x.lod is None for x in feeds) and not self.backend.device.compiles
         if isinstance(step.run, Planned) and is_dense and sum(sizes) <= _MOST_ELEMENTS_TO_FIX:
             step = replace(step, runs_until_fixed=_RUNS_BEFORE_FIXING)

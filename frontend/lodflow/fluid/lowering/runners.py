@@ -183,6 +183,7 @@ class Planned:
             backend,
             [target for target, _, _ in written],
             [places[old] for _, old, _ in written],
+            [places[old] for old in olds if isinstance(old, Tensor)],
         )
         self._lock: Any = threading.RLock() if written else contextlib.nullcontext()
 

@@ -10,7 +10,7 @@ from lodflow.fluid.graph.operator import Operator
 from lodflow.fluid.lowering.frames import Frame
 from lodflow.fluid.op_table import control_operator
 from lodflow_core import ops
-from lodflow_core.autodiff import backpropagate
+from lodflow_core.autodiff import SparseRows, backpropagate, typed_like
 from lodflow_core.context import context, override
 from lodflow_core.ops.inputs import require_shape
 from lodflow_core.tensor import Tensor
@@ -52,5 +52,7 @@ def _backward(
             first = next((each for each in arrived if each is not None), None)
             if first is None and source in frame.values:
                 first = ops.zeros_like(frame.read(source))
+            if isinstance(first, SparseRows) and frame.history[source][0].lod is not None:
+                first = typed_like(first, frame.history[source][0])
             if first is not None:
                 frame.values[gradient] = first

@@ -187,7 +187,7 @@ def set_gradient_clip(
     program = default_main_program() if program is None else program
     block = require_program("set_gradient_clip", program).global_block()
     given = block.all_parameters() if param_list is None else as_list(param_list)
-    parameters = [block.var(each) if isinstance(each, str) else each for each in given]
+    parameters: list[Any] = [block.var(each) if isinstance(each, str) else each for each in given]
     if not all(isinstance(each, Parameter) for each in parameters):
         raise ArgumentTypeError(
             "set_gradient_clip: param_list holds something that is not a parameter.",

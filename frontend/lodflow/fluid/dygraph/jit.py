@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from lodflow import fluid
+from lodflow.fluid import io
+from lodflow.fluid.compiler import BuildStrategy, ExecutionStrategy
 from lodflow.fluid.dygraph.base import require_dygraph, to_variable
 from lodflow.fluid.dygraph.layers import Layer
 from lodflow.fluid.dygraph.tracer import Slots, require_eager
 from lodflow.fluid.dygraph.variable import VarBase
+from lodflow.fluid.executor import Executor
 from lodflow.fluid.framework import Program, _current_expected_place, _dygraph_guard
 from lodflow.fluid.graph.building import building, switched
 from lodflow.fluid.graph.operator import as_list
+from lodflow.fluid.layers.utils import flatten
 from lodflow.fluid.scope import Scope, scope_guard
 from lodflow.fluid.unsupported import unsupported
 from lodflow.optim.settings import listed
@@ -124,7 +127,7 @@ class TracedLayer:
     ) -> None:
         self._program, self._parameters = program, parameters
         self._feed_names, self._fetch_names = list(feed_names), list(fetch_names)
-        self._scope, self._executor = Scope(), fluid.Executor(_current_expected_place())
+        self._scope, self._executor = Scope(), Executor(_current_expected_place())
 
     @property
     def program(self) -> Program:
@@ -140,7 +143,7 @@ class TracedLayer:
             raise ArgumentTypeError(
                 f"{what}: {layer!r:.60} is not a Layer.", fix="give the layer, then its inputs."
             )
-        inputs, flatten = as_list(inputs), fluid.layers.utils.flatten
+        inputs = as_list(inputs)
         recording = _Recording([require_eager(f"{what}: an input", x) for x in flatten(inputs)])
         with switched(building.tracer, recorder=recording):
             result = layer(*inputs)
@@ -153,7 +156,7 @@ class TracedLayer:
     @api
     def set_strategy(self, build_strategy: Any = None, exec_strategy: Any = None) -> None:
         """Accept Fluid's tuning hints, which change nothing here."""
-        kinds = (build_strategy, fluid.BuildStrategy), (exec_strategy, fluid.ExecutionStrategy)
+        kinds = (build_strategy, BuildStrategy), (exec_strategy, ExecutionStrategy)
         for given, kind in kinds:
             if not isinstance(given, kind | None):
                 raise ArgumentTypeError(
@@ -177,7 +180,7 @@ class TracedLayer:
     @api
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         """Run the program on a list of variables or arrays. Returns a list of arrays."""
-        given = fluid.layers.utils.flatten(as_list(inputs))
+        given = flatten(as_list(inputs))
         if len(given) != len(self._feed_names):
             raise ArgumentError(
                 f"The layer was traced with {len(self._feed_names)} inputs, but is called with "
@@ -202,7 +205,7 @@ class TracedLayer:
         targets = [self._program.global_block().var(name) for name in fetches]
         self._lend_parameters()
         with _dygraph_guard(None), scope_guard(self._scope):
-            fluid.io.save_inference_model(dirname, feeds, targets, self._executor, self._program)
+            io.save_inference_model(dirname, feeds, targets, self._executor, self._program)
 
 
 def _chosen(name: str, positions: Any, names: list[str]) -> list[str]:

@@ -48,7 +48,8 @@ class HookRemoveHelper:
 
     def remove(self) -> None:
         """Stop calling the hook."""
-        (self._hooks() or {}).pop(self._hook_id, None)
+        if (hooks := self._hooks()) is not None:
+            hooks.pop(self._hook_id, None)
 
 
 class Layer:
@@ -56,6 +57,8 @@ class Layer:
 
     Generated names start with `name_scope`, by default the class's name in snake case.
     """
+
+    _built: bool
 
     @api
     def __init__(self, name_scope: str | None = None, dtype: Any = VarType.FP32) -> None:
@@ -221,7 +224,7 @@ class Layer:
         return member
 
     @api
-    def add_sublayer(self, name: str, sublayer: Layer) -> Layer:
+    def add_sublayer(self, name: str | int, sublayer: Layer) -> Layer:
         """Make `sublayer` a part of this layer, and return it."""
         return self._register(str(name), sublayer, Layer, "_sub_layers")
 

@@ -11,7 +11,7 @@ import numpy as np
 from lodflow.fluid import unique_name
 from lodflow.fluid.dygraph import gradients
 from lodflow.fluid.dygraph.states import checked_array
-from lodflow.fluid.graph.arithmetic import _emit, _subscripts
+from lodflow.fluid.graph.arithmetic import _bound, _emit, _subscripts
 from lodflow.fluid.graph.building import building
 from lodflow.fluid.graph.variable import Parameter, Variable, declared_shape
 from lodflow.fluid.lod_tensor import LoDTensor
@@ -56,6 +56,8 @@ class VarBase(Variable):
         stop_gradient: bool = False,
         **others: Any,
     ) -> None:
+        if "value" in others or isinstance(block, np.ndarray):
+            raise ArgumentError("VarBase is not made from data.", fix="use dygraph.to_variable.")
         self._name, self._persistable = name, bool(persistable)
         self._is_stopped_by_user = stop_gradient
         if shape is not None:
@@ -225,7 +227,7 @@ class VarBase(Variable):
         gradients.run_backward(self, retain_graph)
 
     def _awaits_backward(self) -> bool:
-        return self._value.tracked and not gradients.is_released(self._value)
+        return getattr(self._value, "tracked", False) and not gradients.is_released(self._value)
 
     def _has_new_gradient(self) -> bool:
         return self._gradient is not None and self._gradient is not _CLEARED
@@ -314,7 +316,8 @@ class VarBase(Variable):
                         f"A slice cannot have the step {key.step!r:.40}.", fix="give a nonzero int."
                     )
                 direction = 1 if key.step > 0 else -1
-                span = range(*key.indices(self.shape[axis]))[::direction] or range(0)
+                start, stop = (None if x is None else _bound(x) for x in (key.start, key.stop))
+                span = range(self.shape[axis])[start : stop : key.step][::direction] or range(0)
                 attrs = {"starts": [span.start], "ends": [span.stop], "strides": [span.step]}
                 picked = _emit(
                     picked, "strided_slice", {"Input": picked}, {"axes": [axis], **attrs}

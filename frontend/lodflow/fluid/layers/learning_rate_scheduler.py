@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow import fluid
-from lodflow.fluid import layers
+from lodflow.fluid import initializer, layers, unique_name
 from lodflow.fluid.dygraph import learning_rate_scheduler as decays
 from lodflow.fluid.framework import Variable, default_main_program, in_dygraph_mode
 from lodflow.fluid.layer_helper import LayerHelper
@@ -52,7 +51,7 @@ def autoincreased_step_counter(
         belong_to_optimizer=True,
     )
     if is_new:
-        helper.set_variable_initializer(counter, fluid.initializer.Constant(begin - 1))
+        helper.set_variable_initializer(counter, initializer.Constant(begin - 1))
         slots = {"X": counter}, {"Out": counter}
         counter.block._prepend_op("increment", *slots, {"step": float(step)})
     return counter
@@ -77,7 +76,7 @@ def _constant(value: Any) -> Variable:
 def _kept(name: str, rate: Variable) -> Variable:
     """Fluid keeps some rates in the scope, so its checkpoints hold them under these names."""
     block = default_main_program().global_block()
-    name = fluid.unique_name.generate(f"{name}_copy") if block.has_var(name) else name
+    name = unique_name.generate(f"{name}_copy") if block.has_var(name) else name
     kept = layers.create_global_var([1], 0.0, rate.dtype, persistable=True, name=name)
     layers.assign(rate, kept)
     return kept

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lodflow.fluid.op_table import operator
-from lodflow.fluid.operators._dense import number_from, one_number
+from lodflow.fluid.operators._dense import number_from
 from lodflow.fluid.operators._updating import (
     EagerState,
     distinct_rows,
@@ -42,9 +42,10 @@ def _corrected(
     parameter: Tensor, rate: Tensor, powers: tuple[Tensor, Tensor], betas: tuple[Any, Any]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The bias-corrected rate, and the next powers of the betas."""
-    if isinstance(parameter, EagerState) and all(isinstance(beta, float) for beta in betas):
-        first, second = (np.asarray(power) for power in powers)  # eager ops would cost far more
-        size = np.asarray(one_number("adam", "the learning rate", rate))
+    is_plain = isinstance(parameter, EagerState) and all(isinstance(x, float) for x in betas)
+    if is_plain and rate.shape == (1,):
+        # These stay on the host, where NumPy is far cheaper than eager ops.
+        size, first, second = map(np.asarray, (rate, *powers))
         size = (size * np.sqrt(1 - second) / (1 - first)).astype(parameter.dtype).reshape(())
         return Tensor.wrap(size), Tensor.wrap(first * betas[0]), Tensor.wrap(second * betas[1])
     rate = rate_for("adam", parameter, rate)

@@ -47,15 +47,15 @@ def _clip_by_norm(X: Tensor | SparseRows, *, max_norm: float) -> Tensor | Sparse
 
 @operator("clip_by_global_norm", declare=_as_inputs, infer=False)
 def _clip_by_global_norm(X: Sequence[Tensor | SparseRows], *, max_norm: float) -> list[Any]:
-    parts, small = [], defaultdict(list)
+    parts: list[Any] = []
+    small: dict[Any, list[Tensor]] = defaultdict(list)
     for x in X:
-        is_small = (
-            isinstance(x, Tensor) and isinstance(size := product(x.shape), int) and size < _SMALL
-        )
-        (small[x.dtype] if is_small else parts).append(flat(x) if is_small else x)
-    factor = max_norm / ops.maximum(
-        global_norm([*parts, *map(ops.concat, small.values())]), max_norm
-    )
+        if isinstance(x, Tensor) and isinstance(size := product(x.shape), int) and size < _SMALL:
+            small[x.dtype].append(flat(x))
+        else:
+            parts.append(x)
+    total = global_norm([*parts, *map(ops.concat, small.values())])
+    factor = max_norm / ops.maximum(total, max_norm)
     types = [(x.rows if isinstance(x, SparseRows) else x).dtype for x in X]
     factors = {dtype: ops.cast(factor, dtype) for dtype in dict.fromkeys(types)}
     return [x * factors[dtype] for x, dtype in zip(X, types, strict=True)]

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from lodflow import fluid
-from lodflow.fluid import clip, unique_name
+from lodflow.fluid import clip, initializer, unique_name
+from lodflow.fluid.backward import append_backward
 from lodflow.fluid.dygraph.base import no_grad, require_dygraph, to_variable
 from lodflow.fluid.dygraph.gradients import warn
 from lodflow.fluid.dygraph.learning_rate_scheduler import LearningRateDecay
 from lodflow.fluid.dygraph.states import checked_array, require_state_dict
+from lodflow.fluid.dygraph.tracer import require_eager
 from lodflow.fluid.dygraph.variable import ParamBase
 from lodflow.fluid.framework import (
     Block,
@@ -28,6 +29,7 @@ from lodflow.fluid.graph.variable import name_of
 from lodflow.fluid.layer_helper import LayerHelperBase
 from lodflow.fluid.regularizer import append_regularization_ops, require_regularizer
 from lodflow.optim.settings import listed
+from lodflow_core.context import uninterrupted
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, CheckpointError, api
 from lodflow_core.ops.inputs import real_number
 
@@ -41,7 +43,7 @@ def state_variable(name: str, shape: Any, dtype: Any, value: float = 0.0) -> Any
     variable = helper.create_global_variable(
         True, name=name, shape=shape, dtype=dtype, stop_gradient=True, belong_to_optimizer=True
     )
-    helper.set_variable_initializer(variable, fluid.initializer.Constant(float(value)))
+    helper.set_variable_initializer(variable, initializer.Constant(float(value)))
     return variable
 
 
@@ -105,7 +107,7 @@ class Optimizer:
         if not in_dygraph_mode():
             return None if given is None else listed(what, "parameter_list", given)
         is_listed = isinstance(given, Iterable) and not isinstance(given, Variable)
-        parameters = list(given) if is_listed else [None]
+        parameters: list[Any] = list(given) if is_listed else [None]
         if not all(isinstance(each, ParamBase) for each in parameters):
             raise ArgumentTypeError(
                 f"{what}: in dygraph, parameter_list must list the parameters to train.",
@@ -232,7 +234,7 @@ class Optimizer:
         if in_dygraph_mode():
             return self._eager_gradients(loss, parameter_list, no_grad_set)
         with program_guard(loss.block.program, startup_program):
-            pairs = fluid.backward.append_backward(loss, parameter_list, no_grad_set, callbacks)
+            pairs = append_backward(loss, parameter_list, no_grad_set, callbacks)
             clip.append_error_clips(pairs)
         return pairs
 
@@ -241,7 +243,9 @@ class Optimizer:
             parameters = self._checked_parameters(parameters)
         left_out = {name_of("An item of no_grad_set", each) for each in no_grad_set or ()}
         trained = [x for x in parameters if x.trainable and x.name not in left_out]
-        if loss._awaits_backward() and not any(x._has_new_gradient() for x in trained):
+        if require_eager("The loss", loss)._awaits_backward() and not any(
+            x._has_new_gradient() for x in trained
+        ):
             warn("minimize has no gradients to apply. Fix: call loss.backward() before it.")
         return [(x, grad) for x in trained if (grad := x._grad_ivar()) is not None]
 
@@ -251,7 +255,7 @@ class Optimizer:
         pairs = _checked_pairs(params_grads)
         if not in_dygraph_mode():
             pairs.sort(key=lambda pair: pair[0].name)
-        with no_grad():
+        with no_grad(), uninterrupted():  # Ctrl-C must not leave a dygraph step half taken
             clip_all = self._grad_clip or clip.append_gradient_clip_ops
             pairs = append_regularization_ops(clip_all(pairs), self.regularization)
             return self._create_optimization_pass(pairs)
@@ -303,9 +307,7 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         """In dygraph, the accumulators by name, and the state of the schedule."""
         require_dygraph("state_dict", "or save the program's state with fluid.save")
-        made = {_without_counter(name) for name in self._state()}
-        waiting = self._accumulators_holder.items()
-        state = {name: value for name, value in waiting if _without_counter(name) not in made}
+        state = {name: x for name, x in self._accumulators_holder.items() if x is not None}
         state.update(self._state())
         if isinstance(self._learning_rate, LearningRateDecay):
             state[_SCHEDULE_KEY] = self._learning_rate.state_dict()
@@ -313,8 +315,8 @@ class Optimizer:
                 state[_STEP_KEY] = to_variable(np.array([steps], np.int32), _STEP_KEY)
         return state
 
-    def _stored_value(self, state: Mapping[str, Any], variable: Any) -> np.ndarray:
-        """A second optimizer in one process numbers its accumulators _1, so that may differ."""
+    def _stored_value(self, state: dict[str, Any], variable: Any) -> np.ndarray:
+        """Take a value out of `state`, leaving None. A second optimizer's names end in _1."""
         stem = _without_counter(variable.name)
         alike = [name for name in state if _without_counter(name) == stem]
         if variable.name not in state and len(alike) != 1:
@@ -325,7 +327,8 @@ class Optimizer:
                 "same order, in a new dygraph.guard() or unique_name.guard().",
             )
         name = variable.name if variable.name in state else alike[0]
-        return checked_array("set_dict", name, state[name], variable)
+        value, state[name] = checked_array("set_dict", name, state[name], variable), None
+        return value
 
     @api
     def set_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -333,7 +336,7 @@ class Optimizer:
         require_dygraph("set_dict", "or load the program's state with fluid.load")
         state = dict(require_state_dict("set_dict", state_dict))
         schedule, steps = state.pop(_SCHEDULE_KEY, None), state.pop(_STEP_KEY, None)
-        state = {name: x for name, x in state.items() if isinstance(x, Variable | np.ndarray)}
+        state = {name: np.array(x) for name, x in state.items() if hasattr(x, "__array__")}
         values = {x: self._stored_value(state, x) for x in self._state().values()}
         if isinstance(self._learning_rate, LearningRateDecay):
             if schedule is None and steps is not None:  # as Fluid 1.7 saved it
@@ -342,4 +345,4 @@ class Optimizer:
             self._learning_rate_map.clear()
         for variable, value in values.items():
             variable.set_value(value)
-        self._accumulators_holder = {name: np.array(value) for name, value in state.items()}
+        self._accumulators_holder = state

@@ -10,6 +10,7 @@ from lodflow.fluid.framework import Program, default_startup_program, program_gu
 from lodflow.fluid.graph.variable import name_of
 from lodflow.fluid.optimizer.averages import require_static
 from lodflow.fluid.optimizer.base import Optimizer, Pairs, state_variable
+from lodflow.fluid.unsupported import unsupported
 from lodflow.optim.settings import listed
 from lodflow_core.errors import ArgumentTypeError, api
 from lodflow_core.ops.inputs import real_number, whole_number
@@ -77,8 +78,19 @@ class RecomputeOptimizer(Optimizer):
         for each in self._checkpoints:
             name_of("A checkpoint", each)
 
-    def backward(self, loss: Any, *args: Any, **kwargs: Any) -> Pairs:
-        return self._optimizer.backward(loss, *args, **kwargs)
+    load = unsupported("optimizer.RecomputeOptimizer.load", "nor does Fluid", "use fluid.load.")
+
+    def backward(
+        self,
+        loss: Any,
+        startup_program: Program | None = None,
+        parameter_list: Any = None,
+        no_grad_set: Any = None,
+        callbacks: Any = None,
+    ) -> Pairs:
+        return self._optimizer.backward(
+            loss, startup_program, parameter_list, no_grad_set, callbacks
+        )
 
     def apply_gradients(self, params_grads: Pairs) -> list[Any]:
         return self._optimizer.apply_gradients(params_grads)

@@ -26,9 +26,9 @@ class _Convolution(StandardLayer):
         padding: Any,
         dilation: Any,
     ) -> None:
-        self._num_channels = self._size("num_channels", channels)
-        self._num_filters = self._size("num_filters", filters)
-        self._groups = 1 if groups is None else self._size("groups", groups)
+        self._num_channels = self._count("num_channels", channels)
+        self._num_filters = self._count("num_filters", filters)
+        self._groups = 1 if groups is None else self._count("groups", groups)
         if channels % self._groups or filters % self._groups:
             raise ArgumentError(
                 f"{type(self).__name__}: {channels} channels and {filters} filters do not both "

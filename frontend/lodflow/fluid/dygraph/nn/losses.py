@@ -116,7 +116,7 @@ class NCE(StandardLayer):
         self._sample_weight, self._chances = sample_weight, None
         self._attrs = {
             "num_total_classes": classes,
-            "num_neg_samples": self._size(
+            "num_neg_samples": self._count(
                 "num_neg_samples", 10 if num_neg_samples is None else num_neg_samples
             ),
             "sampler": _SAMPLERS.index(one_of("NCE", "sampler", sampler, _SAMPLERS)),
@@ -130,7 +130,7 @@ class NCE(StandardLayer):
                     fix=f"give a probability for each of the {classes} classes.",
                 )
             self._chances = layers.assign(np.asarray(custom_dist, np.float32))
-        self.weight = self._weight(param_attr, [classes, self._size("dim", dim)])
+        self.weight = self._weight(param_attr, [classes, self._count("dim", dim)])
         self.bias = self._bias(bias_attr or False, [classes, 1])
 
     @api

@@ -56,7 +56,7 @@ class BatchNorm(_Norm):
         trainable_statistics: bool = False,
     ) -> None:
         super().__init__(epsilon, dtype, act)
-        what, size = "BatchNorm", self._size("num_channels", num_channels)
+        what, size = "BatchNorm", self._count("num_channels", num_channels)
         self._is_test = flag(what, "is_test", is_test)
         self._momentum = real_number(what, "momentum", momentum, 0, 1)
         self._data_layout = one_of(what, "data_layout", data_layout, _LAYOUTS)
@@ -113,7 +113,7 @@ class LayerNorm(_Norm):
     ) -> None:
         super().__init__(epsilon, dtype, act)
         self._normalized_shape = [
-            self._size("a size", x) for x in as_list(normalized_shape) or [None]
+            self._count("a size", x) for x in as_list(normalized_shape) or [None]
         ]
         flat = [math.prod(self._normalized_shape)]
         has_scale = flag("LayerNorm", "scale", scale) and param_attr is not False
@@ -146,7 +146,7 @@ class InstanceNorm(_Norm):
         dtype: Any = "float32",
     ) -> None:
         super().__init__(epsilon, dtype)
-        size = self._size("num_channels", num_channels)
+        size = self._count("num_channels", num_channels)
         self.scale, self.bias = self._scale_and_shift(size, param_attr, bias_attr)
 
     @api
@@ -177,7 +177,7 @@ class GroupNorm(_Norm):
         dtype: Any = "float32",
     ) -> None:
         super().__init__(epsilon, dtype, act)
-        self._groups, shape = self._size("groups", groups), [self._size("channels", channels)]
+        self._groups, shape = self._count("groups", groups), [self._count("channels", channels)]
         self._data_layout = one_of("GroupNorm", "data_layout", data_layout, _LAYOUTS)
         self.weight = self._weight(param_attr, shape, 1.0) if param_attr else None
         self.bias = self._bias(bias_attr or False, shape)
@@ -207,7 +207,7 @@ class SpectralNorm(StandardLayer):
     ) -> None:
         super().__init__(dtype)
         what = "SpectralNorm"
-        shape = [self._size("a size", x) for x in listed(what, "weight_shape", weight_shape)]
+        shape = [self._count("a size", x) for x in listed(what, "weight_shape", weight_shape)]
         self._dim, self._eps = as_axis(what, dim, len(shape)), real_number(what, "eps", eps, 0)
         self._power_iters = whole_number(what, "power_iters", power_iters)
         self.weight_u, self.weight_v = (

@@ -28,7 +28,7 @@ class StandardLayer(Layer):
             op_table.lookup(act)
         self._act = act
 
-    def _size(self, name: str, value: Any) -> int:
+    def _count(self, name: str, value: Any) -> int:
         return whole_number(type(self).__name__, name, value, 1)
 
     def _weight(self, attr: Any, shape: list[int], default: Any = None) -> Any:
@@ -62,6 +62,7 @@ class StandardLayer(Layer):
         inputs: dict[str, Any],
         outputs: str = "Out",
         spare: str = "",
+        /,
         **attrs: Any,
     ) -> Any:
         """Append an op and return its first output. Only a program needs the `spare` ones."""

@@ -31,7 +31,7 @@ class Linear(StandardLayer):
         dtype: Any = "float32",
     ) -> None:
         super().__init__(dtype, act)
-        shape = [self._size("input_dim", input_dim), self._size("output_dim", output_dim)]
+        shape = [self._count("input_dim", input_dim), self._count("output_dim", output_dim)]
         self.weight, self.bias = self._weight(param_attr, shape), self._bias(bias_attr, shape[1:])
 
     @api
@@ -64,7 +64,7 @@ class Embedding(StandardLayer):
         dtype: Any = "float32",
     ) -> None:
         super().__init__(dtype)
-        shape = [self._size("a size", x) for x in listed("Embedding", "size", size)]
+        shape = [self._count("a size", x) for x in listed("Embedding", "size", size)]
         if len(shape) != 2:
             raise ArgumentError(
                 f"Embedding: size is {shape}.", fix="give [vocabulary size, width]."
@@ -81,7 +81,7 @@ class Embedding(StandardLayer):
                     fix="give the id of one of them.",
                 )
             self._padding_idx = int(padding_idx) % shape[0]
-        self.weight = self._weight(param_attr, shape)
+        self._size, self.weight = shape, self._weight(param_attr, shape)
 
     @api
     def forward(self, input: Any) -> Any:
@@ -122,7 +122,8 @@ class Dropout(StandardLayer):
         return self._op(
             "dropout",
             {"X": input},
-            spare="Mask",
+            "Out",
+            "Mask",
             dropout_prob=self._dropout_prob,
             is_test=self._is_test or not self.training,
             fix_seed=bool(seed),
@@ -193,10 +194,10 @@ class PRelu(StandardLayer):
         super().__init__(dtype, name="prelu")
         self._mode, shape = one_of("PRelu", "mode", mode, ("all", "channel", "element")), [1]
         if mode == "channel":
-            shape = [1, self._size("channel", channel), 1, 1]
+            shape = [1, self._count("channel", channel), 1, 1]
         elif mode == "element":
             sizes = listed("PRelu", "input_shape", input_shape)[1:]
-            shape = [1, *(self._size("a size", each) for each in sizes)]
+            shape = [1, *(self._count("a size", each) for each in sizes)]
         self.weight = self._weight(param_attr, shape, 1.0)
 
     @api
@@ -222,7 +223,7 @@ class BilinearTensorProduct(StandardLayer):
     ) -> None:
         super().__init__(dtype, act)
         self._name = name
-        shape = [self._size("a size", each) for each in (output_dim, input1_dim, input2_dim)]
+        shape = [self._count("a size", each) for each in (output_dim, input1_dim, input2_dim)]
         self.weight, self.bias = (
             self._weight(param_attr, shape),
             self._bias(bias_attr, [1, shape[0]]),

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from lodflow import LodflowError
+from lodflow_core import errors
 
 _MOST_MESSAGE_LINES = 7
 _listeners: list[list[str]] = []
@@ -65,7 +66,7 @@ def _expect_printed_alone(error: BaseException) -> None:
     if os.environ.get("LODFLOW_TRACEBACK") != "full":
         for frame, _ in traceback.walk_tb(error.__traceback__):
             package = frame.f_globals.get("__name__", "").partition(".")[0]
-            is_ours = package.startswith("lodflow") and package != __package__
+            is_ours = package in errors._OUR_PACKAGES  # another's backend may be lodflow_NAME too
             expect(not is_ours, f"the traceback shows {frame.f_code.co_filename}: {text}")
 
 

@@ -1,145 +1,137 @@
-"""Running the suite under pytest, apart from the user's own settings, with a compact report."""
+"""Running, listing or showing the chosen checks on the chosen backends."""
 
 from __future__ import annotations
 
-import os
-import sys
-import textwrap
-import traceback
-from collections import Counter, defaultdict
-from collections.abc import Generator, Sequence
+import difflib
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib import metadata
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
-import pytest
+from lodflow_conformance import reports, selection
+from lodflow_conformance.reports import terminal
+from lodflow_conformance.results import Run, Story
+from lodflow_conformance.sessions import Installation, Session
+from lodflow_core.errors import ArgumentError
 
-from lodflow_conformance import suite
-from lodflow_conformance.expectations import Mismatch
-from lodflow_core import plugins
-from lodflow_core.errors import ArgumentError, BackendError
-
-_PACKAGE = Path(__file__).parent
-_OPTIONS = (
-    *("-c", str(_PACKAGE / "pytest.ini"), "--rootdir", str(_PACKAGE), "--noconftest"),
-    *("--import-mode=importlib", "--assert=plain", "--capture=no"),
-    *("-p", "no:terminal", "-p", "no:cacheprovider"),
-)
+_INTERRUPTED = 130
 
 
-def _describe(error: BaseException) -> str:
-    if isinstance(error, Mismatch) and error.__cause__ is None:
-        return "\n".join([str(error), *getattr(error, "__notes__", ())])
-    full = os.environ.get("LODFLOW_TRACEBACK") == "full"
-    return "".join(traceback.format_exception(error, limit=None if full else -3)).rstrip()
+@dataclass(frozen=True)
+class Choice:
+    """Which checks to take. `part` is (n, count), for the nth of so many shares."""
+
+    backends: Sequence[str]  # none stands for all
+    pattern: str
+    sample: bool
+    part: tuple[int, int]
+
+    def __str__(self) -> str:
+        words = [f"-k {self.pattern!r}"] * bool(self.pattern) + ["--sample"] * self.sample
+        words += ["--part {}/{}".format(*self.part)] * (self.part[1] > 1)
+        return " ".join(words) or "every check"
 
 
-class _Report:
-    """A pytest plugin that supplies the checks, and prints failures as they happen."""
-
-    def __init__(self, parameters: list[Any], list_only: bool) -> None:
-        self._parameters, self._list_only = parameters, list_only
-        self.selected = 0
-        self.passed: Counter[str] = Counter()
-        self.failed: Counter[str] = Counter()
-        self.seconds: dict[str, float] = defaultdict(float)
-
-    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        metafunc.parametrize("configuration, check", self._parameters)
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            print(report.longreprtext, file=sys.stderr)
-
-    def pytest_collection_finish(self, session: Any) -> None:
-        self.selected = len(session.items)
-        if self._list_only:
-            print(*(item.callspec.id for item in session.items), sep="\n")
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(
-        self, item: Any, call: pytest.CallInfo[None]
-    ) -> Generator[None, Any, Any]:
-        name = item.callspec.params["configuration"].name
-        self.seconds[name] += call.duration
-        if call.excinfo is not None:  # a skip too: nothing but a pass counts as one
-            self.failed[name] += 1
-            self.show_progress("")
-            print(f"FAILED {item.callspec.id}")
-            print(textwrap.indent(_describe(call.excinfo.value), "    "), flush=True)
-        elif call.when == "call":
-            self.passed[name] += 1
-            self.show_progress(f"{self.passed.total() + self.failed.total()}/{self.selected}")
-        return (yield)
-
-    def show_progress(self, text: str) -> None:
-        if sys.stderr.isatty():
-            print(f"{text:<20}", end="\r", file=sys.stderr, flush=True)
+def _open(installation: Installation, names: Sequence[str], sample: bool) -> list[Session]:
+    for name in names:
+        installation.require_known(name)
+    chosen = dict.fromkeys(names or (*installation.working, *installation.broken))
+    return [Session(installation, name, sample=sample, asked=bool(names)) for name in chosen]
 
 
-def _unavailable(backends: Sequence[str]) -> dict[str, BackendError]:
-    """Those of the installed `backends` that cannot run here. An unknown name is an error."""
-    found, installed = {}, plugins.installed()
-    for name in backends:
-        try:
-            plugins.open_backend(name)
-        except BackendError as error:
-            if name.partition(":")[0] not in (*installed.infos, *installed.broken):
-                raise
-            found[name] = error
-    return found
+def _keep(sessions: Sequence[Session], ids: set[str]) -> None:
+    for found in (session.found for session in sessions):
+        found.left_out += [result for result in found.results if result.id not in ids]
+        found.results = [result for result in found.results if result.id in ids]
 
 
-def _show_not_run(unavailable: dict[str, BackendError], width: int = 0) -> None:
-    for name, error in unavailable.items():
-        print(f"{name:<{width}}  not run: {error.cause.rpartition('cannot run: ')[2]}")
-        if error.fix:
-            print(f"{'':<{max(width, len(name))}}  Fix: {error.fix}")
+def _select(installation: Installation, choice: Choice) -> tuple[list[Session], Run]:
+    matches = selection.matcher(choice.pattern)
+    sessions = _open(installation, choice.backends, choice.sample)
+    about = {
+        "lodflow": metadata.version("lodflow"),
+        "python": platform.python_version(),
+        "platform": f"{platform.system()} {platform.machine()}",
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "selection": str(choice),
+    }
+    run = Run(about, installation.stories, [session.found for session in sessions])
+    if offered := [result.id for result in run.results]:
+        (number, count), matching = choice.part, list(filter(matches, offered))
+        if not matching:
+            raise selection.no_match(choice.pattern)
+        if number > len(matching):
+            raise ArgumentError(
+                f"Part {number} of {count} is empty, with only {len(matching)} selected.",
+                fix="use fewer parts.",
+            )
+        _keep(sessions, set(matching[number - 1 :: count]))
+    return sessions, run
 
 
-def run(
-    backends: Sequence[str],
-    pattern: str,
-    *,
-    sample: bool,
-    list_only: bool,
-    others: Sequence[str] = (),
-    part: tuple[int, int] = (1, 1),
-) -> int:
-    """Run or list the checks whose names match `pattern`, and return the exit status.
+def list_checks(choice: Choice, seconds: float) -> int:
+    """Print the ids of the chosen checks, and return the exit status."""
+    with Installation(seconds) as installation:
+        _, run = _select(installation, choice)
+    terminal.show(*(result.id for result in run.results))
+    faults = [obstacle for obstacle in run.obstacles if obstacle.fails_the_run]
+    terminal.show(*terminal.obstacle_lines(faults))
+    return int(bool(faults) or not run.results)
 
-    It is a failure if one of `backends` cannot run; of `others`, that is only shown. `part` is
-    (n, count), for the nth of so many shares of the checks.
+
+def run_checks(choice: Choice, seconds: float, files: Mapping[str, Path]) -> int:
+    """Run the chosen checks, write a report of each kind in `files`, and return the exit status.
+
+    `seconds` limits each check. After Ctrl-C, the reports tell what was found until then.
     """
-    unavailable = _unavailable(backends)
-    runnable = [name for name in dict.fromkeys(backends) if name not in unavailable]
-    if not runnable:
-        _show_not_run(unavailable)
-        print("0 passed, 0 failed")
-        return 1
-    chosen = [each for name in runnable for each in suite.configurations(name)]
-    parameters = suite.parameters(chosen, sample=sample)[part[0] - 1 :: part[1]]
-    report = _Report(parameters, list_only)
-    arguments = [str(_PACKAGE / "collected.py"), *_OPTIONS, f"-k={pattern}"]
-    isolation = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
-    with mock.patch.dict(os.environ, isolation):
-        status = pytest.main([*arguments, *["--collect-only"] * list_only], plugins=[report])
-    report.show_progress("")
-    if status in (pytest.ExitCode.NO_TESTS_COLLECTED, pytest.ExitCode.USAGE_ERROR):
-        raise ArgumentError(
-            f"No case matches -k {pattern!r}.",
-            fix="give parts of the names that --list shows, joined by and, or, not.",
-        )
-    if list_only:
-        _show_not_run(unavailable)
-        return int(status) or int(bool(unavailable))
-    width = max(len(each.name) for each in chosen)
-    for name, seconds in report.seconds.items():
-        counts = f"{report.passed[name]} passed, {report.failed[name]} failed"
-        print(f"{name:<{width}}  {counts} in {seconds:.1f} s")
-    _show_not_run({**unavailable, **_unavailable(others)}, width)
-    passed, failed = report.passed.total(), report.failed.total()
-    if passed + failed < report.selected:
-        print(f"Stopped early: {report.selected - passed - failed} did not run.")
-    print(f"{passed} passed, {failed} failed")
-    return int(status) or int(passed != report.selected or bool(unavailable))
+    write_reports, was_interrupted = reports.writer(files), False
+    with Installation(seconds) as installation:
+        sessions, run = _select(installation, choice)
+        try:
+            with terminal.Progress(len(run.results)) as progress:
+                for session in sessions:
+                    for result in session.found.results:
+                        progress.begin(result)
+                        session.run(result)
+                        progress.end(result)
+                    session.close()
+        except KeyboardInterrupt:
+            was_interrupted = True
+    try:
+        write_reports(run)
+    finally:
+        terminal.show(*terminal.summary(run))
+    return _INTERRUPTED if was_interrupted else int(not run.is_success)
+
+
+def _story_named(name: str, stories: Sequence[Story]) -> Story:
+    by_name = {story.name: story for story in stories}
+    bare = name.rpartition("/")[2].removesuffix(".py").partition("-")[0]
+    if bare in by_name:
+        return by_name[bare]
+    close = [each for each in by_name if bare and bare in each]
+    close = close[:3] or difflib.get_close_matches(bare, by_name, n=1)
+    raise ArgumentError(
+        f"There is no scenario named {name!r:.200}.",
+        fix=f"did you mean {' or '.join(map(repr, close))}?"
+        if close
+        else "`lodflow conformance --list -k scenario` names them.",
+    )
+
+
+def show_scenario(name: str, backends: Sequence[str], seconds: float) -> int:
+    """Print a scenario and the message that it gives on each backend; return the exit status."""
+    with Installation(seconds) as installation:
+        story = _story_named(name, installation.stories)
+        sessions = _open(installation, backends, sample=False)
+        terminal.show(*terminal.story_lines(story))
+        for session in sessions:
+            results = [each for each in session.found.results if each.group == story.group]
+            _keep([session], {each.id for each in results[-2:]})  # the default configuration's
+            for result in session.found.results:
+                session.run(result)
+                terminal.show(*terminal.outcome_lines(result))
+            terminal.show(*terminal.obstacle_lines(session.found.obstacles))
+    return int(not Run({}, [story], [session.found for session in sessions]).is_success)

@@ -5,18 +5,24 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
-
-import pytest
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import lodflow as lf
 from lodflow_conformance import case_checks, cases, error_checks, scenario_checks
+from lodflow_conformance.expectations import expect
 from lodflow_conformance.records import Case, Check, ErrorCase
 from lodflow_core import plugins
 from lodflow_core.backend import Backend
 from lodflow_core.errors import BackendError
+
+__all__ = ["Check", "Configuration", "checks", "configurations", "parameters", "records"]
+
+
+class KnownFailure(NamedTuple):
+    reason: str
+    must_fail: bool  # false where a higher kernel set may hide the kernel that is at fault
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,13 @@ class Configuration:
     name: str
     backend: Backend
     is_default: bool = True
+    known_failures: Mapping[str, KnownFailure] = field(default_factory=dict, compare=False)
+    # One failing check for each entry that names no check or gives no reason.
+    faulty_entries: tuple[Check, ...] = field(default=(), compare=False)
+
+    def checks(self) -> list[Check]:
+        """The checks of a full run."""
+        return [each for each in (*checks(), *self.faulty_entries) if self.takes(each, False)]
 
     def takes(self, check: Check, sample: bool) -> bool:
         """Compiling is slow, so there a configuration that is not the default gets a size less."""
@@ -55,10 +68,34 @@ def configurations(name: str) -> list[Configuration]:
             backends.append(plugins.open_backend(name, chosen))
         except BackendError:  # these sets do not supply every primitive by themselves
             continue
-    return [
+    found = [
         Configuration(f"{name}:{'+'.join(backend.kernel_sets[::-1])}", backend, backend is default)
         for backend in (*backends, default)
     ]
+    for kernel_set in in_use:
+        for check_name, reason in kernel_set.known_failures.items():
+            found = _with_known_failure(found, kernel_set.name, check_name, reason)
+    return found
+
+
+def _with_known_failure(
+    found: Sequence[Configuration], kernel_set: str, name: str, reason: str
+) -> list[Configuration]:
+    """It must fail on the first configuration that runs it with that set, and may on later ones."""
+    check = next((each for each in checks() if each.name == name), None)
+    if check is None or not (isinstance(reason, str) and reason.strip()):
+        fault = "no check has that name" if check is None else "it gives no reason"
+        complaint = f"The kernel set {kernel_set!r} lists {name!r} as a known failure, but {fault}."
+        label = f"known_failures/{kernel_set}/{str(name).encode('unicode_escape').decode()}"
+        entry = Check(label, lambda: expect(False, complaint))
+        return [*found[:-1], replace(found[-1], faulty_entries=(*found[-1].faulty_entries, entry))]
+    updated, is_first = [], True
+    for each in found:
+        if kernel_set in each.backend.kernel_sets and each.takes(check, sample=False):
+            known = {**each.known_failures, name: KnownFailure(reason.strip(), is_first)}
+            each, is_first = replace(each, known_failures=known), False
+        updated.append(each)
+    return updated
 
 
 def records() -> list[Case | ErrorCase | Check]:
@@ -87,11 +124,21 @@ def parameters(
 ) -> list[Any]:
     """Values for `pytest.mark.parametrize("configuration, check", ...)`.
 
-    The test's body is `configuration.run(check)`.
+    The test's body is `configuration.run(check)`. A known failure is an `xfail`, and fails if it
+    is stale.
     """
+    import pytest  # the runner's workers start without it
+
+    def parameter(configuration: Configuration, check: Check) -> Any:
+        listed = list(marks) if isinstance(marks, Collection) else [marks]
+        if known := configuration.known_failures.get(check.name):
+            listed.append(pytest.mark.xfail(reason=known.reason, strict=known.must_fail))
+        name = f"{configuration.name}-{check.name}"
+        return pytest.param(configuration, check, id=name, marks=listed)
+
     return [
-        pytest.param(configuration, check, id=f"{configuration.name}-{check.name}", marks=marks)
+        parameter(configuration, check)
         for configuration in chosen
-        for check in checks()
+        for check in configuration.checks()
         if configuration.takes(check, sample)
     ]

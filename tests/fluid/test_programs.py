@@ -102,6 +102,11 @@ def test_pruning_drops_and_renumbers_blocks():
     assert fluid.Executor(fluid.CPUPlace()).run(pruned, feed, [out])[0].tolist() == [2, 3]
 
 
+def test_a_parameter_made_directly_joins_its_block():
+    master = fluid.framework.Parameter(block=block(), shape=[2], dtype="float32", name="master")
+    assert block().all_parameters()[0] is block().var("master") is master
+
+
 def test_text_lists_declarations_and_attributes():
     layers.scale(fluid.data("x", [None, 3], lod_level=1), 2.5)
     text = " ".join(fluid.default_main_program().to_string(True, with_details=True).split())

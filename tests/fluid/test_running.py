@@ -84,13 +84,33 @@ def test_arguments_and_exit_status_belong_to_the_script(run, target, tmp_path):
     (tmp_path / "beside.py").write_text("word = 'found'")
     source = """
         import sys, beside, paddle.fluid as fluid
-        exe = fluid.Executor(fluid.CUDAPlace(0))
-        print(__name__, beside.word, sys.argv[1:], exe.run(fetch_list=fluid.layers.ones([1], "int64")))
+        results = fluid.Executor(fluid.CUDAPlace(0)).run(fetch_list=fluid.layers.ones([1], "int64"))
+        print(__name__, beside.word, sys.argv[1:], results)
         sys.exit(3)
     """
     done = run(source, "--backend", "numpy", *target, "--backend", "x", "-h")
     assert done.stdout == "__main__ found ['--backend', 'x', '-h'] [array([1])]\n"
     assert done.returncode == 3
+
+
+def test_a_spawned_process_imports_paddle_too(run):
+    source = """
+        import multiprocessing, paddle.fluid as fluid
+
+        def name():
+            return fluid.unique_name.generate(fluid.__name__)
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.apply_async(name).get(timeout=100))
+    """
+    assert run(source).stdout == "lodflow.fluid_0\n"
+
+
+def test_install_check_trains(capsys):
+    fluid.install_check.run_check()
+    assert "train on lodflow's backend" in capsys.readouterr().out
+    assert not fluid.default_main_program().global_block().ops
 
 
 def test_without_a_gpu_the_error_says_how_to_go_on(run):

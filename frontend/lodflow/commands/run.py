@@ -57,11 +57,12 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     _require_target(target, arguments.is_module)
     fluid.install()
+    sys.path.insert(1, os.path.join(os.path.dirname(__file__), "on_path"))
     try:
         if arguments.is_module:
             runpy.run_module(target, run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(target, run_name="__main__")
+            runpy.run_path(os.path.abspath(target), run_name="__main__")
     except Exception as error:
         error.__traceback__ = _scripts_part(error.__traceback__)
         if isinstance(error, LodflowError):

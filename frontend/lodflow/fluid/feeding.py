@@ -71,7 +71,7 @@ def as_feed(variable: Variable, value: Any) -> Tensor:
             if isinstance(value, list | tuple | range) or getattr(value, "dtype", 0) == "O":
                 return _from_lists(variable, value)
             if isinstance(value, int | float):
-                return _from_lists(Variable(variable.block, name="", dtype=variable.dtype), [value])
+                return with_declared_dtype(variable, Tensor.wrap(np.array([value])))
             if isinstance(value, Variable) or not hasattr(value, "__array__"):
                 raise FeedError(
                     f"it is {'None' if value is None else f'a {type(value).__name__}'}.",

@@ -168,6 +168,11 @@ class LoDTensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._host(), dtype)
 
+    @api
+    def __getitem__(self, key: Any) -> LoDTensor:
+        """The rows indexed as in NumPy, without a LoD."""
+        return LoDTensor.of(Tensor.wrap(np.array(self._host()[key], ndmin=1)))
+
     def __getstate__(self) -> Any:
         return None if self._data is None else np.array(self), self._lod
 

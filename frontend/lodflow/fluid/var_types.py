@@ -25,6 +25,9 @@ class VarType(_Named):
     LOD_RANK_TABLE, LOD_TENSOR_ARRAY, PLACE_LIST, READER = range(12, 16)
     RAW, UINT8, INT8 = 17, 20, 21
 
+    def __bool__(self) -> bool:
+        return True  # though BOOL is 0
+
 
 class AttrType(_Named):
     """The type of an op's attribute."""

@@ -110,7 +110,7 @@ class Block:
         if building.tracer is not None:
             variable = building.tracer.create_var(self, *args, **kwargs)
         else:
-            variable = Variable(self, *args, **kwargs)
+            variable = Variable(self, *args, **kwargs, is_listed=False)
             old = self.vars.get(variable.name)
             if old is None:
                 self._add(variable)
@@ -132,7 +132,7 @@ class Block:
         if building.tracer is not None:
             parameter, is_set = building.tracer.create_parameter(home, *args, **kwargs), False
         else:
-            parameter = Parameter(home, *args, **kwargs)
+            parameter = Parameter(home, *args, **kwargs, is_listed=False)
             old = home.vars.get(parameter.name)
             is_set = old is not None and old.op is not None
             if old is not None:

@@ -15,7 +15,7 @@ from lodflow_core import prototypes
 from lodflow_core.autodiff import dense
 from lodflow_core.context import override
 from lodflow_core.control import TensorArray
-from lodflow_core.errors import ArgumentError, DTypeError, LoDError, LodflowError, ShapeError
+from lodflow_core.errors import ArgumentError, DTypeError, LoDError, ShapeError, UnsupportedError
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import Scope
 
@@ -24,10 +24,11 @@ if TYPE_CHECKING:
 
 # Fluid, too, holds these to the shapes that `layers.data` declares.
 _CHECKED_BY_FLUID = ("mul", "matmul", "concat", "conv2d", "transpose2", "elementwise_")
+_STAND_INS = (48, 96)
 
 
-def _symbolic(scope: Scope, variable: Variable, least_depth: int) -> Any:
-    sizes = [None if size < 0 else size for size in variable.shape]
+def _symbolic(scope: Scope, variable: Variable, least_depth: int, stand_in: int | None) -> Any:
+    sizes = [stand_in if size < 0 else size for size in variable.shape]
     depth = max(variable.lod_level, least_depth * (None in sizes[:1]))
     known = prototypes.tensor_prototype(numpy_dtype(variable.dtype), sizes, depth)
     (tensor,), parts = prototypes.instantiate([known])
@@ -36,24 +37,38 @@ def _symbolic(scope: Scope, variable: Variable, least_depth: int) -> Any:
     return TensorArray([tensor]) if variable.type == VarType.LOD_TENSOR_ARRAY else tensor
 
 
-def _run(op: Operator, least_depth: int) -> dict[str, list[Any]]:
+def _run(op: Operator, least_depth: int, stand_in: int | None = None) -> dict[str, list[Any]]:
     with Scope() as scope, override(grad_enabled=False, site=op.site):
         values: dict[Variable, Any] = {}
         for slot in op.inputs:
             for variable in op.input_vars(slot):
                 if variable not in values:
-                    values[variable] = _symbolic(scope, variable, least_depth)
+                    values[variable] = _symbolic(scope, variable, least_depth, stand_in)
         inputs = {slot: [values[each] for each in op.input_vars(slot)] for slot in op.inputs}
         results = op_table.lookup(op.type).run(inputs, op.attrs, op.outputs)
         return {slot: list(map(dense, listed)) for slot, listed in results.items()}
 
 
-def _is_users_error(op: Operator, error: LodflowError, trust: Trust) -> bool:
+def _with_stand_ins(op: Operator) -> dict[str, list[Any]] | None:
+    """For a translation that needs its sizes: what two choices of them agree on."""
+    try:
+        first, second = (_run(op, 0, size) for size in _STAND_INS)
+        return {
+            slot: [
+                prototypes.widen(op.type, *pair) for pair in zip(listed, second[slot], strict=True)
+            ]
+            for slot, listed in first.items()
+        }
+    except Exception:
+        return None
+
+
+def _is_users_error(op: Operator, error: Exception, trust: Trust) -> bool:
     if isinstance(error, ShapeError) and op.type.startswith(_CHECKED_BY_FLUID):
         return trust >= Trust.DECLARED
     if isinstance(error, ShapeError | DTypeError):
         return trust == Trust.EXACT
-    return isinstance(error, ArgumentError | NotImplementedError) and trust >= Trust.DECLARED
+    return isinstance(error, ArgumentError | UnsupportedError) and trust >= Trust.DECLARED
 
 
 def _inferred(op: Operator, trust: Trust) -> tuple[dict[str, list[Any]] | None, bool]:
@@ -63,10 +78,10 @@ def _inferred(op: Operator, trust: Trust) -> tuple[dict[str, list[Any]] | None, 
             return _run(op, least_depth), least_depth > 0
         except LoDError:
             continue
-        except LodflowError as error:
+        except Exception as error:
             if least_depth == 0 and _is_users_error(op, error, trust):
                 raise
-            break
+            return _with_stand_ins(op), False
     return None, False
 
 

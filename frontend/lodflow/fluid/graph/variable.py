@@ -11,6 +11,7 @@ import numpy as np
 from lodflow.fluid import unique_name
 from lodflow.fluid.graph import text
 from lodflow.fluid.graph.arithmetic import Arithmetic
+from lodflow.fluid.graph.building import building
 from lodflow.fluid.var_types import VarType, var_type
 from lodflow_core.errors import ArgumentTypeError, ShapeError, TraceError, api, user_site
 
@@ -86,6 +87,7 @@ class Variable(Arithmetic):
         is_data: bool = False,
         need_check_feed: bool = False,
         belong_to_optimizer: bool = False,
+        is_listed: bool = True,
         **others: Any,
     ) -> None:
         self.block = block
@@ -101,6 +103,8 @@ class Variable(Arithmetic):
         self.is_data, self.need_check_feed = is_data, need_check_feed
         self.op: Operator | None = None  # the last op that was made to write it
         self.site = user_site()
+        if is_listed and building.tracer is None:
+            block._add(self)
 
     @property
     def shape(self) -> tuple[int, ...]:

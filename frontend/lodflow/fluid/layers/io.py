@@ -61,7 +61,14 @@ def py_reader(
     levels = [whole_number("py_reader", "a LoD level", n) for n in lod_levels or [0] * len(shapes)]
     block = default_main_program().global_block()
     inputs = [
-        Variable(block, name=f"{name or 'py_reader'}[{at}]", shape=shape, dtype=dtype, lod_level=n)
+        Variable(
+            block,
+            name=f"{name or 'py_reader'}[{at}]",
+            shape=shape,
+            dtype=dtype,
+            lod_level=n,
+            is_listed=False,
+        )
         for at, (shape, dtype, n) in enumerate(zip(shapes, dtypes, levels, strict=True))
     ]
     return _new_reader(capacity, inputs, name, use_double_buffer)

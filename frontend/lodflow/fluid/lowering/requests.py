@@ -108,7 +108,7 @@ class Request:
     def _find(self, name: str, scope: Scope) -> Variable:
         block = self.program.global_block()
         if name not in block.vars and scope.find_var(name) is not None:
-            return Variable(block, name=name, persistable=True)
+            return Variable(block, name=name, persistable=True, is_listed=False)
         return block.var(name)
 
     def _missing(self, variable: Variable) -> LodflowError:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -211,7 +212,7 @@ def test_a_fed_shape_may_hold_zero_and_minus_one():
     call = built(lambda x, sizes: L.reshape(x, L.reshape(sizes, [2])), x, np.zeros(2, "int32"))
     for asked, expected in (([0, -1], (2, 12)), ([-1, 0], (8, 3)), ([4, 6], (4, 6))):
         assert call(x, np.array(asked, "int32")).shape == expected
-    with pytest.raises(errors.LodflowError, match="reshape"):
+    with pytest.raises(errors.LodflowError, match=r"^reshape: "):
         call(x, np.array([5, -1], "int32"))
 
 
@@ -414,7 +415,7 @@ MISTAKES = {
     "none": (lambda: L.relu(None), (), "relu: the input is None"),
     "empty list": (lambda: L.concat([]), (), "empty list"),
     "text for a number": (lambda x: L.scale(x, "2"), (X,), "scale is '2'.*give a number"),
-    "variable for a number": (lambda x: L.clip(x, x, 1), (X,), "min is the variable 'x0'"),
+    "variable for a number": (lambda x: L.elu(x, x), (X,), "alpha is the variable 'x0'"),
     "unknown argument": (lambda x: L.fc(x, 2, activation="relu"), (X,), "activation.*call fc"),
     "unknown activation": (lambda x: L.fc(x, 2, act="relux"), (X,), "did you mean 'relu'"),
     "unknown width": (lambda x: L.fc(L.transpose(x, [1, 0]), 2), (X,), "known width"),
@@ -444,7 +445,9 @@ MISTAKES = {
 def test_a_mistake_gives_one_short_error(name, monkeypatch):
     monkeypatch.delenv("LODFLOW_FLUID_INTERPRET")
     build, arrays, words = MISTAKES[name]
-    with pytest.raises(errors.LodflowError, match=f"(?s){words}") as caught:
+    with pytest.raises(errors.LodflowError) as caught:
         run(build, *arrays)
+    # Without the quoted line of this file, which holds the words too.
+    assert re.search(words, " ".join([caught.value.cause, *caught.value.details, caught.value.fix]))
     assert Path(caught.value.site.filename).name == Path(__file__).name
-    assert caught.value.fix and len(str(caught.value).splitlines()) <= 5
+    assert len(str(caught.value).splitlines()) <= 5

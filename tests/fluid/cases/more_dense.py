@@ -247,6 +247,10 @@ WITH_GRADIENTS = {
         L.sign(v.rows(2)),
         L.abs(v.real(2, 2)),
     ],
+    "activations_at_zero": lambda L, v: [
+        f(v.given([0, -1, 1], "float32", grad=True))
+        for f in (L.relu, L.abs, L.leaky_relu, L.relu6, L.elu, L.ceil)
+    ],
     "activations_far_out": lambda L, v: [
         f(v.given([-90, -20, 0.5, 20, 80], "float32", grad=True))
         for f in (L.softplus, L.logsigmoid, L.sigmoid, L.elu, L.swish)
@@ -367,6 +371,7 @@ WITH_GRADIENTS = {
         L.batch_norm(v.rows(3), momentum=0.5),
         L.batch_norm(v.real(2, 3, 4), epsilon=1e-3),
     ],
+    "batch_norm_of_one_row": lambda L, v: L.batch_norm(v.real(1, 2)),
     "batch_norm_global_statistics": lambda L, v: L.batch_norm(
         v.real(2, 3, 2, 2), use_global_stats=True
     ),
@@ -395,6 +400,10 @@ WITH_GRADIENTS = {
     "conv2d_four_paddings": lambda L, v: [
         L.conv2d(v.real(1, 1, 4, 4), 2, 3, padding=p)
         for p in ([1, 0, 2, 1], [[0, 0], [0, 0], [1, 1], [2, 2]])
+    ],
+    "same_padding_with_more": lambda L, v: [
+        L.conv2d(v.real(1, 1, 5, 5), 2, 3, padding="SAME", dilation=2),
+        L.conv2d_transpose(v.real(1, 2, 3, 4), 2, None, 3, "SAME", 2),
     ],
     "conv2d_depthwise": lambda L, v: L.conv2d(v.real(1, 3, 4, 4), 6, 3, groups=3, use_cudnn=False),
     "conv2d_transpose": lambda L, v: L.conv2d_transpose(
@@ -522,6 +531,9 @@ WITH_GRADIENTS = {
         L.slice(v.real(3, 4), [0, 1], v.sizes(1, 0), v.sizes(3, -1)),
         L.slice(v.real(3, 4), [1, 0], [v.sizes(1), 0], [3, v.sizes(2)]),
     ],
+    "slice_partly_by_variables": lambda L, v: L.slice(
+        v.fixed(3, 4, 5), [0, 2], [v.sizes(1), 0], [3, -1]
+    ),
     "strided_slice": lambda L, v: [
         L.strided_slice(v.fixed(5, 6), [0, 1], [4, -5], [1, 9], [-2, 3]),
         L.strided_slice(v.rows(6), [1], [v.sizes(1)], v.sizes(6), [2]),
@@ -547,6 +559,35 @@ WITH_GRADIENTS = {
     ],
     "triangles": lambda L, v: [L.tril(v.real(2, 3, 4), 1), L.triu(v.real(3, 3), -1)],
     "shape_rank_size": lambda L, v: [f(v.rows(3, grad=False)) for f in (L.shape, L.size)],
+    "rows_with_fed_sizes": lambda L, v: [
+        L.reshape(v.rows(4), [0, v.sizes(4)]),
+        L.reshape(v.rows(4), v.sizes(5, 2, 2)),
+        L.unsqueeze(v.rows(2), [L.fill_constant([1], "int32", 1)]),
+        L.slice(v.rows(4), [1], [v.sizes(1)], [3]),
+        *L.split(v.rows(4), [v.sizes(1), 3], 1),
+    ],
+    "rows_through_columns": lambda L, v: [
+        L.flip(v.rows(2), [1]),
+        L.tril(v.rows(2)),
+        L.index_select(v.rows(3), v.ids(3, 2), 1),
+        L.index_sample(v.rows(3), v.ids(3, 5, 2)),
+        L.dot(v.rows(2), v.rows(2)),
+        L.smooth_l1(v.rows(2), v.rows(2)),
+    ],
+    "images_in_sequences": lambda L, v: [
+        layer(v.real(2, 1, 3, 3, lod=[[1, 1]]), *rest)
+        for layer, *rest in [
+            (L.conv2d, 2, 2),
+            (L.pool2d, 2),
+            (L.pad2d, [1] * 4),
+            (L.resize_nearest, [2, 2]),
+            (L.instance_norm,),
+        ]
+    ],
+    "concat_two_levels": lambda L, v: L.concat(
+        [v.real(5, 2, lod=[[1, 2], [2, 0, 3]]) for _ in range(2)]
+    ),
+    "concat_learns_the_rows": lambda L, v: L.concat([v.real(2, 2), v.fixed(2, 3)], 1),
     # Indices
     "gather": lambda L, v: [
         L.gather(v.rows(2), v.ids(5, 7, 1, lod=[[3, 4]]), overwrite=False),

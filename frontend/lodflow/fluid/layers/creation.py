@@ -151,8 +151,8 @@ def fill_constant(
             f"fill_constant: the shape {sizes} has an unknown size.",
             fix="take that size from layers.shape(x), or use fill_constant_batch_size_like.",
         )
-    attrs = {**attrs, "shape": sizes, "force_cpu": bool(force_cpu)}
-    out = helper.emit("fill_constant", inputs, attrs, dtype=dtype, out=out)
+    settings = {**attrs, "shape": sizes, "force_cpu": bool(force_cpu)}
+    out = helper.emit("fill_constant", inputs, settings, dtype=dtype, out=out)
     out.stop_gradient = True
     return out
 

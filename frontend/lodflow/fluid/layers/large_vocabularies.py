@@ -163,8 +163,12 @@ def sampled_softmax_with_cross_entropy(
         "remove_accidental_hits": remove_accidental_hits,
     }
     attrs["use_customized_samples"] = use_customized_samples
-    outputs = "Samples Probabilities SampledLogits SampledLabels LogitsDim LabelsDim"
-    scores, places = helper.emit("sample_logits", inputs, attrs, outputs)[2:4]
+    slots = ("Samples", "Probabilities", "SampledLogits", "SampledLabels", "LogitsDim", "LabelsDim")
+    # Fluid's op writes samples that were given back where they came from.
+    outputs = {slot: inputs.get(f"Customized{slot}") for slot in slots}
+    outputs = {slot: helper.temporary(None) if x is None else x for slot, x in outputs.items()}
+    helper.write("sample_logits", inputs, outputs, attrs)
+    scores, places = outputs["SampledLogits"], outputs["SampledLabels"]
     each = helper.emit("one_hot_v2", {"X": places}, {"depth": width}, stop_gradient=True)
     wanted = helper.emit("reduce_sum", {"X": each}, {"dim": [1]}, stop_gradient=True)
     scored = {"Logits": scores, "Label": wanted.astype(logits.dtype)}

@@ -7,7 +7,7 @@ from typing import Any
 from lodflow.fluid.framework import Variable, in_dygraph_mode
 from lodflow.fluid.layers._building import Builder, known_sizes, variable
 from lodflow.fluid.layers.activations import square
-from lodflow.fluid.layers.arithmetic import equal
+from lodflow.fluid.layers.arithmetic import elementwise_sub
 from lodflow.fluid.layers.lookups import one_hot
 from lodflow.fluid.layers.products import matmul
 from lodflow.fluid.layers.reductions import reduce_mean, reduce_sum
@@ -208,7 +208,8 @@ def npair_loss(
     anchor: Variable, positive: Variable, labels: Variable, l2_reg: float = 0.002
 ) -> Variable:
     """The N-pair loss of embeddings [pairs, width] with `labels` [pairs]: [1]."""
-    alike = equal(reshape(labels, [-1, 1]), reshape(labels, [1, -1])).astype(anchor.dtype)
+    gaps = elementwise_sub(reshape(labels, [-1, 1]), reshape(labels, [1, -1]))
+    alike = (gaps == 0).astype(anchor.dtype)
     targets = alike / reduce_sum(alike, 1, keep_dim=True)
     lengths = [reduce_mean(reduce_sum(square(x), 1)) for x in (anchor, positive)]
     losses = softmax_with_cross_entropy(matmul(anchor, positive, transpose_y=True), targets, True)

@@ -14,6 +14,7 @@ __all__ = [
     "grid_sampler",
     "image_resize",
     "image_resize_short",
+    "interpolate",
     "resize_bilinear",
     "resize_nearest",
 ]
@@ -57,6 +58,9 @@ def image_resize(
     if actual_shape is not None:
         inputs["OutSize"] = actual_shape
     return helper.emit(f"{method}_interp", {"X": input, **inputs}, attrs)
+
+
+interpolate = image_resize
 
 
 @api

@@ -79,7 +79,7 @@ def reshape(
 
 @api
 def squeeze(input: Variable, axes: Sequence[int], name: str | None = None) -> Variable:
-    """`input` without those of `axes` that have size 1; without all such, if `axes` is empty."""
+    """`input` without `axes`, which have size 1; without all such, if `axes` is empty."""
     attrs = {"axes": axes}
     return Builder("squeeze", name=name).emit("squeeze2", {"X": input}, attrs, "Out XShape")[0]
 
@@ -92,7 +92,7 @@ def unsqueeze(input: Variable, axes: Any, name: str | None = None) -> Variable:
     attrs = {"axes": [] if inputs else listed}
     out = helper.emit("unsqueeze2", {"X": input, **inputs}, attrs, "Out XShape")[0]
     if inputs:
-        redeclare(out, [-1] * (len(input.shape) + (len(listed) or max(axes.shape[0], 1))))
+        redeclare(out, [-1] * (len(input.shape) + (len(listed) or max(axes.shape[0], 1))), 0)
     return out
 
 

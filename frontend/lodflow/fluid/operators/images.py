@@ -171,7 +171,7 @@ def _max_pool2d_with_index(
     strides: Sequence[int] = (1, 1),
     paddings: Sequence[int] = (0, 0),
 ) -> tuple[Tensor, Any]:
-    options = {"global_pooling": global_pooling, "adaptive": adaptive}
+    options: dict[str, Any] = {"global_pooling": global_pooling, "adaptive": adaptive}
     pooled = bare(_pool2d(X, ksize=ksize, strides=strides, paddings=paddings, **options))
 
     def windows(axis: int) -> Tensor:

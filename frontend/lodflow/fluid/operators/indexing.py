@@ -83,6 +83,18 @@ def _sliced(
     return reshaped(x, shape, None if cuts_rows else X.lod)
 
 
+def _bounds(
+    listed: Sequence[int], whole: Tensor | None, parts: Sequence[Tensor], flags: Sequence[int]
+) -> Sequence[Dim]:
+    """A flag of 1 says that the attribute holds, so that axis's size is known when it is built."""
+    found = sizes_from("slice", listed, whole, parts)
+    if not len(parts) == len(listed) == len(flags):
+        return found
+    return [
+        own if flag == 1 else size for own, size, flag in zip(listed, found, flags, strict=True)
+    ]
+
+
 def _position(what: str, index: Dim, size: Dim) -> Dim:
     require(
         (index >= -size) & (index < size),
@@ -109,8 +121,8 @@ def _slice(
     decrease_axis: Sequence[int] = (),
 ) -> Tensor:
     bounds: dict[str, Sequence[Dim]] = {
-        "starts": sizes_from("slice", starts, StartsTensor, StartsTensorList),
-        "ends": sizes_from("slice", ends, EndsTensor, EndsTensorList),
+        "starts": _bounds(starts, StartsTensor, StartsTensorList, infer_flags),
+        "ends": _bounds(ends, EndsTensor, EndsTensorList, infer_flags),
         "strides": [1] * len(axes),
     }
     return _sliced("slice", Input, axes, bounds, decrease_axis)
@@ -133,13 +145,12 @@ def _strided_slice(
     infer_flags: Sequence[int] = (),
     decrease_axis: Sequence[int] = (),
 ) -> Tensor:
-    what = "strided_slice"
     bounds: dict[str, Sequence[Dim]] = {
-        "starts": sizes_from(what, starts, StartsTensor, StartsTensorList),
-        "ends": sizes_from(what, ends, EndsTensor, EndsTensorList),
-        "strides": sizes_from(what, strides, StridesTensor, StridesTensorList),
+        "starts": _bounds(starts, StartsTensor, StartsTensorList, infer_flags),
+        "ends": _bounds(ends, EndsTensor, EndsTensorList, infer_flags),
+        "strides": _bounds(strides, StridesTensor, StridesTensorList, infer_flags),
     }
-    return _sliced(what, Input, axes, bounds, decrease_axis)
+    return _sliced("strided_slice", Input, axes, bounds, decrease_axis)
 
 
 def _cropped(what: str, X: Tensor, offsets: Sequence[Dim], sizes: Sequence[Dim]) -> Tensor:
@@ -287,7 +298,8 @@ def _gather(X: Tensor, Index: Tensor, *, overwrite: bool = True) -> Tensor:
 @operator("index_select")
 def _index_select(X: Tensor, Index: Tensor, *, dim: int = 0) -> Tensor:
     axis = as_axis("index_select", dim, X.ndim)
-    return taken_along(X, _index_vector("index_select", Index, X.shape[axis]), axis)
+    picked = taken_along(X, _index_vector("index_select", Index, X.shape[axis]), axis)
+    return rows_of(X, picked) if axis else picked
 
 
 @operator("index_sample")

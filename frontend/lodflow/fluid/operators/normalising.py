@@ -25,7 +25,7 @@ from lodflow_core.ops.creation import iota
 from lodflow_core.ops.inputs import as_axis, require_float, subject, whole_number
 from lodflow_core.ops.shapes import move_axis, narrow, reshaped
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Dim
+from lodflow_core.values import Dim, Scalar
 
 
 def _require_width(what: str, x: Tensor, width: Dim, *parameters: Tensor | None) -> None:
@@ -99,6 +99,14 @@ def _batch_norm(
     new = [Mean, Variance]
     if not is_frozen:
         kept = number_from("batch_norm", "the momentum", MomentumTensor, momentum, X)
+        others = X.shape[:axis] + X.shape[axis + 1 :]
+        if all(isinstance(size, Scalar) or size == 1 for size in others):
+            # One value a channel has no variance, so Fluid lets it pass and learns nothing.
+            is_alone = product(others) == 1
+            y, kept = (
+                ops.where(is_alone, bare(X), y),
+                ops.where(is_alone, ops.ones((), X.dtype), kept),
+            )
         new = [
             ops.stop_gradient(kept * old + (1 - kept) * seen)
             for old, seen in zip(moving, (mean, variance), strict=True)
@@ -169,7 +177,8 @@ def _lrn(
 ) -> tuple[Tensor, Tensor]:
     def energy(x: Tensor) -> Tensor:
         squares = padded(x * x, 1, (n - 1) // 2, n // 2, 0)
-        return k + alpha * sum(narrow(squares, at, x.shape[1], axis=1) for at in range(n))
+        first, *others = (narrow(squares, at, x.shape[1], axis=1) for at in range(n))
+        return sum(others, first) * alpha + k
 
     whole_number("lrn", "n", n, 1)
     divisor = on_images("lrn", require_float("lrn", X), data_format, energy)

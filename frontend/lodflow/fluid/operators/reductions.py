@@ -159,6 +159,8 @@ def _top_k(X: Tensor, K: Tensor | None = None, *, k: int = 1) -> tuple[Tensor, T
     )
     if isinstance(count, int) and count == 1:
         places = ops.argmax(x, last, True)
+    elif isinstance(count, int):
+        return ops.top_k(x, count)
     else:
         places = narrow(ops.argsort(x, last, descending=True), 0, count, axis=last)
     return along_last_axis(x, places), places

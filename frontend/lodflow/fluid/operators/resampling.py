@@ -84,9 +84,7 @@ def _register_resize(name: str, blend: bool) -> None:
                 x = _resized_axis(x, axis, count, blend, align_corners, align_mode)
             return x
 
-        return rows_of(
-            X, on_images(what, require_float(what, X) if blend else X, data_layout, resize)
-        )
+        return on_images(what, require_float(what, X) if blend else X, data_layout, resize)
 
 
 _register_resize("bilinear_interp", True)

@@ -72,21 +72,17 @@ def _reshape(
             else size
             for axis, size in enumerate(sizes)
         ]
-    return in_shape(X, ops.reshape(bare(X), sizes).shape)
+    # Fluid passes no LoD on where it learns a size only from a list of tensors.
+    return in_shape(bare(X) if ShapeTensor else X, ops.reshape(bare(X), sizes).shape)
 
 
 @_with_older_form("squeeze")
 def _squeeze(X: Tensor, *, axes: Sequence[int] = ()) -> Tensor:
-    """As in Fluid, a listed axis whose size is not 1 stays."""
-    listed = {as_axis("squeeze", axis, X.ndim) for axis in axes}
-    dropped = set()
-    for axis in listed or range(X.ndim):
-        size = X.shape[axis]
-        if identical(size, 1):
-            dropped.add(axis)
-        elif listed and isinstance(size, Scalar):
-            dropped.add(axis)
-            ops.squeeze(bare(X), axis)  # checks the size when the program runs
+    """Without `axes`, a size that varies stays: a batch of one must not change the rank."""
+    dropped = {as_axis("squeeze", axis, X.ndim) for axis in axes}
+    for axis in dropped:
+        ops.squeeze(bare(X), axis)  # checks the size
+    dropped = dropped or {axis for axis, size in enumerate(X.shape) if identical(size, 1)}
     return in_shape(X, tuple(size for axis, size in enumerate(X.shape) if axis not in dropped))
 
 
@@ -101,7 +97,7 @@ def _unsqueeze(
     shape = list(X.shape)
     for axis in axes or sizes_from("unsqueeze", (), AxesTensor, AxesTensorList):
         shape.insert(as_axis("unsqueeze", int(axis), len(shape) + 1), 1)
-    return in_shape(X, tuple(shape))
+    return in_shape(X if axes else bare(X), tuple(shape))
 
 
 @_with_older_form("flatten")
@@ -125,7 +121,8 @@ def _concat(X: Sequence[Tensor], AxisTensor: Tensor | None = None, *, axis: int 
     require_one_dtype("concat", *X)
     axis = as_axis("concat", axis_from("concat", axis, AxisTensor), first.ndim)
     if axis:
-        return rows_of(first, ops.concat([bare(x) for x in X], axis))
+        joined = ops.concat([bare(x) for x in X], axis)
+        return joined if first.lod is None else rows_of(first, joined)
     has_lods = all(x.lod is not None for x in X)
     return ops.concat(list(X) if has_lods else [bare(x) for x in X])
 
@@ -200,7 +197,8 @@ def _expand(
 ) -> Tensor:
     times = sizes_from("expand", expand_times, ExpandTimes, expand_times_tensor)
     require_count("expand", "expand_times", times, X.ndim, f"one for each axis of {X.shape}")
-    return _tiled(X, as_shape("expand", times))
+    is_fixed = ExpandTimes is None and list(expand_times[:1]) == [1]
+    return _tiled(X if is_fixed else bare(X), as_shape("expand", times))
 
 
 @operator("expand_as")

@@ -109,7 +109,7 @@ def test_a_spawned_process_imports_paddle_too(run):
 
 def test_install_check_trains(capsys):
     fluid.install_check.run_check()
-    assert "train on lodflow's backend" in capsys.readouterr().out
+    assert "trains on lodflow's backend" in capsys.readouterr().out
     assert not fluid.default_main_program().global_block().ops
 
 

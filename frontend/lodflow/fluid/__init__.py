@@ -39,7 +39,6 @@ _MODULES = (
 __all__ = sorted([*_HOMES, *_MODULES.split()])
 
 
-@api
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
@@ -55,4 +54,5 @@ def __dir__() -> list[str]:
     return __all__
 
 
+globals()["__getattr__"] = api(__getattr__)  # as a decorator, it would hide it from type checkers
 explain_missing_names(sys.modules[__name__])

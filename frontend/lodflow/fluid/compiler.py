@@ -90,7 +90,7 @@ class CompiledProgram:
     def __init__(self, program_or_graph: Program, build_strategy: Any = None) -> None:
         self._program = require_program("CompiledProgram", program_or_graph)
         self._build_strategy = build_strategy
-        self._exec_strategy = None
+        self._exec_strategy: ExecutionStrategy | None = None
         self._is_data_parallel = False
         self._places: list[Place] | None = None
         self._share_vars_from: CompiledProgram | None = None

@@ -29,6 +29,4 @@ def run_check() -> None:
             f"On the backend {backend.name!r}, a loss went from {first} to {second}.",
             fix="run `lodflow conformance` to find the kernel that is wrong.",
         )
-    print(
-        f"Fluid programs train on lodflow's backend {backend.name!r} ({backend.device.description})."
-    )
+    print(f"Fluid trains on lodflow's backend {backend.name!r} ({backend.device.description}).")

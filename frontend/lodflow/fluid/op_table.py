@@ -156,7 +156,7 @@ class OpType:
                 slot = self.inputs[name]
                 listed = list(values if slot.takes_sparse else map(dense, values))
                 arguments[name] = listed if slot.takes_many else listed[0]
-        result = folded(self.name, arguments, attrs)
+        result: Any = folded(self.name, arguments, attrs)
         if result is None:
             result = self.function(**arguments, **self.settings(attrs))
         if not isinstance(result, dict):

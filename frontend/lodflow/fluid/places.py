@@ -69,15 +69,10 @@ def require_place(what: str, place: Any) -> Place:
     return place
 
 
-def instrument(backend: Backend) -> Backend:
-    """The profiler replaces this while it runs."""
-    return backend
-
-
 def backend_of(place: Place | None) -> Backend:
     """The backend that runs programs for `place` now."""
     is_gpu = isinstance(place, CUDAPlace)
-    return instrument(_gpu_backend(place) if is_gpu else plugins.current_backend())
+    return _gpu_backend(place) if is_gpu else plugins.current_backend()
 
 
 def _gpu_backend(place: Any) -> Backend:

@@ -136,7 +136,8 @@ def _subscripts(x: Any, item: Any) -> list[Any]:
 
 
 def _index(x: Any, item: Any) -> Any:
-    axes, starts, ends, dropped, flipped = [], [], [], [], []
+    axes, starts, ends, flipped = [], [], [], []
+    dropped: list[int] = []
     for axis, key in enumerate(_subscripts(x, item)):
         if isinstance(key, slice):
             if key.step not in (None, 1, -1):

@@ -110,7 +110,7 @@ class Block:
         if building.tracer is not None:
             variable = building.tracer.create_var(self, *args, **kwargs)
         else:
-            variable = Variable(self, *args, **kwargs, is_listed=False)
+            variable = Variable(self, *args, **{**kwargs, "is_listed": False})
             old = self.vars.get(variable.name)
             if old is None:
                 self._add(variable)

@@ -83,7 +83,7 @@ def cond(
     ours, tree = trees.flatten(if_true)
     fix = "return the same nesting from both functions, or nothing from either."
     theirs = matching_leaves("cond", "the result of false_fn", tree, if_false, fix)
-    mask, results = layers.cast(pred, "int32") if ours else None, []
+    mask, results = layers.cast(pred, "int32") if ours else pred, []
     for a, b in zip(ours, theirs, strict=True):
         is_same = a is b and not isinstance(a, int | float)
         pair = [] if is_same else [_as_variable(b, a), _as_variable(a, b)]

@@ -34,7 +34,7 @@ class _Stepper:
         self.helper = LayerHelper(layer_type, name=name)
         self._parent = default_main_program().current_block()
         self._is_open = self._is_done = False
-        self._updates: dict[Variable, Variable | None] = {}  # by memory
+        self._updates: dict[Variable, Any] = {}  # each memory's next value, once it has one
         self.outputs: list[Variable] = []
 
     def _inside(self, method: str, *values: Any) -> None:

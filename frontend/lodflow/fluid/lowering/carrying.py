@@ -63,9 +63,9 @@ class Carrier:
         self._doubtful = {each for each in variables if isinstance(frame.values.get(each), Maybe)}
         # Counters stay host numbers, so that using one as an index never waits for the device.
         self.counters = {
-            each: value.dtype
+            each: frame.values[each].dtype
             for each in variables
-            if counts and _is_counter(value := frame.values.get(each))
+            if counts and _is_counter(frame.values.get(each))
         }
 
     def _packed(self, frame: Frame, variable: Variable) -> Any:

@@ -7,7 +7,7 @@ import logging
 import math
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -114,9 +114,10 @@ class Request:
     def _missing(self, variable: Variable) -> LodflowError:
         return diagnosis.missing_value(self, variable)
 
-    def run(self, feeds: Sequence[dict[str, Any]], scope: Scope) -> list[Any]:
+    def run(self, feeds: Sequence[Mapping[str, Any]], scope: Scope) -> list[Any]:
         """The fetches of each replica in turn. `feeds` has one dict a replica."""
-        tensors, holders = [], []
+        tensors: list[Tensor] = []
+        holders: list[LoDTensor | None] = []
         key: list[Any] = []
         for feed in feeds:
             for variable in self.fed:
@@ -195,7 +196,7 @@ class Request:
             return Layout(x.dtype, shape, _depth(x.lod))
 
         pairs = zip(self.state, holders, strict=True)
-        return [holder and layout(variable, holder) for variable, holder in pairs]
+        return [layout(variable, holder) if holder else None for variable, holder in pairs]
 
     def _lower(self, feeds: list[Layout], states: list[Layout | None]) -> _Step:
         """Fluid runs `layers.data` in the type that is fed, so that comes before the declared."""

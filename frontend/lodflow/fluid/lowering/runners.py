@@ -108,7 +108,7 @@ class Interpreter:
         with override(scope=None, backend=self._backend, grad_enabled=False):
             for holder in filter(None, holders):
                 holder._data_on(device)
-            states = [holder and holder.tensor() for holder in holders]
+            states = [holder.tensor() if holder else None for holder in holders]
             own = [Tensor.wrap(np.array(x), x.lod) for x in feeds]  # a result may be a feed
             key = random_state.STATE.numpy()
             try:
@@ -160,7 +160,7 @@ class Planned:
 
         with scope, override(backend=backend, grad_enabled=False):
             inputs, olds = list(map(declare, feeds)), [each and declare(each) for each in states]
-            fetches, changed, effects = _walk(request, inputs, olds)  # type: ignore[arg-type]
+            fetches, changed, effects = _walk(request, inputs, olds)
             fetches = list(map(scope.lift, fetches))
             changed = {variable: scope.lift(value) for variable, value in changed.items()}
         # State that keeps its layout is written by the plan, in place. The rest is like a fetch.

@@ -30,12 +30,12 @@ class _Report(NamedTuple):
     facts: tuple[str, ...]
     summarize: int
     first_n: int
-    count: Iterator[int]
+    counter: Iterator[int]
 
 
 @size_op
 def _print_tensor(done: int, array: np.ndarray, lod: LoD | None, report: _Report) -> int:
-    if report.first_n <= 0 or next(report.count) < report.first_n:
+    if report.first_n <= 0 or next(report.counter) < report.first_n:
         shown = array.reshape(-1)[: None if report.summarize < 0 else report.summarize]
         known = {
             "shape": list(array.shape),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import lodflow as lf
 from lodflow import errors, fluid
 from lodflow.fluid import clip, layers, optimizer
 
@@ -213,6 +214,20 @@ def test_dpsgd_adds_noise_to_each_element():
     optimizer.Dpsgd(1.0, 1.0, 2.0, 3.0).minimize(layers.reduce_sum(weight * 0.0))
     started().run()
     assert stored("p").std() == pytest.approx(1.5, rel=0.1)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+def test_stairs_drop_at_the_exact_step(backend):
+    """41 * (1 / 41) is below 1 in float32."""
+    pytest.importorskip(backend)
+    stairs = layers.exponential_decay(1.0, 41, 0.5, staircase=True)
+    cycles = layers.polynomial_decay(1.0, 41, 0.0, 0.5, cycle=True)
+    with lf.use_backend(backend):
+        exe = started()
+        fluid.global_scope().find_var("@LR_DECAY_COUNTER@").get_tensor().set(np.array([39]))
+        rates = [np.concatenate(exe.run(fetch_list=[stairs, cycles])) for _ in range(3)]
+    expected = [[1, 41**-0.5], [0.5, 0], [0.5, (40 / 82) ** 0.5]]
+    np.testing.assert_allclose(rates, expected, rtol=1e-5)
 
 
 def test_two_schedules_of_one_kind_keep_apart():

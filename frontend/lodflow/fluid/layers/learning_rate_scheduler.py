@@ -82,9 +82,14 @@ def _kept(name: str, rate: Variable) -> Variable:
     return kept
 
 
+def _whole_periods(step: Variable, period: Variable) -> Variable:
+    """XLA divides through a reciprocal, so floor(step / period) can be one short."""
+    return layers.round((step - step % period) / period)
+
+
 def _periods(decay: Any, step: Variable) -> Variable:
-    periods = layers.elementwise_div(step, _constant(decay.decay_steps))
-    return layers.floor(periods) if decay.staircase else periods
+    period = _constant(decay.decay_steps)
+    return _whole_periods(step, period) if decay.staircase else step / period
 
 
 @api
@@ -152,8 +157,9 @@ def polynomial_decay(
     with _scheduling() as step:
         span = _constant(decay.decay_steps)
         if decay.cycle:
-            span = span * layers.elementwise_max(layers.ceil(step / span), _constant(1.0))
-        left = (1.0 - layers.elementwise_min(step, span) / span) ** decay.power
+            begun = _whole_periods(step, span) + (step % span > 0).astype("float32")
+            span = span * layers.elementwise_max(begun, _constant(1.0))
+        left = (layers.relu(span - step) / span) ** decay.power
         return left * (decay.learning_rate - decay.end_learning_rate) + decay.end_learning_rate
 
 
@@ -180,7 +186,7 @@ def cosine_decay(learning_rate: Any, step_each_epoch: int, epochs: int) -> Any:
     if in_dygraph_mode():
         return decay
     with _scheduling() as step:
-        epoch = layers.floor(step / _constant(decay.step_each_epoch))
+        epoch = _whole_periods(step, _constant(decay.step_each_epoch))
         return (layers.cos(epoch * (math.pi / decay.epochs)) + 1.0) * 0.5 * decay.learning_rate
 
 

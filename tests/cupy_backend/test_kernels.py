@@ -191,6 +191,7 @@ def test_recurrent_at_full_size(cuda, floats, request, count, size):
         ([67, 20], [35, 70], 1, 70, 65),
         ([2, 0], [0, 0], 1, 1, 1),
         ([0], [3], 2, 2, 2),
+        ([9], [2], 1, 2, 0),
     ],
 )
 def test_attention(cuda, floats, queries, keys, heads, width, value_width, causal, dropout):

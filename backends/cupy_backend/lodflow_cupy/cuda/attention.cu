@@ -147,12 +147,11 @@ template <class T> __global__ void attend(
 }
 
 // Runs twice: for the queries, which also fills `overlaps` [query rows, heads] with g . out, and
-// then, given `d_value`, for the keys. Each row is written by one warp, so no atomics are needed.
+// then for the keys and values. Each row is written by one warp, so no atomics are needed.
 template <class T> __global__ void attend_backward(
-    T* d_own, T* d_value, T* overlaps, const T* g, const T* out, const T* kept,
+    T* d_own, T* d_value, Int owns_keys, T* overlaps, const T* g, const T* out, const T* kept,
     const T* query, const T* key, const T* value, SHAPE_PARAMETERS
 ) {
-    bool owns_keys = d_value;
     Task task(owns_keys, SHAPE_ARGUMENTS);
     if (task.rows <= 0) return;
     int lane = threadIdx.x % 32, share = threadIdx.x / 32 * SHARE;

@@ -32,11 +32,11 @@ def _gradient(
     overlaps = empty((len(query), heads), query.dtype)
     given = (overlaps, cotangents[0], outputs[0], kept, query, key, value, *shape)
     d_query = empty(query.shape, query.dtype)
-    _launch(_BACKWARD, d_query, query_lod, heads, None, *given)
+    _launch(_BACKWARD, d_query, query_lod, heads, None, 0, *given)
     if not (needs[1] or needs[2]):
         return [d_query]
     d_key, d_value = empty(key.shape, key.dtype), empty(value.shape, value.dtype)
-    _launch(_BACKWARD, d_key, key_lod, heads, d_value, *given)
+    _launch(_BACKWARD, d_key, key_lod, heads, d_value, 1, *given)
     return d_query, d_key, d_value
 
 

@@ -3,6 +3,7 @@
 import os
 import pickle
 import random
+import re
 import runpy
 import shutil
 import subprocess
@@ -168,6 +169,16 @@ def test_unknown_ops_are_listed_together_when_the_model_is_loaded(tmp_path):
     assert not snapshot()
 
 
+def test_an_absurd_size_in_an_op_is_refused_when_the_model_is_loaded(tmp_path):
+    def edit(record):
+        next(op for op in record.all_ops() if op.type == "fill_constant").attrs["shape"] = [
+            10**6
+        ] * 2
+
+    with pytest.raises(CheckpointError, match=r"shape=\[1000000, 1000000\], beyond the limit"):
+        fluid.io.load_inference_model(edited("attention_beam_search", tmp_path, edit), None)
+
+
 def test_a_variable_name_in_a_model_cannot_leave_its_folder(tmp_path):
     def edit(record):
         record.blocks[0].variables["x"] = programs.VariableRecord("../outside", persistable=True)
@@ -307,12 +318,33 @@ def test_a_program_with_a_reader_is_fed_once_it_is_loaded(tmp_path):
         np.testing.assert_equal(exe.run(program, {x.name: FEED["x"]}, [name]), [FEED["x"] * 2])
 
 
+def test_the_workspace_of_cudnns_lstm_is_declared_for_fluid_and_never_read(tmp_path):
+    x, exe = fluid.data("x", [2, 5, 4]), fluid.Executor(fluid.CPUPlace())
+    state, feed = layers.zeros([1, 5, 3], "float32"), {"x": np.ones((2, 5, 4), "float32")}
+    out = layers.lstm(x, state, state, 5, 3, 1, is_test=True)[0]
+    exe.run(fluid.default_startup_program())
+    fluid.io.save_inference_model(tmp_path, ["x"], [out], exe)
+    (block,) = formats.read_model(tmp_path).program.blocks
+    (cache,) = next(op for op in block.ops if op.type == "cudnn_lstm").inputs["Cache"]
+    assert block.variables[cache].kind == "RAW"
+    program, _, targets = fluid.io.load_inference_model(tmp_path, exe)
+    np.testing.assert_equal(exe.run(program, feed, targets), exe.run(None, feed, [out]))
+
+
 def test_op_types_have_fluids_defaults():
     """Layers may leave an attribute out, and a file that does means Fluid's default."""
     for op_type in set(op_table.known_types()) & set(signatures.signatures()):
         ours, fluids = op_table.lookup(op_type).defaults, signatures.defaults(op_type)
         for name in set(ours) & set(fluids):
             assert ours[name] == pytest.approx(fluids[name]), (op_type, name)
+
+
+def test_the_examples_of_the_manual_run(tmp_path, monkeypatch):
+    text = (HERE.parents[1] / "docs" / "fluid-files.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    assert blocks
+    monkeypatch.chdir(tmp_path)
+    exec("".join(blocks), {"__name__": "__main__"})
 
 
 def mutate_structure(record, rng):

@@ -159,6 +159,15 @@ def test_impossible_programs_are_refused(blocks, message):
         rewritten(ProgramRecord(blocks))
 
 
+def test_a_kind_in_place_of_an_element_type_is_no_type():
+    """As Fluid's sampled_softmax_with_cross_entropy declares some of its outputs."""
+    message = schema.new_message("Program")
+    described = message.blocks.add(index=0, parent=-1).variables.add(name=b"x").type
+    described.kind = described.lod_tensor.tensor.dtype = schema.KIND_NUMBERS["LOD_TENSOR"]
+    (block,) = programs.parse_program(message.SerializeToString(), "test").blocks
+    assert block.variables["x"].dtype is None
+
+
 def test_a_huge_program_is_refused_unread(tmp_path):
     with open(tmp_path / "__model__", "wb") as file:
         file.truncate(programs.MOST_PROGRAM_BYTES + 1)

@@ -82,7 +82,11 @@ class SavedModel:
         arrays = arrays_of(read_state(self.weights_path))
         if self.weights_path.with_suffix(OPTIMIZER).is_file():
             arrays |= arrays_of(read_state(self.weights_path.with_suffix(OPTIMIZER)))
-        return {name: StoredTensor(array) for name, array in arrays.items()}
+        tensors = {name: StoredTensor(array) for name, array in arrays.items()}
+        for variable in wanted:
+            if variable.name in tensors:
+                folders.check_fit(variable, tensors[variable.name], self.weights_path)
+        return tensors
 
     def read_weights(self) -> dict[str, np.ndarray]:
         return {name: tensor.array for name, tensor in self.read_tensors().items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections import Counter
 from typing import Any
 
@@ -24,6 +25,8 @@ from lodflow_datasets.arguments import shorten
 from lodflow_datasets.notices import warn
 
 GRADIENT_MARK = "@GRAD"
+MOST_ELEMENTS = 1 << 32
+_SIZE_ATTRIBUTES = frozenset({"shape", "expand_times", "ksize", "kernels", "maxlen", "depth"})
 _TRAINING_ROLES = 0b11  # OpRole.Backward and OpRole.Optimize
 # These would let a file call the process's own functions, or read a path of its choice.
 _NEVER_FROM_FILES = frozenset({"py_func", "load"})
@@ -59,7 +62,7 @@ def op_record(op: Operator) -> OpRecord:
 
 
 def to_record(program: Program) -> ProgramRecord:
-    return ProgramRecord(
+    record = ProgramRecord(
         [
             BlockRecord(
                 block.idx,
@@ -70,6 +73,8 @@ def to_record(program: Program) -> ProgramRecord:
             for block in program.blocks
         ]
     )
+    _add_workspaces(record)
+    return record
 
 
 def _trains(op: OpRecord) -> bool:
@@ -122,6 +127,21 @@ def _require_declared_variables(record: ProgramRecord, source: object) -> None:
                     raise programs.not_a_program(source, reason)
 
 
+def _require_possible_sizes(record: ProgramRecord, source: object) -> None:
+    """Weights are bounded by their files, but an attribute can ask for any size."""
+    for op in record.all_ops():
+        for name in _SIZE_ATTRIBUTES & op.attrs.keys():
+            sizes = op.attrs[name] if isinstance(op.attrs[name], list) else [op.attrs[name]]
+            if len(sizes) > programs.MOST_DIMENSIONS or (
+                math.prod(max(size, 1) for size in sizes if isinstance(size, int)) > MOST_ELEMENTS
+            ):
+                raise programs.not_a_program(
+                    source,
+                    f"a {op.type!r} op has {name}={shorten(op.attrs[name])}, beyond the limit of "
+                    f"{programs.MOST_DIMENSIONS} dimensions and {MOST_ELEMENTS:,} elements",
+                )
+
+
 def _live_attribute(value: Any, program: Program) -> Any:
     if isinstance(value, BlockIndex):
         return program.block(value)
@@ -134,6 +154,17 @@ def _without_readers(record: ProgramRecord) -> ProgramRecord:
     readers = {name for name, variable in outer.variables.items() if variable.kind == "READER"}
     ops = [op for op in outer.ops if readers.isdisjoint(op.reads + op.writes)]
     return ProgramRecord([dataclasses.replace(outer, ops=ops), *inner], record.version)
+
+
+def _live_inputs(op: OpRecord) -> dict[str, list[str]]:
+    """All but the workspace of Fluid's cuDNN kernel, which holds no value."""
+    return {k: v for k, v in op.inputs.items() if (op.type, k) != ("cudnn_lstm", "Cache")}
+
+
+def _add_workspaces(record: ProgramRecord) -> None:
+    for number, op in enumerate(op for op in record.all_ops() if op.type == "cudnn_lstm"):
+        op.inputs["Cache"] = [name := f"cudnn_lstm_cache_{number}"]
+        record.blocks[0].variables[name] = VariableRecord(name, "RAW", persistable=True)
 
 
 def _variable(block: Block, stored: VariableRecord, is_fed: bool) -> Variable:
@@ -155,6 +186,7 @@ def from_record(record: ProgramRecord, source: object) -> Program:
     record = _without_readers(without_training(record))
     _require_known_ops(record, source)
     _require_declared_variables(record, source)
+    _require_possible_sizes(record, source)
     if record.version >= 2_000_000:
         warn(f"{source} was written by {record.writer}. Its ops are run as Fluid 1.8 defines them.")
     # Not through append_op, which would run the ops if any thread were in dygraph mode.
@@ -166,7 +198,8 @@ def from_record(record: ProgramRecord, source: object) -> Program:
         }
         for op in stored.ops:
             attrs = {name: _live_attribute(value, program) for name, value in op.attrs.items()}
-            block.ops.append(made := Operator(block, None, op.type, op.inputs, op.outputs, attrs))
+            made = Operator(block, None, op.type, _live_inputs(op), op.outputs, attrs)
+            block.ops.append(made)
             for variable in map(block._find_var_recursive, op.writes):
                 if variable is not None:
                     variable.op = made

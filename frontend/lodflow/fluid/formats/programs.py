@@ -132,7 +132,8 @@ def _read_variable(message: Any) -> VariableRecord:
         raise MalformedError(
             f"{shorten(name)} has more than the limit of {MOST_DIMENSIONS} dimensions or LoD levels"
         )
-    if tensor.HasField("dtype"):
+    # Some of Fluid's layers declare a kind of variable where the element type belongs.
+    if tensor.HasField("dtype") and tensor.dtype not in schema.KINDS:
         variable.dtype = schema.element_type(tensor)
     variable.shape, variable.lod_level = tuple(tensor.dims), holder.lod_level
     return variable

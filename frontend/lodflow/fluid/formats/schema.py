@@ -32,7 +32,6 @@ KINDS = {
     14: "PLACE_LIST",
     15: "READER",
     17: "RAW",
-    18: "TUPLE",
 }
 KIND_NUMBERS = {kind: number for number, kind in KINDS.items()}
 

@@ -149,7 +149,7 @@ class PaddleTensor:
 
     @api
     def __init__(self, data: Any = None, name: str = "", lod: Offsets = (), copy: bool = True):
-        array = as_array("PaddleTensor", np.float32([]) if data is None else data, copy)
+        array = as_array("PaddleTensor", np.zeros(0, np.float32) if data is None else data, copy)
         self.name, self.dtype, self.data = name, paddle_type(array), PaddleBuf._around(array)
         self.shape = [] if data is None else list(array.shape)
         self.lod = as_offsets("PaddleTensor's lod", lod)

@@ -12,6 +12,7 @@ from lodflow.fluid.formats import models, program_desc
 from lodflow.fluid.formats.programs import VariableRecord
 from lodflow.fluid.formats.tensors import StoredTensor
 from lodflow.fluid.framework import Parameter, Program, Variable, default_main_program
+from lodflow.fluid.lod_tensor import LoDTensor
 from lodflow.fluid.scope import Scope, global_scope
 from lodflow.fluid.var_types import VarType
 from lodflow_core.context import uninterrupted
@@ -109,9 +110,13 @@ def expectations(variables: Sequence[Variable]) -> list[VariableRecord]:
     return [strict if is_parameter(variable) else loose for variable, strict, loose in rows]
 
 
-def has_value(name: str) -> bool:
+def _holder(name: str) -> LoDTensor:
     found = global_scope().find_var(name)
-    return found is not None and found.get_tensor()._is_initialized()
+    return LoDTensor() if found is None else found.get_tensor()
+
+
+def has_value(name: str) -> bool:
+    return _holder(name)._is_initialized()
 
 
 def current_values(what: str, names: Sequence[str]) -> dict[str, StoredTensor]:
@@ -123,7 +128,7 @@ def current_values(what: str, names: Sequence[str]) -> dict[str, StoredTensor]:
             fix="run the startup program, or load the weights, before saving and in the same "
             "scope; and save only persistable variables.",
         )
-    tensors = {name: global_scope().find_var(name).get_tensor() for name in names}
+    tensors = {name: _holder(name) for name in names}
     return {name: StoredTensor(np.array(tensor), tensor.lod()) for name, tensor in tensors.items()}
 
 

@@ -58,6 +58,7 @@ def test_sequences_keep_their_lod():
         ]
 
 
+@lf.use_backend("numpy")
 def test_backward_releases_the_activations_of_a_kept_loss():
     hidden = layers.tanh(leaf(3))
     loss, array = layers.reduce_sum(hidden * hidden), weakref.ref(hidden._value.data)

@@ -113,6 +113,7 @@ def test_sparse_updates_in_dygraph(method):
 
 
 @pytest.mark.parametrize("method", ["adam", "lazy", "adagrad"])
+@lf.use_backend("numpy")
 def test_a_clipped_table_is_updated_in_place(method):
     limit = clip.GradientClipByGlobalNorm(0.1)
     METHODS[method][0](grad_clip=limit).minimize(table_loss(is_sparse=True))

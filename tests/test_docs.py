@@ -17,8 +17,10 @@ ROOT = Path(__file__).parents[1]
         "docs/tensors.md",
         "docs/training.md",
         "docs/backends.md",
+        "docs/writing-a-backend.md",
         "docs/images.md",
         "docs/decoding.md",
+        "docs/fluid.md",
     ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):

@@ -1,99 +1,95 @@
 """`lodflow conformance`, as a user runs it."""
 
-import os
+import json
 import re
-import subprocess
-import sys
 
 import pytest
 
-WRONG_PLUGIN = """
-import numpy as np
-from lodflow_core.backend import Kernels, KernelSet, hookimpl
+from lodflow import cli
+from lodflow_conformance import scenario_checks
 
-def load():
-    kernels = Kernels()
-    kernels.add("cos")(np.sin)
-    return kernels
-
-@hookimpl
-def lodflow_kernel_sets(backend_name):
-    return [KernelSet("wrong", load, priority=1000)]
-"""
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
-@pytest.fixture
-def conformance(tmp_path):
-    def run(*arguments, **environment):
-        return subprocess.run(
-            [sys.executable, "-B", "-m", "lodflow", "conformance", *arguments],
-            cwd=tmp_path,
-            env={**os.environ, "LODFLOW_BACKEND": "", **environment},
-            capture_output=True,
-            text=True,
-        )
-
-    return run
-
-
-def test_it_ignores_the_users_pytest_settings_and_writes_nothing(conformance, tmp_path):
-    (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option\n")
-    (tmp_path / "conftest.py").write_text("raise SystemExit('the conftest was read')\n")
-    result = conformance("-k", "cumsum", PYTEST_ADDOPTS="--nonsense", PYTEST_PLUGINS="missing")
+def test_it_ignores_the_users_settings_and_modules_and_writes_nothing(conformance):
+    (conformance.folder / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option\n")
+    (conformance.folder / "conftest.py").write_text("raise SystemExit('the conftest was read')\n")
+    settings = {"PYTEST_ADDOPTS": "--nonsense", "LODFLOW_CHECK_NAN": "1"}
+    result = conformance("--backend=numpy", "-k", "special_values/", **settings)
     assert result.returncode == 0, result.stdout + result.stderr
     assert re.match(r"numpy:plain +\d+ passed, 0 failed in", result.stdout)
     assert re.fullmatch(r"[1-9]\d* passed, 0 failed", result.stdout.splitlines()[-1])
-    assert {path.name for path in tmp_path.iterdir()} == {"pytest.ini", "conftest.py"}
+    assert {path.name for path in conformance.folder.iterdir()} == {"pytest.ini", "conftest.py"}
 
 
-def test_a_plugins_wrong_kernel_fails_only_its_own_configuration(conformance, tmp_path):
-    (tmp_path / "wrong_plugin.py").write_text(WRONG_PLUGIN)
-    about = tmp_path / "wrong_plugin-1.dist-info"
-    about.mkdir()
-    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: wrong-plugin\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[lodflow.backends]\nwrong = wrong_plugin\n")
-    result = conformance("-k", "cos-eager-float32")
-    assert result.returncode == 1
-    assert re.search(r"^FAILED \S+wrong-cos-eager-float32\n +output 0 differs", result.stdout, re.M)
-    assert re.search(r"^numpy:plain +1 passed, 0 failed", result.stdout, re.M)
-    assert result.stdout.endswith(" passed, 1 failed\n")
+def test_every_installed_backend_is_a_column_and_the_founding_scenarios_lead(conformance):
+    chosen = " or ".join(["missing_feed-mistake", *sorted(scenario_checks.FOUNDING)])
+    result = conformance("-k", f"numpy: and ({chosen})", "--json=report.json", **NO_GPU)
+    assert result.returncode == 0, result.stdout + result.stderr
+    head, *rows = (re.split(" {2,}", line) for line in result.stdout.splitlines()[:8])
+    assert head[:2] == ["scenario", "numpy"] and {"cupy", "jax"} <= set(head)
+    assert [row[:2] for row in rows[:5]] == [[name, "passed"] for name in scenario_checks.FOUNDING]
+    assert rows[6][:3] == ["missing_feed", "partly run", "not run"]
+    assert re.search(r"^cupy +not run: .*(driver|CuPy)", result.stdout, re.M)
+    scenarios = json.loads((conformance.folder / "report.json").read_text())["scenarios"]
+    assert [each["name"] for each in scenarios] == [*scenario_checks.FOUNDING, "missing_feed"]
 
 
-def test_list_shows_the_sample_without_running_it(conformance):
-    result = conformance("--list", "--sample", "-k", "lstm")
-    assert result.returncode == 0
-    assert "numpy:plain-lstm-compiled-float32" in result.stdout.splitlines()
-    assert "passed" not in result.stdout and "lstm-compiled-float64" not in result.stdout
+@pytest.mark.full
+def test_a_broken_plugin_fails_a_run_of_everything(conformance):
+    result = conformance.install({"driver": "raises_on_import"})("-k", "plain-cos-eager-float32")
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (1, "1 passed, 0 failed")
+
+
+def test_asking_for_a_backend_that_cannot_run_is_a_failure(conformance):
+    result = conformance("--backend=cupy", **NO_GPU)
+    assert re.match(r"cupy +not run: .*(driver|CuPy)", result.stdout)
+    assert (result.returncode, result.stdout.splitlines()[-1]) == (1, "0 passed, 0 failed")
+
+
+def test_the_listed_parts_together_are_the_whole_sample(conformance):
+    whole, *parts = (
+        conformance("--backend=numpy", "--list", "--sample", "-k", "lstm", *part).stdout.split()
+        for part in ([], ["--part", "1/2"], ["--part", "2/2"])
+    )
+    assert "numpy:plain-lstm-compiled-float32" in whole
+    assert "numpy:plain-lstm-compiled-float64" not in whole
+    assert all(parts) and sorted(parts[0] + parts[1]) == sorted(whole)
+
+
+def test_show_prints_the_story_the_code_and_the_message(conformance):
+    result = conformance("--show", "scenario/lengths_given_as_offsets-mistake")
+    assert result.returncode == 0, result.stderr
+    wanted = ("The mistake:", "Before:", "Now:", "Source:", "def corrected", "errors.LoDError: LoD")
+    assert re.search(".*".join(wanted), result.stdout, re.DOTALL)
+    assert result.stdout.endswith("corrected on numpy:plain: passed. It gives no error.\n")
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["-k", "no_such_case"], "No case matches"),
+        (["--backend=numpy", "-k", "no_such_case"], "No case matches"),
         (["-k", "gru and ("], "No case matches"),
-        (["--backend", "numpy", "--backend", "nunpy"], "There is no backend named 'nunpy'"),
+        (["--backend=numpy", "--backend=nunpy"], "There is no backend named 'nunpy'"),
+        (["--show", "missing_fed"], "did you mean 'missing_feed'?"),
+        (["--show", "missing_feed", "--sample"], "--show does not go with --sample"),
+        (["--list", "--json=report"], "--json reports a run"),
+        (["--json=report", "--html=./report"], "Two reports are to go to one file"),
+        (["--html=absent/report"], "does not exist"),
+        (["--junit=."], "is a folder"),
     ],
 )
-def test_running_nothing_is_a_failure(conformance, arguments, message):
-    result = conformance(*arguments)
-    assert (result.returncode, result.stdout) == (1, "")
-    assert message in result.stderr and "Traceback" not in result.stderr
+def test_bad_arguments_get_one_short_error(arguments, message, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("LODFLOW_DISABLE_KERNELS", "numba")
+    assert cli.main(["conformance", *arguments]) == 1
+    printed = capsys.readouterr()
+    assert not printed.out and message in printed.err and len(printed.err.splitlines()) <= 2
+    assert not list(tmp_path.iterdir())
 
 
-def test_the_parts_together_are_the_whole(conformance):
-    whole, *parts = (
-        conformance("--list", "-k", "cumsum", *part).stdout.splitlines()
-        for part in ([], ["--part", "1/2"], ["--part", "2/2"])
-    )
-    assert all(parts) and sorted(parts[0] + parts[1]) == sorted(whole)
-    assert "not like 2/8" in conformance("--part", "3/2").stderr
-
-
-def test_a_backend_that_cannot_run_is_shown_as_not_run(conformance):
-    hidden = {"CUDA_VISIBLE_DEVICES": ""}
-    for asked, status in (([], 0), (["cupy"], 1), (["cupy", "numpy"], 1)):
-        options = [f"--backend={name}" for name in asked]
-        result = conformance(*options, "-k", "cos-eager-float32", **hidden)
-        assert result.returncode == status, result.stdout + result.stderr
-        assert re.search(r"^cupy +not run: .*(driver|CuPy)", result.stdout, re.M)
-        assert ("1 passed" in result.stdout) == (asked != ["cupy"])
+@pytest.mark.parametrize("option", ["--part=3/2", "--timeout=0", "--timeout=nan", "--timeout=1e99"])
+def test_bad_numbers_are_refused(option, capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["conformance", option])
+    assert "is not" in capsys.readouterr().err

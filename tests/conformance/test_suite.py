@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 
 from lodflow import ops
-from lodflow_conformance import suite
-from lodflow_conformance.expectations import Mismatch
+from lodflow_conformance import scenario_checks, suite
+from lodflow_conformance.expectations import Mismatch, reaches_caller
 from lodflow_conformance.records import Case
 from lodflow_core import plugins
 from lodflow_core.backend import Kernel
 from lodflow_core.registry import OPS, Kind
+from lodflow_core.tensor import Tensor
 
 
 def plain_with(**kernels):
@@ -149,3 +150,48 @@ def test_a_wrong_kernel_is_caught(op, kernel, prefix, complaint):
         for check in suite.checks():
             if check.name.startswith(prefix):
                 configuration.run(check)
+
+
+def test_an_op_that_drops_its_lod_is_caught(monkeypatch):
+    monkeypatch.setattr(OPS["tanh"], "rule", lambda x: Tensor.spec(x.dtype, x.shape))
+    (check,) = (each for each in suite.checks() if each.name == "tanh-eager-float64")
+    with pytest.raises(Mismatch, match=r"output 0 has the LoD \[\], expected \[\["):
+        plain_with().run(check)
+
+
+def test_a_known_failure_must_fail_only_where_no_higher_set_hides_it(monkeypatch):
+    installed = plugins.installed()
+    listed = {"plain": {"cos-eager-float64": "why"}, "numba": {"sin-eager-float64": " "}}
+    sets = [
+        dataclasses.replace(each, known_failures=listed.get(each.name, {}))
+        for each in installed.kernel_sets("numpy")
+    ]
+    monkeypatch.setattr(installed, "kernel_sets", lambda name: sets)
+    monkeypatch.delenv("LODFLOW_DISABLE_KERNELS", raising=False)
+    base, tuned = suite.configurations("numpy")
+    assert base.known_failures == {"cos-eager-float64": ("why", True)}
+    assert tuned.known_failures == {"cos-eager-float64": ("why", False)}
+    with pytest.raises(Mismatch, match="it gives no reason"):
+        tuned.run(tuned.checks()[-1])
+
+
+def test_the_founding_scenarios_come_first():
+    first = [check.name for check in suite.checks()[:10:2]]
+    assert first == [f"scenario/{name}-mistake" for name in scenario_checks.FOUNDING]
+
+
+@pytest.mark.parametrize("scenario", scenario_checks.found(), ids=lambda each: each.name)
+def test_a_scenario_tells_its_story(scenario):
+    story = scenario.story
+    assert tuple(story) in (scenario_checks.LABELS[:3], scenario_checks.LABELS)
+    assert all(story.values())
+    assert story.get("Source", "https://").startswith("https://")
+
+
+def test_a_users_exception_must_arrive_as_itself():
+    with reaches_caller(KeyError, "KeyError: 'label'"):
+        raise KeyError("label")
+    with pytest.raises(Mismatch, match="got RuntimeError"), reaches_caller(KeyError, "label"):
+        raise RuntimeError("the queue is killed")
+    with pytest.raises(Mismatch, match="nothing was raised"), reaches_caller(KeyError, "label"):
+        pass

@@ -1,0 +1,5 @@
+"""A plugin whose import kills the process."""
+
+import os
+
+os.abort()

@@ -159,6 +159,17 @@ def test_a_variable_that_no_branch_wrote_is_an_error(either_way):
         run({"flag": [False]}, out)
 
 
+def test_state_that_only_a_branch_writes_survives_the_other(either_way):
+    flag, x = fluid.data("flag", [1], "bool"), fluid.data("x", [1])
+    best = layers.create_global_var([1], 0, "float32", persistable=True)
+    with layers.Switch() as switch, switch.case(flag):
+        layers.assign(x, best)
+    run({}, program=fluid.default_startup_program())
+    run({"flag": [True], "x": [4]})
+    run({"flag": [False], "x": [9]})
+    assert run({}, best, program=fluid.Program())[0].tolist() == [4]
+
+
 def test_reading_beyond_an_array_blames_the_read(either_way):
     items = layers.array_write(layers.ones([2], "float32"), integer(0))
     item = layers.array_read(items, fluid.data("at", [1], "int64"))

@@ -94,9 +94,11 @@ class Request:
         else:
             kept = set(filter(_has_effect, ops))
         given = dict.fromkeys(self.fed if use_prune else ())
-        self.ops, needed = flow.needed_ops(ops, self.fetched, kept, given)
+        self.ops, _ = flow.needed_ops(ops, self.fetched, kept, given)
         written = [each for op in self.ops for each in flow.writes(op)]
         self.written = list(dict.fromkeys(filter(_is_state, [*written, *self.fed])))
+        # State that a branch may leave alone is needed too.
+        _, needed = flow.needed_ops(self.ops, [*self.fetched, *self.written], set(self.ops))
         fed_ones = set(self.fed)
         self.state = [each for each in needed if _is_state(each) and each not in fed_ones]
         self._state_names = [each.name for each in self.state]

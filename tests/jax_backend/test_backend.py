@@ -198,3 +198,10 @@ def test_state_lives_on_the_chosen_device_and_products_keep_full_precision():
 def test_a_device_that_is_not_there_is_an_error():
     with pytest.raises(errors.BackendError, match="no device 'cpu:99'"):
         lf.set_backend("jax:cpu:99")
+
+
+def test_an_exact_quotient_is_exact():
+    wanted = np.arange(1, 200, dtype="float32")
+    with lf.use_backend("jax"):
+        for quotient in lf.compile(lambda x: (x / 41, x / x[0]))(41 * wanted):
+            np.testing.assert_array_equal(quotient.numpy(), wanted)

@@ -25,6 +25,11 @@ def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda call, *inputs: function(*map(call.broadcast_input, inputs, range(len(inputs))))
 
 
+def _divide(a: Array, b: Array) -> Array:
+    # Given a constant or stretched divisor, XLA multiplies by its reciprocal, and 41 / 41 is not 1.
+    return a / jnp.where(a != a, a, b)
+
+
 def _floor_divide(a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
         return jnp.where(b == 0, a / b, jnp.floor_divide(a, b))
@@ -33,11 +38,12 @@ def _floor_divide(a: Array, b: Array) -> Array:
 
 for _name in (
     *("negative", "abs", "sign", "floor", "exp", "log", "log1p", "sqrt", "sin", "cos", "tanh"),
-    *("add", "subtract", "multiply", "divide", "remainder", "power", "maximum", "minimum"),
+    *("add", "subtract", "multiply", "remainder", "power", "maximum", "minimum"),
     *("equal", "not_equal", "less", "less_equal", "logical_not", "logical_and", "logical_or"),
     "where",
 ):
     kernel(_name)(_elementwise(getattr(jnp, _name)))
+kernel("divide")(_elementwise(_divide))
 kernel("floor_divide")(_elementwise(_floor_divide))
 kernel("sigmoid")(_elementwise(lax.logistic))
 kernel("erf")(_elementwise(lax.erf))

@@ -22,7 +22,7 @@ def block():
         (lambda x: x + np.ones(3), "combined with a ndarray"),
         (lambda x: x.astype("int64") * 0.5, "holds integers"),
         (lambda x: x.astype("complex64"), "element types"),
-        (lambda x: x[:, ::2], "step 2"),
+        (lambda x: x[:, ::0], "step is 0"),
         (lambda x: x[0, 3], "out of range"),
         (lambda x: x[0, 0, 0], "too many"),
         (lambda x: x[[0, 1]], "layers.gather"),
@@ -58,7 +58,16 @@ def test_a_wrong_declaration_does_not_stop_a_valid_program():
 
 @pytest.mark.parametrize(
     "key",
-    [np.s_[..., 1], np.s_[3:0:-1], np.s_[:1:-1, 0], np.s_[-2::-1], np.s_[1, ::-1], np.s_[-1:-1:-1]],
+    [
+        np.s_[..., 1],
+        np.s_[::2, 1],
+        np.s_[::-2],
+        np.s_[3:0:-1],
+        np.s_[:1:-1, 0],
+        np.s_[-2::-1],
+        np.s_[1, ::-1],
+        np.s_[-1:-1:-1],
+    ],
     ids=str,
 )
 def test_subscripts_mean_what_they_do_in_numpy(key):
@@ -135,7 +144,7 @@ def test_a_lod_tensor_copies_what_it_is_given_and_pickles():
     ("data", "lengths", "message"),
     [
         (np.ones((5, 1)), [[2, 2]], r"covers 4 rows, but the tensor has the shape \[5, 1\]"),
-        (np.ones((5, 1)), [[0, 2, 5]], "takes lengths"),
+        (np.ones((5, 1)), [[0, 2, 5]], "look like offsets"),
         ([[1, 2], [3]], [[1, 2]], r"have the lengths \[2, 1\]"),
         ("text", [[4]], "is a str"),
     ],

@@ -93,6 +93,7 @@ def test_arguments_and_exit_status_belong_to_the_script(run, target, tmp_path):
     assert done.returncode == 3
 
 
+@pytest.mark.full
 def test_a_spawned_process_imports_paddle_too(run):
     source = """
         import multiprocessing, paddle.fluid as fluid
@@ -121,6 +122,7 @@ def test_without_a_gpu_the_error_says_how_to_go_on(run):
     assert "--backend numpy" in done.stderr
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("command", [["absent.py"], ["-m", "absent"], ["--backend", "numpy"]])
 def test_nothing_to_run_is_a_short_error(run, command):
     done = run("", *command)

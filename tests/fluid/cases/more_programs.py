@@ -41,6 +41,11 @@ def case_subscripts(t):
     return dict(t.forward(**results), **declared)
 
 
+def case_subscripts_with_steps(t):
+    x = t.input("x", t.rand(6, 5), grad=True, shape=[6, 5])
+    return t.backward(x[1:5:2], back=x[4:1:-1], both=x[0:6:3, 1:4])
+
+
 def case_sizes_computed_from_shapes(t):
     L, x = t.layers, t.input("x", t.rand(4, 6), shape=[-1, -1])
     rows, width = L.shape(x)[0], L.shape(x)[1]

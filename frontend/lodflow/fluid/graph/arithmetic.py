@@ -110,15 +110,23 @@ def _add_bounds(x: Any, inputs: Any, attrs: Any, name: str, bounds: list[Any]) -
         ]
 
 
-def _extent(key: slice) -> tuple[Any, Any]:
-    """The bounds of the forward slice that holds the items of `key`."""
-    start, stop = (None if bound is None else _bound(bound) for bound in (key.start, key.stop))
-    if key.step == -1:
-        if isinstance(stop, int) and stop == -1:
-            return 0, 0
-        last = None if isinstance(start, int) and start == -1 else start
-        start, stop = (None if bound is None else bound + 1 for bound in (stop, last))
-    return 0 if start is None else start, _TO_THE_END if stop is None else stop
+def _extent(key: slice, is_backward: bool = False) -> tuple[Any, Any]:
+    """The bounds of a slice, with numbers for its open ends."""
+    first, last = (-1, -_TO_THE_END) if is_backward else (0, _TO_THE_END)
+    start = first if key.start is None else _bound(key.start)
+    return start, last if key.stop is None else _bound(key.stop)
+
+
+def _strided(x: Any, axis: int, key: slice) -> Any:
+    step = _bound(key.step)
+    if isinstance(step, int) and step == 0:
+        raise ArgumentError("A slice's step is 0.", fix="give an int other than 0.")
+    bounds = (*_extent(key, isinstance(step, int) and step < 0), step)
+    is_known = all(isinstance(bound, int) for bound in bounds)
+    inputs, attrs = {"Input": x}, {"axes": [axis], "infer_flags": [1 if is_known else -1]}
+    for name, bound in zip(("starts", "ends", "strides"), bounds, strict=True):
+        _add_bounds(x, inputs, attrs, name, [bound])
+    return _emit(x, "strided_slice", inputs, attrs, key=f"{x.name}_slice")
 
 
 def _subscripts(x: Any, item: Any) -> list[Any]:
@@ -138,15 +146,16 @@ def _subscripts(x: Any, item: Any) -> list[Any]:
 def _index(x: Any, item: Any) -> Any:
     axes, starts, ends, flipped = [], [], [], []
     dropped: list[int] = []
+    out = x
     for axis, key in enumerate(_subscripts(x, item)):
         if isinstance(key, slice):
-            if key.step not in (None, 1, -1):
-                raise ArgumentError(
-                    f"A variable cannot be sliced with the step {key.step!r:.40}.",
-                    fix="use a step of 1 or -1, or layers.strided_slice.",
-                )
-            flipped += [axis - len(dropped)] if key.step == -1 else []
-            if key.start is None and key.stop is None:
+            step = 1 if key.step is None else _bound(key.step)
+            is_whole = key.start is None and key.stop is None
+            if is_whole and isinstance(step, int) and abs(step) == 1:
+                flipped += [axis - len(dropped)] if step < 0 else []
+                continue
+            if not isinstance(step, int) or step != 1:
+                out = _strided(out, axis, key)
                 continue
             start, end = _extent(key)
         else:
@@ -162,13 +171,13 @@ def _index(x: Any, item: Any) -> Any:
         axes.append(axis)
         starts.append(start)
         ends.append(end)
-    out = x
     if axes:
         known = [
             isinstance(a, int) and isinstance(b, int) for a, b in zip(starts, ends, strict=True)
         ]
         flags = [1 if is_known else -1 for is_known in known]
-        inputs, attrs = {"Input": x}, {"axes": axes, "decrease_axis": dropped, "infer_flags": flags}
+        inputs: dict[str, Any] = {"Input": out}
+        attrs = {"axes": axes, "decrease_axis": dropped, "infer_flags": flags}
         _add_bounds(x, inputs, attrs, "starts", starts)
         _add_bounds(x, inputs, attrs, "ends", ends)
         out = _emit(x, "slice", inputs, attrs, key=f"{x.name}_slice")
@@ -210,5 +219,5 @@ class Arithmetic:
 
     @api
     def __getitem__(self, item: Any) -> Any:
-        """Index with ints, integer variables, `...`, and slices whose step is 1 or -1."""
+        """Index with ints, integer variables, slices and `...`."""
         return _index(self, item)

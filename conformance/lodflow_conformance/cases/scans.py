@@ -57,6 +57,27 @@ def _rnn(x: Packed, initial: Array, weight: Array, reverse: bool = False) -> Any
     return x.with_items(outputs), finals
 
 
+def _reusing(x: Any, start: Any, weight: Any, other: Any, table: Any) -> Any:
+    """`weight` is in three products, one with fixed rows; `other` is not only in a product."""
+
+    def step(state: Any, item: Any) -> Any:
+        shift = ops.sum(ops.tanh(table @ weight), 0) + ops.sum(other, 0)
+        state = ops.tanh((state @ weight + item @ other) @ weight + shift)
+        return state, state
+
+    return ops.scan(step, x, start)
+
+
+def _reusing_reference(x: Packed, start: Array, weight: Array, other: Array, table: Array) -> Any:
+    def step(number: int, state: Array, item: Array) -> Any:
+        shift = np.tanh(table @ weight).sum(0) + other.sum(0)
+        state = np.tanh((state @ weight + item @ other) @ weight + shift)
+        return state, state
+
+    outputs, finals = _looped(x, start, step)
+    return x.with_items(outputs), finals
+
+
 def _nests(x: Any, ids: Any, start: Any, table: Any) -> Any:
     def step(state: dict[str, Any], item: tuple[Any, Any]) -> Any:
         hidden = ops.tanh(state["hidden"] * item[0] + ops.embedding(item[1], table))
@@ -267,6 +288,12 @@ CASES = [
         lambda d: _rnn_inputs(d, depth=2, level=-2),
         _gru_in_scan,
         _gru_in_scan_reference,
+    ),
+    Case(
+        "scan/weights_used_several_times",
+        lambda d: (*_rnn_inputs(d), d.floats(_WIDTH, _WIDTH, scale=0.2), d.floats(3, _WIDTH) / 4),
+        _reusing,
+        _reusing_reference,
     ),
     Case("scan/dropout", lambda d: _rnn_inputs(d)[:2], _with_dropout, _with_dropout_reference),
     Case("scan/control_flow", _rnn_inputs, _with_control_flow, _with_control_flow_reference),

@@ -19,6 +19,7 @@ import lodflow_core as core
 from lodflow_core import ops
 from lodflow_core.autodiff import SparseRows, pull_through, typed_like
 from lodflow_core.context import context
+from lodflow_core.control import hoisting
 from lodflow_core.control.schedules import one_row_a_step
 from lodflow_core.errors import ShapeError
 from lodflow_core.ops.creation import filled
@@ -126,6 +127,7 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
     ]
     moving = [at for at in range(count) if carries_gradient(initial[at])]
     sparse: dict[int, bool] = {}
+    hoisted: dict[int, int] = {}  # how many factors stand for a captured weight's gradient
 
     def step_back(step: Any, active: Any, carried: list[Tensor], slices: list[Tensor]) -> Step:
         inputs, rest = slices[: layout.sliced], iter(slices[layout.sliced :])
@@ -149,9 +151,20 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
             )
             if needed
         ]
-        summed = []
+
+        def stepped(x: Tensor) -> Stepped | None:
+            if identical(x.shape[0], active) and hoisting.is_fixed(x.shape[1:]):
+                return x.values, batch
+            is_fixed = hoisting.is_fixed(x.shape)
+            return (reshaped(x, (1, *x.shape)), one_row_a_step(batch)) if is_fixed else None
+
+        summed, factors = [], hoisting.Factors(stepped)
         for at, g in enumerate(found[count + layout.sliced :]):
             if g is None:
+                continue
+            if isinstance(g, Tensor) and (parts := factors.of(g)):
+                hoisted[at] = len(parts)
+                outputs += parts
                 continue
             # A table looked up once an active sequence keeps its gradient sparse.
             sparse[at] = isinstance(g, SparseRows) and identical(g.ids.shape[0], active)
@@ -181,7 +194,9 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
     gradients += [next(finals) if at in moving else None for at in range(count)]
     gradients += [next(outputs) if needed else None for needed in sliced_needs]
     for at, x in enumerate(captured):
-        if sparse.get(at):
+        if at in hoisted:
+            gradients.append(hoisting.total([next(outputs) for _ in range(hoisted[at])]))
+        elif sparse.get(at):
             gradients.append(SparseRows(next(outputs), next(outputs), x.shape[0]))
         else:
             gradients.append(next(sums) if at in sparse else None)

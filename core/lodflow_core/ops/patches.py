@@ -118,7 +118,7 @@ def unfold(x: Any, size: Any, *, stride: Any = 1, padding: Any = 0, dilation: An
 
 
 @host_op(lambda count, length: SymbolicLoD(1))
-def _equal_sequences(count: int, length: int) -> LoD:
+def equal_sequences(count: int, length: int) -> LoD:
     return LoD._trusted([np.arange(count + 1) * length], None)
 
 
@@ -150,7 +150,7 @@ def patch_sequences(what: str, x: Tensor, spans: list[Span], sizes: Tensor | Non
     shape = product(patches.shape[3:]), product(patches.shape[:3])
     rows = reshaped(transpose(patches, (3, 4, 5, 0, 1, 2)), shape)
     if sizes is None:
-        return view(rows, shape, _equal_sequences(x.shape[0], product(patches.shape[4:])))
+        return view(rows, shape, equal_sequences(x.shape[0], product(patches.shape[4:])))
     stride, slacks = tuple(span.stride for span in spans), (span.slack for span in spans)
     given = to_host(cast(sizes, "int64"))
     return take_rows(rows, *_windows_within(given, stride, *x.shape[2:], *slacks))

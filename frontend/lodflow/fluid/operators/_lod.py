@@ -12,6 +12,7 @@ from lodflow_core.host import check_op, host_op, require
 from lodflow_core.lod import Index, LoD, offsets_of
 from lodflow_core.ops.indexing import take, take_rows
 from lodflow_core.ops.inputs import index_tensor, require_integer, subject, to_host
+from lodflow_core.ops.patches import equal_sequences
 from lodflow_core.ops.shapes import reshaped
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
@@ -134,12 +135,7 @@ def padded(x: Tensor, steps: Dim) -> Tensor:
     return take(x, padded_places(x.lod, steps))
 
 
-@host_op(lambda count, steps: SymbolicLoD(1))
-def _even_lod(count: int, steps: int) -> LoD:
-    return LoD._trusted([np.arange(count + 1) * steps], None)
-
-
 def all_steps(x: Tensor) -> Tensor:
     """`x` [sequences, steps, ...] as packed sequences of equal length."""
     count, steps = x.shape[:2]
-    return reshaped(x, (count * steps, *x.shape[2:]), _even_lod(count, steps))
+    return reshaped(x, (count * steps, *x.shape[2:]), equal_sequences(count, steps))

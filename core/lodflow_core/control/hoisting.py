@@ -1,0 +1,67 @@
+"""Taking the gradients of weights out of a loop.
+
+A step's share is `a.T @ g`, as large as the weight however few rows the step has. Collecting the
+factors and multiplying once after the loop saves that product's overhead and its addition.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from lodflow_core import ops
+from lodflow_core.context import context
+from lodflow_core.host import product
+from lodflow_core.ops.products import multiply_matrices
+from lodflow_core.ops.shapes import reshaped
+from lodflow_core.program import Op
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import VIEW, view
+from lodflow_core.values import Scalar, Shape, same_shape
+
+
+class Factors:
+    """Finds such products in the step that is being traced."""
+
+    def __init__(self, stepped: Callable[[Tensor], Any]) -> None:
+        """`stepped(x)` is how to gather `x` over the steps, or None if that cannot be done."""
+        assert context.scope is not None
+        self._makers: dict[int, Op] = {
+            id(output): op for op in context.scope.block.ops for output in op.outputs
+        }
+        self._stepped = stepped
+
+    def of(self, gradient: Tensor) -> list[Any] | None:
+        """[a, g, a, g, ...] to gather, if `gradient` is nothing but a sum of `a.T @ g`."""
+        op = self._makers.get(id(gradient))
+        if op is None or not all(isinstance(size, int) for size in gradient.shape):
+            return None
+        name = op.definition.name
+        if name == "matmul" and gradient.ndim == 2:
+            is_outer = op.attrs["transpose_a"] and not op.attrs["transpose_b"]
+            found = [self._stepped(x) for x in op.inputs] if is_outer else [None]
+            return None if None in found else found
+        if op.definition is not VIEW and name != "add":
+            return None
+        terms = [
+            self.of(x) if isinstance(x, Tensor) and same_shape(x.shape, gradient.shape) else None
+            for x in op.inputs
+        ]
+        return None if None in terms else [x for term in terms for x in term or ()]
+
+
+def is_fixed(shape: Shape) -> bool:
+    """Whether the sizes are the same at every step."""
+    assert context.scope is not None
+    return not any(isinstance(size, Scalar) and size.block is context.scope.block for size in shape)
+
+
+def total(factors: list[Tensor]) -> Tensor:
+    """The gradient, from the gathered results of `Factors.of`."""
+    flat = [reshaped(x, (product(x.shape[:-1]), x.shape[-1])) for x in factors]
+    products = [
+        multiply_matrices(a, view(g, (a.shape[0], g.shape[1]), None), flip_a=True)
+        for a, g in zip(flat[::2], flat[1::2], strict=True)
+    ]
+    return functools.reduce(ops.add, products)

@@ -1,7 +1,8 @@
 """Learn to pronounce words: an attention encoder-decoder from letters to phonemes.
 
 It trains on the CMU Pronouncing Dictionary (copyright Carnegie Mellon University, BSD licence),
-or on a lexicon of your own with one `word PHONEME PHONEME ...` entry a line.
+or on a lexicon of your own with one `word PHONEME PHONEME ...` entry a line. Under
+`mpiexec -n N`, the ranks share each batch and train one model.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 import lodflow as lf
-from lodflow import datasets, nn, ops
+from lodflow import datasets, distributed, nn, ops
 
 Lexicon = dict[str, list[tuple[str, ...]]]  # each word's pronunciations
 
@@ -146,31 +147,33 @@ class Pronouncer(nn.Module):
 
 
 def make_batches(lexicon: Lexicon, letters: Symbols, phonemes: Symbols, size: int):
-    """Shuffled batches of letters, previous phonemes and next phonemes, each with its LoD."""
+    """This rank's part of each batch of letters, previous phonemes and next phonemes."""
     rows = []
     for word, pronunciations in lexicon.items():
         for pronunciation in pronunciations:
             ids = np.array([BOUNDARY, *phonemes.encode(pronunciation), BOUNDARY])
             rows.append((np.array(letters.encode(word)), ids[:-1], ids[1:]))
     columns = ["letters", "previous", "following"]
-    return datasets.GeneratorDataset(rows, columns, shuffle=True).batch(size, ragged=columns)
+    share = distributed.shard(datasets.GeneratorDataset(rows, columns, shuffle=True))
+    return share.batch(math.ceil(size / distributed.size()), ragged=columns)
 
 
 def train(model: Pronouncer, batches, epochs: int, rate: float) -> None:
-    steps = epochs * batches.get_dataset_size()
+    steps = epochs * distributed.all_reduce(batches.get_dataset_size(), "max").item()
     schedule = lf.optim.warmup(lf.optim.linear_decay(rate, steps), min(200, steps // 10 + 1))
     optimizer = lf.optim.AdamW(model.parameters(), schedule, weight_decay=0.05, clip_norm=1.0)
+    parallel = distributed.DataParallel(model, optimizer)
 
     @lf.compile
     def step(letters, previous, following):
         loss = ops.cross_entropy(model(letters, previous), following, label_smoothing=0.05)
-        optimizer.minimize(loss)
-        return loss
+        return parallel.minimize(loss, count=following.shape[0])
 
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(highlight=False)) as progress:
+    console = Console(highlight=False, quiet=distributed.rank() > 0)
+    with Progress(*columns, console=console) as progress:
         task = progress.add_task("training", total=steps)
-        iterator = batches.create_tuple_iterator(num_epochs=epochs)
+        iterator = distributed.Batches(batches)
         for epoch in range(1, epochs + 1):
             started, losses = time.perf_counter(), []
             for batch in iterator:
@@ -238,7 +241,8 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> None:
     arguments, started = parse_arguments(argv), time.perf_counter()
     if arguments.backend:
-        lf.set_backend(arguments.backend)
+        is_gpu_a_rank = arguments.backend == "cupy" and distributed.size() > 1
+        lf.set_backend(f"cupy:{distributed.local_rank()}" if is_gpu_a_rank else arguments.backend)
     lf.seed(arguments.seed)
     known, held_out = split_by_word(
         read_lexicon(arguments.data or cmudict_path(), arguments.encoding)
@@ -248,13 +252,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     layers, dropout = (2, 0.15) if arguments.large else (1, 0.0)
     model = Pronouncer(len(letters.names), len(phonemes.names), 192, layers, dropout)
     backend, weights = lf.get_backend(), sum(math.prod(x.shape) for x in model.parameters())
-    print(f"Data: {arguments.data or CREDIT}")
-    print(f"{len(known):,} words to learn from, {len(held_out):,} held out; {weights:,} weights")
-    kernels = ", ".join(backend.kernel_sets)
-    print(f"Backend: {backend.name} ({kernels}) on {backend.device.description}")
+    if distributed.rank() == 0:
+        print(f"Data: {arguments.data or CREDIT}")
+        counts = f"{len(known):,} words to learn from, {len(held_out):,} held out"
+        print(f"{counts}; {weights:,} weights")
+        kernels = ", ".join(backend.kernel_sets)
+        ranks = f", in each of {distributed.size()} ranks" if distributed.size() > 1 else ""
+        print(f"Backend: {backend.name} ({kernels}) on {backend.device.description}{ranks}")
 
     batch_size = min(128, max(8, len(known) // 100))  # a small lexicon needs its steps too
     train(model, make_batches(known, letters, phonemes, batch_size), arguments.epochs, 5e-3)
+    if distributed.rank() > 0:  # all hold the same model, so one is enough to test it
+        return
 
     model.eval()
     guesses = pronounce_all(model, list(held_out), letters, phonemes, arguments.beam)

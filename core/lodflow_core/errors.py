@@ -15,6 +15,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 _OUR_PACKAGES = frozenset(
     {"lodflow", "lodflow_core", "lodflow_datasets", "lodflow_numpy", "lodflow_jax", "lodflow_cupy"}
+    | {"lodflow_mpi"}
 )
 # Standard modules whose frames stand between the user's code and ours.
 _GLUE = frozenset({"contextlib", "functools"})
@@ -157,6 +158,10 @@ class DataError(LodflowError, ValueError):
 
 class WorkerError(LodflowError, RuntimeError):
     """A worker that loads data died or could not start."""
+
+
+class DistributedError(LodflowError, RuntimeError):
+    """The ranks of a job cannot be reached or do not agree, or another one failed."""
 
 
 class MissingFileError(LodflowError, FileNotFoundError):

@@ -11,6 +11,7 @@ import pluggy
 
 if TYPE_CHECKING:
     from lodflow_core.backend import Backend, BackendInfo, CompiledRegion, KernelSet, Region
+    from lodflow_core.collectives import Job
 
 hookspec = pluggy.HookspecMarker("lodflow")
 hookimpl = pluggy.HookimplMarker("lodflow")
@@ -32,3 +33,8 @@ def lodflow_compile_region(backend: Backend, region: Region) -> CompiledRegion |
 
     It is called only for backends whose device has `compiles` set.
     """
+
+
+@hookspec(firstresult=True)
+def lodflow_job() -> Job | None:
+    """Join the other processes that a launcher started with this one; None if there are none."""

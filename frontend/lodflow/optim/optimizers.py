@@ -159,6 +159,9 @@ class Optimizer:
     @api
     def apply_gradients(self, gradients: Iterable[Any]) -> None:
         """Take one step with a gradient for each of `parameters`: dense, sparse or None (zero)."""
+        self._apply(self._checked(gradients))
+
+    def _checked(self, gradients: Iterable[Any]) -> list[Any]:
         gradients = listed("apply_gradients", "the gradients", gradients)
         if len(gradients) != len(self._parameters):
             raise ArgumentError(
@@ -166,7 +169,7 @@ class Optimizer:
                 f"{len(self._parameters)} parameters.",
                 fix="use optimizer.gradients(loss).",
             )
-        self._apply(list(map(_checked_gradient, gradients, self._parameters)))
+        return list(map(_checked_gradient, gradients, self._parameters))
 
     def _apply(self, gradients: list[Any]) -> None:
         trained = [at for at, x in enumerate(self._parameters) if x.requires_grad]

@@ -1,25 +1,31 @@
-"""Dygraph's data parallelism, for a single process."""
+"""Dygraph's data parallelism, on `lodflow.distributed`."""
 
 from __future__ import annotations
 
 import os
 from typing import Any
 
+from lodflow import distributed
+from lodflow.distributed.collectives import copy_from_first_rank
+from lodflow.distributed.gradients import reduce_gradients
+from lodflow.distributed.training import separate_random_streams
 from lodflow.fluid.dygraph.layers import Layer
+from lodflow.fluid.graph.building import building
 from lodflow.fluid.places import _numbers_in
-from lodflow_core.errors import UnsupportedError, api
+from lodflow.fluid.trainers import trainers
+from lodflow_core.context import context, override
+from lodflow_core.errors import UnsupportedError, api, plural
 
 __all__ = ["DataParallel", "ParallelEnv", "prepare_context"]
 
 
 class ParallelEnv:
-    """This process's place among the trainers, from the variables that Paddle's launcher sets."""
+    """This process's place among the trainers. As in Fluid, `local_rank` counts over all."""
 
     @api
     def __init__(self) -> None:
-        self.nranks = (_numbers_in("PADDLE_TRAINERS_NUM") or [1])[0]
-        self.local_rank = (_numbers_in("PADDLE_TRAINER_ID") or [0])[0]
-        self.dev_id = (_numbers_in("FLAGS_selected_gpus") or [0])[0]
+        self.nranks, self.local_rank = trainers()
+        self.dev_id = (_numbers_in("FLAGS_selected_gpus") or [distributed.local_rank()])[0]
         self.trainer_endpoints = os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")
         self.current_endpoint = os.environ.get("PADDLE_CURRENT_ENDPOINT", "")
 
@@ -36,42 +42,83 @@ class ParallelStrategy:
         self.current_endpoint = ""
 
 
-def _require_one_trainer(what: str, strategy: Any) -> None:
-    count = (ParallelEnv() if strategy is None else strategy).nranks
-    if count > 1:
+def _job_size(what: str, strategy: Any) -> int:
+    count, size = (ParallelEnv() if strategy is None else strategy).nranks, distributed.size()
+    if count != size:
         raise UnsupportedError(
-            f"{what}: there are {count} trainers, but lodflow's dygraph trains in one process.",
-            fix="start the script once, without paddle.distributed.launch or PADDLE_TRAINERS_NUM.",
+            f"{what}: it was told of {plural(count, 'trainer')}, but the MPI job has "
+            f"{plural(size, 'rank')}.",
+            fix=f"start it with `mpiexec -n {max(count, size)} lodflow run SCRIPT`, not with "
+            "paddle.distributed.launch, and use the strategy that prepare_context() returns.",
         )
+    return size
 
 
 @api
-def prepare_context(strategy: ParallelStrategy | None = None) -> None:
-    """Check that there is one trainer, for which Fluid too returns None."""
-    _require_one_trainer("prepare_context", strategy)
+def prepare_context(strategy: ParallelStrategy | None = None) -> ParallelStrategy | None:
+    """Join the other trainers and return the strategy. For one trainer, Fluid too returns None."""
+    if _job_size("prepare_context", strategy) == 1:
+        return None
+    if strategy is None:
+        strategy = ParallelStrategy()
+        place = vars(ParallelEnv())
+        vars(strategy).update({name: place[name] for name in vars(strategy)})
+    return strategy
+
+
+def _tracers_backend() -> override:
+    return override(backend=getattr(building.tracer, "backend", None) or context.backend)
 
 
 class DataParallel(Layer):
-    """Wraps a layer for several trainers. With one, it changes nothing, not even the state dict."""
+    """Wraps a layer for several trainers, which all start from the parameters of the first.
+
+    With one trainer it changes nothing, not even the state dict.
+    """
 
     @api
     def __init__(self, layers: Layer, strategy: ParallelStrategy | None) -> None:
-        _require_one_trainer("DataParallel", strategy)
+        count = _job_size("DataParallel", strategy)
         super().__init__(
             f"{layers.full_name()}_data_parallel" if isinstance(layers, Layer) else None
         )
         self.add_sublayer("_layers", layers)
-        self._strategy = strategy
+        self._strategy, self._count = strategy, count
+        self._shared: set[str] = set()
+        if count > 1:
+            self._share_new_parameters()
+            separate_random_streams()
+
+    def _share_new_parameters(self) -> None:
+        new = [x for x in self._layers.parameters() if x.name not in self._shared]
+        with _tracers_backend():
+            named = {f"parameter {at}": x._read() for at, x in enumerate(new)}
+            copy_from_first_rank("DataParallel", named)
+        self._shared.update(x.name for x in new)
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         return self._layers(*inputs, **kwargs)
 
+    @api
     def scale_loss(self, loss: Any) -> Any:
         """The loss divided by the number of trainers."""
-        return loss
+        return loss if self._count == 1 else loss / self._count
 
+    @api
     def apply_collective_grads(self) -> None:
-        """Sum the gradients over the trainers. A single trainer's are that sum already."""
+        """Replace each parameter's gradient by the sum over the trainers."""
+        if self._count == 1:
+            return
+        trained = [x for x in self._layers.parameters() if x.trainable]
+        own = [x._gradient._read() if x._has_new_gradient() else None for x in trained]
+        with _tracers_backend():
+            values = [x._read() for x in trained]
+            sums, _ = reduce_gradients("apply_collective_grads", own, values)
+        for parameter, gradient in zip(trained, sums, strict=True):
+            if gradient is not None:
+                parameter._take_gradient(gradient)
+        if any(x.name not in self._shared for x in trained):  # made by the first forward pass
+            self._share_new_parameters()
 
     def state_dict(
         self,

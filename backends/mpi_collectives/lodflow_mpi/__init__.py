@@ -1,0 +1,1 @@
+"""Collectives through MPI, for any backend."""

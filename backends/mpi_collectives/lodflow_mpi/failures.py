@@ -1,0 +1,98 @@
+"""Ending the whole job, with one message, when a rank fails or is killed."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from typing import Any
+
+_GRACE_SECONDS = 1.0  # for a lower rank to fail too, as all do on a mistake in the script
+_PATIENCE_SECONDS = 10.0  # for the rank that reports to end the job
+_FORWARDING_SECONDS = 0.3  # a launcher drops the output that it has not passed on by the abort
+_WITNESS = 'read -r word || { printf "%s\\n" "$1" >&2; sleep 0.3; }'
+
+
+class Failures:
+    """Reports this rank's uncaught exception, or its sudden death, and takes the others down."""
+
+    def __init__(self, mpi: Any) -> None:
+        self._mpi, self._notices = mpi, mpi.COMM_WORLD.Dup()
+        rank, size = self._notices.rank, self._notices.size
+        self._name = f"rank {rank} of {size} (process {os.getpid()} on {socket.gethostname()})"
+        self._process = os.getpid()
+        self._witness: subprocess.Popen[bytes] | None = None
+        self._show, sys.excepthook = sys.excepthook, self._report
+        if os.environ.get("PMI_FD", "").isdecimal():
+            with contextlib.suppress(OSError):  # without a shell, the launcher's message must do
+                self._call_witness(int(os.environ["PMI_FD"]))
+
+    def _call_witness(self, link: int) -> None:
+        """Start a shell that speaks if this process dies, since MPICH's launcher names no rank.
+
+        It shares the `link` to the launcher, which so learns of the death only after it has spoken,
+        and then kills the other ranks together with their witnesses.
+        """
+        message = (
+            f"lodflow: {self._name} was killed or crashed, so the job ends.\n"
+            "  Fix: look for a lack of memory or a time limit, then resume from a checkpoint."
+        )
+        witness = self._witness = subprocess.Popen(
+            ["/bin/sh", "-c", _WITNESS, "lodflow-witness", message],
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            pass_fds=[link],
+        )
+
+        def let_go() -> None:  # or a forked worker would keep both open for a dead rank
+            if self._witness is not None and witness.stdin is not None:
+                self._witness = None
+                witness.stdin.close()
+                with contextlib.suppress(OSError):
+                    os.close(link)
+
+        os.register_at_fork(after_in_child=let_go)
+
+    def dismiss_witness(self) -> None:
+        witness, self._witness = self._witness, None
+        if witness is not None:
+            witness.communicate(b"\n")
+
+    def _is_reported_elsewhere(self) -> bool:
+        """Tell the higher ranks of this failure, and listen for that of a lower one."""
+        notices = self._notices
+        sent = [notices.Isend(b"", other) for other in range(notices.rank + 1, notices.size)]
+        deadline = time.monotonic() + (_GRACE_SECONDS if notices.rank else 0)
+        while not notices.Iprobe():
+            self._mpi.Request.Testall(sent)
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.01)
+        return True
+
+    def _report(self, *exception: Any) -> None:
+        if os.getpid() != self._process or self._mpi.Is_finalized():
+            self._show(*exception)
+            return
+        try:
+            if self._is_reported_elsewhere():
+                sys.stdout.flush()
+                time.sleep(_PATIENCE_SECONDS)
+            print(f"lodflow: {self._name} stops the job:", file=sys.stderr)
+            self._show(*exception)
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        """End every rank, with the exit status 1."""
+        try:
+            self.dismiss_witness()
+            sys.stderr.flush()
+            sys.stdout.flush()
+            time.sleep(_FORWARDING_SECONDS)
+        finally:
+            self._mpi.COMM_WORLD.Abort(1)
+            os._exit(1)  # MPICH's Abort may return before the launcher has acted

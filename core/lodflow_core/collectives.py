@@ -1,0 +1,68 @@
+"""What a plugin supplies so that several processes, called ranks, can train one model.
+
+The hook `lodflow_job` gives the `Job`, which carries small messages. Arrays travel by the kernels
+of a kernel set, so a faster transport for one device is only another set of a higher priority.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from lodflow_core.backend import Backend, Device, Kernel, Kernels
+from lodflow_core.errors import BackendError
+
+__all__ = ["Collectives", "Job", "kernels_of"]
+
+
+class Job:
+    """This process's place among the ranks. The base class is a job of one rank."""
+
+    rank = 0
+    size = 1
+    local_rank = 0  # among the ranks on this machine
+
+    def exchange(self, message: bytes) -> Sequence[bytes | None]:
+        """Wait for every rank's message, and return them in order; None for a rank that ended."""
+        return [message]
+
+
+class Collectives(Protocol):
+    """The kernels. The host calls them between regions, with arrays of `device`.
+
+    The ranks have agreed on the call before, and all must get the same bits, in new arrays.
+    """
+
+    def all_reduce(
+        self, device: Device, arrays: Sequence[Any], weight: float, reduction: str
+    ) -> list[Any]:
+        """The "sum", "max" or "min" over the ranks of `weight` times each array.
+
+        A weight of 0 gives zeros, even for NaN. Integers come only with a weight of 1.
+        """
+
+    def all_gather(self, device: Device, array: Any, counts: Sequence[int]) -> Any:
+        """The first `counts[rank]` rows of each rank's array, joined in the order of the ranks."""
+
+    def broadcast(self, device: Device, arrays: Sequence[Any], root: int) -> list[Any]:
+        """The arrays of the rank `root`."""
+
+
+def kernels_of(collectives: Collectives) -> Kernels:
+    """What a `KernelSet` of collectives loads. Other sets serve those that it leaves out."""
+    kernels = Kernels()
+    for name in ("all_reduce", "all_gather", "broadcast"):
+        if hasattr(collectives, name):
+            kernels.by_op[name] = Kernel(getattr(collectives, name))
+    return kernels
+
+
+def find(backend: Backend, name: str) -> Callable[..., Any]:
+    """The backend's best kernel for a collective, with its device filled in."""
+    if name not in backend.table:
+        raise BackendError(
+            f"None of the kernel sets in use ({', '.join(backend.kernel_sets)}) has {name}.",
+            fix="add a set of collectives, such as 'mpi', to kernels=, and do not disable it.",
+        )
+    run = backend.table[name][0].run
+    return lambda *arguments: run(backend.device, *arguments)

@@ -1,0 +1,97 @@
+"""One model, trained by all ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from lodflow.distributed.collectives import copy_from_first_rank
+from lodflow.distributed.gradients import checked_count, reduce_gradients
+from lodflow.distributed.ranks import job
+from lodflow.io import _variables
+from lodflow.optim import Optimizer
+from lodflow_core import ops, random_state
+from lodflow_core.context import override
+from lodflow_core.errors import ArgumentTypeError, api
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import leaf
+from lodflow_core.values import Scalar
+
+_DRAWS_A_RANK = 1 << 40
+
+
+def separate_random_streams() -> None:
+    """Let each rank draw its own dropout masks. The seed stays, as the shards' order follows it."""
+    if job().size > 1:
+        seed, counter = random_state.STATE.numpy().tolist()
+        own = counter % _DRAWS_A_RANK + job().rank * _DRAWS_A_RANK
+        random_state.STATE.assign(np.array([seed, own], np.int64))
+
+
+def _as_count(call: str, count: Any) -> Any:
+    if isinstance(count, np.ndarray | np.generic) and count.ndim == 0:
+        count = count.item()
+    if isinstance(count, Scalar) or (isinstance(count, Tensor) and count.ndim == 0):
+        return count
+    if isinstance(count, bool) or not isinstance(count, int | float):
+        is_array = isinstance(count, Tensor | np.ndarray)
+        found = f"has the shape {count.shape}" if is_array else f"is {count!r:.40}"
+        raise ArgumentTypeError(
+            f"{call}: count {found}, but it must be one number.",
+            fix="give the number of terms in this rank's mean loss, such as labels.shape[0].",
+        )
+    return checked_count(call, count)
+
+
+class DataParallel:
+    """Takes the steps of `optimizer` on all ranks at once, as one process would on their batches.
+
+    Making it gives every rank the state that `model` (a module, or a dict or list of them) and
+    `optimizer` have on rank 0, and a random stream of its own.
+    """
+
+    @api
+    def __init__(self, model: Any, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise ArgumentTypeError(
+                f"DataParallel: a {type(optimizer).__name__} is not an optimizer.",
+                fix="call DataParallel(model, optimizer), once for each optimizer.",
+            )
+        self.model, self.optimizer = model, optimizer
+        variables = _variables("DataParallel", model, {"optimizer": optimizer})
+        known = set(variables.values())
+        outside = (x for x in optimizer.parameters if x not in known)
+        variables.update({f"parameter {at}": x for at, x in enumerate(outside)})
+        copy_from_first_rank("DataParallel", variables)
+        separate_random_streams()
+
+    @api
+    def minimize(self, loss: Tensor, count: Any) -> Tensor:
+        """Take one step, and return the mean loss over all ranks' batches.
+
+        `loss` is the mean of `count` terms on this rank: its tokens, say, or its sequences. A rank
+        whose count is 0 adds nothing.
+        """
+        count = _as_count("minimize", count)
+        gradients = self.optimizer._gradients("minimize", loss)
+        with override(grad_enabled=False):
+            return self._step("minimize", gradients, count, ops.reshape(leaf(loss), ()))
+
+    @api
+    def apply_gradients(self, gradients: Iterable[Any], count: Any) -> None:
+        """Take one step with this rank's gradients of a mean of `count` terms.
+
+        There is one for each of the optimizer's parameters: dense, sparse or None (zero).
+        """
+        count = _as_count("apply_gradients", count)
+        self._step("apply_gradients", self.optimizer._checked(gradients), count, 0.0)
+
+    def _step(self, call: str, gradients: list[Any], count: Any, loss: Any) -> Tensor:
+        optimizer = self.optimizer
+        gradients, loss = reduce_gradients(
+            call, gradients, optimizer.parameters, count, loss, optimizer._step
+        )
+        optimizer._apply(gradients)
+        return loss

@@ -101,6 +101,7 @@ def export(fluid, name, case, folder):
         block = forward.global_block()
         made = {each for op in block.ops for each in op.output_arg_names}
         names = [getattr(each, "name", each) for each in fetch_list]
+        names = [each for each in names if isinstance(each, str)]
         targets = [block.var(each) for each in names if each in made and "@GRAD" not in each]
         targets = [each for each in targets if each.type == fluid.core.VarDesc.VarType.LOD_TENSOR]
         if not targets:

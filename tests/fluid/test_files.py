@@ -331,6 +331,19 @@ def test_the_workspace_of_cudnns_lstm_is_declared_for_fluid_and_never_read(tmp_p
     np.testing.assert_equal(exe.run(program, feed, targets), exe.run(None, feed, [out]))
 
 
+def test_ops_that_fluid_computes_wrongly_are_written_in_a_form_that_it_gets_right(tmp_path):
+    x, exe = fluid.data("x", [-1, 3]), fluid.Executor(fluid.CPUPlace())
+    fluid.io.save_inference_model(tmp_path, ["x"], [2**x, layers.reduce_sum(x * x, [0, 1])], exe)
+    (block,) = formats.read_model(tmp_path).program.blocks
+    ops = {op.type: op for op in block.ops}
+    assert block.variables[ops["elementwise_pow"].inputs["X"][0]].shape == (-1, 3)
+    assert ops["reduce_sum"].attrs["reduce_all"]
+    program, _, targets = fluid.io.load_inference_model(tmp_path, exe)
+    powers, total = exe.run(program, FEED, targets)
+    np.testing.assert_allclose(powers, 2 ** FEED["x"], rtol=1e-6)
+    np.testing.assert_allclose(total, [np.square(FEED["x"]).sum()], rtol=1e-6)
+
+
 def test_op_types_have_fluids_defaults():
     """Layers may leave an attribute out, and a file that does means Fluid's default."""
     for op_type in set(op_table.known_types()) & set(signatures.signatures()):

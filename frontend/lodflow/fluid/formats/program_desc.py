@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from lodflow.fluid import op_table
-from lodflow.fluid.formats import programs, signatures
+from lodflow.fluid.formats import programs, signatures, workarounds
 from lodflow.fluid.formats.programs import (
     BlockIndex,
     BlockRecord,
@@ -73,7 +73,7 @@ def to_record(program: Program) -> ProgramRecord:
             for block in program.blocks
         ]
     )
-    _add_workspaces(record)
+    workarounds.apply(record)
     return record
 
 
@@ -159,12 +159,6 @@ def _without_readers(record: ProgramRecord) -> ProgramRecord:
 def _live_inputs(op: OpRecord) -> dict[str, list[str]]:
     """All but the workspace of Fluid's cuDNN kernel, which holds no value."""
     return {k: v for k, v in op.inputs.items() if (op.type, k) != ("cudnn_lstm", "Cache")}
-
-
-def _add_workspaces(record: ProgramRecord) -> None:
-    for number, op in enumerate(op for op in record.all_ops() if op.type == "cudnn_lstm"):
-        op.inputs["Cache"] = [name := f"cudnn_lstm_cache_{number}"]
-        record.blocks[0].variables[name] = VariableRecord(name, "RAW", persistable=True)
 
 
 def _variable(block: Block, stored: VariableRecord, is_fed: bool) -> Variable:

@@ -33,11 +33,17 @@ def live_ops(
 def pruned(block: Block, available: Iterable[Value]) -> tuple[Block, set[Value]]:
     """`block` without the ops that its results do not need, and the values that remain in use.
 
-    A check stays if what it examines is `available` or computed anyway.
+    A check stays if what it examines is `available` or computed anyway. A range check also stays
+    if its ids can be computed, since the eager call would fail whether or not they are used.
     """
     live = set(live_ops(block.ops, block.results)[0])
     at_hand, checks = set(available), set()
+    computable = set(at_hand)
     for op in block.ops:
+        if op in live or computable.issuperset(op.reads()):
+            computable.update(op.outputs)
+            if op.definition.name == "check_range":
+                checks.add(op)
         is_possible = all(value in at_hand for value in op.inputs if isinstance(value, Value))
         is_free = op.definition.kind is Kind.HOST or op.definition is CONSTANT or not op.outputs
         if op in live or (is_possible and is_free):

@@ -124,7 +124,8 @@ def _checked_scores(what: str, role: str, scores: Any, blank: Any) -> tuple[Tens
     return scores, blank
 
 
-def _checked_labels(what: str, labels: Tensor, classes: Dim, blank: int) -> Tensor:
+def checked_labels(what: str, labels: Tensor, classes: Dim, blank: int) -> Tensor:
+    """The labels' rows as int64, checked to be classes other than the blank."""
     source = subject(labels, "the labels")
     fix = "give the last layer one output for each class and one for the blank."
     report = RangeReport(what, "label", "the {limit} classes of the logits", source, fix)
@@ -174,7 +175,7 @@ def ctc_loss(
     labels = id_sequences(what, "the array of labels", labels)
     one_of(what, "too_short", too_short, ("error", "zero", "inf"))
     lod, label_lod, outer = paired_sequences(what, logits=logits, labels=labels)
-    ids = _checked_labels(what, labels, logits.shape[1], blank)
+    ids = checked_labels(what, labels, logits.shape[1], blank)
     losses = alignment_loss(log_softmax_rows(logits), ids, lod, label_lod, blank=blank)
     if too_short == "error":
         fix = "give it more frames, or leave such sequences out with too_short='zero'."

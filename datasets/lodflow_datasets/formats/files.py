@@ -24,6 +24,8 @@ from lodflow_datasets.arguments import nearest, shorten
 
 _UNNAMED = "O_TMPFILE"  # a flag that only Linux has
 
+CHECK_PATH = "check the path; a relative one starts at the working folder."
+
 
 def as_path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
@@ -38,7 +40,9 @@ def existing_file(name: str, value: Any) -> Path:
             raise FileAccessError(f"{path} is a folder, not a file.", fix="name the files in it.")
         if not path.exists():
             neighbours = os.listdir(path.parent) if path.parent.is_dir() else []
-            raise MissingFileError(f"{path} does not exist.", nearest(path.name, neighbours[:2000]))
+            raise MissingFileError(
+                f"{path} does not exist.", nearest(path.name, neighbours[:2000]), fix=CHECK_PATH
+            )
     return path
 
 

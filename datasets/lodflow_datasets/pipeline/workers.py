@@ -8,18 +8,21 @@ import queue
 import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
-from lodflow_core.errors import WorkerError
+from lodflow_core.errors import Site, WorkerError, _is_hidden
+from lodflow_datasets.notices import warn
 from lodflow_datasets.pipeline.processes import Outcome, WorkerProcess, pickle_for_workers
 
 JOBS_PER_WORKER = 2
 LARGEST_JOB = 32
 _SHORT_JOB_SECONDS = 0.002
+_STALL_SECONDS = 60.0  # a slow reader is no error, but a silent wait helps nobody
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
 
@@ -233,7 +236,7 @@ class Prefetcher:
         self._ready: deque[Any] = deque()
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
-        self._is_resting = self._has_ended = False
+        self._is_resting = self._has_ended = self._has_warned = False
 
     def read(self, crew: Crew) -> Iterator[Any]:
         with crew.employing(self):
@@ -264,12 +267,27 @@ class Prefetcher:
                 if self._ready:
                     self._changed.notify_all()
                     return self._ready.popleft()
-                if self._timeout is not None and time.monotonic() - asked > self._timeout:
+                waited = time.monotonic() - asked
+                if waited > _STALL_SECONDS and not self._has_warned:
+                    self._has_warned = True
+                    stalled = f"The reader has given nothing for {_STALL_SECONDS:g} seconds."
+                    warn(f"{stalled} {self._whereabouts()}".strip())
+                if self._timeout is not None and waited > self._timeout:
                     raise WorkerError(
                         f"A worker gave no batch within the timeout of {self._timeout:g} seconds.",
+                        self._whereabouts(),
                         fix="raise timeout, or set it to 0 to wait without a limit.",
                     )
                 self._changed.wait(_POLL_SECONDS)
+
+    def _whereabouts(self) -> str:
+        """The user's line that the thread is at, if it is in their code at all."""
+        frame = sys._current_frames().get((self._thread and self._thread.ident) or 0)
+        for each, line in traceback.walk_stack(frame) if frame else ():
+            package = each.f_globals.get("__name__", "").partition(".")[0]
+            if package not in sys.stdlib_module_names and not _is_hidden(each):
+                return f"It is waiting at {Site(each.f_code.co_filename, line)}"
+        return ""
 
     def _fill(self) -> None:
         while self._wait_for_room():

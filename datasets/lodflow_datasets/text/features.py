@@ -83,7 +83,7 @@ def _files_in(data_dir: FileName) -> list[Path]:
     if folder.is_file():
         raise ArgumentError(f"data_dir is the file {folder}.", fix="pass it as data_file.")
     if not folder.is_dir():
-        raise MissingFileError(f"The folder {folder} does not exist.")
+        raise MissingFileError(f"The folder {folder} does not exist.", fix="check the path.")
     with system_errors(folder, "read"):
         paths = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("."))
     if not paths:

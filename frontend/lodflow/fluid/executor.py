@@ -11,6 +11,7 @@ from lodflow.fluid import op_table
 from lodflow.fluid.compiler import CompiledProgram
 from lodflow.fluid.framework import Operator, Program, Variable, require_program
 from lodflow.fluid.graph.building import building
+from lodflow.fluid.graph.operator import as_list
 from lodflow.fluid.graph.variable import name_of
 from lodflow.fluid.lod_tensor import LoDTensor, LoDTensorArray
 from lodflow.fluid.lowering.requests import Options, Request
@@ -59,6 +60,11 @@ def _targets(fetch_list: Any) -> tuple[Any, ...]:
             is_update = len(each) == 2 and all(isinstance(part, list) for part in each)
             is_update = is_update and all(isinstance(op, Operator) for op in each[0])
             found += _targets(each[0] if is_update else each)
+        elif isinstance(each, np.ndarray | LoDTensor):
+            raise ArgumentTypeError(
+                "An item of fetch_list is an array, not a Variable.",
+                fix="if a result took its name, as in `loss, = exe.run(...)`, rename that.",
+            )
         else:
             found.append(name_of("An item of fetch_list", each))
     return tuple(found)
@@ -126,8 +132,11 @@ def _as_holder(value: Any) -> Any:
     return LoDTensorArray(_as_holder(item) for _, item in sorted(value._items.items()))
 
 
-def _new_request(program: Program, key: Any, scope: Scope) -> Request:
+def _new_request(program: Program, key: Any, scope: Scope, fetch_list: Any) -> Request:
     fed, targets, options, _ = key
+    for each in as_list(fetch_list):
+        if isinstance(each, Variable) and scope.find_var(each.name) is None:
+            program.global_block()._require_own(each, "Executor.run")
     for name in fed:
         if not isinstance(name, str):
             raise FeedError(
@@ -190,6 +199,11 @@ class Executor:
             compiled, program = program, program._program
             count, source = compiled._replica_count(self.place), compiled._share_vars_from
             scope = compiled._scope = (source and source._scope) or scope or global_scope()
+        elif isinstance(program, Mapping):
+            raise ArgumentTypeError(
+                "Executor.run: its first argument is the program, but it is given a dict.",
+                fix="write exe.run(feed=..., fetch_list=...).",
+            )
         elif not isinstance(program, Program):
             require_program("Executor.run", program)
         if type(scope) is not Scope:
@@ -202,7 +216,8 @@ class Executor:
         averages = compiled is None or compiled._averages(count)
         options = (backend, return_numpy, use_prune, count, averages)
         key = (tuple(feeds[0]), _targets(fetch_list), options, nan_check.is_on)
-        values = (program._requests.get(key) or _new_request(program, key, scope)).run(feeds, scope)
+        request = program._requests.get(key) or _new_request(program, key, scope, fetch_list)
+        values = request.run(feeds, scope)
         for op in after:
             _run_on_host(op, scope)
         if count == 1 and (return_merged or compiled is None):

@@ -18,7 +18,7 @@ from lodflow_core.prototypes import depth_of
 from lodflow_core.tensor import Tensor
 
 _USUAL_TYPES = frozenset(map(np.dtype, ("float32", "float64", "int64", "int32", "bool")))
-_LOD_FIX = (
+LOD_FIX = (
     "feed nested lists, or fluid.create_lod_tensor(rows, lengths, place) with one list of lengths "
     "for each LoD level."
 )
@@ -123,8 +123,14 @@ def check_shape(variable: Variable, x: Tensor) -> None:
             f"The input {variable.name!r} has the shape {variable.shape}, but its feed has "
             f"{x.shape}.",
             _declared_at(variable),
-            fix="reshape the feed, or declare -1 for a size that varies.",
+            fix=_batch_fix(variable, x) or "reshape the feed, or declare -1 for a varying size.",
         )
+
+
+def _batch_fix(variable: Variable, x: Tensor) -> str | None:
+    if x.shape != variable.shape[1:]:
+        return None
+    return "this is one sample, not a batch: feed sample[None], or group samples with paddle.batch."
 
 
 def varying_shape(variable: Variable, x: Tensor) -> tuple[int | None, ...]:
@@ -141,8 +147,9 @@ def mismatch(variable: Variable, x: Tensor, about_lod: bool) -> tuple[str, str] 
     if about_lod and depth != variable.lod_level:
         has = plural(depth, "LoD level") if depth else "no LoD"
         fact = f"{about} is declared with lod_level={variable.lod_level}{where}, but its feed has"
-        return f"{fact} {has}.", _LOD_FIX
+        return f"{fact} {has}.", LOD_FIX
     if variable.shape and not _has_declared_shape(variable, x):
         fact = f"{about} is declared with the shape {variable.shape}{where}, but its feed has"
-        return f"{fact} {x.shape}.", "feed a batch of the declared shape, or declare the real one."
+        fix = "feed a batch of the declared shape, or declare the real one."
+        return f"{fact} {x.shape}.", _batch_fix(variable, x) or fix
     return None

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
+import difflib
 import importlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lodflow.fluid import unique_name
+from lodflow.fluid import op_table, unique_name
 from lodflow.fluid.framework import Block, Parameter, Program, Variable, program_guard
 from lodflow.fluid.graph.building import building
 from lodflow.fluid.graph.operator import as_list
@@ -255,5 +256,13 @@ class LayerHelper(LayerHelperBase):
         if not isinstance(act, str):
             raise ArgumentTypeError(
                 f"{self.layer_type}: act is {act!r:.60}.", fix="give a name, such as 'relu'."
+            )
+        if not op_table.is_known(act):
+            close = difflib.get_close_matches(act.lower(), op_table.known_types(), n=1, cutoff=0.7)
+            raise UnsupportedError(
+                f"{self.layer_type}: act is {act!r}, which is no activation.",
+                fix=f"did you mean {close[0]!r}?"
+                if close
+                else "give a name such as 'relu', or None.",
             )
         return self.emit(act, {"X": input_var})

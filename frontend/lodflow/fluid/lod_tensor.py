@@ -68,13 +68,17 @@ class LoDTensor:
         return Tensor.wrap(self._data, self._lod, self._device)
 
     def _misfit(self, lod: Any) -> LoDError:
+        lengths = lod.lengths()
+        if len(lengths) > 1 and lengths[0] == 0 and lengths[-1] == self._data.shape[0]:
+            fix = f"these look like offsets: give the lengths {brief(np.diff(lengths))}."
+        else:
+            fix = "make the lengths add up to the number of rows."
         return LoDError(
             f"The LoD covers {plural(lod.rows, 'row')}, but the tensor has the shape "
             f"{self.shape()}.",
             f"Its innermost lengths are {brief(lod.lengths())}, and its offsets "
             f"{brief(lod.offsets[-1])}.",
-            fix="make the lengths add up to the number of rows. set_lod takes offsets, and "
-            "set_recursive_sequence_lengths takes lengths.",
+            fix=f"{fix} Only set_lod takes offsets.",
         )
 
     def _data_on(self, device: Device, to_update: bool = False) -> Any:

@@ -22,7 +22,9 @@ def require_eager(what: str, given: Any) -> VarBase:
     if isinstance(given, Variable):
         raise ArgumentTypeError(
             f"{what} is {name_of(what, given)!r}, a variable of a static program.",
-            fix="in dygraph, make variables from arrays with dygraph.to_variable.",
+            fix="build the layer inside `with fluid.dygraph.guard():`."
+            if given.persistable
+            else "in dygraph, make variables from arrays with dygraph.to_variable.",
         )
     raise ArgumentTypeError(
         f"{what} is {'None' if given is None else f'a {type(given).__name__}'}, not a Variable.",

@@ -46,7 +46,11 @@ def existing_folder(name: str, value: object) -> Path:
                 fix=f"pass {str(folder.parent)!r}, and {folder.name!r} as the file's name.",
             )
         neighbours = os.listdir(folder.parent)[:2000] if folder.parent.is_dir() else []
-    raise MissingFileError(f"The folder {folder} does not exist.", nearest(folder.name, neighbours))
+    raise MissingFileError(
+        f"The folder {folder} does not exist.",
+        nearest(folder.name, neighbours),
+        fix="give the folder that was saved to; a relative path starts at the working folder.",
+    )
 
 
 @contextlib.contextmanager

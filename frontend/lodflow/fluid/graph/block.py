@@ -84,6 +84,12 @@ class Block:
                     fix="make a variable before the block, and copy the value to it inside, with "
                     "layers.assign or layers.array_write.",
                 )
+        if name.endswith("@GRAD") and name.removesuffix("@GRAD") in self.vars:
+            return ArgumentError(
+                f"The program has no gradient {name!r}.",
+                fix="call minimize or append_backward first, and for an input or a frozen "
+                "parameter, set stop_gradient=False before that.",
+            )
         close = difflib.get_close_matches(name, self.vars, n=1, cutoff=0.8)
         return ArgumentError(
             f"The program has no variable named {name!r}.",
@@ -91,6 +97,19 @@ class Block:
             if close
             else "check the name, and that it was made under this program's program_guard.",
         )
+
+    def _require_own(self, variable: Variable, user: str) -> None:
+        """Refuse a variable of another program, unless this one has its name, as a clone does."""
+        if variable.block.program is self.program:
+            return
+        if not any(variable.name in block.vars for block in self.program.blocks):
+            raise ArgumentError(
+                f"{user}: the variable {variable.name!r} belongs to another Program than the one "
+                f"that is {'run' if user == 'Executor.run' else 'being built'}.",
+                f"It was made at {variable.site}" if variable.site else "",
+                fix="make it under this program's program_guard, and before any clone() that "
+                "needs it; or use the program that has it, variable.block.program.",
+            )
 
     def iter_parameters(self) -> Iterator[Parameter]:
         return (each for each in self.vars.values() if isinstance(each, Parameter))
@@ -189,7 +208,7 @@ class Block:
         op = Operator(self, None, type, inputs, outputs, attrs)
         if infer:
             op_table.lookup(type).check_slots(op.inputs)
-            self._adopt_strangers(inputs, outputs)
+            self._adopt_strangers(type, inputs, outputs)
             declaring.declare_outputs(op)
         for name in op.output_arg_names:
             if (written := self._find_var_recursive(name)) is not None:
@@ -198,7 +217,7 @@ class Block:
         self.program._changed()
         return op
 
-    def _adopt_strangers(self, *sides: Slots) -> None:
+    def _adopt_strangers(self, op_type: str, *sides: Slots) -> None:
         """Programs share state by name, so another's persistable variable may be used here."""
         for slots in sides:
             for given in (slots or {}).values():
@@ -206,6 +225,8 @@ class Block:
                     is_state = isinstance(each, Variable) and each.persistable
                     if is_state and self._find_var_recursive(each.name) is None:
                         self.program.global_block()._clone_variable(each)
+                    elif isinstance(each, Variable):
+                        self._require_own(each, op_type)
 
     def append_op(self, *args: Any, **kwargs: Any) -> Any:
         """Add an op, given its `type`, `inputs`, `outputs` and `attrs`; in dygraph, run it.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
 from typing import Any
 
 from lodflow.fluid.framework import Block, Variable, default_main_program, in_dygraph_mode
@@ -15,6 +16,7 @@ from lodflow_core.errors import (
     ShapeError,
     TraceError,
     UnsupportedError,
+    api,
     user_site,
 )
 
@@ -36,10 +38,30 @@ class sub_block:
         self._parent = self._program.current_block()
         self._block = self._program._create_block()
 
+    @api
     def __exit__(self, kind: Any, *exception: object) -> None:
         self._program.current_block_idx = self._parent.idx
         if kind is None:
             self._complete(self._parent, self._block).site = self._site
+
+
+class _Entered:
+    def __init__(self, manager: Any) -> None:
+        self._manager = manager
+
+    @api
+    def __enter__(self) -> Any:
+        return self._manager.__enter__()
+
+    @api
+    def __exit__(self, *exception: Any) -> Any:
+        return self._manager.__exit__(*exception)
+
+
+def users_block(function: Callable[..., Iterator[Any]]) -> Callable[..., Any]:
+    """`contextmanager`, where an error on entering or leaving shows the user's frames only."""
+    manager = contextmanager(function)
+    return wraps(function)(lambda *args, **kwargs: _Entered(manager(*args, **kwargs)))
 
 
 @contextmanager

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from lodflow.fluid import layers, unique_name
@@ -185,7 +184,7 @@ class IfElse:
         self._split: dict[Variable, dict[bool, Variable]] = {}
         self._outputs: dict[bool, list[Variable]] = {True: [], False: []}
 
-    @contextmanager
+    @_blocks.users_block
     def _block(self, side: bool) -> Iterator[None]:
         with _conditional("IfElse", self.cond, is_scalar=False):
             self._side = side

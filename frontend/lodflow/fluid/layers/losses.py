@@ -12,6 +12,7 @@ from lodflow.fluid.layers.lookups import one_hot
 from lodflow.fluid.layers.products import matmul
 from lodflow.fluid.layers.reductions import reduce_mean, reduce_sum
 from lodflow.fluid.layers.shapes import reshape
+from lodflow.fluid.operators._dense import require_paired_rows
 from lodflow_core.errors import api
 from lodflow_core.ops.inputs import real_number
 
@@ -114,6 +115,9 @@ def label_smooth(
 def square_error_cost(input: Variable, label: Variable) -> Variable:
     """(input - label) ** 2, elementwise."""
     helper = Builder("square_error_cost")
+    if in_dygraph_mode():  # a program's shapes are checked when it runs
+        pair = (variable("square_error_cost", "an input", each)._read() for each in (input, label))  # type: ignore[attr-defined]
+        require_paired_rows(*pair)
     return helper.emit("square", {"X": helper.emit("elementwise_sub", {"X": input, "Y": label})})
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 from lodflow.fluid import layers, unique_name
@@ -43,7 +42,7 @@ class _Stepper:
         for value in values:
             _blocks.require_variable(call, "an argument", value)
 
-    @contextmanager
+    @_blocks.users_block
     def _building(self, complete: _blocks.Complete) -> Iterator[None]:
         if self._is_open or self._is_done:
             raise TraceError(
@@ -208,7 +207,7 @@ class DynamicRNN(_Stepper):
         self._memory_arrays: dict[Variable, Variable] = {}
         self._output_arrays: list[Variable] = []
 
-    @contextmanager
+    @_blocks.users_block
     def block(self) -> Iterator[None]:
         """The `with` block that holds one step's layers."""
         self._parent = default_main_program().current_block()

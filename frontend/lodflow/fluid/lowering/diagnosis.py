@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from lodflow.fluid import feeding
 from lodflow.fluid.graph import flow
 from lodflow.fluid.graph.building import building
 from lodflow.fluid.graph.operator import Operator
+from lodflow.fluid.graph.program import Program
 from lodflow.fluid.graph.variable import Variable
 from lodflow.fluid.lod_tensor import LoDTensor
+from lodflow.fluid.lowering import origins
 from lodflow.fluid.lowering.frames import never_written
 from lodflow.fluid.var_types import OpRole, numpy_dtype
 from lodflow_core.errors import (
+    ArgumentError,
     DTypeError,
     FeedError,
+    IndexRangeError,
     LoDError,
     LodflowError,
     ShapeError,
@@ -28,7 +32,20 @@ from lodflow_core.tensor import Tensor
 if TYPE_CHECKING:
     from lodflow.fluid.lowering.requests import Request
 
-_MOST_SUSPECTS = 3
+Finding = tuple[str, str]  # a fact, and its fix
+_MOST_SUSPECTS, _MOST_DETAILS = 3, 4
+_ABOUT_VALUES = (ArgumentError, DTypeError, IndexRangeError, LoDError, ShapeError)
+# Core's ops word their errors for the native API.
+_FLUIDS_NAMES = {"crf_loss": "linear_chain_crf", "crf_decode": "crf_decoding"}
+_FLUIDS_TERMS = {
+    "ops.transpose": "layers.transpose",
+    "ops.concat": "layers.concat",
+    ", or drop one LoD with .values to pair them by row": ", with the same lengths",
+    "build it from ints, or convert it with .astype('int64')": (
+        "declare the input with dtype='int64', or convert it with layers.cast"
+    ),
+    "reshape it; x[..., None] adds an axis": "use layers.reshape or layers.unsqueeze",
+}
 
 
 class Run(NamedTuple):
@@ -39,13 +56,39 @@ class Run(NamedTuple):
 
 
 def _not_fed(request: Request, variable: Variable) -> FeedError:
-    close = difflib.get_close_matches(variable.name, map(str, request.unknown_feeds), n=1)
+    unknown = list(map(str, request.unknown_feeds))
+    close = difflib.get_close_matches(variable.name, unknown, n=1) or unknown
+    needer, fix = "what is fetched needs", f"add {variable.name!r} to feed=."
+    if variable not in flow.needed_ops(request.ops, request.fetched)[1]:
+        needer = "the program's updates need"
+        if any(op.has_role(OpRole.Optimize) for op in request.ops):
+            fix = f"to train, {fix} To predict, run program.clone(for_test=True)."
     return FeedError(
-        f"The input {variable.name!r} was not fed, but what is fetched or updated needs it.",
+        f"The input {variable.name!r} was not fed, but {needer} it.",
         f"It was declared at {variable.site}" if variable.site else "",
         f"The feed has {close[0]!r}, which is no variable of this program." if close else "",
-        fix=f"add {variable.name!r} to feed=.",
+        fix=fix,
     )
+
+
+def _startup_not_run(request: Request, variable: Variable, startup: Program) -> TraceError:
+    cause = f"The variable {variable.name!r} has no value"
+    made = f"It was made at {variable.site}" if variable.site else ""
+    parameters = request.program.all_parameters()
+    if parameters and not any(startup.global_block().has_var(each.name) for each in parameters):
+        return TraceError(
+            f"{cause}: it is set by another startup program than the parameters are.",
+            made,
+            fix="make it, or call minimize, under the network's program_guard(main, startup).",
+        )
+    if startup is not building.startup:
+        return TraceError(
+            f"{cause}: its startup program, which is not the default one, has not been run.",
+            made,
+            fix="first run the startup program that was given to program_guard.",
+        )
+    fix = "first call exe.run(fluid.default_startup_program())."
+    return TraceError(f"{cause}: the startup program has not been run.", made, fix=fix)
 
 
 def _not_initialised(request: Request, variable: Variable) -> TraceError:
@@ -57,10 +100,7 @@ def _not_initialised(request: Request, variable: Variable) -> TraceError:
         fix = "load it, feed it, or set it with scope.var(name).get_tensor().set(array, place)."
         return TraceError(f"{cause}, and the startup program does not give it one.", made, fix=fix)
     if run is None:
-        fix = (
-            "first call exe.run(fluid.default_startup_program()), or run your own startup program."
-        )
-        return TraceError(f"{cause}: the startup program has not been run.", made, fix=fix)
+        return _startup_not_run(request, variable, startup)
     ran = f"The startup program was run at {run.site}"
     if setters[0] in run.ops:
         fix = "run the startup program and this one in the same scope."
@@ -89,13 +129,7 @@ def missing_value(request: Request, variable: Variable) -> LodflowError:
     return never_written(variable)
 
 
-def _upstream(request: Request, site: Site | None) -> flow.Variables:
-    """The feeds and state behind the ops that were built at `site`."""
-    failing = {op for op in request.ops if any(x.site == site for x in flow.nested([op]))}
-    return flow.needed_ops(request.ops, (), failing)[1]
-
-
-def _state_mismatch(variable: Variable, holder: LoDTensor) -> tuple[str, str] | None:
+def _state_mismatch(variable: Variable, holder: LoDTensor) -> Finding | None:
     held = holder._data.dtype, tuple(holder.shape())
     declared = numpy_dtype(variable.dtype), variable.shape
     if held == declared or not variable.shape or -1 in variable.shape:
@@ -107,26 +141,71 @@ def _state_mismatch(variable: Variable, holder: LoDTensor) -> tuple[str, str] | 
     )
 
 
+def _lost_lod(behind: Sequence[Variable], feeds: Mapping[Variable, Tensor]) -> Finding | None:
+    """Why an input has no LoD, though no feed differs from its declaration."""
+    if (dropper := origins.lod_dropper(behind)) and dropper.site:
+        return (
+            f"The LoD was lost in {dropper.type.removesuffix('2')}, at {dropper.site}",
+            "use the value from before that line, or give it a LoD with layers.lod_reset.",
+        )
+    plain = [each for each in behind if each in feeds]
+    if plain and all(feeds[each].lod is None for each in plain):
+        where = f" ({plain[0].site.place})" if plain[0].site else ""
+        return (
+            f"The input {plain[0].name!r} is declared with lod_level=0{where}, and fed no LoD.",
+            f"declare it with lod_level=1, and {feeding.LOD_FIX}",
+        )
+    return None
+
+
+def _findings(
+    error: LodflowError,
+    behind: Sequence[Variable],
+    feeds: Mapping[Variable, Tensor],
+    holders: Mapping[Variable, LoDTensor | None],
+) -> list[Finding]:
+    """The values behind a failing op that are not as they were declared."""
+    about_lod, found = isinstance(error, LoDError), []
+    for variable in behind:
+        if variable in feeds and isinstance(error, ShapeError | LoDError):
+            found.append(feeding.mismatch(variable, feeds[variable], about_lod))
+        elif (holder := holders.get(variable)) is not None and not about_lod:
+            found.append(_state_mismatch(variable, holder))
+    if about_lod and not any(found) and "has no LoD" in error.cause:
+        found.append(_lost_lod(behind, feeds))
+    return [each for each in found if each is not None]
+
+
 def explain(
     error: LodflowError,
     request: Request,
     feeds: Sequence[Tensor],
     holders: Sequence[LoDTensor | None],
 ) -> None:
-    """Name the values behind a failing op that are not as they were declared."""
-    if not isinstance(error, ShapeError | LoDError | DTypeError) or error.site is None:
+    """Add to an op's error the feeds behind it, and what is wrong with them."""
+    if error.site is None or not isinstance(error, _ABOUT_VALUES):
         return
-    behind, about_lod = _upstream(request, error.site), isinstance(error, LoDError)
-    suspects = [
-        feeding.mismatch(variable, x, about_lod)
-        for variable, x in zip(request.fed, feeds, strict=False)
-        if variable in behind and not isinstance(error, DTypeError)
-    ] + [
-        _state_mismatch(variable, holder)
-        for variable, holder in zip(request.state, holders, strict=True)
-        if variable in behind and holder is not None and not about_lod
-    ]
-    found = [each for each in suspects if each is not None][:_MOST_SUSPECTS]
-    if found:
-        error.details += [fact for fact, _ in found]
-        error.fix = found[0][1]
+    failing = [op for op in flow.nested(request.ops) if op.site == error.site]
+    behind = list(origins.upstream(request.ops, failing))
+    fed = dict(zip(request.fed, feeds, strict=False))
+    found = _findings(error, behind, fed, dict(zip(request.state, holders, strict=True)))
+    if (what := error.cause.partition(":")[0]) in _FLUIDS_NAMES:
+        error.cause = error.cause.replace(what, _FLUIDS_NAMES[what], 1)
+    room = _MOST_DETAILS - len(error.details)
+    error.details += [fact for fact, _ in found[: max(min(room, _MOST_SUSPECTS), 1)]]
+    error.fix = found[0][1] if found else _in_fluids_terms(error.fix)
+    sources = [each for each in behind if each in fed]
+    if isinstance(error, IndexRangeError):
+        is_named = any(repr(each.name) in str(error) for each in sources)
+        integers = [each for each in sources if fed[each].dtype.kind in "iu"]
+        sources = [] if is_named else integers or sources
+    said = " ".join([error.cause, *error.details])
+    line = origins.sources_line(said, failing, [] if found else sources)
+    if line and len(error.details) < _MOST_DETAILS:
+        error.details.append(line)
+
+
+def _in_fluids_terms(fix: str | None) -> str | None:
+    for native, fluids in _FLUIDS_TERMS.items():
+        fix = fix and fix.replace(native, fluids)
+    return fix

@@ -17,12 +17,13 @@ from lodflow.fluid.graph.variable import Variable
 from lodflow.fluid.lowering.fusions import fused_linear
 from lodflow.fluid.lowering.gradient_hooks import with_gradient_hook
 from lodflow.fluid.lowering.rank_tables import Steps
+from lodflow.fluid.operators._dense import require_paired_rows
 from lodflow.fluid.var_types import OpRole, VarType
 from lodflow_core import ops as core_ops
 from lodflow_core.autodiff import accumulate
 from lodflow_core.context import context, override
 from lodflow_core.control import TensorArray
-from lodflow_core.errors import ArgumentError, LodflowError, ShapeError, TraceError
+from lodflow_core.errors import ArgumentError, LodflowError, ShapeError, TraceError, user_site
 from lodflow_core.host import require
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import alias, leaf
@@ -196,6 +197,8 @@ class Frame:
                 elif not fused_linear(ops, at, self):
                     self._translate(op, entry)
         except LodflowError as error:
+            if error.site == user_site():  # a public core op has blamed the line that runs it
+                error.site = None
             error.built_at(op.site)
             raise
         except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError) as error:
@@ -213,6 +216,8 @@ class Frame:
         inputs = {slot: [self.read(each) for each in op.input_vars(slot)] for slot in op.inputs}
         outputs = {slot: op.output_vars(slot) for slot in op.outputs}
         wanted = [slot for slot, listed in outputs.items() if any(map(self.walk.is_used, listed))]
+        if op.type == "elementwise_sub" and op.output_arg_names[0].startswith("square_error_cost"):
+            require_paired_rows(inputs["X"][0], inputs["Y"][0])  # Fluid has no op for this loss
         for slot, values in entry.run(inputs, op.attrs, wanted).items():
             if len(values) != len(outputs[slot]):
                 raise ShapeError(

@@ -18,6 +18,8 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
 from lodflow_core.values import Dim, Shape, SymbolicLoD, identical
 
+MOST_CHANCE = 1.01  # a sum of probabilities may be rounded to a little over 1
+
 
 def bare(x: Tensor) -> Tensor:
     """`x` without its LoD. Fluid pairs rows by position and never compares two inputs' LoDs."""
@@ -170,6 +172,37 @@ def refusing(bad: Tensor, x: Tensor, report: BadValueReport) -> Tensor:
     flags = ops.cast(bare(bad), dtypes.INT64)
     check_range(flags, 0, 1, None, report=report)
     return x + ops.cast(flags, x.dtype)
+
+
+def chances_only(what: str, x: Tensor, slack: float, fix: str) -> Tensor:
+    """`x`, once it is known to lie from 0 to 1, give or take `slack`."""
+    noun, reason = "a number outside 0 to 1", "so it is not a probability"
+    report = BadValueReport(what, noun, reason, subject(x), fix)
+    return refusing((x < -slack) | (x > 1 + slack), x, report)
+
+
+def binary_labels(what: str, label: Tensor, source: Tensor) -> Tensor:
+    """`label`, once none is above 1. Negative ones pass: programs mark and mask gaps with them."""
+    fix = "give labels from 0 to 1; for more classes, use layers.softmax_with_cross_entropy."
+    report = BadValueReport(
+        what, "a number above 1", "so it is not a binary label", subject(source, "the label"), fix
+    )
+    return refusing(label > MOST_CHANCE, label, report)
+
+
+def require_paired_rows(x: Any, label: Any) -> None:
+    """Refuse a column against a flat vector, which would pair every row with every label."""
+    flat_one, column = sorted((x.shape, label.shape), key=len)
+    if flat_one and len(column) == len(flat_one) + 1 and identical(column[-1], 1):
+        names = subject(x), subject(label, "the label")
+        require(
+            flat_one[-1] == 1,
+            lambda: ShapeError(
+                f"square_error_cost: {names[0]} has the shape {tuple(x.shape)} and {names[1]} has "
+                f"{tuple(label.shape)}, so every row would be compared with every label.",
+                fix="give both the shape [rows, 1], as reshape(-1, 1) does.",
+            ),
+        )
 
 
 def is_channels_last(what: str, layout: str) -> bool:

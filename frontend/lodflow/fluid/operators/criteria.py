@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 from lodflow.fluid.op_table import Long, operator
-from lodflow.fluid.operators._dense import bare, checked_labels, require_one_dtype
+from lodflow.fluid.operators._dense import (
+    bare,
+    binary_labels,
+    chances_only,
+    checked_labels,
+    require_one_dtype,
+)
 from lodflow_core import ops
 from lodflow_core.errors import ShapeError
 from lodflow_core.ops.indexing import take
@@ -24,8 +30,9 @@ def _floored_log(x: Tensor) -> Tensor:
 def _bce_loss(X: Tensor, Label: Tensor) -> Tensor:
     require_one_dtype("BCELoss", require_float("BCELoss", X), Label)
     require_shape("BCELoss", "the label", Label, X.shape, "give one label for each probability.")
-    label = bare(Label)
-    return _floored_log(1 - X) * (label - 1) - _floored_log(X) * label
+    x = chances_only("BCELoss", X, 0, "apply layers.sigmoid first.")
+    label = binary_labels("BCELoss", bare(Label), Label)
+    return _floored_log(1 - x) * (label - 1) - _floored_log(x) * label
 
 
 @operator("nll_loss", "Out Total_weight")

@@ -10,6 +10,7 @@ from lodflow.fluid.op_table import operator
 from lodflow.fluid.operators._lod import (
     as_column,
     innermost,
+    named_like,
     one_per_row,
     packed,
     padded,
@@ -22,7 +23,7 @@ from lodflow_core.lod import LoD
 from lodflow_core.ops import ctc
 from lodflow_core.ops.activations import log_softmax_rows
 from lodflow_core.ops.creation import filled
-from lodflow_core.ops.indexing import RangeReport, checked_ids, take
+from lodflow_core.ops.indexing import take
 from lodflow_core.ops.inputs import (
     require_float,
     require_integer,
@@ -84,9 +85,7 @@ def _warpctc(
     )
     labels = id_sequences(what, "the label", Label, LabelLength)
     lod, label_lod, _ = paired_sequences(what, logits=logits, labels=labels)
-    source = subject(Label, "the labels")
-    report = RangeReport(what, "label", "the {limit} classes of the input", source, fix)
-    ids = checked_ids(labels, classes, report).values
+    ids = ctc.checked_labels(what, named_like(labels, Label), classes, blank)
     fix = "give it more frames (a wider image, a smaller stride), or leave the example out."
     lacking = ctc.require_enough_frames(what, ids, lod, label_lod, subject(Logits), fix)
     losses = ctc.alignment_loss(log_softmax_rows(logits), ids, lod, label_lod, blank=blank)

@@ -6,9 +6,12 @@ from typing import Any
 
 from lodflow.fluid.op_table import operator
 from lodflow.fluid.operators._dense import (
+    MOST_CHANCE,
     BadValueReport,
     as_matrix,
     bare,
+    binary_labels,
+    chances_only,
     checked_labels,
     flat,
     refusing,
@@ -62,12 +65,12 @@ def _surprise(x: Tensor, chances: Tensor) -> Tensor:
     """-log of `chances`, which are taken from `x`."""
     report = BadValueReport(
         "cross_entropy",
-        "a negative number",
+        "a negative number or one above 1",
         "so it is not a probability",
         subject(x),
         "give the last layer act='softmax', or use layers.softmax_with_cross_entropy on logits.",
     )
-    chances = refusing(chances < 0, chances, report)
+    chances = refusing((chances < 0) | (chances > MOST_CHANCE), chances, report)
     is_zero = chances == 0
     return ops.where(is_zero, _SURPRISE_AT_ZERO, -ops.log(ops.where(is_zero, 1, chances)))
 
@@ -128,16 +131,20 @@ def _softmax_with_cross_entropy(
 def _sigmoid_cross_entropy(
     X: Tensor, Label: Tensor, *, normalize: bool = False, ignore_index: int = -100
 ) -> Tensor:
-    target = _target("sigmoid_cross_entropy_with_logits", X, Label)
+    what = "sigmoid_cross_entropy_with_logits"
+    target = _target(what, X, Label)
     counted = target != ignore_index
+    target = binary_labels(what, ops.where(counted, target, 0), Label)
     losses = ops.where(counted, ops.softplus(X) - X * target, 0)
     return losses / ops.cast(ops.maximum(ops.sum(counted), 1), X.dtype) if normalize else losses
 
 
 @operator("log_loss", outputs="Loss")
 def _log_loss(Predicted: Tensor, Labels: Tensor, *, epsilon: float = 1e-4) -> Tensor:
-    target = _target("log_loss", Predicted, Labels)
-    return -target * ops.log(Predicted + epsilon) - (1 - target) * ops.log(1 - Predicted + epsilon)
+    target = binary_labels("log_loss", _target("log_loss", Predicted, Labels), Labels)
+    fix = "give the last layer act='sigmoid', or use layers.sigmoid_cross_entropy_with_logits."
+    x = chances_only("log_loss", Predicted, epsilon, fix)
+    return -target * ops.log(x + epsilon) - (1 - target) * ops.log(1 - x + epsilon)
 
 
 @operator("kldiv_loss", outputs="Loss")

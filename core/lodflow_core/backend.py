@@ -6,10 +6,10 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,12 +27,15 @@ __all__ = [
     "Compilation",
     "CompiledRegion",
     "Device",
+    "Formula",
     "Fusion",
     "Kernel",
     "KernelSet",
     "Kernels",
     "LoD",
     "Region",
+    "Steady",
+    "Term",
     "cache_folder",
     "hookimpl",
     "primitives",
@@ -147,6 +150,7 @@ class Kernel:
     state that it updates, and must not fail; its `together(calls, **attrs)`, if it has one, makes
     several updates at once, given each one's inputs, and leaves the state in the same arrays. A
     `deferred` check leaves its error to `Device.settle`, and in a program gets `site=` to blame.
+    The inputs at the positions `steady` may come to `run` as a `Steady`.
     """
 
     run: Function
@@ -155,6 +159,15 @@ class Kernel:
     in_place: bool = False
     together: Function | None = None
     deferred: bool = False
+    steady: tuple[int, ...] = ()
+
+
+@dataclass(slots=True)
+class Steady:
+    """An input, such as a weight, that comes as the same object for as long as its values stay."""
+
+    array: Any
+    derived: dict[Hashable, Any] = field(default_factory=dict)  # for kernels to fill
 
 
 @dataclass(frozen=True)
@@ -169,12 +182,34 @@ class Fusion:
     kernel: Kernel
 
 
+class Term(NamedTuple):
+    """One op of a formula. Its `inputs` count through the operands, and then the earlier terms."""
+
+    op: str
+    inputs: tuple[int, ...]
+    run: Function  # the op's own kernel
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Kernels for trees of elementwise ops, which all have the shape and type of the last.
+
+    `accepts(op_name, output, *inputs)` sees types, not data. `build(terms, dtype)` returns a
+    function of the operands, which may need broadcasting.
+    """
+
+    accepts: Function
+    build: Function
+    most_operands: int
+
+
 class Kernels:
     """The kernels of one set, by op name."""
 
     def __init__(self) -> None:
         self.by_op: dict[str, Kernel] = {}
         self.fusions: list[Fusion] = []
+        self.formula: Formula | None = None
 
     def add(self, name: str, **options: Any) -> Callable[[Function], Function]:
         """Register the decorated function as the kernel of an op. Options are those of `Kernel`."""
@@ -243,6 +278,7 @@ class Backend:
     kernel_sets: tuple[str, ...]
     table: dict[str, list[Kernel]] = field(repr=False)
     fusions: list[Fusion] = field(repr=False)
+    formula: Formula | None = field(default=None, repr=False)
     compile_region: Callable[[Region], CompiledRegion] = field(init=False, repr=False)
 
     def find(

@@ -23,9 +23,16 @@ class _Context(threading.local):
     pending: list[Any] | None = None  # state updates waiting for their commit
     quoted: list[Any] | None = None  # symbols met while an error message is templated
     inside_op: bool = False  # the ops made now are parts of one that the NaN check judges whole
+    derived: dict[Any, Any] | None = None  # what the running plan's loops keep between steps
 
 
-context = _Context()
+class _Updates:
+    """`latest` becomes another object after every update of state in place, in any thread."""
+
+    latest = object()
+
+
+context, updates = _Context(), _Updates()
 
 
 class override:

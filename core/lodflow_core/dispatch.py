@@ -10,10 +10,11 @@ from typing import Any
 import lodflow_core as core
 from lodflow_core import nan_check
 from lodflow_core.backend import Backend, Kernel, bind
-from lodflow_core.context import context, current_site, override, uninterrupted
+from lodflow_core.context import context, current_site, override, uninterrupted, updates
 from lodflow_core.errors import ShapeError
 from lodflow_core.host import require
 from lodflow_core.plugins import current_backend
+from lodflow_core.profiling import clock, timed
 from lodflow_core.program import Op
 from lodflow_core.registry import OpDef
 from lodflow_core.tensor import Tensor, Variable
@@ -87,6 +88,10 @@ def _raw(value: Any, backend: Backend) -> Any:
     return value.data if isinstance(value, Opaque) else value
 
 
+def _watched(run: Callable[..., Any], definition: OpDef, backend: Backend) -> Callable[..., Any]:
+    return timed(run, definition.name, current_site(), backend.device) if clock.recordings else run
+
+
 def _run(
     backend: Backend,
     kernel: Kernel,
@@ -100,10 +105,13 @@ def _run(
     arguments = [_raw(value, backend) for value in inputs]
     with device.session():
         if device.compiles:
-            return device.run_op(backend, Op(definition, inputs, attrs, outputs, None), arguments)
+            op = Op(definition, inputs, attrs, outputs, None)
+            run = _watched(lambda *raw: device.run_op(backend, op, raw), definition, backend)
+            return run(*arguments)
         if kernel.in_place:
             arguments[: definition.updates] = map(device.copy, arguments[: definition.updates])
-        data = as_tuple(bind(kernel, definition, attrs, save)(*arguments))
+        run = _watched(bind(kernel, definition, attrs, save), definition, backend)
+        data = as_tuple(run(*arguments))
     if definition.aliases and any(isinstance(value, Variable) for value in inputs):
         return [device.copy(array) for array in data]  # a later update must not change them
     return data
@@ -182,6 +190,8 @@ def _update_in_place(
     backend: Backend, kernel: Kernel, definition: OpDef, inputs: Sequence[Any], attrs: Any
 ) -> None:
     with backend.device.session():
-        results = kernel.run(*(_raw(value, backend) for value in inputs), **attrs)
+        run = _watched(partial(kernel.run, **attrs), definition, backend)
+        results = run(*(_raw(value, backend) for value in inputs))
+    updates.latest = object()
     for variable, data in zip(inputs, as_tuple(results), strict=False):
         variable.adopt(data, backend.device)

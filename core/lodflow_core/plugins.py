@@ -170,7 +170,8 @@ class Plugins:
                 fix="include a kernel set that supplies every primitive.",
             )
         fusions = [fusion for kernels in sets.values() for fusion in kernels.fusions]
-        backend = Backend(name, device, tuple(sets), table, fusions)
+        formula = next((kernels.formula for kernels in sets.values() if kernels.formula), None)
+        backend = Backend(name, device, tuple(sets), table, fusions, formula)
 
         def compile_region(region: Region) -> CompiledRegion:
             compiled = self.manager.hook.lodflow_compile_region(backend=backend, region=region)

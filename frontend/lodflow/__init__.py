@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from lodflow import errors, io, nn, ops, optim
+from lodflow._profiles import profile
 from lodflow.exchange import (
     from_arrow,
     from_awkward,
@@ -52,6 +53,7 @@ __all__ = [
     "no_grad",
     "ops",
     "optim",
+    "profile",
     "seed",
     "set_backend",
     "tensor",

@@ -72,6 +72,8 @@ def cases(data, width):
         "layer_norm": (x, new(width), new(width)),
         "relu_backward": (x, x),
         "dropout": (x, key),
+        "concat": (new(2100, 2 * width), new(2100, width)),
+        "check_range": (np.arange(rows), 0, rows, None),
         "uniform": (key, rows, width),
         "sgd": (x, x, rate),
         "sgd_rows": (table, ids, x, rate),
@@ -100,6 +102,8 @@ def cases(data, width):
         "softmax_cross_entropy": {"smoothing": 0.1},
         "layer_norm": {"epsilon": 1e-5},
         "dropout": {"rate": 0.5},
+        "concat": {"axis": 1},
+        "check_range": {"report": None},
         "momentum": {"decay": 0.9, "nesterov": True},
         "adam": ADAM,
         "adam_rows": ADAM,
@@ -159,7 +163,7 @@ LAYOUTS = {
 
 
 def test_every_kernel_has_a_case(data):
-    assert set(cases(data, 1)) == set(KERNELS)
+    assert set(cases(data, 1)) == set(KERNELS) - {"adam_rate"}  # which is only NumPy
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -225,7 +229,16 @@ def test_an_empty_table_gives_zeros(data):
 
 def test_sizes_that_do_not_fit_are_refused(data):
     # A row fewer is valid in these kernels, and in these inputs.
-    any_size = {"take", "first_occurrence", "dropout", "uniform", "unfold", "fold", "pool2d"}
+    any_size = {
+        "check_range",
+        "take",
+        "first_occurrence",
+        "dropout",
+        "uniform",
+        "unfold",
+        "fold",
+        "pool2d",
+    }
     free = {"linear", "linear+relu", "layer_norm", "take+segment_sum", "sgd_rows"}
     free |= {"conv2d", "conv2d_transpose", "batch_norm"}
     free = {("matmul", 1), ("conv2d_weight_backward", 2), *((name, 0) for name in free)}

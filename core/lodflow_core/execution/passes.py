@@ -65,27 +65,70 @@ def _fused(first: Op, second: Op, backend: Backend) -> Op | None:
     return None
 
 
+class _FusedOp(OpDef):
+    kernel: Kernel
+
+
 def _fusion_op(name: str, kernel: Kernel) -> OpDef:
     def runner(op: Op, backend: Backend) -> Any:
         return bind(kernel, op.definition, op.attrs, False)
 
-    return OpDef(name, Kind.RUNTIME, runner, runner=runner)
+    definition = _FusedOp(name, Kind.RUNTIME, runner, runner=runner)
+    definition.kernel = kernel
+    return definition
+
+
+def steady_positions(op: Op, backend: Backend) -> Sequence[int]:
+    """Which of the op's inputs its kernel can take as `Steady`."""
+    definition = op.definition
+    if isinstance(definition, _FusedOp):
+        return definition.kernel.steady
+    if definition.kind not in (Kind.PRIMITIVE, Kind.COMPOUND) or definition.forward_op:
+        return ()
+    kernel = backend.find(definition, op.inputs, op.attrs)
+    return kernel.steady if kernel else ()
+
+
+def _fused_across_reshape(first: Op, reshape: Op, second: Op, backend: Backend) -> list[Op]:
+    """The fusion and then the reshape, if `second` works on each element alone."""
+    formula, name = backend.formula, second.definition.name
+    is_unary = len(second.inputs) == len(second.outputs) == 1
+    if not (formula and is_unary and reshape.definition.name == "reshape"):
+        return []
+    fused = formula.accepts(name, *second.outputs, *second.inputs) and _fused(
+        first, second, backend
+    )
+    if not fused:
+        return []
+    fused.outputs = (first.outputs[0].clone(keep),)
+    inputs = (*fused.outputs, *reshape.inputs[1:])
+    return [fused, Op(reshape.definition, inputs, reshape.attrs, second.outputs, reshape.site)]
 
 
 def fuse(block: Block, backend: Backend, uses: Counter[Value]) -> None:
     """Replace pairs of ops by the fusions that the backend's kernel sets offer."""
     producers: dict[Value, Op] = {}
-    absorbed = set()
-    for at, op in enumerate(block.ops):
+    absorbed: set[Op] = set()
+    ops: list[Op] = []
+
+    def feeding(op: Op) -> Op | None:
         head = op.inputs[0] if op.inputs else None
-        if isinstance(head, Value) and head in producers and uses[head] == 1:
-            fused = _fused(producers[head], op, backend)
-            if fused is not None:
-                absorbed.add(producers[head])
-                op = block.ops[at] = fused
+        return producers.get(head) if isinstance(head, Value) and uses[head] == 1 else None
+
+    for op in block.ops:
+        new, before = [op], feeding(op)
+        if before and (fused := _fused(before, op, backend)):
+            new = [fused]
+            absorbed.add(before)
+        elif before and (first := feeding(before)):
+            both = _fused_across_reshape(first, before, op, backend)
+            if both:
+                new = both
+                absorbed.update((first, before))
+        ops += new
         if len(op.outputs) == 1:
-            producers[op.outputs[0]] = op
-    block.ops = [op for op in block.ops if op not in absorbed]
+            producers[op.outputs[0]] = new[-1]
+    block.ops = [op for op in ops if op not in absorbed]
 
 
 def memory_roots(block: Block) -> dict[Value, set[Value]]:

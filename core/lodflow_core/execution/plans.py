@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from functools import partial
+from functools import cache, partial
+from types import FunctionType
 from typing import Any, NamedTuple
 
-from lodflow_core.backend import Backend, Region, bind
-from lodflow_core.context import context, override, uninterrupted
+from lodflow_core.backend import Backend, Device, Region, bind
+from lodflow_core.context import context, override, uninterrupted, updates
 from lodflow_core.errors import ArgumentError, LodflowError
-from lodflow_core.execution import passes, regions
+from lodflow_core.execution import chains, passes, regions, steady
 from lodflow_core.execution.lowering import lower
+from lodflow_core.profiling import clock, timed
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind
 from lodflow_core.tensor import Variable
@@ -51,9 +53,23 @@ def blame(error: Exception, op: Op) -> None:
         error.add_note(f"It was raised by the op {op.definition.name}, built at {op.site}")
 
 
-def generate(block: Block, make: Callable[[Op], Function]) -> Function:
+def _name_in_profiles(op: Op) -> str:
+    if op.definition is regions.REGION:
+        return f"region_of_{len(op.attrs['region'].block.ops)}_ops"
+    return op.definition.name
+
+
+def _timed_twin(run: Any, calls: dict[str, Op], device: Device) -> Function:
+    """The same code, with a clock around each call."""
+    scope = {**run.__globals__, "clock": type(clock)()}
+    for name, op in calls.items():
+        scope[name] = timed(scope[name], _name_in_profiles(op), op.site, device)
+    return FunctionType(run.__code__, scope)
+
+
+def generate(block: Block, make: Callable[[Op], Function], device: Device) -> Function:
     """One Python function for the block, which drops each value after its last use."""
-    scope: dict[str, Any] = {"__name__": __name__}
+    scope: dict[str, Any] = {"__name__": __name__, "clock": clock}
     names = {value: f"v{at}" for at, value in enumerate(block.inputs)}
 
     def constant(value: Any) -> str:
@@ -75,7 +91,10 @@ def generate(block: Block, make: Callable[[Op], Function]) -> Function:
             for value in (*op.inputs, *op.outputs):
                 if isinstance(value, Value):
                     last_use.setdefault(value, at)
-    lines, owners = [f"def run({', '.join(names.values())}):", " try:", "  pass"], {}
+    params = ", ".join(names.values())
+    lines = [f"def run({params}):", f" if clock.recordings: return twin()({params})"]
+    lines += [" try:", "  pass"]
+    owners, calls = {}, {}
     for at, op in reversed(kept):
         if op.definition is CONSTANT:
             names[op.outputs[0]] = constant(make(op)())
@@ -84,8 +103,11 @@ def generate(block: Block, make: Callable[[Op], Function]) -> Function:
         names.update({output: f"v{len(names) + n}" for n, output in enumerate(op.outputs)})
         targets = ", ".join(names[output] for output in op.outputs)
         targets = f"[{targets}] = " if op.definition.many else targets and f"{targets} = "
-        is_relabel = op.definition in (VIEW, STOP_GRADIENT)
-        line = f"  {targets}{arguments if is_relabel else f'{constant(make(op))}({arguments})'}"
+        if op.definition in (VIEW, STOP_GRADIENT):
+            line = f"  {targets}{arguments}"
+        else:
+            calls[kernel := constant(make(op))] = op
+            line = f"  {targets}{kernel}({arguments})"
         values = dict.fromkeys(x for x in (*op.inputs, *op.outputs) if isinstance(x, Value))
         done = [names[x] for x in values if last_use[x] == at and names[x][0] == "v"]
         lines.append(f"{line}; del {', '.join(done)}" if done else line)
@@ -93,17 +115,25 @@ def generate(block: Block, make: Callable[[Op], Function]) -> Function:
     lines.append(f"  return ({''.join(name(result) + ', ' for result in block.results)})")
     lines += [" except Exception as error:", "  failed(error)", "  raise"]
     scope["failed"] = lambda error: blame(error, owners[error.__traceback__.tb_lineno])
+    scope["twin"] = cache(lambda: _timed_twin(scope["run"], calls, device))
     # The source holds only names made here; every value reaches it through `scope`.
     exec(compile("\n".join(lines), "<lodflow plan>", "exec"), scope)
     return scope["run"]
 
 
-def _generate_for(block: Block, backend: Backend) -> Function:
-    if not backend.device.compiles:
-        passes.fold_constants(block, backend, lambda op: callable_of(op, backend))
+def _generate_for(
+    block: Block, backend: Backend, roots: Collection[Any], remember: Callable[[Function], Function]
+) -> Function:
+    """`remember` knows for how long each of the inputs `roots` keeps its values."""
+    device, make = backend.device, partial(callable_of, backend=backend)
+    if not device.compiles:
+        passes.fold_constants(block, backend, make)
         passes.fuse(block, backend, passes.count_uses(block))
-    used = passes.count_uses(block)
-    return generate(block, lambda op: callable_of(op, backend, used))
+        if backend.formula is not None:
+            chains.join(block, backend.formula, passes.count_uses(block), make)
+        positions = partial(passes.steady_positions, backend=backend)
+        steady.hold(block, roots, positions, lambda view: generate(view, make, device), remember)
+    return generate(block, partial(make, used=passes.count_uses(block)), device)
 
 
 def build(block: Block, backend: Backend) -> Function:
@@ -114,7 +144,7 @@ def build(block: Block, backend: Backend) -> Function:
             results = {x for x in block.results if isinstance(x, Value)}
             ops.append(regions.wrapped(regions.region_block(last, results)))
         block = Block(block.inputs, ops, block.results)
-    return _generate_for(block, backend)
+    return _generate_for(block, backend, block.inputs, steady.within_a_run)
 
 
 class _Update(NamedTuple):
@@ -123,9 +153,10 @@ class _Update(NamedTuple):
     variables: list[Variable]
 
 
-def _writers(updates: Sequence[_Update], backend: Backend) -> list[Function]:
+def _writers(deferred: Sequence[_Update], backend: Backend) -> dict[Op, Function]:
     """Functions of a block's results that make the updates; alike ones at once, if a kernel can."""
-    device, writers = backend.device, []
+    device = backend.device
+    writers: dict[Op, Function] = {}
     groups: dict[Hashable, list[_Update]] = {}
 
     def write_one(run: Function, update: _Update, values: Sequence[Any]) -> None:
@@ -140,16 +171,16 @@ def _writers(updates: Sequence[_Update], backend: Backend) -> list[Function]:
             for variable, data in zip(update.variables, inputs, strict=False):
                 variable.adopt(data, device)
 
-    for update in updates:
+    for update in deferred:
         op = update.op
         kernel = backend.find(op.definition, op.inputs, op.attrs)
         if kernel is None or kernel.together is None:
-            writers.append(partial(write_one, callable_of(op, backend, in_place=True), update))
+            writers[op] = partial(write_one, callable_of(op, backend, in_place=True), update)
             continue
         key = kernel, op.outputs[0].dtype, tuple(op.attrs.items())
         if key not in groups:
             groups[key] = []
-            writers.append(partial(write_group, partial(kernel.together, **op.attrs), groups[key]))
+            writers[op] = partial(write_group, partial(kernel.together, **op.attrs), groups[key])
         groups[key].append(update)
     return writers
 
@@ -158,7 +189,7 @@ class Plan:
     """A whole block, ready to run on one backend. State is written last, or not at all.
 
     The block's last results are the new values of `written`; `old` are the positions of their
-    present values among its inputs.
+    present values among its inputs. `read` are the positions of all inputs that are state.
     """
 
     def __init__(
@@ -167,6 +198,7 @@ class Plan:
         backend: Backend,
         written: Sequence[Variable] = (),
         old: Sequence[int] = (),
+        read: Collection[int] = (),
     ) -> None:
         self.backend = backend
         self._fetch_count = count = len(block.results) - len(written)
@@ -178,17 +210,18 @@ class Plan:
             )
             split = self._split_region if backend.device.compiles else self._split_updates
             self._finish = split(block, state)
-            self._main = _generate_for(block, backend)
+            unchanged = [block.inputs[at] for at in set(read) - set(old)]
+            self._main = _generate_for(block, backend, unchanged, steady.across_runs)
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         # By hand, since `override` would be a tenth of a small step.
-        scope, backend = context.scope, context.backend
+        outer = context.scope, context.backend, context.derived
         try:
-            context.scope, context.backend = None, self.backend
+            context.scope, context.backend, context.derived = None, self.backend, {}
             with self.backend.device.session():
                 return self._finish(self._main(*arguments))
         finally:
-            context.scope, context.backend = scope, backend
+            context.scope, context.backend, context.derived = outer
 
     def _split_updates(self, block: Block, state: list[Any]) -> Function:
         """Take the updates that can work in place out of `block`, to run after all else."""
@@ -206,7 +239,7 @@ class Plan:
         overwritten = {old for op in deferred for old in op.inputs[: op.definition.updates]}
         block.ops = [op for op in block.ops if op not in deferred]
         del block.results[count:]
-        updates = []
+        in_place = []
         for op in deferred:
             start, own = len(block.results), op.definition.updates
             block.results += op.inputs[:own]
@@ -214,8 +247,8 @@ class Plan:
                 passes.copied(block, x) if roots[x] & overwritten else x for x in op.inputs[own:]
             ]
             variables = [owners.pop(new)[0] for new in op.outputs]
-            updates.append(_Update(op, slice(start, len(block.results)), variables))
-        writers = _writers(updates, backend)
+            in_place.append(_Update(op, slice(start, len(block.results)), variables))
+        writers = _writers(in_place, backend)
         first_plain, plain = len(block.results), [variable for variable, _ in owners.values()]
         block.results += owners
         device = backend.device
@@ -225,8 +258,12 @@ class Plan:
             device.settle(fetched)
             if state:
                 with uninterrupted():
-                    for write in writers:
+                    for op, write in writers.items():
+                        if clock.recordings:
+                            write = timed(write, op.definition.name, op.site, device)
                         write(values)
+                    if writers:
+                        updates.latest = object()
                     for variable, data in zip(plain, values[first_plain:], strict=True):
                         variable.adopt(data, device)
             return fetched
@@ -260,7 +297,11 @@ class Plan:
         def finish(values: Sequence[Any]) -> Sequence[Any]:
             outputs: Sequence[Any] = ()
             if prepare is not None:
-                launch = prepare(*values[: len(params)])
+                if clock.recordings:
+                    launch = timed(prepare, "prepare_region", None, device)(*values[: len(params)])
+                    launch = timed(launch, f"region_of_{len(region.ops)}_ops", None, device)
+                else:
+                    launch = prepare(*values[: len(params)])
                 with uninterrupted():
                     outputs, error = launch()
                     for (variable, _, _), (_, at) in zip(state, pairs, strict=True):

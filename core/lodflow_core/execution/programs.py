@@ -133,7 +133,8 @@ class Runner:
         ]
         self.block.params = [*parts, *(reads[variable] for variable in self.variables)]
         places = {variable: len(parts) + at for at, variable in enumerate(self.variables)}
-        self.plan = Plan(self.block, backend, list(self.written), [places[v] for v in self.written])
+        old = [places[variable] for variable in self.written]
+        self.plan = Plan(self.block, backend, list(self.written), old, places.values())
 
     def arguments(self, feeds: Sequence[Tensor]) -> list[Any]:
         """The raw inputs of the plan."""

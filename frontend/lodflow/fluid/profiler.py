@@ -1,28 +1,25 @@
-"""Fluid's profiler: the time spent in each kernel, or in each region that a backend compiled."""
+"""Fluid's profiler: the times of `lodflow.profile` by op, in Fluid's forms."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lodflow.fluid import places
-from lodflow.fluid.framework import in_dygraph_mode
-from lodflow.fluid.timing import Totals, stopwatch
-from lodflow_core import plugins
+from lodflow._profiles import chrome_trace, totals_by_op, write_text
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.ops.inputs import one_of
+from lodflow_core.profiling import Recording, Totals, clock
 from lodflow_datasets.formats import files
 
 __all__ = ["cuda_profiler", "profiler", "reset_profiler", "start_profiler", "stop_profiler"]
 
 _COLUMNS = ("calls", "total", "min", "max", "ave")
-_running: contextlib.ExitStack | None = None
+_running: Recording | None = None
 
 
-def _rows(sorted_key: str | None) -> list[tuple[str, Totals]]:
-    rows = list(stopwatch.totals.items())
+def _rows(recording: Recording | None, sorted_key: str | None) -> list[tuple[str, Totals]]:
+    rows = list(totals_by_op(recording).items()) if recording else []
     if sorted_key in _COLUMNS:
         rows.sort(key=lambda row: getattr(row[1], str(sorted_key)), reverse=True)
     return rows
@@ -44,27 +41,13 @@ def _report(rows: list[tuple[str, Totals]]) -> str:
     return "\n".join(lines)
 
 
-def _write(name: str, path: Any, text: str) -> None:
-    target = files.as_path(name, path)
-    with files.Outputs([target], overwrite=True) as outputs, files.system_errors(target, "written"):
-        outputs.draft(target).write_text(text, encoding="utf-8")
-
-
-def _timeline() -> str:
-    events = [
-        {"name": name, "ph": "X", "ts": start * 1e6, "dur": seconds * 1e6, "pid": 0, "tid": thread}
-        for name, start, seconds, thread in stopwatch.timeline or ()
-    ]
-    return json.dumps({"traceEvents": events})
-
-
 def _checked_key(sorted_key: str | None) -> str | None:
     return sorted_key and one_of("The profiler", "sorted_key", sorted_key, ("default", *_COLUMNS))
 
 
 @api
 def start_profiler(state: str, tracer_option: str = "Default") -> None:
-    """Time every kernel from now on. "CPU" and "GPU" do the same; "All" also keeps a timeline.
+    """Time every op from now on. "CPU" and "GPU" do the same; "All" also keeps a timeline.
 
     "OpDetail" and "AllOpDetail" tell a kernel's calls apart by their inputs' shapes.
     """
@@ -73,22 +56,16 @@ def start_profiler(state: str, tracer_option: str = "Default") -> None:
     one_of("The profiler", "tracer_option", tracer_option, ("Default", "OpDetail", "AllOpDetail"))
     if _running is not None:
         return
-    stopwatch.reset(keeps_timeline=state == "All")
-    stopwatch.tells_shapes = tracer_option != "Default"
-    _running = contextlib.ExitStack()
-    _running.callback(setattr, places, "instrument", places.instrument)
-    places.instrument = stopwatch.timed
-    if in_dygraph_mode():  # its backend was chosen when the guard was entered
-        _running.enter_context(plugins.use_backend(stopwatch.timed(plugins.current_backend())))
-    stopwatch.is_on = True
+    _running = Recording(keeps_timeline=state == "All", tells_shapes=tracer_option != "Default")
+    clock.start(_running)
 
 
-def _stop() -> bool:
+def _stop() -> Recording | None:
     global _running
-    running, _running, stopwatch.is_on = _running, None, False
-    if running is not None:
-        running.close()
-    return running is not None
+    recording, _running = _running, None
+    if recording is not None:
+        clock.stop(recording)
+    return recording
 
 
 @api
@@ -97,16 +74,17 @@ def stop_profiler(sorted_key: str | None = None, profile_path: Any = "/tmp/profi
 
     For the state "All", `profile_path` gets the timeline as JSON, which Perfetto and Chrome open.
     """
-    rows = _rows(_checked_key(sorted_key))
-    if _stop():
-        print(_report(rows))
-        if stopwatch.timeline is not None:
-            _write("profile_path", profile_path, _timeline())
+    sorted_key = _checked_key(sorted_key)
+    if recording := _stop():
+        print(_report(_rows(recording, sorted_key)))
+        if recording.keeps_timeline:
+            write_text("profile_path", profile_path, chrome_trace(recording))
 
 
 def reset_profiler() -> None:
     """Forget what has been timed so far, such as a warm-up."""
-    stopwatch.reset(keeps_timeline=stopwatch.timeline is not None)
+    if _running is not None:
+        _running.clear()
 
 
 @api
@@ -144,16 +122,15 @@ def cuda_profiler(
         )
 
     def finish() -> None:
-        _stop()
         keys = ("event", "calls", *(f"{key}_ms" for key in _COLUMNS[1:]))
         rows = [
             (name, totals.calls, *(f"{getattr(totals, key) * 1e3:.3f}" for key in _COLUMNS[1:]))
-            for name, totals in _rows(None)
+            for name, totals in _rows(_stop(), None)
         ]
         if mode == "csv":
             lines = [",".join(map(str, row)) for row in (keys, *rows)]
         else:
             lines = [" ".join(map("{}={}".format, keys, row)) for row in rows]
-        _write("output_file", output_file, "".join(f"{line}\n" for line in lines))
+        write_text("output_file", output_file, "".join(f"{line}\n" for line in lines))
 
     return _profiling("GPU", "Default", finish)

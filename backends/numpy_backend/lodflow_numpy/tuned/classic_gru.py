@@ -7,7 +7,7 @@ from typing import Any
 from lodflow_core.backend import LoD
 from lodflow_numpy.tuned import arrays, gemm
 from lodflow_numpy.tuned.arrays import Array
-from lodflow_numpy.tuned.gemm import PACKED
+from lodflow_numpy.tuned.gemm import PACKED, Weight
 from lodflow_numpy.tuned.gru import run_backward, run_forward
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes, null_like
@@ -145,16 +145,6 @@ def _checked_weights(gates: Array, gate_weight: Array, candidate_weight: Array) 
     ]
 
 
-def _states(
-    inputs: tuple[Any, ...], layout: tuple[int, float], reverse: bool, save: bool
-) -> tuple[Array, Array | None]:
-    """`inputs` are those of `update_first_gru`, and `layout` is the loops' (reset_at, sign)."""
-    (gates, *weights, bias, initial, lod), size = inputs, len(inputs[1])
-    panels = [gemm.packed(weight, gates.dtype) for weight in _checked_weights(gates, *weights)]
-    fixed = (*panels, arrays.optional(bias, gates.dtype, (3 * size,)), *layout)
-    return run_forward(_forward, gates, fixed, size, initial, lod, reverse, save)
-
-
 def _gradients(
     inputs: tuple[Any, ...],
     layout: tuple[int, float],
@@ -162,7 +152,10 @@ def _gradients(
     results: tuple[Array, Array, Array | None],
     d_weights: tuple[Array | None, ...],
 ) -> tuple[Array, Array | None]:
-    """From (saved, output, its cotangent), fill `d_weights`; return d_gates and d_initial."""
+    """From (saved, output, its cotangent), fill `d_weights`; return d_gates and d_initial.
+
+    `inputs` are those of `update_first_gru`, and `layout` is the loops' (reset_at, sign).
+    """
     (gates, *weights, _, initial, lod), saved = inputs, results[0]
     dtype, rows, size = saved.dtype, len(gates), len(weights[0])
     d_gates, previous = arrays.empty((rows, 3 * size), dtype), arrays.empty((rows, size), dtype)
@@ -194,15 +187,18 @@ def _classic_gradient(
     return d_gates, d_weight, d_initial, None
 
 
-@KERNELS.add("classic_gru", accepts=is_float, gradient=_classic_gradient)
+@KERNELS.add("classic_gru", accepts=is_float, gradient=_classic_gradient, steady=(1,))
 def classic_gru(
-    gates: Array, weight: Array, initial: Array | None, lod: LoD, *, reverse: bool, save: bool
+    gates: Array, weight: Weight, initial: Array | None, lod: LoD, *, reverse: bool, save: bool
 ) -> tuple[Array, Array | None]:
-    return _states((gates, *_halves(weight), None, initial, lod), (0, 1.0), reverse, save)
+    size = len(gemm.array_of(weight))
+    shape, parts = (size, 3 * size), ((0, 2 * size), (2 * size, 3 * size))
+    panels = [gemm.packed_weight(weight, gates.dtype, shape, part) for part in parts]
+    return run_forward(_forward, gates, (*panels, None, 0, 1.0), size, initial, lod, reverse, save)
 
 
-def _update_first_layout(inputs: Any, keeps: bool) -> tuple[int, float]:
-    return len(inputs[1]), 1.0 if keeps else -1.0
+def _update_first_layout(size: int, keeps: bool) -> tuple[int, float]:
+    return size, 1.0 if keeps else -1.0
 
 
 def _update_first_gradient(
@@ -218,13 +214,22 @@ def _update_first_gradient(
     d_weights = tuple(
         arrays.empty(inputs[at].shape, saved.dtype) if needs[at] else None for at in (1, 2)
     )
-    layout, results = _update_first_layout(inputs, keeps), (saved, outputs[0], cotangents[0])
+    layout = _update_first_layout(len(inputs[1]), keeps)
+    results = saved, outputs[0], cotangents[0]
     d_gates, d_initial = _gradients(inputs, layout, reverse, results, d_weights)
     return d_gates, *d_weights, column_sums(d_gates) if needs[3] else None, d_initial, None
 
 
-@KERNELS.add("update_first_gru", accepts=is_float, gradient=_update_first_gradient)
+@KERNELS.add("update_first_gru", accepts=is_float, gradient=_update_first_gradient, steady=(1, 2))
 def update_first_gru(
     *inputs: Any, reverse: bool, keeps: bool, save: bool
 ) -> tuple[Array, Array | None]:
-    return _states(inputs, _update_first_layout(inputs, keeps), reverse, save)
+    gates, gate_weight, candidate_weight, bias, initial, lod = inputs
+    dtype, size = gates.dtype, len(gemm.array_of(gate_weight))
+    fixed = (
+        gemm.packed_weight(gate_weight, dtype, (size, 2 * size)),
+        gemm.packed_weight(candidate_weight, dtype, (size, size)),
+        arrays.optional(bias, dtype, (3 * size,)),
+        *_update_first_layout(size, keeps),
+    )
+    return run_forward(_forward, gates, fixed, size, initial, lod, reverse, save)

@@ -7,13 +7,16 @@ order that depends on the inner size alone, so the number of threads never chang
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
+from lodflow_core.backend import Steady
 from lodflow_numpy.tuned import arrays, threads
-from lodflow_numpy.tuned.arrays import Array
+from lodflow_numpy.tuned.arrays import INT64, Array, Shape
 from lodflow_numpy.tuned.jit.compiling import Loop, Routine
-from lodflow_numpy.tuned.jit.extension import Floats, invoke, is_given, lanes
-from lodflow_numpy.tuned.jit.target import PANEL_BYTES, TILE_ROWS, TILE_VECTORS
+from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes, null_like
+from lodflow_numpy.tuned.jit.target import PANEL_BYTES, TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
 from lodflow_numpy.tuned.jit.tiles import SQUARE, multiply_tile, transpose_square
 from lodflow_numpy.tuned.jit.vectors import load, store
 
@@ -22,6 +25,9 @@ _BLOCK_DEPTH = 256
 _BLOCK_ROW_BYTES = 1536
 _BLOCK_BYTES = _BLOCK_DEPTH * _BLOCK_ROW_BYTES
 PACKED = 1 << 62  # in place of a row stride
+
+Weight = Array | Steady
+Span = tuple[int, int]
 
 
 # fmt: off
@@ -78,20 +84,28 @@ def pack(depth: int, columns: int, b: Floats, b_row: int, b_step: int, out: Floa
 
 
 # fmt: off
-@Loop
-def _multiply_blocks(
-    rows: int, columns: int, depth: int,
+@Routine
+def _blocked(
+    rows: int, first: int, last: int, depth: int,
     a: Floats, a_row: int, a_step: int,
     b: Floats, b_row: int, b_step: int,
     out: Floats, out_row: int, bias: Floats, rectify: int,
-    block: Floats, block_columns: int, product: int, pack: int,
+    block: Floats, product: int, pack: int,
 ) -> None:
-    for column in range(0, columns, block_columns):
-        width = min(block_columns, columns - column)
+    """The columns from `first` to `last` of a product. `b` is packed into `block`, if given.
+
+    If `b_row` is PACKED, `b` is as `_packed_blocks` left it, with `b_step` columns.
+    """
+    block_columns = _BLOCK_ROW_BYTES * lanes(a) // VECTOR_BYTES
+    for column in range(first, last, block_columns):
+        width = min(block_columns, last - column)
         addend, addend_row = bias + (column if is_given(bias) else 0), 0
         for done in range(0, max(depth, 1), _BLOCK_DEPTH):
             count = min(_BLOCK_DEPTH, depth - done)
-            right, right_row = b + (done * b_row + column * b_step), b_row
+            if b_row == PACKED:
+                right, right_row = b + (done * b_step + column * count), PACKED
+            else:
+                right, right_row = b + (done * b_row + column * b_step), b_row
             if is_given(block):
                 invoke(pack, count, width, right, b_row, b_step, block)
                 right, right_row = block, PACKED
@@ -100,7 +114,46 @@ def _multiply_blocks(
                 out + column, out_row, addend, addend_row, rectify * (done + count == depth),
             )
             addend, addend_row = out + column, out_row
+
+
+@Loop
+def _multiply_part(
+    top: int, bottom: int, first: int, last: int, block: Floats, depth: int,
+    a: Floats, a_row: int, a_step: int, b: Floats, b_row: int, b_step: int,
+    out: Floats, out_row: int, bias: Floats, rectify: int, blocked: int, product: int, pack: int,
+) -> None:
+    invoke(
+        blocked, bottom - top, first, last, depth, a + top * a_row, a_row, a_step, b, b_row, b_step,
+        out + top * out_row, out_row, bias, rectify, block, product, pack,
+    )
+
+
+@Loop
+def _multiply_each(
+    begin: int, end: int, block: Floats, rows: int, columns: int, depth: int,
+    a: Floats, a_starts: Ints, a_row: int, a_step: int,
+    b: Floats, b_starts: Ints, b_row: int, b_step: int,
+    out: Floats, blocked: int, product: int, pack: int,
+) -> None:
+    for at in range(begin, end):
+        invoke(
+            blocked, rows, 0, columns, depth, a + a_starts[at], a_row, a_step,
+            b + b_starts[at], b_row, b_step, out + at * rows * columns, columns,
+            null_like(out), 0, block, product, pack,
+        )
+
+
+@Loop
+def _pack_whole(
+    depth: int, columns: int, b: Floats, b_row: int, b_step: int, out: Floats, pack: int
+) -> None:
+    invoke(pack, depth, columns, b, b_row, b_step, out)
 # fmt: on
+
+
+@functools.cache
+def _routines(dtype: np.dtype) -> tuple[int, int, int]:
+    return _blocked[dtype], product[dtype], pack[dtype]
 
 
 def packed_size(depth: int, columns: int, dtype: np.dtype) -> int:
@@ -116,59 +169,119 @@ def _with_strides(x: Array, dtype: np.dtype) -> tuple[Array, int, int]:
     return x, row // size, step // size
 
 
-@Loop
-def _pack_whole(
-    depth: int, columns: int, b: Floats, b_row: int, b_step: int, out: Floats, pack: int
-) -> None:
-    invoke(pack, depth, columns, b, b_row, b_step, out)
-
-
-def packed(b: Array, dtype: np.dtype) -> Array:
+def packed(b: Array, dtype: np.dtype, out: Array | None = None) -> Array:
     """The matrix `b` as panels, for `product` to use many times."""
     depth, columns = b.shape
-    out = arrays.empty((packed_size(depth, columns, dtype),), dtype)
+    if out is None:
+        out = arrays.empty((packed_size(depth, columns, dtype),), dtype)
     _pack_whole[dtype](depth, columns, *_with_strides(b, dtype), out, pack[dtype])
     return out
 
 
-def _multiply_here(a: Array, b: Array, bias: Array | None, rectify: bool, out: Array) -> None:
-    dtype, (rows, columns), depth = out.dtype, out.shape, len(b)
-    b, b_row, b_step = _with_strides(b, dtype)
-    block, block_columns = None, _BLOCK_ROW_BYTES // dtype.itemsize
+def array_of(weight: Weight) -> Array:
+    return weight.array if isinstance(weight, Steady) else weight
+
+
+def packed_weight(weight: Weight, dtype: np.dtype, shape: Shape, part: Span | None = None) -> Array:
+    """`packed` for a weight of `shape`, or a `part` of its columns; only once, if it is steady."""
+    known = weight.derived if isinstance(weight, Steady) else {}
+    if (panels := known.get(key := (dtype, shape, part))) is None:
+        matrix = arrays.spaced_rows(array_of(weight), dtype, shape)[0]
+        panels = known[key] = packed(matrix[:, slice(*part)] if part else matrix, dtype)
+    return panels
+
+
+def _packed_blocks(b: Array, dtype: np.dtype) -> tuple[Array, int, int]:
+    width = packed_size(1, b.shape[1], dtype)
+    out = arrays.empty((len(b) * width,), dtype)
+    for done in range(0, len(b), _BLOCK_DEPTH):
+        packed(b[done : done + _BLOCK_DEPTH], dtype, out[done * width :])
+    return out, PACKED, width
+
+
+def _right_operand(b: Weight, dtype: np.dtype, transpose: bool) -> tuple[Array, int, int]:
+    """A steady one is packed whole when it comes for the second time, and then kept."""
+    key = "blocks", dtype, transpose
+    if isinstance(b, Steady) and (known := b.derived.get(key)):
+        return known
+    matrix = array_of(b).T if transpose else array_of(b)
+    if isinstance(b, Steady):
+        if key in b.derived:
+            known = b.derived[key] = _packed_blocks(matrix, dtype)
+            return known
+        b.derived[key] = None
+    return _with_strides(matrix, dtype)
+
+
+def _block_for(
+    rows: int, columns: int, depth: int, b_row: int, b_step: int, dtype: np.dtype
+) -> Array | None:
+    """Memory to pack the right operand into; None if it is better read where it lies."""
     is_worth_packing = rows > 2 * TILE_ROWS and b_row * dtype.itemsize > PANEL_BYTES
-    if is_worth_packing or b_step != 1:
-        size = packed_size(min(depth, _BLOCK_DEPTH), min(columns, block_columns), dtype)
-        block = arrays.empty((size,), dtype)
-    _multiply_blocks[dtype](
-        *(rows, columns, depth, *_with_strides(a, dtype), b, b_row, b_step),
-        *(out, out.strides[0] // dtype.itemsize, bias, rectify),
-        *(block, block_columns, product[dtype], pack[dtype]),
-    )
+    if b_row == PACKED or not (is_worth_packing or b_step != 1):
+        return None
+    columns = min(columns, _BLOCK_ROW_BYTES // dtype.itemsize)
+    return arrays.empty((packed_size(min(depth, _BLOCK_DEPTH), columns, dtype),), dtype)
 
 
 def multiply(
-    a: Array, b: Array, bias: Array | None = None, rectify: bool = False, out: Array | None = None
+    a: Array,
+    b: Weight,
+    bias: Array | None = None,
+    rectify: bool = False,
+    out: Array | None = None,
+    transpose_b: bool = False,
 ) -> Array:
     """a @ b + bias for matrices, then relu if `rectify`. Each row of `out` must be contiguous."""
-    dtype, (rows, depth), columns = a.dtype, a.shape, b.shape[1]
+    dtype, (rows, depth), shape = a.dtype, a.shape, array_of(b).shape
+    inner, columns = shape[::-1] if transpose_b else shape
     if out is None:
         out = arrays.empty((rows, columns), dtype)
-    if b.shape != (depth, columns) or out.shape != (rows, columns):
-        raise ValueError(f"A kernel was asked for the product of {a.shape} and {b.shape}.")
-    bias, work = arrays.optional(bias, dtype, (columns,)), rows * columns * depth
+    if inner != depth or out.shape != (rows, columns):
+        raise ValueError(f"A kernel was asked for the product of {a.shape} and {(inner, columns)}.")
+    loop, work = _multiply_part[dtype], rows * columns * depth
+    right, b_row, b_step = _right_operand(b, dtype, transpose_b)
+    problem = (
+        *(depth, *_with_strides(a, dtype), right, b_row, b_step),
+        *(out, out.strides[0] // dtype.itemsize, arrays.optional(bias, dtype, (columns,))),
+        *(rectify, *_routines(dtype)),
+    )
 
-    def some_rows(begin: int, end: int) -> None:
-        _multiply_here(a[begin:end], b, bias, rectify, out[begin:end])
-
-    def some_columns(begin: int, end: int) -> None:
-        part = None if bias is None else bias[begin:end]
-        _multiply_here(a, b[:, begin:end], part, rectify, out[:, begin:end])
+    def run(top: int, bottom: int, first: int = 0, last: int = columns) -> None:
+        block = _block_for(bottom - top, last - first, depth, b_row, b_step, dtype)
+        loop(top, bottom, first, last, block, *problem)
 
     panel = PANEL_BYTES // dtype.itemsize
-    if threads.count_for(work, 2) == 1:
-        _multiply_here(a, b, bias, rectify, out)
-    elif rows > columns or columns < 2 * panel:
-        threads.run_range(some_rows, rows, work, unit=TILE_ROWS)
+    if rows > columns or columns < 2 * panel:
+        threads.run_range(run, rows, work, unit=TILE_ROWS)
     else:  # each thread then packs only its own share of `b`
-        threads.run_range(some_columns, columns, work, unit=panel)
+        threads.run_range(functools.partial(run, 0, rows), columns, work, unit=panel)
+    return out
+
+
+def _stack(x: Array, lead: Shape, dtype: np.dtype) -> tuple[Array, Array, int, int]:
+    """The array, the start of its matrix for each index of `lead`, and a matrix's strides."""
+    if x.dtype != dtype or any(stride % dtype.itemsize for stride in x.strides):
+        x = np.array(x, dtype, order="C")
+    *steps, row, step = (stride // dtype.itemsize for stride in x.strides)
+    starts = np.zeros(1, INT64)
+    for size, own, stride in zip(lead, x.shape, steps, strict=False):
+        starts = np.add.outer(starts, np.arange(size) * (stride if own == size else 0)).ravel()
+    return x, starts, row, step
+
+
+def multiply_stacks(a: Array, b: Array) -> Array:
+    """a @ b for stacks of matrices, of one rank, whose leading axes broadcast."""
+    dtype, (rows, depth), columns = a.dtype, a.shape[-2:], b.shape[-1]
+    if a.ndim != b.ndim or b.shape[-2] != depth:
+        raise ValueError(f"A kernel was asked for the product of {a.shape} and {b.shape}.")
+    lead = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    out, loop = arrays.empty((*lead, rows, columns), dtype), _multiply_each[dtype]
+    left, right = _stack(a, lead, dtype), _stack(b, lead, dtype)
+
+    def run(begin: int, end: int) -> None:
+        block = _block_for(rows, columns, depth, *right[2:], dtype)
+        loop(begin, end, block, rows, columns, depth, *left, *right, out, *_routines(dtype))
+
+    threads.run_range(run, len(left[1]), out.size * (depth + threads.STREAMED))
     return out

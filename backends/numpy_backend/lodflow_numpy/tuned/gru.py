@@ -9,7 +9,7 @@ import numpy as np
 from lodflow_core.backend import LoD
 from lodflow_numpy.tuned import arrays, gemm, stepping
 from lodflow_numpy.tuned.arrays import Array
-from lodflow_numpy.tuned.gemm import PACKED
+from lodflow_numpy.tuned.gemm import PACKED, Weight
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes
 from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
@@ -203,10 +203,10 @@ def _gradient(
     return d_gates, d_weight, d_bias, d_initial, None
 
 
-@KERNELS.add("gru", accepts=is_float, gradient=_gradient)
+@KERNELS.add("gru", accepts=is_float, gradient=_gradient, steady=(1,))
 def gru(
     gates: Array,
-    weight: Array,
+    weight: Weight,
     bias: Array | None,
     initial: Array | None,
     lod: LoD,
@@ -214,7 +214,7 @@ def gru(
     reverse: bool,
     save: bool,
 ) -> tuple[Array, Array | None]:
-    dtype, size = gates.dtype, len(weight)
-    panels = gemm.packed(_checked_weight(weight, dtype), dtype)
+    dtype, size = gates.dtype, len(gemm.array_of(weight))
+    panels = gemm.packed_weight(weight, dtype, (size, 3 * size))
     bias = arrays.optional(bias, dtype, (3 * size,))
     return run_forward(_forward, gates, (panels, bias), size, initial, lod, reverse, save)

@@ -6,25 +6,31 @@ As in the plain kernel, `take` clips an id that is too large. The others leave i
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
+from lodflow_core.backend import LoD
+from lodflow_numpy import plain
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.rows import clear
-from lodflow_numpy.tuned.jit.vectors import load, store
+from lodflow_numpy.tuned.jit.vectors import load, prefetch, store
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 _ROW_WORK = 200  # of reaching a row at a random place
+_ROWS_AHEAD = 8  # a table outgrows the caches, so its rows are asked for this long before their use
 
 
 @Loop
 def _take(begin: int, end: int, x: Floats, height: int, width: int, ids: Ints, out: Floats) -> None:
     for place in range(begin, end):
         row = min(ids[place], height - 1)
+        ahead = ids[min(place + _ROWS_AHEAD, end - 1)]
         for at in range(0, width, lanes(x)):
+            prefetch(x + (ahead * width + at))
             part = load(x + (max(row, 0) * width + at), width - at if row >= 0 else 0)
             store(out + (place * width + at), width - at, part)
 
@@ -64,6 +70,23 @@ def scatter_add(rows: Array, ids: Array, height: int) -> Array:
     source = arrays.dense(rows, dtype), len(rows), math.prod(rows.shape[1:])
     threads.run_range(_scatter_add[dtype], height, work, *source, ids, out)
     return out
+
+
+@Loop
+def _count_outside(count: int, ids: Ints, low: int, limit: int, out: Ints) -> None:
+    outside = 0
+    for place in range(count):
+        outside += (ids[place] < low) | (ids[place] >= limit)
+    out[0] = outside
+
+
+@KERNELS.add("check_range", accepts=lambda ids, *rest, report: ids.dtype == INT64)
+def check_range(ids: Array, low: int, limit: int, lod: LoD | None, *, report: Any) -> None:
+    outside = np.ones(1, INT64)
+    if abs(low) < 1 << 62 and abs(limit) < 1 << 62:
+        _count_outside[INT64](ids.size, arrays.dense(ids, INT64), low, limit, outside)
+    if outside[0]:
+        plain.check_range(ids, low, limit, lod, report=report)
 
 
 @Loop

@@ -192,12 +192,12 @@ def _states(
     inputs: Any, candidate_first: bool, reverse: bool, save: bool
 ) -> tuple[Array, Array, Array | None]:
     gates, weight, bias, peepholes, initial_hidden, initial_cell, lod = inputs
-    dtype, rows, size = gates.dtype, len(gates), len(weight)
+    dtype, rows, size = gates.dtype, len(gates), len(gemm.array_of(weight))
     offsets, given = (
         arrays.offsets_over(lod, rows),
         arrays.spaced_rows(gates, dtype, (rows, 4 * size)),
     )
-    panels = gemm.packed(arrays.dense(weight, dtype, (size, 4 * size)), dtype)
+    panels = gemm.packed_weight(weight, dtype, (size, 4 * size))
     peepholes = arrays.optional(peepholes, dtype, (3, size))
     bias = arrays.optional(bias, dtype, (4 * size,))
     hiddens, cells = arrays.empty((rows, size), dtype), arrays.empty((rows, size), dtype)
@@ -215,7 +215,7 @@ def _states(
             gemm.product[dtype],
         )
 
-    stepping.run_groups(run, lod, weight.size)
+    stepping.run_groups(run, lod, 4 * size * size)
     return hiddens, cells, saved
 
 
@@ -233,7 +233,7 @@ def _add_kernel(name: str, lacks: int, candidate_first: bool = False) -> None:
         )
         return *found[:2], *found[2 + lacks :]
 
-    @KERNELS.add(name, accepts=is_float, gradient=gradient)
+    @KERNELS.add(name, accepts=is_float, gradient=gradient, steady=(1,))
     def lstm(*inputs: Any, reverse: bool, save: bool) -> tuple[Array, Array, Array | None]:
         return _states(filled(inputs), candidate_first, reverse, save)
 

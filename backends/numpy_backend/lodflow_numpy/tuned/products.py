@@ -8,6 +8,7 @@ import numpy as np
 
 from lodflow_numpy.tuned import arrays, blas, gemm, threads
 from lodflow_numpy.tuned.arrays import Array
+from lodflow_numpy.tuned.gemm import Weight
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, lanes
 from lodflow_numpy.tuned.jit.target import VECTOR_BYTES
@@ -27,32 +28,41 @@ def _suits_blas(rows: int, depth: int, columns: int) -> bool:
     return min(rows, depth, columns) >= _LEAST_BLAS_SIDE
 
 
-def _multiply(a: Array, b: Array, bias: Array | None = None, rectify: bool = False) -> Array:
-    if len(a) * b.size <= _MOST_TINY_PRODUCTS:
-        out = a.dot(b)
-    elif _suits_blas(len(a), *b.shape):
-        out = blas.multiply(a, b)
+def _multiply(
+    a: Array, b: Weight, bias: Array | None = None, rectify: bool = False, transpose_b: bool = False
+) -> Array:
+    matrix = gemm.array_of(b).T if transpose_b else gemm.array_of(b)
+    if len(a) * matrix.size <= _MOST_TINY_PRODUCTS:
+        out = a.dot(matrix)
+    elif _suits_blas(len(a), *matrix.shape):
+        out = blas.multiply(a, matrix)
     else:
-        return gemm.multiply(a, b, bias, rectify)
+        return gemm.multiply(a, b, bias, rectify, None, transpose_b)
     if bias is not None:
         out += bias
     return np.maximum(out, 0, out=out) if rectify else out
 
 
-@KERNELS.add("linear", accepts=is_float)
-def linear(x: Array, weight: Array, bias: Array | None) -> Array:
+@KERNELS.add("linear", accepts=is_float, steady=(1,))
+def linear(x: Array, weight: Weight, bias: Array | None) -> Array:
     return _multiply(x, weight, bias)
 
 
-@KERNELS.fuse("linear", "relu", accepts=is_float)
-def linear_relu(x: Array, weight: Array, bias: Array | None) -> Array:
+@KERNELS.fuse("linear", "relu", accepts=is_float, steady=(1,))
+def linear_relu(x: Array, weight: Weight, bias: Array | None) -> Array:
     return _multiply(x, weight, bias, rectify=True)
 
 
-@KERNELS.add("matmul", accepts=is_float)
-def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
-    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
-    return _multiply(a, b) if a.ndim == 2 else blas.multiply_stacks(a, b)
+@KERNELS.add("matmul", accepts=is_float, steady=(1,))
+def matmul(a: Array, b: Weight, *, transpose_a: bool, transpose_b: bool) -> Array:
+    a = a.mT if transpose_a else a
+    if a.ndim == 2:
+        return _multiply(a, b, None, False, transpose_b)
+    b = gemm.array_of(b).mT if transpose_b else gemm.array_of(b)
+    is_narrow = b.shape[-1] * b.itemsize < VECTOR_BYTES // 2
+    if is_narrow or _suits_blas(*a.shape[-2:], b.shape[-1]):
+        return blas.multiply_stacks(a, b)
+    return gemm.multiply_stacks(a, b)
 
 
 @Loop

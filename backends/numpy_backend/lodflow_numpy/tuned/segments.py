@@ -11,7 +11,7 @@ from lodflow_numpy.tuned.arrays import INT64, Array
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, is_given, lanes
 from lodflow_numpy.tuned.jit.maths import exp
-from lodflow_numpy.tuned.jit.vectors import larger, load, splat, store, where
+from lodflow_numpy.tuned.jit.vectors import larger, load, prefetch, splat, store, where
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 _RUN = 128  # rows summed apart from the rest, so that a long sequence loses few digits
@@ -41,6 +41,9 @@ def _sum(
                 total, target = splat(x, 0.0), out + (sequence * width + at)
                 for place in range(first, min(stop, first + _RUN)):
                     row = min(ids[place], height - 1) if is_given(ids) else place
+                    if is_given(ids):  # the rows that the next sequence starts with
+                        ahead = ids[min(place + stop - start, offsets[end] - 1)]
+                        prefetch(x + (ahead * width + at))
                     if row >= 0:
                         total += load(x + (row * width + at), width - at)
                 if first > start:

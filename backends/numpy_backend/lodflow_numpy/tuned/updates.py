@@ -12,10 +12,11 @@ from lodflow_numpy.tuned.arrays import INT64, Array
 from lodflow_numpy.tuned.jit.compiling import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Floatx, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import sqrt
-from lodflow_numpy.tuned.jit.vectors import flushed, load, splat, store
+from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
 
 _MOST_TINY = 256  # NumPy has updated so many elements before a compiled loop is entered
+_ROWS_AHEAD = 8  # a table outgrows the caches, so its rows are asked for this long before their use
 _OPTIONS = {"accepts": is_float, "in_place": True}
 
 
@@ -59,7 +60,9 @@ def _sgd_rows(
     for place in range(count):
         if begin <= ids[place] < end:
             source, target = rows + place * width, parameter + ids[place] * width
+            ahead = parameter + ids[min(place + _ROWS_AHEAD, count - 1)] * width
             for at in range(0, width, lanes(parameter)):
+                prefetch(ahead + at)
                 left = width - at
                 store(target + at, left, load(target + at, left) - rate * load(source + at, left))
 # fmt: on

@@ -34,6 +34,25 @@ def _source_digest(file: str) -> str:
     return digest.hexdigest()[:10]
 
 
+def _cached(function: Any, signature: Any) -> Any:
+    """What an earlier process compiled, or None.
+
+    Numba's own way first imports all that its compiler might need, SciPy and other packages'
+    plugins too, which takes longer than the rest of a start. Our loops use none of that.
+    """
+    try:
+        from numba.core.caching import FunctionCache
+        from numba.core.compiler_lock import global_compiler_lock
+        from numba.core.registry import cpu_target
+        from numba.core.runtime import rtsys
+
+        with global_compiler_lock:
+            rtsys.initialize(cpu_target.target_context)
+            return FunctionCache(function)._load_overload(signature, cpu_target.target_context)
+    except Exception:  # these are Numba's internals; its public way still works without them
+        return None
+
+
 class _Compiled(dict[np.dtype, Any]):
     """A function's machine code by dtype, compiled or loaded when it is first looked up."""
 
@@ -43,6 +62,9 @@ class _Compiled(dict[np.dtype, Any]):
         self._name = f"{function.__name__}_{_source_digest(function.__code__.co_filename)}"
 
     def _build(self, signature: Any, cache: bool) -> Any:
+        raise NotImplementedError
+
+    def _entry_of(self, cached: Any) -> Any:
         raise NotImplementedError
 
     def __missing__(self, dtype: np.dtype) -> Any:
@@ -60,7 +82,11 @@ class _Compiled(dict[np.dtype, Any]):
                 # that compile side by side could file one's code under the other.
                 self._function.__qualname__ = f"{self._name}_{dtype.name}"
                 try:
-                    self[dtype] = self._build(signature, cache=True)
+                    if (cached := _cached(self._function, signature)) is not None:
+                        self._owners.append(cached)
+                        self[dtype] = self._entry_of(cached)
+                    else:
+                        self[dtype] = self._build(signature, cache=True)
                 except numba.core.errors.NumbaError:
                     raise
                 except Exception:  # no folder is writable, the disk is full, or a file is damaged
@@ -79,6 +105,9 @@ class Loop(_Compiled):
         self._owners.append(dispatcher := numba.njit(**options)(self._function))
         return dispatcher.compile(signature)
 
+    def _entry_of(self, cached: Any) -> Any:
+        return cached.entry_point
+
 
 class Routine(_Compiled):
     """`routine[dtype]` is an address for `invoke`, so that large code is compiled only once."""
@@ -86,6 +115,9 @@ class Routine(_Compiled):
     def _build(self, signature: Any, cache: bool) -> Any:
         self._owners.append(code := numba.cfunc(signature, cache=cache, **_OPTIONS)(self._function))
         return code.address
+
+    def _entry_of(self, cached: Any) -> Any:
+        return cached.library.get_pointer_to_function(cached.fndesc.llvm_cfunc_wrapper_name)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -116,7 +116,23 @@ class Transformer(Model):
             for _ in range(sizes.layers)
         )
 
+    def on_packed_rows(self, layer: Any, x: Tensor, lengths: list[int]) -> Tensor:
+        """The form "unpadded": a layer's weights by hand, attending one sequence at a time."""
+        attention, mixed = layer.self_attn, []
+        projected = functional.linear(x, attention.in_proj_weight, attention.in_proj_bias)
+        for rows in projected.split(lengths):
+            parts = rows.view(1, len(rows), 3, attention.num_heads, -1).permute(2, 0, 3, 1, 4)
+            heads = functional.scaled_dot_product_attention(*parts)[0]
+            mixed.append(heads.transpose(0, 1).flatten(1))
+        x = layer.norm1(x + attention.out_proj(torch.cat(mixed)))
+        return layer.norm2(x + layer.linear2(layer.linear1(x).relu()))
+
     def encode(self, batch: Batch) -> Tensor:
+        if self.form == "unpadded":
+            x = self.embed(self.sent(batch.ids))
+            for layer in self.layers:
+                x = self.on_packed_rows(layer, x, batch.lengths.tolist())
+            return torch.segment_reduce(x, "mean", lengths=self.sent(batch.lengths), unsafe=True)
         ids, mask = map(self.sent, pad(batch))
         x = self.embed(ids)
         for layer in self.layers:

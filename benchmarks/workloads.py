@@ -1,6 +1,7 @@
 """Seeded batches, model sizes and the timing method that the benchmarks share.
 
-NumPy is imported inside functions, so that `limit_threads` can run before BLAS is loaded.
+NumPy is imported inside functions, so that `limit_threads` can run before BLAS is loaded. This file
+and those that time Paddle run on Python 3.7, the last for which Paddle 1.8.5 was built.
 """
 
 from __future__ import annotations
@@ -8,8 +9,9 @@ from __future__ import annotations
 import os
 import statistics
 import time
+import typing
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -25,12 +27,13 @@ class Batch(NamedTuple):
     labels: Any  # int64 [sequences]; for a regression, float32 [rows, 1]
 
 
-Step = Callable[[Batch], Any]  # runs a batch, and returns its loss or its tags on the host
+# Runs a batch, and returns its loss or its tags on the host.
+Step = typing.Callable[[Batch], Any]
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A model of `lodflow_models.py` and `torch_models.py`, and its sizes."""
+    """A model of the three `*_models.py`, and its sizes."""
 
     name: str
     model: str
@@ -122,23 +125,6 @@ def measure(step: Step, batches: Sequence[Batch]) -> Timing:
     return Timing(statistics.median(times[WARMUP_STEPS:]), times[0])
 
 
-def compare(
-    builders: Mapping[str, Callable[[], Step]], batches: Sequence[Batch], rounds: int
-) -> dict[str, Timing]:
-    """Train a new model of each kind in turn, `rounds` times; keep each one's best median.
-
-    The first step is that of the first round, so it includes compiling or loading kernels.
-    """
-    timings: dict[str, list[Timing]] = {name: [] for name in builders}
-    for _ in range(rounds):
-        for name, build in builders.items():
-            timings[name].append(measure(build(), batches))
-    return {
-        name: Timing(min(each.ms_per_step for each in found), found[0].first_step_ms)
-        for name, found in timings.items()
-    }
-
-
 def best_sgemm_gflops() -> float:
     """The best float32 rate that NumPy reaches on square matrices."""
     import numpy as np
@@ -153,9 +139,25 @@ def best_sgemm_gflops() -> float:
     return best
 
 
+def _multiply_adds(sizes: Workload, batch: Batch) -> int:
+    """Those of the forward pass's matrix products, over real tokens only."""
+    rows, hidden = len(batch.ids), sizes.hidden
+    if sizes.model == "regression":
+        return rows * sizes.embed
+    if sizes.model == "transformer":
+        attention = 2 * sizes.embed * int((batch.lengths**2).sum())
+        layer = rows * sizes.embed * (4 * sizes.embed + 2 * hidden) + attention
+        return sizes.layers * layer + sizes.batch * sizes.embed * sizes.classes
+    if sizes.model == "bag_of_words":
+        return sizes.batch * sizes.embed * sizes.classes
+    gates, width = (4, hidden) if sizes.model == "lstm" else (6, 2 * hidden)
+    inputs = sizes.embed + (sizes.layers - 1) * width + sizes.layers * hidden
+    scored = rows if sizes.model == "tagger" else sizes.batch
+    return rows * gates * hidden * inputs + scored * width * sizes.classes
+
+
 def floor_ms(workload: Workload, batches: Sequence[Batch], gflops: float) -> float:
-    """The time of a median BiGRU step's matrix products over real tokens, and of nothing else."""
-    tokens = statistics.median(len(batch.ids) for batch in batches[WARMUP_STEPS:])
-    recurrent = tokens * 2 * 3 * workload.hidden * (workload.embed + workload.hidden)
-    forward = 2 * (recurrent + workload.batch * 2 * workload.hidden * workload.classes)
-    return 1e-6 * 3 * forward / gflops  # backward counts as two forwards
+    """The time of a median step's matrix products, and of nothing else."""
+    forward = statistics.median(_multiply_adds(workload, x) for x in batches[WARMUP_STEPS:])
+    passes = 1 if workload.model == "tagger" else 3  # backward counts as two forwards
+    return 2e-6 * passes * forward / gflops

@@ -121,7 +121,8 @@ def _tell_listeners(error: BaseException) -> None:
 @contextlib.contextmanager
 def listening() -> Iterator[list[str]]:
     """Collect, as a user sees them, the errors that `refused` and `reaches_caller` meet."""
-    _listeners.append(messages := [])
+    messages: list[str] = []
+    _listeners.append(messages)
     try:
         yield messages
     finally:

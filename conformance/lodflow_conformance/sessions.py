@@ -103,8 +103,8 @@ class Session:
             return
         for each in about["obstacles"]:
             if all(each["name"] != known.name for known in found.obstacles):
-                texts = (printable(each[key]) for key in ("name", "reason", "fix"))
-                found.obstacles.append(Obstacle(*texts, fails_the_run=is_needed))  # type: ignore[misc]
+                name, reason, fix = (printable(each[key]) for key in ("name", "reason", "fix"))
+                found.obstacles.append(Obstacle(name, reason, fix, is_needed))
         if not about["configurations"]:
             worker.close()
             return

@@ -25,8 +25,9 @@ from lodflow_core.errors import BackendError
 
 
 def _describe(error: BaseException) -> str:
-    if isinstance(error, expectations.Mismatch) and error.__cause__ is None:
-        return "\n".join([str(error), *getattr(error, "__notes__", ())])
+    if isinstance(error, expectations.Mismatch):
+        cause = [] if error.__cause__ is None else [_describe(error.__cause__)]
+        return "\n".join([str(error), *getattr(error, "__notes__", ()), *cause])
     full = os.environ.get("LODFLOW_TRACEBACK") == "full"
     return "".join(traceback.format_exception(error, limit=None if full else -3)).rstrip()
 
@@ -93,6 +94,8 @@ class Servant:
 
     def open(self, name: str, sample: bool) -> dict[str, Any]:
         """The backend's device, configurations and their checks, and what stands in their way."""
+        broken = plugins.installed().broken
+        were_broken = set(broken)
         try:
             found = suite.configurations(name)
         except BackendError as error:
@@ -100,7 +103,12 @@ class Servant:
         os.environ["LODFLOW_BACKEND"] = name  # for the processes that a scenario starts
         self._configurations = {each.name: each for each in found}
         self._checks = {check.name: check for each in found for check in each.checks()}
-        backend, obstacles = found[-1].backend, []
+        backend = found[-1].backend
+        obstacles = [
+            _obstacle(plugin, BackendError(f"its hook lodflow_kernel_sets failed: {reason}"))
+            for plugin, reason in broken.items()
+            if plugin not in were_broken
+        ]
         for each in plugins.installed().kernel_sets(backend.name):
             if each.name not in (*backend.kernel_sets, *plugins.disabled_sets()):
                 try:
@@ -121,14 +129,14 @@ class Servant:
     def run(self, configuration: str, check: str) -> dict[str, Any]:
         chosen, status, message = self._configurations[configuration], Status.PASSED, ""
         plugins.set_backend(chosen.backend)  # for the threads that a scenario starts
-        with expectations.listening() as errors_shown:
+        with expectations.listening() as shown:
             try:
                 chosen.run(self._checks[check])
             except BaseException as error:
                 is_unsupported = _is_unsupported(error) or _is_unsupported(error.__cause__)
                 status = Status.UNSUPPORTED if is_unsupported else Status.FAILED
                 message = _describe(error)
-        return {"status": status, "message": message, "errors_shown": errors_shown}
+        return {"status": status, "message": message, "errors_shown": list(dict.fromkeys(shown))}
 
     def is_sound(self) -> bool:
         """Whether the device still works. After an illegal access, a GPU refuses all work."""

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from lodflow import cli
-from lodflow_conformance import scenario_checks
+from lodflow_conformance import scenario_checks, suite
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
@@ -48,13 +48,10 @@ def test_asking_for_a_backend_that_cannot_run_is_a_failure(conformance):
 
 
 def test_the_listed_parts_together_are_the_whole_sample(conformance):
-    whole, *parts = (
-        conformance("--backend=numpy", "--list", "--sample", "-k", "lstm", *part).stdout.split()
-        for part in ([], ["--part", "1/2"], ["--part", "2/2"])
-    )
-    assert "numpy:plain-lstm-compiled-float32" in whole
-    assert "numpy:plain-lstm-compiled-float64" not in whole
-    assert all(parts) and sorted(parts[0] + parts[1]) == sorted(whole)
+    options = ["--backend=numpy", "--list", "--sample", "-k", "lstm"]
+    first, second = (conformance(*options, f"--part={n}/2").stdout.split() for n in (1, 2))
+    whole = [f"numpy:plain-{x.name}" for x in suite.checks() if x.in_sample and "lstm" in x.name]
+    assert first and second and sorted(first + second) == sorted(whole)
 
 
 def test_show_prints_the_story_the_code_and_the_message(conformance):

@@ -83,6 +83,7 @@ def test_known_failures_alone_do_not_fail_the_run(conformance):
     assert "1 passed, 0 failed, 1 known failure in" in done.stdout
 
 
+@pytest.mark.full
 def test_known_failures_under_a_packages_own_pytest(conformance):
     (conformance.folder / "test_mine.py").write_text(
         "import pytest\n"
@@ -133,11 +134,13 @@ def test_ctrl_c_ends_the_worker_and_reports_the_rest_as_not_run(conformance):
         ("raises_on_import", "ImportError: libmissing.so"),
         ("aborts_on_import", "the process that imported it (was killed|ended)"),
         ("aborts_on_open", "the process that opened it (was killed|ended)"),
+        pytest.param("raises_in_hook", "kernel_sets failed: KeyError", marks=pytest.mark.full),
         pytest.param("hangs_on_import", "imported it gave no answer", marks=pytest.mark.full),
     ],
 )
 def test_a_plugin_that_cannot_start_leaves_the_others_working(conformance, module, reason):
-    options = ["--backend=driver", "--backend=numpy", *["--timeout=5"] * ("hangs" in module)]
+    options = ["--backend=numpy", *["--backend=driver"] * ("hook" not in module)]
+    options += ["--timeout=5"] * ("hangs" in module)
     done = conformance.install({"driver": module})(*options, "-k", "cos-eager-float32")
     assert re.search(rf"^driver +not run: .*{reason}", done.stdout, re.M), done.stdout + done.stderr
     assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "1 passed, 0 failed")

@@ -50,7 +50,7 @@ def test_a_run_of_nothing_is_no_success():
 
 def test_the_page_needs_nothing_else_and_links_only_to_web_addresses():
     text = page.as_html(example())
-    assert text.index("zebra") < text.index(">ant<")
+    assert text.index("zebra") < text.index("ant<wbr>")
     assert 'href="https://example.org/1"' in text and 'href="javascript' not in text
     assert not any(each in text for each in ("<script", "<link", "src=", "url(", "@import"))
 

@@ -14,6 +14,7 @@ import lodflow as lf
 from lodflow import fluid, nn, ops
 from lodflow.errors import NonFiniteError
 from lodflow.fluid import layers
+from lodflow_conformance import suite
 from lodflow_core import nan_check, plugins
 
 BACKENDS = {"plain": ("numpy", ["plain"]), "numba": ("numpy", None), "jax": ("jax", None)}
@@ -121,6 +122,40 @@ def test_ops_in_a_loop_are_checked_forward_and_backward(backend):
     for last, message in ((-1.0, "^sqrt made a NaN"), (0.0, "^The gradient of sqrt")):
         with blamed(message, "root = ops.sqrt(row)"):
             slope(lf.tensor([[[1.0], [last]], [[4.0]]], requires_grad=True))
+
+
+def test_a_branch_or_loop_is_checked_only_where_it_runs(backend, mode):
+    @mode
+    def model(x):
+        y = ops.cond(x > 0, lambda: ops.log(x), lambda: x * 0 + 3)
+        return ops.while_loop(lambda y: y < 1e30, lambda y: ops.exp(y) * ops.sqrt(y), y)
+
+    with blamed("^sqrt made a NaN", "ops.while_loop"):
+        model(lf.tensor(0.5))
+    with blamed("^exp made an infinity", "ops.while_loop"):
+        model(lf.tensor(-1.0))
+
+
+def test_the_gradient_of_a_compiled_function_is_checked():
+    x = lf.tensor([0.0], requires_grad=True)
+    roots = lf.compile(lambda x: ops.sqrt(x))(x)
+    with blamed("^The gradient of sqrt", "ops.sqrt"):
+        lf.grad(roots.sum(), x)
+
+
+def test_a_step_is_still_checked_after_many_good_ones(backend):
+    step = lf.compile(lambda x: ops.log(x * x).sum())
+    for _ in range(50):
+        step(lf.tensor([1.0, 2.0]))
+    with blamed("^log made an infinity", "ops.log"):
+        step(lf.tensor([1.0, 0.0]))
+
+
+def test_no_op_of_the_conformance_sample_is_reported_or_changed():
+    plain = suite.Configuration("plain", plugins.open_backend("numpy", ["plain"]))
+    for check in suite.checks():
+        if check.in_sample and not check.name.startswith(("scenario/", "special_values/")):
+            plain.run(check)
 
 
 def test_a_nan_in_the_data_is_told_apart_and_may_be_masked(mode):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 
@@ -35,30 +36,35 @@ def _table(headings: Sequence[str], rows: Iterable[str], kind: str) -> _Markup:
     return _tag("div", table, class_="scroll")
 
 
-def _matrix(run: Run, heading: str, rows: Iterable[tuple[str, list[Status]]]) -> _Markup:
-    lines = (
-        _tag("tr", _tag("th", label, scope="row"), (_tag("td", _badge(each)) for each in statuses))
-        for label, statuses in rows
-    )
-    return _table([heading, *(backend.name for backend in run.backends)], lines, "matrix")
+def _matrix(run: Run, heading: str, rows: Iterable[str]) -> _Markup:
+    return _table([heading, *(backend.name for backend in run.backends)], rows, "matrix")
 
 
-def _story(run: Run, story: Story) -> _Markup:
-    parts = []
-    for label, words in story.paragraphs.items():
-        is_address = words.startswith("https://") and " " not in words
-        text = _tag("a", words, href=words, rel="noreferrer") if is_address else words
-        parts.append(_tag("p", _tag("b", f"{label}: "), text))
+def _row(label: str, statuses: Sequence[Status]) -> _Markup:
+    return _tag("tr", _tag("th", label, scope="row"), (_tag("td", _badge(x)) for x in statuses))
+
+
+def _prose(words: str) -> list[str]:
+    if words.startswith("https://") and " " not in words:
+        return [_tag("a", words, href=words, rel="noreferrer")]
+    return [_tag("code", part) if at % 2 else part for at, part in enumerate(words.split("`"))]
+
+
+def _scenario_rows(run: Run, story: Story, statuses: Sequence[Status]) -> Iterator[_Markup]:
+    """Its statuses, then a row as wide as the table, which the style shows once it is opened."""
+    name = [part for word in re.split("(?<=_)", story.name) for part in (word, _Markup("<wbr>"))]
+    yield _row(_tag("details", _tag("summary", _tag("code", name))), statuses)
+    parts = [_tag("p", _tag("b", f"{key}: "), _prose(x)) for key, x in story.paragraphs.items()]
     parts += [_tag("pre", message, class_="message") for message in run.errors_shown(story)]
     parts.append(_tag("details", _tag("summary", "Its code"), _tag("pre", story.code)))
-    return _tag("details", _tag("summary", _tag("code", story.name)), _tag("div", parts))
+    yield _tag("tr", _tag("td", parts, colspan=str(1 + len(statuses))), class_="story")
 
 
 def _scenarios(run: Run) -> Iterator[_Markup]:
     for heading, is_founding in (("Founding scenario", True), ("Scenario", False)):
-        rows = [row for row in run.scenario_rows() if row[0].is_founding == is_founding]
-        if rows:
-            yield _matrix(run, heading, ((_story(run, story), cells) for story, cells in rows))
+        found = [each for each in run.scenario_rows() if each[0].is_founding == is_founding]
+        if rows := [row for each in found for row in _scenario_rows(run, *each)]:
+            yield _matrix(run, heading, rows)
 
 
 def _backend_rows(run: Run) -> Iterator[_Markup]:
@@ -97,7 +103,7 @@ def _sections(run: Run) -> Iterator[_Markup]:
             yield section(title, (_problem(each, at < 10) for at, each in enumerate(results)))
     scenario_groups = {story.group for story in run.stories}
     rows = [
-        (_tag("code", group), statuses)
+        _row(_tag("code", group), statuses)
         for group, statuses in run.matrix().items()
         if group not in scenario_groups
     ]

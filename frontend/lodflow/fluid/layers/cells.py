@@ -20,6 +20,7 @@ from lodflow.fluid.layers.utils import (
 )
 from lodflow.fluid.var_types import FLOAT_TYPES
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
+from lodflow_core.ops.inputs import flag
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell", "rnn"]
 
@@ -213,6 +214,7 @@ def rnn(
                 f"rnn: the input {x.name!r} has the shape {list(x.shape)}, so it has no steps.",
                 fix="give a padded batch [batch, steps, ...]; layers.sequence_pad makes one.",
             )
+    time_major = flag("rnn", "time_major", False if time_major is None else time_major)
     if initial_states is None:
         initial_states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=int(time_major))
     for x in flatten(initial_states):

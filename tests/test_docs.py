@@ -1,4 +1,4 @@
-"""The Python examples of the manual run, each page from top to bottom."""
+"""The manual: its Python examples run, each page from top to bottom, and its links work."""
 
 import re
 from pathlib import Path
@@ -6,37 +6,45 @@ from pathlib import Path
 import pytest
 
 import lodflow as lf
+from lodflow import fluid
 
 ROOT = Path(__file__).parents[1]
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/tensors.md",
-        "docs/training.md",
-        "docs/backends.md",
-        "docs/writing-a-backend.md",
-        "docs/images.md",
-        "docs/decoding.md",
-        "docs/fluid.md",
-    ],
-)
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in text_of(page)])
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    blocks = list(re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
-    assert blocks
+    text, namespace = text_of(page), {"__name__": "__main__"}
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "__main__"}
-    for block in blocks:
-        lines_before = "\n" * text.count("\n", 0, block.start(1))  # so failures name the right line
-        exec(compile(lines_before + block[1], str(ROOT / page), "exec"), namespace)
+    with fluid.program_guard(fluid.Program(), fluid.Program()), fluid.scope_guard(fluid.Scope()):
+        for block in re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
+            lines_before = "\n" * text.count("\n", 0, block.start(1))  # for a failure's line number
+            exec(compile(lines_before + block[1], str(ROOT / page), "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", text_of(page), flags=re.DOTALL)
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)
+            slugs = [re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings]
+            assert anchor in slugs, f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES[1:] if f"({page}" not in text_of("README.md")] == []
 
 
 @pytest.mark.parametrize(
     ("module", "page"), [(lf.ops, "tensors"), (lf.nn, "training"), (lf.optim, "training")]
 )
 def test_the_manual_names_everything(module, page):
-    text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    assert not set(module.__all__) - set(re.findall(r"\w+", text)) - {"Optimizer"}
+    words = set(re.findall(r"\w+", text_of(f"docs/{page}.md")))
+    assert not set(module.__all__) - words - {"Optimizer"}

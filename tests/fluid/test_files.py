@@ -3,7 +3,6 @@
 import os
 import pickle
 import random
-import re
 import runpy
 import shutil
 import subprocess
@@ -350,14 +349,6 @@ def test_op_types_have_fluids_defaults():
         ours, fluids = op_table.lookup(op_type).defaults, signatures.defaults(op_type)
         for name in set(ours) & set(fluids):
             assert ours[name] == pytest.approx(fluids[name]), (op_type, name)
-
-
-def test_the_examples_of_the_manual_run(tmp_path, monkeypatch):
-    text = (HERE.parents[1] / "docs" / "fluid-files.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
-    assert blocks
-    monkeypatch.chdir(tmp_path)
-    exec("".join(blocks), {"__name__": "__main__"})
 
 
 def mutate_structure(record, rng):

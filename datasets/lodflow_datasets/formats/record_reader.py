@@ -1,4 +1,4 @@
-"""Read lodflow's record format, which docs/record-format.md describes.
+"""Read lodflow's record format, which docs/formats.md describes.
 
 pyarrow parses and validates each batch once. After that only the places of its buffers are kept,
 so that rows from any number of batches are gathered from the mapped file in a few NumPy calls.

@@ -1,4 +1,4 @@
-"""Write lodflow's record format, which docs/record-format.md describes."""
+"""Write lodflow's record format, which docs/formats.md describes."""
 
 from __future__ import annotations
 

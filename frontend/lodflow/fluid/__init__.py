@@ -19,6 +19,9 @@ _NAMES_BY_MODULE = {
     "data_feeder": "DataFeeder",
     "dygraph": "Layer VarBase disable_dygraph disable_imperative enable_dygraph enable_imperative "
     "load_dygraph save_dygraph",
+    "dygraph.nn": "BCELoss BatchNorm BilinearTensorProduct Conv2D Conv2DTranspose Conv3D "
+    "Conv3DTranspose Dropout Embedding GRUUnit GroupNorm InstanceNorm L1Loss LayerNorm Linear "
+    "MSELoss NCE NLLLoss PRelu Pool2D SpectralNorm TreeConv",
     "executor": "Executor global_scope scope_guard",
     "framework": "Program Variable cpu_places cuda_pinned_places cuda_places default_main_program "
     "default_startup_program device_guard get_flags in_dygraph_mode is_compiled_with_cuda "

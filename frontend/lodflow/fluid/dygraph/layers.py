@@ -254,7 +254,9 @@ class Layer:
     def __setattr__(self, name: str, value: Any) -> None:
         fields, tables = vars(self), (("_parameters", Parameter), ("_sub_layers", Layer))
         if isinstance(getattr(type(self), name, None), property):
-            return object.__setattr__(self, name, value)
+            object.__setattr__(self, name, value)
+            if not isinstance(value, Parameter | Layer):  # Fluid's checkpoints list those too
+                return None
         for table, kind in tables:
             if isinstance(value, kind):
                 self._register(name, value, kind, table)

@@ -8,12 +8,42 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
+
+from lodflow_core.errors import ArgumentError
 
 _GRACE_SECONDS = 1.0  # for a lower rank to fail too, as all do on a mistake in the script
 _PATIENCE_SECONDS = 10.0  # for the rank that reports to end the job
 _FORWARDING_SECONDS = 0.3  # a launcher drops the output that it has not passed on by the abort
 _WITNESS = 'read -r word || { printf "%s\\n" "$1" >&2; sleep 0.3; }'
+_JOIN_SECONDS = 300
+_ALARM = """
+import os, signal, sys, threading
+reader = threading.Thread(target=os.read, args=(0, 1), daemon=True)
+reader.start()
+reader.join(int(sys.argv[1]))
+if reader.is_alive():
+    print(sys.argv[3], file=sys.stderr, flush=True)
+    os.kill(int(sys.argv[2]), signal.SIGTERM)
+"""
+
+
+@contextlib.contextmanager
+def time_limit_on_joining() -> Iterator[None]:
+    """MPICH waits for ever for a rank that died before it joined, and holds the GIL meanwhile."""
+    text = os.environ.get("LODFLOW_MPI_JOIN_SECONDS") or str(_JOIN_SECONDS)
+    if not text.isdecimal() or not 0 < int(text) <= 10**6:
+        raise ArgumentError(
+            f"LODFLOW_MPI_JOIN_SECONDS is {text!r}.", fix="set it to a whole number, 1 to 1000000."
+        )
+    message = (
+        f"lodflow: not all ranks have joined within {text} s, so the job ends.\n"
+        "  Fix: look above for a rank's error; after a slow start, raise LODFLOW_MPI_JOIN_SECONDS."
+    )
+    command = [sys.executable, "-I", "-S", "-c", _ALARM, text, str(os.getpid()), message]
+    with subprocess.Popen(command, stdin=subprocess.PIPE):
+        yield
 
 
 class Failures:

@@ -13,7 +13,7 @@ import numpy as np
 from lodflow_core.collectives import Job
 from lodflow_core.errors import DistributedError
 from lodflow_mpi import launchers
-from lodflow_mpi.failures import Failures
+from lodflow_mpi.failures import Failures, time_limit_on_joining
 
 _SLOT_BYTES = 256  # with the length; only a longer message takes a second round
 _HAS_ENDED = -1
@@ -130,12 +130,15 @@ def joined() -> Job:
     """The job that this process is a rank of. The first call waits for all ranks."""
     if _PLACE in os.environ:
         return _WorkersJob(os.environ[_PLACE])
-    mpi, announced = _load_mpi(), launchers.announced_size()
-    if mpi.COMM_WORLD.size == 1 and announced not in (None, 1):
+    with time_limit_on_joining():
+        mpi = _load_mpi()
+        job = MpiJob(mpi) if mpi.COMM_WORLD.size > 1 else Job()
+    announced = launchers.announced_size()
+    if job.size == 1 and announced not in (None, 1):
         raise DistributedError(
             f"The launcher started {announced} ranks, but MPI sees only this one, so each would "
             "train a model of its own.",
             f"mpi4py uses {mpi.get_vendor()[0]}.",
             fix="use the mpiexec of that library; with srun, pass --mpi=pmix or --mpi=pmi2.",
         )
-    return MpiJob(mpi) if mpi.COMM_WORLD.size > 1 else Job()
+    return job

@@ -5,6 +5,7 @@ Ranks that are in different calls, or that have ended, find out there, and raise
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import zlib
@@ -14,7 +15,7 @@ from typing import Any
 from lodflow.io import _require_eager
 from lodflow_core import plugins
 from lodflow_core.collectives import Job
-from lodflow_core.errors import DistributedError, api
+from lodflow_core.errors import DistributedError, LodflowError, api
 
 _SAME_CALLS = "make the same calls in the same order on every rank, and loop with Batches."
 
@@ -22,6 +23,11 @@ _SAME_CALLS = "make the same calls in the same order on every rank, and loop wit
 @functools.cache
 def job() -> Job:
     return plugins.installed().manager.hook.lodflow_job() or Job()
+
+
+# At import, since the others would wait for a rank that failed before it had joined.
+with contextlib.suppress(LodflowError):  # the first call raises it again, at the user's line
+    job()
 
 
 @api

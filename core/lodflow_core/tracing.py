@@ -34,6 +34,7 @@ class Trace:
     def __init__(self) -> None:
         self.reads: dict[Variable, Tensor] = {}
         self.guards: dict[tuple[int, str], tuple[Any, str, Any]] = {}
+        self.closers: dict[Hashable, Callable[[], None]] = {}  # each adds a program's last ops
 
     def guard(self, owner: Any, attribute: str) -> None:
         """Note that the program holds only while `owner.attribute` keeps its present value."""

@@ -44,8 +44,13 @@ class Program:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._scope.__exit__()
-        self._runners.clear()
+        closers = self._scope.trace.closers
+        try:
+            while closers:
+                closers.pop(next(iter(closers)))()
+        finally:
+            self._scope.__exit__()
+            self._runners.clear()
 
     @api
     def input(

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lodflow.distributed.collectives import copy_from_first_rank
+from lodflow.distributed.collectives import copy_from_first_rank, on_host
 from lodflow.distributed.gradients import checked_count, reduce_gradients
-from lodflow.distributed.ranks import job
+from lodflow.distributed.ranks import job, meet
 from lodflow.io import _variables
 from lodflow.optim import Optimizer
 from lodflow_core import ops, random_state
-from lodflow_core.context import override
+from lodflow_core.backend import Backend
+from lodflow_core.context import context, override
 from lodflow_core.errors import ArgumentTypeError, api
-from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import leaf
+from lodflow_core.execution.passes import COPY
+from lodflow_core.program import Op
+from lodflow_core.registry import Kind
+from lodflow_core.tensor import Tensor, Variable
+from lodflow_core.tracing import Scope, leaf
 from lodflow_core.values import Scalar
 
 _DRAWS_A_RANK = 1 << 40
@@ -43,6 +47,27 @@ def _as_count(call: str, count: Any) -> Any:
             fix="give the number of terms in this rank's mean loss, such as labels.shape[0].",
         )
     return checked_count(call, count)
+
+
+def _can_fail(op: Op) -> bool:
+    return not op.outputs or op.definition.kind is Kind.HOST or any(True for _ in op.blocks())
+
+
+def _meet_before_writing(scope: Scope, step: Variable) -> None:
+    """End the program with a meeting: an op after the update may fail on one rank alone."""
+    block, done = scope.block, len(scope.block.ops)
+
+    def work(backend: Backend, *values: Tensor) -> Sequence[Tensor]:
+        meet("the end of a compiled step")
+        return values
+
+    def close() -> None:
+        if scope.parent is None and not any(map(_can_fail, block.ops[done:])):
+            on_host("meet", work, [], [])
+        else:  # a value that passes through it ends the region that holds the checks
+            step.assign(on_host("meet", work, [COPY(step)], [Tensor.spec(step.dtype, ())])[0])
+
+    scope.trace.closers[step] = close
 
 
 class DataParallel:
@@ -94,4 +119,6 @@ class DataParallel:
             call, gradients, optimizer.parameters, count, loss, optimizer._step
         )
         optimizer._apply(gradients)
+        if context.scope is not None and job().size > 1:
+            _meet_before_writing(context.scope, optimizer._step)
         return loss

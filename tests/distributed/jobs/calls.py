@@ -1,5 +1,6 @@
 """Checks that every rank makes by itself. Each prints its name once it has passed everywhere."""
 
+import contextlib
 import multiprocessing
 import sys
 from pathlib import Path
@@ -101,6 +102,35 @@ def check_a_failed_step_changes_no_rank():
         assert isinstance(error, errors.IndexRangeError if RANK == 1 else errors.DistributedError)
         assert RANK == 1 or "Rank 1 skipped" in str(error)
         assert optimizer.steps == 2
+
+
+def check_a_failure_after_the_update_changes_no_rank():
+    weight = nn.Parameter([1.0])
+    parallel = distributed.DataParallel([weight], lf.optim.SGD([weight], 1.0))
+
+    @lf.compile
+    def step(ids):
+        parallel.minimize(weight.sum(), 1)
+        return ops.one_hot(ids, 3) if RANK == 1 else None
+
+    weights = []
+    for ids in distributed.Batches([lf.tensor([n]) for n in (0, 3, 1)]):
+        with contextlib.suppress(errors.IndexRangeError if RANK == 1 else errors.DistributedError):
+            step(ids)
+        weights += weight.tolist()
+    assert weights == [0, 0, -1] and parallel.optimizer.steps == 2
+
+
+def check_an_update_inside_a_branch():
+    weight = nn.Parameter([1.0])
+    parallel = distributed.DataParallel([weight], lf.optim.SGD([weight], 1.0))
+
+    @lf.compile
+    def step(is_due):
+        return ops.cond(is_due, lambda: parallel.minimize(weight.sum(), 1), lambda: ops.zeros(()))
+
+    assert [step(lf.tensor(x)).item() for x in (True, False, True)] == pytest.approx([1, 0, 0])
+    assert weight.tolist() == pytest.approx([-1]) and parallel.optimizer.steps == 2
 
 
 def check_an_empty_batch_adds_no_nan():

@@ -75,11 +75,12 @@ class uninterrupted:
     def __enter__(self) -> None:
         self._caught: tuple[Any, ...] | None = None
         self._handler: Any = None
-        if threading.current_thread() is threading.main_thread():
-            handler = _signal.getsignal(_signal.SIGINT)
-            if callable(handler):
-                self._handler = handler
+        if callable(handler := _signal.getsignal(_signal.SIGINT)):
+            try:
                 _signal.signal(_signal.SIGINT, self._hold)
+            except ValueError:  # only the main thread may, and only it is interrupted
+                return
+            self._handler = handler
 
     def _hold(self, *arguments: Any) -> None:
         self._caught = arguments

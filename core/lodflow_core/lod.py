@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -15,12 +15,13 @@ Index = NDArray[np.int64]
 _T = TypeVar("_T")
 
 MAX_DEPTH = 32
+_MOST_CHECKED_IN_PYTHON = 256
 
 
 def frozen(array: Any) -> Index:
     """Return `array` as read-only int64, so that cached indices can be shared."""
     result = np.ascontiguousarray(array, dtype=np.int64)
-    result.flags.writeable = False
+    result.setflags(write=False)
     return result
 
 
@@ -74,6 +75,14 @@ def _parse_levels(given: Any, what: str) -> list[Index]:
     return levels
 
 
+def _single_level(given: Any) -> list[int] | None:
+    """One short list of ints, which Python checks sooner than NumPy; None for anything else."""
+    if type(given) is list and len(given) == 1 and type(given[0]) is list:
+        given = given[0]
+    is_short = type(given) is list and 0 < len(given) <= _MOST_CHECKED_IN_PYTHON
+    return given if is_short and set(map(type, given)) == {int} else None
+
+
 def _check_offsets(levels: list[Index]) -> None:
     for number, level in enumerate(levels):
         if len(level) == 0 or level[0] != 0:
@@ -115,13 +124,17 @@ class LoD:
 
     @api
     def __init__(self, offsets: Any) -> None:
+        level = _single_level(offsets)
+        if level and level[0] == 0 and level[-1] < 2**62 and level == sorted(level):
+            self._fill([level], user_site())
+            return
         levels = list(offsets.offsets) if isinstance(offsets, LoD) else None
         levels = levels or _parse_levels(offsets, "offsets")
         _check_offsets(levels)
         self._fill(levels, user_site())
 
     def _fill(self, levels: Iterable[Any], site: Site | None) -> None:
-        self._levels = tuple(frozen(level) for level in levels)
+        self._levels = tuple(map(frozen, levels))
         self._rows = int(self._levels[-1][-1])
         self._derived = {}
         self.site = site
@@ -137,6 +150,8 @@ class LoD:
     @api
     def from_lengths(lengths: Any) -> LoD:
         """Build from each sequence's length: one flat list, or one list a level."""
+        if (short := _single_level(lengths)) and min(short) >= 0 and sum(short) < 2**62:
+            return LoD._trusted([[0, *accumulate(short)]], user_site())
         levels = _parse_levels(lengths, "lengths")
         for number, level in enumerate(levels):
             if len(level) and level.min() < 0:

@@ -163,7 +163,7 @@ LAYOUTS = {
 
 
 def test_every_kernel_has_a_case(data):
-    assert set(cases(data, 1)) == set(KERNELS) - {"adam_rate"}  # which is only NumPy
+    assert set(cases(data, 1)) == set(KERNELS) - {"adam_rate", "broadcast_to"}  # only NumPy
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

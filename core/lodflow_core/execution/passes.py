@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.backend import Backend, Kernel, bind
+from lodflow_core.execution.lowering import live_ops
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind, OpDef, primitive
 from lodflow_core.tensor import Tensor
@@ -28,6 +29,27 @@ def COPY(x: Tensor) -> Tensor:
 def count_uses(block: Block) -> Counter[Value]:
     used = (*(value for op in block.ops for value in op.inputs), *block.results)
     return Counter(value for value in used if isinstance(value, Value))
+
+
+def drop_repeats(block: Block) -> None:
+    """Compute a primitive only once for the same inputs, and join reshapes in a row."""
+    firsts: dict[Any, Op] = {}
+    same: dict[Value, Value] = {}
+    reshaped: dict[Value, Value] = {}
+    results, ops = {x for x in block.results if isinstance(x, Value)}, []
+    for op in block.ops:
+        op.inputs = tuple(same.get(x, x) if isinstance(x, Value) else x for x in op.inputs)
+        if op.definition.name == "reshape":
+            source = reshaped[op.outputs[0]] = reshaped.get(op.inputs[0], op.inputs[0])
+            op.inputs = (source, *op.inputs[1:])
+        is_plain = op.definition.kind is Kind.PRIMITIVE and len(op.outputs) == 1 and not op.attrs
+        if is_plain and op.outputs[0] not in results:
+            key = op.definition, *(x if type(x) is int else (id(x),) for x in op.inputs)
+            if (first := firsts.setdefault(key, op)) is not op:
+                same[op.outputs[0]] = first.outputs[0]
+                continue
+        ops.append(op)
+    block.ops = live_ops(ops, block.results, {op for op in ops if not op.outputs})[0]
 
 
 def _is_foldable(op: Op, known: dict[Value, Any]) -> bool:
@@ -50,7 +72,7 @@ def fold_constants(block: Block, backend: Backend, callable_of: Callable[[Op], A
         elif _is_foldable(op, known):
             arguments = [known[x] if isinstance(x, Value) else x for x in op.inputs]
             data = known[op.outputs[0]] = callable_of(op)(*arguments)
-            value = np.asarray(backend.device.to_host(data))
+            value = np.asarray(backend.device.to_host(data), order="C")
             block.ops[at] = Op(CONSTANT, (), {"value": value}, op.outputs, op.site)
 
 

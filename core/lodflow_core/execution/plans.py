@@ -16,7 +16,7 @@ from lodflow_core.profiling import clock, timed
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind
 from lodflow_core.tensor import Variable
-from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW, as_tuple
+from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW
 from lodflow_core.values import Value
 
 Function = Callable[..., Any]
@@ -63,7 +63,8 @@ def _timed_twin(run: Any, calls: dict[str, Op], device: Device) -> Function:
     """The same code, with a clock around each call."""
     scope = {**run.__globals__, "clock": type(clock)()}
     for name, op in calls.items():
-        scope[name] = timed(scope[name], _name_in_profiles(op), op.site, device)
+        if op.definition.name != steady.HOLD:
+            scope[name] = timed(scope[name], _name_in_profiles(op), op.site, device)
     return FunctionType(run.__code__, scope)
 
 
@@ -161,7 +162,9 @@ def _writers(deferred: Sequence[_Update], backend: Backend) -> dict[Op, Function
 
     def write_one(run: Function, update: _Update, values: Sequence[Any]) -> None:
         new = run(*values[update.inputs])
-        for variable, data in zip(update.variables, as_tuple(new), strict=True):
+        if type(new) is not tuple:
+            return update.variables[0].adopt(new, device)
+        for variable, data in zip(update.variables, new, strict=True):
             variable.adopt(data, device)
 
     def write_group(run: Function, group: list[_Update], values: Sequence[Any]) -> None:
@@ -204,6 +207,8 @@ class Plan:
         self._fetch_count = count = len(block.results) - len(written)
         with override(scope=None, backend=backend), backend.device.session():
             block = lower(block, backend)
+            if not backend.device.compiles:
+                passes.drop_repeats(block)
             passes.separate_results(block, range(count, len(block.results)))
             state = list(
                 zip(written, (block.inputs[at] for at in old), block.results[count:], strict=True)
@@ -249,7 +254,7 @@ class Plan:
             variables = [owners.pop(new)[0] for new in op.outputs]
             in_place.append(_Update(op, slice(start, len(block.results)), variables))
         writers = _writers(in_place, backend)
-        first_plain, plain = len(block.results), [variable for variable, _ in owners.values()]
+        plain = list(enumerate((variable for variable, _ in owners.values()), len(block.results)))
         block.results += owners
         device = backend.device
 
@@ -264,8 +269,8 @@ class Plan:
                         write(values)
                     if writers:
                         updates.latest = object()
-                    for variable, data in zip(plain, values[first_plain:], strict=True):
-                        variable.adopt(data, device)
+                    for at, variable in plain:
+                        variable.adopt(values[at], device)
             return fetched
 
         return finish

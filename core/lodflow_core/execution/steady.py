@@ -18,6 +18,7 @@ from lodflow_core.tracing import STOP_GRADIENT, VIEW, keep
 from lodflow_core.values import Value
 
 Function = Callable[..., Any]
+HOLD = "hold"  # the name of the ops that give a `Steady`
 
 
 def across_runs(derive: Function) -> Function:
@@ -59,7 +60,7 @@ def _holding_op(root: Tensor, value: Tensor, run: Function, user: Op) -> Op:
     def runner(op: Op, backend: Backend) -> Function:
         return run
 
-    definition = OpDef("hold", Kind.RUNTIME, runner, runner=runner)
+    definition = OpDef(HOLD, Kind.RUNTIME, runner, runner=runner)
     return Op(definition, (root,), {}, (value.clone(keep),), user.site)
 
 

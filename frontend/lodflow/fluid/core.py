@@ -81,5 +81,5 @@ def __getattr__(name: str) -> Any:
     ):  # the predictors load protobuf
         predictors = importlib.import_module("lodflow.fluid.inference")
         if name in predictors.__all__:
-            return getattr(predictors, name)
+            return globals().setdefault(name, getattr(predictors, name))
     raise missing_name(__name__, name, __all__)

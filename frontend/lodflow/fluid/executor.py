@@ -199,7 +199,7 @@ class Executor:
             compiled, program = program, program._program
             count, source = compiled._replica_count(self.place), compiled._share_vars_from
             scope = compiled._scope = (source and source._scope) or scope or global_scope()
-        elif isinstance(program, Mapping):
+        elif type(program) is not Program and isinstance(program, Mapping):
             raise ArgumentTypeError(
                 "Executor.run: its first argument is the program, but it is given a dict.",
                 fix="write exe.run(feed=..., fetch_list=...).",

@@ -1,4 +1,4 @@
-"""Large copies, on several threads and into memory that is kept between steps."""
+"""Ops that only move values: large copies go on several threads, and views take few steps."""
 
 from __future__ import annotations
 
@@ -24,3 +24,12 @@ def concat(*parts: Array, axis: int) -> Array:
 
     threads.run_range(run, len(out), out.size * threads.STREAMED)
     return out
+
+
+@KERNELS.add("broadcast_to")
+def broadcast_to(x: Array, *shape: int) -> Array:
+    if x.size != 1 or x.ndim > len(shape):
+        return np.broadcast_to(x, shape)
+    view = np.ndarray(shape, x.dtype, np.array(x), 0, (0,) * len(shape))  # the gradient of a sum
+    view.setflags(write=False)
+    return view

@@ -8,6 +8,7 @@ order that depends on the inner size alone, so the number of threads never chang
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -94,7 +95,7 @@ def _blocked(
 ) -> None:
     """The columns from `first` to `last` of a product. `b` is packed into `block`, if given.
 
-    If `b_row` is PACKED, `b` is as `_packed_blocks` left it, with `b_step` columns.
+    If `b_row` is PACKED, `b` is as `Prepared` holds it, with `b_step` columns.
     """
     block_columns = _BLOCK_ROW_BYTES * lanes(a) // VECTOR_BYTES
     for column in range(first, last, block_columns):
@@ -191,26 +192,35 @@ def packed_weight(weight: Weight, dtype: np.dtype, shape: Shape, part: Span | No
     return panels
 
 
-def _packed_blocks(b: Array, dtype: np.dtype) -> tuple[Array, int, int]:
-    width = packed_size(1, b.shape[1], dtype)
-    out = arrays.empty((len(b) * width,), dtype)
-    for done in range(0, len(b), _BLOCK_DEPTH):
-        packed(b[done : done + _BLOCK_DEPTH], dtype, out[done * width :])
-    return out, PACKED, width
+class Prepared:
+    """A right operand that is packed whole, for many products."""
 
+    __slots__ = ("columns", "depth", "dtype", "loop", "operand", "routines")
 
-def _right_operand(b: Weight, dtype: np.dtype, transpose: bool) -> tuple[Array, int, int]:
-    """A steady one is packed whole when it comes for the second time, and then kept."""
-    key = "blocks", dtype, transpose
-    if isinstance(b, Steady) and (known := b.derived.get(key)):
-        return known
-    matrix = array_of(b).T if transpose else array_of(b)
-    if isinstance(b, Steady):
-        if key in b.derived:
-            known = b.derived[key] = _packed_blocks(matrix, dtype)
-            return known
-        b.derived[key] = None
-    return _with_strides(matrix, dtype)
+    def __init__(self, b: Array, dtype: np.dtype) -> None:
+        (self.depth, self.columns), self.dtype = b.shape, dtype
+        width = packed_size(1, self.columns, dtype)
+        panels = arrays.empty((self.depth * width,), dtype)
+        for done in range(0, self.depth, _BLOCK_DEPTH):
+            packed(b[done : done + _BLOCK_DEPTH], dtype, panels[done * width :])
+        self.operand = panels, PACKED, width
+        self.loop, self.routines = _multiply_part[dtype], _routines(dtype)
+
+    def multiply(self, a: Array, bias: Array | None, rectify: bool) -> Array:
+        """As the function `multiply`, to the bit. For a few rows, Python's share counts."""
+        (rows, depth), columns, dtype = a.shape, self.columns, self.dtype
+        if depth != self.depth:
+            raise ValueError(f"A kernel was asked to multiply {a.shape} by {self.depth} rows.")
+        out, work = arrays.empty((rows, columns), dtype), rows * columns * depth
+        problem = (
+            *(None, depth, *_with_strides(a, dtype), *self.operand, out, columns),
+            *(arrays.optional(bias, dtype, (columns,)), rectify, *self.routines),
+        )
+        if work < 2 * threads.LEAST_WORK_A_THREAD:
+            self.loop(0, rows, 0, columns, *problem)
+        else:
+            _share(lambda *part: self.loop(*part, *problem), rows, columns, work, dtype)
+        return out
 
 
 def _block_for(
@@ -218,44 +228,49 @@ def _block_for(
 ) -> Array | None:
     """Memory to pack the right operand into; None if it is better read where it lies."""
     is_worth_packing = rows > 2 * TILE_ROWS and b_row * dtype.itemsize > PANEL_BYTES
-    if b_row == PACKED or not (is_worth_packing or b_step != 1):
+    if not (is_worth_packing or b_step != 1):
         return None
     columns = min(columns, _BLOCK_ROW_BYTES // dtype.itemsize)
     return arrays.empty((packed_size(min(depth, _BLOCK_DEPTH), columns, dtype),), dtype)
 
 
+def _share(run: Callable[..., None], rows: int, columns: int, work: int, dtype: np.dtype) -> None:
+    """Cover a product with calls of `run(top, bottom, first, last)`."""
+    panel = PANEL_BYTES // dtype.itemsize
+    if rows > columns or columns < 2 * panel:
+        threads.run_range(lambda *span: run(*span, 0, columns), rows, work, unit=TILE_ROWS)
+    else:  # each thread then reads only its own share of the right operand
+        threads.run_range(lambda *span: run(0, rows, *span), columns, work, unit=panel)
+
+
 def multiply(
-    a: Array,
-    b: Weight,
-    bias: Array | None = None,
-    rectify: bool = False,
-    out: Array | None = None,
-    transpose_b: bool = False,
+    a: Array, b: Array, bias: Array | None = None, rectify: bool = False, out: Array | None = None
 ) -> Array:
     """a @ b + bias for matrices, then relu if `rectify`. Each row of `out` must be contiguous."""
-    dtype, (rows, depth), shape = a.dtype, a.shape, array_of(b).shape
-    inner, columns = shape[::-1] if transpose_b else shape
+    dtype, (rows, depth), columns = a.dtype, a.shape, b.shape[1]
     if out is None:
         out = arrays.empty((rows, columns), dtype)
-    if inner != depth or out.shape != (rows, columns):
-        raise ValueError(f"A kernel was asked for the product of {a.shape} and {(inner, columns)}.")
-    loop, work = _multiply_part[dtype], rows * columns * depth
-    right, b_row, b_step = _right_operand(b, dtype, transpose_b)
+    if b.shape != (depth, columns) or out.shape != (rows, columns):
+        raise ValueError(f"A kernel was asked for the product of {a.shape} and {b.shape}.")
+    loop, work, (b, b_row, b_step) = (
+        _multiply_part[dtype],
+        out.size * depth,
+        _with_strides(b, dtype),
+    )
     problem = (
-        *(depth, *_with_strides(a, dtype), right, b_row, b_step),
+        *(depth, *_with_strides(a, dtype), b, b_row, b_step),
         *(out, out.strides[0] // dtype.itemsize, arrays.optional(bias, dtype, (columns,))),
         *(rectify, *_routines(dtype)),
     )
 
-    def run(top: int, bottom: int, first: int = 0, last: int = columns) -> None:
+    def run(top: int, bottom: int, first: int, last: int) -> None:
         block = _block_for(bottom - top, last - first, depth, b_row, b_step, dtype)
         loop(top, bottom, first, last, block, *problem)
 
-    panel = PANEL_BYTES // dtype.itemsize
-    if rows > columns or columns < 2 * panel:
-        threads.run_range(run, rows, work, unit=TILE_ROWS)
-    else:  # each thread then packs only its own share of `b`
-        threads.run_range(functools.partial(run, 0, rows), columns, work, unit=panel)
+    if work < 2 * threads.LEAST_WORK_A_THREAD:
+        run(0, rows, 0, columns)
+    else:
+        _share(run, rows, columns, work, dtype)
     return out
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.backend import Steady
 from lodflow_numpy.tuned import arrays, blas, gemm, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import Weight
@@ -19,6 +20,7 @@ from lodflow_numpy.tuned.table import KERNELS, is_float
 # matrix units that only their BLAS can reach.
 _LEAST_BLAS_SIDE = 1536 if VECTOR_BYTES > 16 else 64
 _ROWS_SUMMED_AT_ONCE = 8
+_MOST_TINY_SUMS = 256  # elements; NumPy takes longer to set a reduction up
 _MOST_TINY_PRODUCTS = 1024  # NumPy has finished these before a compiled loop is entered
 
 
@@ -31,13 +33,20 @@ def _suits_blas(rows: int, depth: int, columns: int) -> bool:
 def _multiply(
     a: Array, b: Weight, bias: Array | None = None, rectify: bool = False, transpose_b: bool = False
 ) -> Array:
-    matrix = gemm.array_of(b).T if transpose_b else gemm.array_of(b)
+    matrix, known = (b.array, b.derived) if isinstance(b, Steady) else (b, None)
+    matrix = matrix.T if transpose_b else matrix
     if len(a) * matrix.size <= _MOST_TINY_PRODUCTS:
         out = a.dot(matrix)
     elif _suits_blas(len(a), *matrix.shape):
         out = blas.multiply(a, matrix)
+    elif known is not None and transpose_b in known:  # only its second use shows that it stays
+        if (prepared := known[transpose_b]) is None:
+            prepared = known[transpose_b] = gemm.Prepared(matrix, a.dtype)
+        return prepared.multiply(a, bias, rectify)
     else:
-        return gemm.multiply(a, b, bias, rectify, None, transpose_b)
+        if known is not None:
+            known[transpose_b] = None
+        return gemm.multiply(a, matrix, bias, rectify)
     if bias is not None:
         out += bias
     return np.maximum(out, 0, out=out) if rectify else out
@@ -60,7 +69,7 @@ def matmul(a: Array, b: Weight, *, transpose_a: bool, transpose_b: bool) -> Arra
         return _multiply(a, b, None, False, transpose_b)
     b = gemm.array_of(b).mT if transpose_b else gemm.array_of(b)
     is_narrow = b.shape[-1] * b.itemsize < VECTOR_BYTES // 2
-    if is_narrow or _suits_blas(*a.shape[-2:], b.shape[-1]):
+    if is_narrow or _suits_blas(a.shape[-2], a.shape[-1], b.shape[-1]):
         return blas.multiply_stacks(a, b)
     return gemm.multiply_stacks(a, b)
 
@@ -84,11 +93,26 @@ def column_sums(x: Array) -> Array:
     return out
 
 
-def _sums_wide_rows(x: Any, *, axes: tuple[int, ...]) -> bool:
+def _sums_wide_rows(x: Any, axes: tuple[int, ...]) -> bool:
     is_narrow = x.ndim == 2 and isinstance(x.shape[1], int) and x.shape[1] < 2
     return x.ndim == 2 and axes == (0,) and not is_narrow and is_float(x)
 
 
-@KERNELS.add("sum", accepts=_sums_wide_rows)
+def _sums_one_short_column(x: Any, axes: tuple[int, ...]) -> bool:
+    is_column = x.ndim == 2 and isinstance(x.shape[1], int) and x.shape[1] == 1
+    is_short = is_column and isinstance(x.shape[0], int) and x.shape[0] <= _MOST_TINY_SUMS
+    return is_short and 0 in axes and is_float(x)
+
+
+def _accepts_sum(x: Any, *, axes: tuple[int, ...]) -> bool:
+    return _sums_wide_rows(x, axes) or _sums_one_short_column(x, axes)
+
+
+@KERNELS.add("sum", accepts=_accepts_sum)
 def sum_rows(x: Array, *, axes: tuple[int, ...]) -> Array:
-    return column_sums(x).reshape(1, x.shape[1])
+    dtype, (rows, columns) = x.dtype, x.shape
+    if x.size > _MOST_TINY_SUMS:
+        return column_sums(x).reshape(1, columns)
+    out = np.empty((1, columns), dtype)
+    _add_rows[dtype](0, columns, rows, np.ascontiguousarray(x), columns, out)
+    return out

@@ -34,6 +34,8 @@ def run_groups(task: Callable[[Array], None], lod: LoD, work_a_row: int) -> None
 
 def starting_states(initial: Array | None, group: Array, size: int, dtype: np.dtype) -> Array:
     """A fresh copy of the group's initial states, which are zeros if there are none."""
+    if initial is None:
+        return arrays.zeros((len(group), size), dtype)
     states = arrays.empty((len(group), size), dtype)
-    states[...] = 0 if initial is None else initial[group]
+    states[...] = initial[group]
     return states

@@ -30,6 +30,10 @@ class PaddleDType(enum.IntEnum):
     INT16 = 8
 
 
+_NUMPY_TYPES = [np.dtype(each.name.lower()) for each in PaddleDType]
+_PADDLE_TYPES = dict(zip(_NUMPY_TYPES, PaddleDType, strict=True))
+
+
 class PaddlePlace(enum.IntEnum):
     UNK = -1
     CPU = 0
@@ -37,15 +41,15 @@ class PaddlePlace(enum.IntEnum):
 
 
 def _numpy_type(dtype: PaddleDType) -> np.dtype[Any]:
-    if not isinstance(dtype, int) or not 0 <= dtype < len(PaddleDType):
+    if not isinstance(dtype, int) or not 0 <= dtype < len(_NUMPY_TYPES):
         raise ArgumentTypeError(
             f"The dtype is {shorten(dtype)}.", fix="use one such as PaddleDType.INT64."
         )
-    return np.dtype(PaddleDType(dtype).name.lower())
+    return _NUMPY_TYPES[dtype]
 
 
 def paddle_type(array: np.ndarray) -> PaddleDType:
-    return PaddleDType[array.dtype.name.upper()]
+    return _PADDLE_TYPES[array.dtype]
 
 
 @api
@@ -67,7 +71,7 @@ def as_array(what: str, data: Any, copy: bool = True) -> np.ndarray:
     dtype = array.dtype.newbyteorder("=")
     if array.dtype.kind == "f" and isinstance(data, list | tuple):
         dtype = np.dtype("float32")
-    elif dtype.name.upper() not in PaddleDType.__members__:
+    elif dtype not in _PADDLE_TYPES:
         dtype = np.dtype("int64")
     return array.astype(dtype, order="C", copy=copy)
 
@@ -118,7 +122,8 @@ class PaddleBuf:
         return not self.length()
 
     def _view(self, dtype: Any) -> np.ndarray:
-        return self._bytes[: self.length() - self.length() % np.dtype(dtype).itemsize].view(dtype)
+        size = self._bytes.size
+        return self._bytes[: size - size % np.dtype(dtype).itemsize].view(dtype)
 
     @api
     def tolist(self, dtype: str) -> list[Any]:
@@ -156,8 +161,9 @@ class PaddleTensor:
 
     @classmethod
     def _of(cls, name: str, array: np.ndarray, offsets: list[list[int]]) -> PaddleTensor:
-        tensor = cls(array, name, copy=False)
-        tensor.lod = offsets
+        tensor, array = cls.__new__(cls), as_array("PaddleTensor", array, copy=False)
+        tensor.name, tensor.dtype, tensor.data = name, paddle_type(array), PaddleBuf._around(array)
+        tensor.shape, tensor.lod = list(array.shape), offsets
         return tensor
 
     @api

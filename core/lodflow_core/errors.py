@@ -112,6 +112,10 @@ class ShapeError(LodflowError, ValueError):
     """Shapes do not fit together."""
 
 
+class SizeError(LodflowError, MemoryError, ValueError):
+    """An array would be too large for the memory, or for any memory."""
+
+
 class DTypeError(LodflowError, TypeError):
     """An element type is unsupported, or does not fit another input's."""
 
@@ -208,6 +212,29 @@ def _wrong_call(function: Any, args: tuple[Any, ...], error: TypeError) -> Argum
     return ArgumentTypeError(f"{name} {problem}.", fix=f"call {name}{inspect.Signature(bare)}.")
 
 
+_TOO_LARGE = ("array is too big", "iterator is too large", "Maximum allowed ")
+SMALLER = "check the sizes that the call is given, or use a smaller batch."
+
+
+def _require_memory(error: Exception) -> None:
+    """Reword NumPy's refusal to allocate, unless the user's own code asked for the array."""
+    is_refusal = isinstance(error, MemoryError) or str(error).startswith(_TOO_LARGE)
+    if isinstance(error, LodflowError) or not is_refusal:
+        return
+    packages = (type(error).__module__, *_foreign_modules(error.__traceback__))
+    if all(each.partition(".")[0] in ("builtins", "numpy", "") for each in packages):
+        cause = str(error) if str(error).startswith("Unable") else "An array would be too large"
+        raise SizeError(f"{cause}.", *getattr(error, "__notes__", ()), fix=SMALLER) from None
+
+
+def _foreign_modules(traceback: TracebackType | None) -> list[str]:
+    found = []
+    while (traceback := _without_our_frames(traceback)) is not None:
+        found.append(str(traceback.tb_frame.f_globals.get("__name__", "")))
+        traceback = traceback.tb_next
+    return found
+
+
 def api(function: _F) -> _F:
     """Mark an entry point: a lodflow error that leaves it shows the user's frames only."""
 
@@ -223,6 +250,9 @@ def api(function: _F) -> _F:
                 if not str(error).startswith(f"{getattr(function, '__qualname__', '')}() "):
                     raise
                 raise _wrong_call(function, args, error) from None
+            except (MemoryError, ValueError) as error:
+                _require_memory(error)
+                raise
         except LodflowError as error:
             if error.site is None:
                 error.site = user_site()
@@ -238,7 +268,11 @@ def runs_user_code(function: _F) -> _F:
     @functools.wraps(function)
     def entry(*args: Any, **kwargs: Any) -> Any:
         try:
-            return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            except (MemoryError, ValueError) as error:
+                _require_memory(error)
+                raise
         except Exception as error:
             if isinstance(error, LodflowError) and error.site is None:
                 error.site = user_site()

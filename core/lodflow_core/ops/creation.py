@@ -17,6 +17,7 @@ from lodflow_core.ops.inputs import (
     as_tensor,
     flag,
     operand,
+    possible,
     real_number,
     require_float,
     whole_number,
@@ -72,7 +73,7 @@ def ones_like(x: Any) -> Tensor:
 @primitive("iota")
 def iota(count: Dim) -> Tensor:
     """0, 1, ..., count - 1 as int64."""
-    return Tensor.spec(dtypes.INT64, (count,))
+    return Tensor.spec(dtypes.INT64, possible("A range", (count,)))
 
 
 @api

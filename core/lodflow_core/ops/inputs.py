@@ -13,11 +13,13 @@ import lodflow_core as core
 from lodflow_core import dtypes
 from lodflow_core.context import context
 from lodflow_core.errors import (
+    SMALLER,
     ArgumentError,
     ArgumentTypeError,
     DTypeError,
     LoDError,
     ShapeError,
+    SizeError,
     api,
     plural,
 )
@@ -27,6 +29,8 @@ from lodflow_core.registry import primitive, runtime
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import leaf, view
 from lodflow_core.values import Dim, Scalar, Shape, Symbol, SymbolicLoD, shapes_match
+
+_MOST_ELEMENTS = 2**56
 
 
 @primitive("from_host", aliases=True)
@@ -278,7 +282,14 @@ def as_size(what: str, name: str, value: Any, least: int | None = 0) -> Dim:
 def as_shape(what: str, shape: Any, least: int = 0) -> Shape:
     shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
     sizes = shape if isinstance(shape, list | tuple | range) else (shape,)
-    return tuple(as_size(what, "a size", size, least) for size in sizes)
+    return possible(what, tuple(as_size(what, "a size", size, least) for size in sizes))
+
+
+def possible(what: str, shape: Shape) -> Shape:
+    """`shape`, unless no memory could hold it. A backend may crash on such sizes, or wrap them."""
+    if math.prod(size for size in shape if isinstance(size, int) and size > 0) > _MOST_ELEMENTS:
+        raise SizeError(f"{what}: the shape {shape} has more than 2**56 elements.", fix=SMALLER)
+    return shape
 
 
 def as_axis(what: str, axis: Any, rank: int) -> int:

@@ -126,7 +126,7 @@ class WorkerProcess:
         self._process.join(1)
         code = self._process.exitcode
         how = f"exited with status {code}"
-        fix = "run with num_parallel_workers=1 to see the failure in this process."
+        fix = "run without workers (num_parallel_workers=1) to see the failure here."
         if code is not None and code < 0:
             name = next((known.name for known in signal.Signals if known == -code), -code)
             how = f"was killed by signal {name}"

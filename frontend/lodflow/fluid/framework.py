@@ -56,7 +56,7 @@ convert_np_dtype_to_dtype_ = var_type
 load_op_library = unsupported(
     "load_op_library",
     "such a library is compiled against Paddle's C++ classes",
-    fix="build the op from layers, or call Python through layers.py_func.",
+    fix="build the op from layers.",
 )
 
 

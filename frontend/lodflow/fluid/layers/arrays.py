@@ -7,8 +7,10 @@ from typing import Any
 from lodflow.fluid import layers
 from lodflow.fluid.framework import Variable, in_dygraph_mode
 from lodflow.fluid.layer_helper import LayerHelper
+from lodflow.fluid.layers._blocks import require_variable
 from lodflow.fluid.var_types import VarType
 from lodflow_core.errors import ArgumentTypeError, DTypeError, IndexRangeError, api
+from lodflow_core.ops.inputs import whole_number
 
 __all__ = [
     "array_length",
@@ -62,6 +64,7 @@ def create_array(dtype: Any) -> Any:
 @api
 def array_write(x: Variable, i: Variable, array: Any = None) -> Any:
     """Put `x` at the index `i` [1] of `array`, or of a new array, and return the array."""
+    require_variable("array_write", "x", x)
     _require_index("array_write", i)
     if array is not None:
         _require_array("array_write", array)
@@ -102,6 +105,7 @@ def tensor_array_to_tensor(
 ) -> tuple[Variable, Variable]:
     """The items joined or stacked along `axis`, and their sizes along it: int32 [items]."""
     _require_array("tensor_array_to_tensor", input)
+    axis = whole_number("tensor_array_to_tensor", "axis", axis, None)
     if in_dygraph_mode():
         joined = (layers.stack if use_stack else layers.concat)(input, axis=axis)
         sizes = [item.shape[min(axis, len(item.shape) - 1)] for item in input]

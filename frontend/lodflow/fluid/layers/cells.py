@@ -219,6 +219,8 @@ def rnn(
         initial_states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=int(time_major))
     for x in flatten(initial_states):
         require_variable("rnn", "an initial state", x)
+    if not flatten(inputs):
+        require_variable("rnn", "the input", inputs)
     if not time_major:
         inputs = map_structure(swap_batch_and_time, inputs)
     masks = None

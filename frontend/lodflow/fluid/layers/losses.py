@@ -213,7 +213,7 @@ def npair_loss(
 ) -> Variable:
     """The N-pair loss of embeddings [pairs, width] with `labels` [pairs]: [1]."""
     gaps = elementwise_sub(reshape(labels, [-1, 1]), reshape(labels, [1, -1]))
-    alike = (gaps == 0).astype(anchor.dtype)
+    alike = (gaps == 0).astype(variable("npair_loss", "anchor", anchor).dtype)
     targets = alike / reduce_sum(alike, 1, keep_dim=True)
     lengths = [reduce_mean(reduce_sum(square(x), 1)) for x in (anchor, positive)]
     losses = softmax_with_cross_entropy(matmul(anchor, positive, transpose_y=True), targets, True)

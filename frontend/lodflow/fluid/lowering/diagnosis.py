@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,10 +12,11 @@ from lodflow.fluid.graph import flow
 from lodflow.fluid.graph.building import building
 from lodflow.fluid.graph.operator import Operator
 from lodflow.fluid.graph.program import Program
-from lodflow.fluid.graph.variable import Variable
+from lodflow.fluid.graph.variable import Parameter, Variable
 from lodflow.fluid.lod_tensor import LoDTensor
 from lodflow.fluid.lowering import origins
 from lodflow.fluid.lowering.frames import never_written
+from lodflow.fluid.scope import global_scope
 from lodflow.fluid.var_types import OpRole, numpy_dtype
 from lodflow_core.errors import (
     ArgumentError,
@@ -118,12 +120,27 @@ def _not_initialised(request: Request, variable: Variable) -> TraceError:
     )
 
 
+def _with_namesake(error: TraceError, request: Request, variable: Variable) -> TraceError:
+    """A network that is built twice gets new names, so it misses the first one's weights."""
+    pattern, scope = re.sub(r"\d+", r"\\d+", re.escape(variable.name)), global_scope()
+    for name in scope.local_var_names() if isinstance(variable, Parameter) else ():
+        is_alike = re.fullmatch(pattern, name) and not request.program.global_block().has_var(name)
+        if is_alike and tuple(scope.var(name).get_tensor().shape()) == variable.shape:
+            error.details.append(f"The scope holds {name!r}, of that shape, from another program.")
+            error.fix = (
+                "to share its weights, build each program under fluid.unique_name.guard(), or use "
+                f"clone(for_test=True). For new weights, {error.fix}"
+            )
+            break
+    return error
+
+
 def missing_value(request: Request, variable: Variable) -> LodflowError:
     """The error for a variable that is needed and has no value."""
     if variable.is_data:
         return _not_fed(request, variable)
     if variable.persistable:
-        return _not_initialised(request, variable)
+        return _with_namesake(_not_initialised(request, variable), request, variable)
     if variable.op is not None and variable.op.type == "feed":
         return _not_fed(request, variable)
     return never_written(variable)

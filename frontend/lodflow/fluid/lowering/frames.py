@@ -202,7 +202,7 @@ class Frame:
             error.built_at(op.site)
             raise
         except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError) as error:
-            if entry.has_effect or any(op.sub_blocks()) or op.type == "py_func":
+            if entry.has_effect or any(op.sub_blocks()):
                 raise
             # As when a damaged file gives an op attributes that no layer would.
             raise ArgumentError(

@@ -123,10 +123,12 @@ def require_axes(what: str, x: Tensor, *axes: str, role: str = "the input") -> N
 def require_one_dtype(what: str, first: Tensor, *others: Tensor | None) -> None:
     for other in others:
         if other is not None and other.dtype != first.dtype:
+            types = {first.dtype, other.dtype}  # float64 is usually NumPy's default, by accident
+            wanted = dtypes.FLOAT32 if dtypes.FLOAT32 in types else first.dtype
             raise DTypeError(
                 f"{what}: {subject(first, 'one input')} is {first.dtype}, but "
                 f"{subject(other, 'another')} is {other.dtype}.",
-                fix=f"give them one type, for instance with layers.cast(x, '{first.dtype}').",
+                fix=f"give them one type, for instance with layers.cast(x, '{wanted}').",
             )
 
 
@@ -190,7 +192,7 @@ def binary_labels(what: str, label: Tensor, source: Tensor) -> Tensor:
     return refusing(label > MOST_CHANCE, label, report)
 
 
-def require_paired_rows(x: Any, label: Any) -> None:
+def require_paired_rows(x: Tensor, label: Tensor, what: str = "square_error_cost") -> None:
     """Refuse a column against a flat vector, which would pair every row with every label."""
     flat_one, column = sorted((x.shape, label.shape), key=len)
     if flat_one and len(column) == len(flat_one) + 1 and identical(column[-1], 1):
@@ -198,7 +200,7 @@ def require_paired_rows(x: Any, label: Any) -> None:
         require(
             flat_one[-1] == 1,
             lambda: ShapeError(
-                f"square_error_cost: {names[0]} has the shape {tuple(x.shape)} and {names[1]} has "
+                f"{what}: {names[0]} has the shape {tuple(x.shape)} and {names[1]} has "
                 f"{tuple(label.shape)}, so every row would be compared with every label.",
                 fix="give both the shape [rows, 1], as reshape(-1, 1) does.",
             ),

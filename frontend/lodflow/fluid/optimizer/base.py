@@ -236,6 +236,11 @@ class Optimizer:
         with program_guard(loss.block.program, startup_program):
             pairs = append_backward(loss, parameter_list, no_grad_set, callbacks)
             clip.append_error_clips(pairs)
+        if not pairs:
+            warn(
+                f"Nothing will be trained: no gradient flows from {loss.name!r} to a parameter. "
+                "Fix: minimize a loss, not a metric, and check stop_gradient and trainable."
+            )
         return pairs
 
     def _eager_gradients(self, loss: Any, parameters: Any, no_grad_set: Any) -> Pairs:

@@ -8,7 +8,8 @@ import numpy as np
 
 from lodflow.fluid import layers
 from lodflow.fluid.dygraph.nn.standard import StandardLayer
-from lodflow.fluid.framework import Variable
+from lodflow.fluid.framework import Variable, in_dygraph_mode
+from lodflow.fluid.operators._dense import require_paired_rows
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.ops.inputs import flag, one_of, whole_number
 
@@ -30,6 +31,8 @@ class _Reduced(StandardLayer):
 
     def _difference(self, input: Any, label: Any) -> Any:
         self._shape_of(input), self._shape_of(label, "the label")
+        if in_dygraph_mode():
+            require_paired_rows(input._read(), label._read(), type(self).__name__)
         return self._op("elementwise_sub", {"X": input, "Y": label})
 
 

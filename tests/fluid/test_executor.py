@@ -296,3 +296,9 @@ def test_a_chosen_backend_stands_in_for_a_gpu():
         assert not fluid.is_compiled_with_cuda()
         assert fluid.core.get_cuda_device_count() == len(fluid.cuda_places()) == 1
     assert result.tolist() == [1, 1]
+
+
+def test_a_tensor_takes_uint16_as_the_bits_of_float16():
+    half, tensor = np.array([[0.42, -3.0]], "float16"), fluid.LoDTensor()
+    tensor.set(half.view(np.uint16), fluid.CPUPlace())
+    np.testing.assert_array_equal(np.array(tensor), half, strict=True)

@@ -94,6 +94,7 @@ class CompiledProgram:
         self._is_data_parallel = False
         self._places: list[Place] | None = None
         self._share_vars_from: CompiledProgram | None = None
+        self._loss_name: str | None = None
         self._scope: Any = None  # that of the last run
 
     @api
@@ -114,7 +115,7 @@ class CompiledProgram:
                 "with_data_parallel was called already.", fix="make another CompiledProgram."
             )
         if loss_name is not None:
-            self._program.global_block().var(name_of("loss_name", loss_name))
+            self._loss_name = self._program.global_block().var(name_of("loss_name", loss_name)).name
         if not isinstance(share_vars_from, CompiledProgram | None):
             raise ArgumentTypeError(
                 f"share_vars_from is a {type(share_vars_from).__name__}.",

@@ -9,6 +9,7 @@ import numpy as np
 
 from lodflow.fluid import op_table
 from lodflow.fluid.compiler import CompiledProgram
+from lodflow.fluid.core import EOFException
 from lodflow.fluid.framework import Operator, Program, Variable, require_program
 from lodflow.fluid.graph.building import building
 from lodflow.fluid.graph.operator import as_list
@@ -93,6 +94,22 @@ def _with_read_batches(feed: Mapping[str, Any], readers: list[Operator], scope: 
         if not names or not all(name in feed for name in names):
             feed = {**(_run_on_host(op, scope) or {}), **feed}
     return feed
+
+
+def _read_for_replicas(
+    feeds: list[Any], readers: list[Operator], scope: Scope, compiled: CompiledProgram | None
+) -> list[Any]:
+    """The feeds with their batches. Without `drop_last`, a test may end on fewer replicas."""
+    filled = []
+    try:
+        for feed in feeds:
+            filled.append(_with_read_batches(feed, readers, scope))
+    except EOFException:
+        variables: list[Any] = [op.input_var("Reader") for op in readers if op.type == "read"]
+        trains = compiled is None or compiled._loss_name is not None
+        if not filled or trains or any(each.source.drop_last for each in variables):
+            raise
+    return filled
 
 
 def _feeds(feed: Any, compiled: CompiledProgram | None, count: int) -> list[Mapping[str, Any]]:
@@ -211,7 +228,7 @@ class Executor:
         feeds = [feed] if type(feed) is dict and count == 1 else _feeds(feed, compiled, count)
         before, after = program._requests.get(_HOST_OPS) or _host_ops(program)
         if before:
-            feeds = [_with_read_batches(each, before, scope) for each in feeds]
+            feeds = _read_for_replicas(feeds, before, scope, compiled)
         count, backend = len(feeds), backend_of(self.place)
         averages = compiled is None or compiled._averages(count)
         options = (backend, return_numpy, use_prune, count, averages)

@@ -97,10 +97,12 @@ class LoDTensor:
 
     @api
     def set(self, array: Any, place: Place | None = None, zero_copy: bool = False) -> None:
-        """Take a copy of `array`. The LoD stays as it is."""
+        """Take a copy of `array`. The LoD stays as it is. uint16 holds the bits of float16."""
         if not isinstance(array, np.ndarray) or array.dtype == object:
             array = np.asarray(array) if isinstance(array, LoDTensor | Tensor) else array
             array = convert.from_data(array, None, 0).data
+        elif array.dtype == np.uint16:
+            array = array.view(np.float16)
         dtype = numpy_dtype(array.dtype.newbyteorder("="))
         self._data = np.array(array, dtype, order="C", ndmin=1)
         self._device, self._is_shared = None, False

@@ -82,7 +82,7 @@ class GeneratorLoader:
             )
         self._what, self._source = what, Source(what, inputs, capacity, self._setter)
         self._iterable = bool(iterable) or inputs is None
-        self._return_list, self._drop_last, self._place_count = return_list, drop_last, 1
+        self._return_list, self._source.drop_last, self._place_count = return_list, drop_last, 1
         self._steps: Iterator[Any] | None = None  # the epoch that `next(loader)` goes through
         if inputs is not None and not iterable:
             block = inputs[0].block.program.global_block()
@@ -157,7 +157,11 @@ class GeneratorLoader:
         self._source.waiting = lambda: getattr(alive(), "waiting", 0)
         return passes.with_user_frames(
             _steps(
-                batches, self._source.inputs, self._return_list, self._place_count, self._drop_last
+                batches,
+                self._source.inputs,
+                self._return_list,
+                self._place_count,
+                self._source.drop_last,
             )
         )
 

@@ -234,4 +234,5 @@ def case_skip_gram(t, D, L):
         label = D.to_variable(t.ints(2, 5).astype("float32"))
         loss = L.reduce_mean(L.sigmoid_cross_entropy_with_logits(similarity, label))
         losses.append(descend(optimizer, tables, loss))
-    return dict(losses=losses, table=tables._sub_layers["0"].weight.numpy())
+    counts = [len(tables.sublayers(include_sublayers=deep)) for deep in (False, True)]
+    return dict(losses=losses, table=tables._sub_layers["0"].weight.numpy(), counts=counts)

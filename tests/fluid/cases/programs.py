@@ -770,3 +770,26 @@ def case_loss_scaling_written_by_hand(t):
         master = F.global_scope().find_var(param.name + ".master").get_tensor()
         master.set(stored(t, param.name), t.place)
     return dict(seen=steps(t, [loss, scaling], count=5))
+
+
+def case_last_batches_that_are_too_few_for_the_places(t):
+    F, results = t.fluid, {}
+    batches = [[t.rand(2, 1)] for _ in range(3)]
+    for drop_last, trains in [(True, False), (False, False), (False, True)]:
+        with new_program(t, F.default_startup_program()) as program:
+            x = F.data("x", [None, 1])
+            loader = F.io.DataLoader.from_generator([x], 4, iterable=False, drop_last=drop_last)
+            loss = t.layers.mean(t.layers.fc(x, 1))
+            if trains:
+                F.optimizer.SGD(0.1).minimize(loss)
+            t.start()
+        loader.set_batch_generator(lambda: iter(batches))
+        compiled, seen = F.CompiledProgram(program), []
+        compiled.with_data_parallel(loss.name if trains else None, places=[t.place] * 2)
+        loader.start()
+        with contextlib.suppress(F.core.EOFException):
+            while True:
+                seen.extend(t.exe.run(compiled, fetch_list=[loss.name])[0])
+        loader.reset()
+        results["drop_last=%s trains=%s" % (drop_last, trains)] = seen
+    return results

@@ -153,10 +153,11 @@ class Layer:
                 yield from layer.named_sublayers(_joined(prefix, name), True, True, seen)
 
     def sublayers(self, include_sublayers: bool = True) -> list[Layer]:
-        """The layers below this one; without `include_sublayers`, only its own."""
-        if not include_sublayers:
-            return list(dict.fromkeys(x for x in self._sub_layers.values() if x is not None))
-        return [layer for _, layer in self.named_sublayers()]
+        """The layers below this one; without `include_sublayers`, none.
+
+        Models name their sublayers by the length of that empty list, and so do their checkpoints.
+        """
+        return [layer for _, layer in self.named_sublayers("", include_sublayers)]
 
     def named_parameters(
         self, prefix: str = "", include_sublayers: bool = True

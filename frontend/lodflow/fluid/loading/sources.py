@@ -130,6 +130,7 @@ class Source:
     def __init__(self, what: str, inputs: Inputs, capacity: Any, setter: str) -> None:
         self.inputs, self.capacity = inputs, whole_number(f"{what}: capacity", capacity, 1)
         self.uses_process = False
+        self.drop_last = True  # the last batches, if they are too few for all places
         self.waiting: Callable[[], int] = lambda: 0
         self._what, self._setter, self._site = what, setter, user_site()
         self._reader: tuple[Reader, Conversion] | None = None

@@ -27,7 +27,7 @@ from lodflow_core.random_state import seed
 from lodflow_core.tensor import Tensor, Variable
 
 if TYPE_CHECKING:
-    from lodflow import datasets
+    from lodflow import datasets, distributed
 
 __all__ = [
     "Executor",
@@ -40,6 +40,7 @@ __all__ = [
     "compilations",
     "compile",
     "datasets",
+    "distributed",
     "errors",
     "from_arrow",
     "from_awkward",
@@ -65,9 +66,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # Both are slow to load, and most programs need neither at once.
-    if name == "datasets":
-        return importlib.import_module("lodflow.datasets")
+    # These are slow to load, and most programs need none of them at once.
+    if name in ("datasets", "distributed"):
+        return importlib.import_module(f"lodflow.{name}")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("lodflow")
     raise AttributeError(f"module 'lodflow' has no attribute {name!r}")

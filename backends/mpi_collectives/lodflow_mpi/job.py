@@ -121,7 +121,7 @@ def _load_mpi() -> Any:
         ) from None
     if not MPI.Is_initialized():
         MPI.Init_thread()
-        atexit.register(lambda: MPI.Is_finalized() or MPI.Finalize())
+        atexit.register(lambda: None if MPI.Is_finalized() else MPI.Finalize())
     return MPI
 
 

@@ -15,7 +15,10 @@ from lodflow_mpi.job import MpiJob, joined
 # Small arrays share a buffer of up to this size. No message is longer, as MPI counts in 32 bits.
 BUFFER_BYTES = 1 << 25
 _MOST_GATHERED_BYTES = 2**31 - 1
-_WIDER = {np.dtype(np.float16): np.dtype(np.float32), np.dtype(np.bool_): np.dtype(np.uint8)}
+_WIDER: dict[Any, Any] = {
+    np.dtype(np.float16): np.dtype(np.float32),
+    np.dtype(np.bool_): np.dtype(np.uint8),
+}
 
 
 def _job() -> MpiJob:

@@ -130,7 +130,7 @@ def load_checkpoint(
     variables = _state(what, model, optimizer, batches)
     extra = together(what, lambda: _read_extra(path) if is_first else None)[0]
     saved = extra.pop(_KEY, {"version": _VERSION, "ranks": []})
-    before, own = batches and batches.state_dict(), {}
+    before, own = batches.state_dict() if batches else None, {}
 
     def prepare() -> None:
         try:

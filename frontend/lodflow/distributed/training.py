@@ -40,8 +40,8 @@ def _as_count(call: str, count: Any) -> Any:
     if isinstance(count, Scalar) or (isinstance(count, Tensor) and count.ndim == 0):
         return count
     if isinstance(count, bool) or not isinstance(count, int | float):
-        is_array = isinstance(count, Tensor | np.ndarray)
-        found = f"has the shape {count.shape}" if is_array else f"is {count!r:.40}"
+        shape = getattr(count, "shape", None)
+        found = f"has the shape {shape}" if shape else f"is {count!r:.40}"
         raise ArgumentTypeError(
             f"{call}: count {found}, but it must be one number.",
             fix="give the number of terms in this rank's mean loss, such as labels.shape[0].",

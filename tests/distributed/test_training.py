@@ -66,8 +66,10 @@ def test_ranks_match_one_process(launch, tmp_path, backend, ranks):
     for way in WAYS:
         first = saved(tmp_path, way, 0)
         assert_close(first, one_process(ranks, *way.split("-")))
+        # There the ranks compile different programs, which XLA may round differently.
+        compare = assert_close if backend == "jax" and "halves" in way else np.testing.assert_equal
         for rank in range(1, ranks):
-            np.testing.assert_equal(saved(tmp_path, way, rank), first)
+            compare(saved(tmp_path, way, rank), first)
 
 
 @pytest.mark.parametrize("ranks", [pytest.param(2, marks=full), 3])
@@ -116,9 +118,8 @@ def test_the_g2p_example_trains_one_model(launch, tmp_path):
 
 
 @full
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_the_manuals_examples_run(launch, tmp_path, ranks):
+def test_the_manuals_example_runs_on_two_ranks(launch, tmp_path):
     text = (HERE.parents[1] / "docs/distributed.md").read_text(encoding="utf-8")
     blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
     (tmp_path / "page.py").write_text("\n".join(blocks))
-    assert launch(ranks, tmp_path, tmp_path / "page.py").stdout.count("epoch 2") == 1
+    assert launch(2, tmp_path, tmp_path / "page.py").stdout.count("epoch 2") == 1

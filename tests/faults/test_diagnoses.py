@@ -39,6 +39,10 @@ def test_a_huge_size_is_refused_at_the_users_line(name, size):
     assert caught.value.site.filename == __file__
 
 
+def test_the_sizes_of_many_parts_are_not_a_shape():
+    assert len(ops.split(ops.ones((400,)), [20] * 20)) == 20
+
+
 def test_the_users_own_allocation_keeps_its_error():
     with pytest.raises(ValueError, match="too big") as caught:
         lf.compile(lambda x: np.zeros(2**62))(lf.tensor(IDS))

@@ -279,10 +279,14 @@ def as_size(what: str, name: str, value: Any, least: int | None = 0) -> Dim:
     return value
 
 
-def as_shape(what: str, shape: Any, least: int = 0) -> Shape:
+def as_sizes(what: str, shape: Any, least: int = 0) -> Shape:
     shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
     sizes = shape if isinstance(shape, list | tuple | range) else (shape,)
-    return possible(what, tuple(as_size(what, "a size", size, least) for size in sizes))
+    return tuple(as_size(what, "a size", size, least) for size in sizes)
+
+
+def as_shape(what: str, shape: Any, least: int = 0) -> Shape:
+    return possible(what, as_sizes(what, shape, least))
 
 
 def possible(what: str, shape: Shape) -> Shape:

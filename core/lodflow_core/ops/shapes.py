@@ -12,6 +12,7 @@ from lodflow_core.host import merge_lods, product, require, same_size, size_max,
 from lodflow_core.ops.inputs import (
     as_axis,
     as_shape,
+    as_sizes,
     as_tensor,
     operand,
     operands,
@@ -318,7 +319,7 @@ def split(x: Any, sections: int | Sequence[Any], axis: int = -1) -> list[Tensor]
     axis = as_axis("split", axis, x.ndim)
     total = x.shape[axis]
     if isinstance(sections, Sequence):
-        sizes = as_shape("split", sections)
+        sizes = as_sizes("split", sections)
     else:
         sizes = (total // (count := whole_number("split", "sections", sections, 1)),) * count
     starts = list(accumulate(sizes, initial=0))

@@ -13,11 +13,12 @@ import numpy as np
 
 from lodflow import fluid
 from lodflow.errors import WorkerError
+from lodflow.fluid.reader import Dataset
 from lodflow_conformance.expectations import expect_equal, refused
 from lodflow_conformance.scenarios._fluid import ones
 
 
-class _Rows(fluid.io.Dataset):
+class _Rows(Dataset):
     def __init__(self) -> None:
         self.is_served = threading.Event()
 

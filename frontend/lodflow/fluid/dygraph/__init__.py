@@ -32,7 +32,6 @@ _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in
 __all__ = sorted(_HOMES)
 
 
-@api
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
@@ -42,6 +41,9 @@ def __getattr__(name: str) -> Any:
         raise missing_name(__name__, name, __all__)
     globals()[name] = value
     return value
+
+
+globals()["__getattr__"] = api(__getattr__)  # as a decorator, it would hide it from type checkers
 
 
 def __dir__() -> list[str]:

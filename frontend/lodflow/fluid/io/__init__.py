@@ -67,11 +67,13 @@ _HOMES = {name: module for module, names in _READERS_BY_MODULE.items() for name 
 __all__ += sorted(_HOMES)
 
 
-@api
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise missing_name(__name__, name, __all__)
     return getattr(importlib.import_module(f"lodflow.fluid.{_HOMES[name]}"), name)
+
+
+globals()["__getattr__"] = api(__getattr__)  # as a decorator, it would hide it from type checkers
 
 
 def __dir__() -> list[str]:

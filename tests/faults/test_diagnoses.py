@@ -7,7 +7,7 @@ import pytest
 
 import lodflow as lf
 from lodflow import fluid, nn, ops
-from lodflow.errors import ArgumentError, ArgumentTypeError, IndexRangeError, ShapeError, SizeError
+from lodflow.errors import ArgumentError, ArgumentTypeError, ShapeError, SizeError
 from lodflow.fluid import dygraph, layers
 from lodflow_datasets.notices import DataWarning
 from lodflow_datasets.pipeline import workers
@@ -73,10 +73,8 @@ def test_minimizing_a_metric_warns():
         fluid.optimizer.SGD(0.1).minimize(accuracy)
 
 
-def test_classes_are_no_binary_targets_but_masked_gaps_pass():
-    with pytest.raises(IndexRangeError, match="target 5 is outside the range 0 to 1"):
-        ops.binary_cross_entropy_with_logits([0.0, 0.0], [1.0, 5.0])
-    losses = ops.binary_cross_entropy_with_logits([0.0, 0.0], [1.0, -1.0], reduction="none")
+def test_binary_targets_may_mark_gaps_that_are_masked_later():
+    losses = ops.binary_cross_entropy_with_logits([0.0, 0.0], [255.0, -1.0], reduction="none")
     np.testing.assert_allclose(losses.numpy(), np.log([2, 2]), rtol=1e-6)
 
 

@@ -10,7 +10,7 @@ from lodflow_core.errors import ShapeError, api
 from lodflow_core.host import merge_lods, product
 from lodflow_core.ops.activations import log_softmax_rows, softplus
 from lodflow_core.ops.creation import iota
-from lodflow_core.ops.elementwise import cast, exp, log, maximum, minimum, square, where
+from lodflow_core.ops.elementwise import cast, exp, log, maximum, square, where
 from lodflow_core.ops.indexing import RangeReport, checked_ids
 from lodflow_core.ops.inputs import (
     one_of,
@@ -132,8 +132,4 @@ def binary_cross_entropy_with_logits(
     """The cross-entropy of sigmoid(`logits`) against `targets` from 0 to 1, of the same shape."""
     what = "binary_cross_entropy_with_logits"
     logits, targets = _paired(what, logits, targets)
-    fix = "give targets from 0 to 1; for more classes, use ops.cross_entropy."
-    report = RangeReport(what, "target", "the range 0 to 1", subject(targets, "the targets"), fix)
-    # Only what looks like a class is refused: programs mark gaps with -1 or NaN, and mask them.
-    checked_ids(where(targets >= 2, minimum(targets, 2**15), 0), 2, report)
     return reduced(what, softplus(logits) - logits * targets, reduction)

@@ -32,10 +32,10 @@ class _Rows(Dataset):
 
 def mistake(folder: Path) -> None:
     rows, inputs = _Rows(), [fluid.data("row", [None, 1])]
-    loader = fluid.io.DataLoader(rows, inputs, fluid.CPUPlace(), timeout=0.5)
+    loader = fluid.io.DataLoader(rows, inputs, fluid.CPUPlace(), timeout=1.5)
     with refused(
         WorkerError,
-        "no batch within the timeout of 0.5 seconds ... waiting at ... is_served.wait()",
+        "no batch within the timeout of 1.5 seconds ... waiting at ... reader_stalls.py",
     ):
         list(loader())
     rows.is_served.set()

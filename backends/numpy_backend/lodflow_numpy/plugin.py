@@ -3,8 +3,24 @@
 from __future__ import annotations
 
 import importlib
+from typing import Any
+
+import numpy as np
 
 from lodflow_core.backend import BackendError, BackendInfo, Device, Kernels, KernelSet, hookimpl
+
+_CACHE_LINE, _LEAST_ALIGNED_BYTES = 64, 1 << 16
+
+
+class _Cpu(Device):
+    def copy(self, data: Any) -> Any:
+        """Large state starts on a cache line, or every vector of it would straddle two."""
+        if data.nbytes < _LEAST_ALIGNED_BYTES:
+            return super().copy(data)
+        raw = np.empty(data.nbytes + _CACHE_LINE, np.uint8)
+        result = np.ndarray(data.shape, data.dtype, raw, -raw.ctypes.data % _CACHE_LINE)
+        result[...] = data
+        return result
 
 
 def _open(which: str | None) -> Device:
@@ -12,7 +28,7 @@ def _open(which: str | None) -> Device:
         raise BackendError(
             f"it has no device {which!r}.", fix="use 'numpy', which runs on the CPU."
         )
-    return Device()
+    return _Cpu()
 
 
 def _kernels_of(module: str) -> Kernels:

@@ -105,11 +105,14 @@ def _best_paths(
             _add(start, emissions + first * tags, tags, scores + first * tags)
         for row in range(first + 1, stop):
             for at in range(0, tags, lanes(scores)):
-                left, top = tags - at, splat(scores, -math.inf)
-                check = splat(scores, 0.0)
-                for tag in range(tags):
-                    offer = load(moves + (tag * tags + at), left) + scores[(row - 1) * tags + tag]
-                    top, check = larger(top, offer), where(offer != offer, offer, check)
+                left, before = tags - at, scores + (row - 1) * tags
+                top, check = splat(scores, -math.inf), splat(scores, 0.0)
+                for tag in range(0, tags, 2):  # in pairs, so that each waits for half as many
+                    other = min(tag + 1, tags - 1)
+                    one = load(moves + (tag * tags + at), left) + before[tag]
+                    two = load(moves + (other * tags + at), left) + before[other]
+                    top = larger(top, larger(one, two))
+                    check = where((one != one) | (two != two), math.nan, check)
                 top = where(check != check, check, top) + load(emissions + (row * tags + at), left)
                 store(scores + (row * tags + at), left, top)
         into, stride = finish, 1

@@ -212,10 +212,10 @@ class Prepared:
         if depth != self.depth:
             raise ValueError(f"A kernel was asked to multiply {a.shape} by {self.depth} rows.")
         out, work = arrays.empty((rows, columns), dtype), rows * columns * depth
-        problem = (
-            *(None, depth, *_with_strides(a, dtype), *self.operand, out, columns),
-            *(arrays.optional(bias, dtype, (columns,)), rectify, *self.routines),
-        )
+        if bias is not None:
+            bias = arrays.dense(bias, dtype, (columns,))
+        left = _with_strides(a, dtype)
+        problem = None, depth, *left, *self.operand, out, columns, bias, rectify, *self.routines
         if work < 2 * threads.LEAST_WORK_A_THREAD:
             self.loop(0, rows, 0, columns, *problem)
         else:

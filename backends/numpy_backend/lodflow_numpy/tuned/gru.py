@@ -127,6 +127,12 @@ def run_forward(
     out = arrays.empty((rows, size), dtype)
     saved = arrays.empty((rows, 4 * size), dtype) if save else None
 
+    if len(offsets) == 2 and initial is None:  # one sentence: Python's share counts
+        scratch = np.zeros(size, dtype), np.empty(3 * size, dtype)
+        problem = *given, *weights, *scratch, out, saved, gemm.product[dtype]
+        loop[dtype](1, stepping.ONLY_SEQUENCE, offsets, size, reverse, *problem)
+        return out, saved
+
     def run(group: Array) -> None:
         states = stepping.starting_states(initial, group, size, dtype)
         loop[dtype](

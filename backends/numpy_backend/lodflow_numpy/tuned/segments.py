@@ -9,12 +9,16 @@ from lodflow_core.backend import LoD
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
 from lodflow_numpy.tuned.jit.compiling import Loop
-from lodflow_numpy.tuned.jit.extension import Floats, Ints, is_given, lanes
+from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import exp
+from lodflow_numpy.tuned.jit.rows import clear
 from lodflow_numpy.tuned.jit.vectors import larger, load, prefetch, splat, store, where
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 _RUN = 128  # rows summed apart from the rest, so that a long sequence loses few digits
+_ROWS_AHEAD = (
+    12  # a table outgrows the caches, so its rows are asked for this long before their use
+)
 
 
 def _over_sequences(loop: Loop, like: Array, lod: LoD, cost: int, *arguments: Any) -> None:
@@ -30,22 +34,14 @@ def _per_sequence(x: Array, lod: LoD) -> tuple[int, ...]:
 
 
 @Loop
-def _sum(
-    begin: int, end: int, offsets: Ints, width: int, x: Floats, height: int, ids: Ints, out: Floats
-) -> None:
-    """Sum the rows of `x`, or if there are `ids`, the rows that `take` would give."""
+def _sum(begin: int, end: int, offsets: Ints, width: int, x: Floats, out: Floats) -> None:
     for sequence in range(begin, end):
         start, stop = offsets[sequence], offsets[sequence + 1]
         for first in range(start, max(stop, start + 1), _RUN):
             for at in range(0, width, lanes(x)):
                 total, target = splat(x, 0.0), out + (sequence * width + at)
-                for place in range(first, min(stop, first + _RUN)):
-                    row = min(ids[place], height - 1) if is_given(ids) else place
-                    if is_given(ids):  # the rows that the next sequence starts with
-                        ahead = ids[min(place + stop - start, offsets[end] - 1)]
-                        prefetch(x + (ahead * width + at))
-                    if row >= 0:
-                        total += load(x + (row * width + at), width - at)
+                for row in range(first, min(stop, first + _RUN)):
+                    total += load(x + (row * width + at), width - at)
                 if first > start:
                     total += load(target, width - at)
                 store(target, width - at, total)
@@ -54,20 +50,45 @@ def _sum(
 @KERNELS.add("segment_sum", accepts=is_float)
 def segment_sum(x: Array, lod: LoD) -> Array:
     out = arrays.empty(_per_sequence(x, lod), x.dtype)
-    _over_sequences(
-        _sum, x, lod, threads.STREAMED // 2, arrays.dense(x, x.dtype), len(x), None, out
-    )
+    _over_sequences(_sum, x, lod, threads.STREAMED // 2, arrays.dense(x, x.dtype), out)
     return out
+
+
+# fmt: off
+@Loop
+def _sum_taken(
+    begin: int, end: int, offsets: Ints, width: int, x: Floats, height: int, ids: Ints,
+    scratch: Floats, out: Floats,
+) -> None:
+    """`_sum` of what `take` would give, a whole row at a time, since rows lie far apart."""
+    last = offsets[end] - 1
+    for sequence in range(begin, end):
+        start, stop, target = offsets[sequence], offsets[sequence + 1], out + sequence * width
+        for first in range(start, max(stop, start + 1), _RUN):
+            total = scratch if first > start else target
+            clear(total, width)
+            for place in range(first, min(stop, first + _RUN)):
+                row, ahead = min(ids[place], height - 1), ids[min(place + _ROWS_AHEAD, last)]
+                for at in range(0, width if row >= 0 else 0, lanes(x)):
+                    prefetch(x + (ahead * width + at))
+                    part = load(x + (row * width + at), width - at)
+                    store(total + at, width - at, load(total + at, width - at) + part)
+            for at in range(0, width if first > start else 0, lanes(x)):
+                left = width - at
+                store(target + at, left, load(scratch + at, left) + load(target + at, left))
+# fmt: on
 
 
 @KERNELS.fuse("take", "segment_sum", accepts=lambda x, ids, lod: ids.ndim == 1 and is_float(x))
 def take_and_sum(x: Array, ids: Array, lod: LoD) -> Array:
     dtype, width, offsets = x.dtype, math.prod(x.shape[1:]), arrays.offsets_over(lod, ids.size)
     out = arrays.empty(_per_sequence(x, lod), dtype)
-    threads.run_range(
-        *(_sum[dtype], len(out), ids.size * width * threads.STREAMED, offsets, width),
-        *(arrays.dense(x, dtype), len(x), arrays.dense(ids, INT64), out),
-    )
+    problem = offsets, width, arrays.dense(x, dtype), len(x), arrays.dense(ids, INT64)
+
+    def run(begin: int, end: int) -> None:
+        _sum_taken[dtype](begin, end, *problem, arrays.empty((width,), dtype), out)
+
+    threads.run_range(run, len(out), ids.size * width * threads.STREAMED)
     return out
 
 

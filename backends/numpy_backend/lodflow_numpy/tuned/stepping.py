@@ -17,13 +17,13 @@ from lodflow_numpy.tuned.arrays import Array
 
 # More sequences than this would push the weights out of the second-level cache.
 _LARGEST_GROUP = 96
-_ONLY_SEQUENCE = np.zeros(1, np.int64)
+ONLY_SEQUENCE = np.zeros(1, np.int64)
 
 
 def run_groups(task: Callable[[Array], None], lod: LoD, work_a_row: int) -> None:
     """Call `task` with the numbers of each group's sequences, sorted by falling length."""
     if len(lod.offsets[-1]) == 2:
-        task(_ONLY_SEQUENCE)
+        task(ONLY_SEQUENCE)
         return
     order = lod.derived("longest_first", lambda: np.argsort(-lod.lengths(), kind="stable"))
     workers = threads.count_for(lod.rows * work_a_row, len(order))

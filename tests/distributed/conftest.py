@@ -19,7 +19,10 @@ def _run(command, folder, variables):
             output, errors = process.communicate(timeout=LIMIT_SECONDS)
         except subprocess.TimeoutExpired:
             process.terminate()  # mpiexec passes it on to the ranks
-            pytest.fail(f"The job hangs: {process.communicate(timeout=30)}")
+            try:
+                pytest.fail(f"The job hangs: {process.communicate(timeout=30)}")
+            finally:
+                process.kill()  # leaving the block would wait for it
     return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
 

@@ -16,7 +16,7 @@ from lodflow_core.errors import ArgumentError
 _GRACE_SECONDS = 1.0  # for a lower rank to fail too, as all do on a mistake in the script
 _PATIENCE_SECONDS = 10.0  # for the rank that reports to end the job
 _FORWARDING_SECONDS = 0.3  # a launcher drops the output that it has not passed on by the abort
-_WITNESS = 'read -r word || { printf "%s\\n" "$1" >&2; sleep 0.3; }'
+_WITNESS = 'read -r word || { printf "%s\\n" "$1" >&2; sleep 0.3; $2; }'
 _JOIN_SECONDS = 300
 _ALARM = """
 import os, signal, sys, threading
@@ -64,14 +64,17 @@ class Failures:
         """Start a shell that speaks if this process dies, since MPICH's launcher names no rank.
 
         It shares the `link` to the launcher, which so learns of the death only after it has spoken,
-        and then kills the other ranks together with their witnesses.
+        and then kills the other ranks together with their witnesses. It also ends what this rank
+        had started: the launcher may miss such an orphan, and then waits for its output for ever.
         """
         message = (
             f"lodflow: {self._name} was killed or crashed, so the job ends.\n"
             "  Fix: look for a lack of memory or a time limit, then resume from a checkpoint."
         )
+        # Only a group that this rank leads is sure to hold nobody else's process.
+        clean_up = "kill -s KILL 0" if os.getpgrp() == os.getpid() else "true"
         witness = self._witness = subprocess.Popen(
-            ["/bin/sh", "-c", _WITNESS, "lodflow-witness", message],
+            ["/bin/sh", "-c", _WITNESS, "lodflow-witness", message, clean_up],
             stdin=subprocess.PIPE,
             bufsize=0,
             pass_fds=[link],

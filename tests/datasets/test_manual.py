@@ -1,7 +1,7 @@
 import re
 from pathlib import Path
 
-MANUAL = Path(__file__).parents[2] / "docs" / "datasets.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "text-files.md"
 
 
 def test_the_manuals_examples_run(tmp_path, monkeypatch, capsys):

@@ -1,15 +1,40 @@
-"""Restoring many variables at once."""
+"""Copying and restoring many variables at once."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from lodflow_core import dispatch
-from lodflow_core.errors import ArgumentTypeError, CheckpointError
-from lodflow_core.tensor import Variable
+from lodflow_core.errors import ArgumentTypeError, CheckpointError, api
+from lodflow_core.tensor import Tensor, Variable
+from lodflow_core.tracing import leaf
+
+
+class Snapshot(Tensor):
+    """A variable's value at one time. It refuses writes that were meant for the variable."""
+
+    __slots__ = ()
+
+    @api
+    def assign(self, value: Any) -> NoReturn:
+        raise ArgumentTypeError(
+            "This is a copy from state_dict(), so writing to it would not change the model.",
+            fix="take the variable from named_variables(), or write `x = x + y` for a new tensor.",
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = assign
+    __ifloordiv__ = __imod__ = __ipow__ = assign
+
+
+def snapshots(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
+    """Copies of the variables' present values, on the devices that hold them."""
+    copies = {name: leaf(variable) for name, variable in variables.items()}
+    for copy in copies.values():
+        copy.__class__ = Snapshot
+    return copies
 
 
 def _some(names: Collection[str]) -> str:

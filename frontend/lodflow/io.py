@@ -68,7 +68,8 @@ def _variables(what: str, model: Any, sections: Mapping[str, Optimizer]) -> dict
     names = {x: name for name, x in members(model) if isinstance(x, Variable)}
     named = {f"model/{name}": variable for variable, name in names.items()}
     for section, optimizer in sections.items():
-        named.update({f"{section}/{name}": x for name, x in optimizer.state_dict(names).items()})
+        own = optimizer.named_variables(names)
+        named.update({f"{section}/{name}": x for name, x in own.items()})
     return named
 
 

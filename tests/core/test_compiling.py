@@ -107,7 +107,7 @@ def test_a_check_after_the_update_still_undoes_nothing_because_nothing_was_writt
         optimizer.minimize(ops.dropout(embed(good)).sum())
         return ops.one_hot(bad, 5)
 
-    state = [embed.weight, *optimizer.state_dict().values()]
+    state = [embed.weight, *optimizer.named_variables().values()]
     step([1, 2], [0])
     lf.seed(3)
     before = [x.numpy() for x in state]

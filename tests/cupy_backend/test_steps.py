@@ -32,7 +32,7 @@ class Training:
         return loss
 
     def state(self):
-        variables = (*self.model.parameters(), *self.optimizer.state_dict().values())
+        variables = (*self.model.parameters(), *self.optimizer.named_variables().values())
         return [x.numpy() for x in variables]
 
 

@@ -25,7 +25,7 @@ def small(outputs=1):
 
 
 def state(model, *optimizers):
-    owners = [owner.state_dict().values() for owner in (model, *optimizers)]
+    owners = [owner.named_variables().values() for owner in (model, *optimizers)]
     return [x.numpy().tobytes() for owner in [*owners, [random_state.STATE]] for x in owner]
 
 

@@ -27,7 +27,7 @@ def my():
 
 
 def check(my, mistake, kind, words):
-    variables = [*my.model.parameters(), *my.adam.state_dict().values(), random_state.STATE]
+    variables = [*my.model.parameters(), *my.adam.named_variables().values(), random_state.STATE]
     before = [variable.tolist() for variable in variables]
     with pytest.raises(kind, match=words) as caught:
         mistake()

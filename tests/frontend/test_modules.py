@@ -117,7 +117,7 @@ def test_a_copy_keeps_ties_and_trains_by_itself(clone):
 
 def test_a_state_dict_loads_wholly_or_not_at_all():
     model, other = Model(), Model()
-    before, values = model(X).numpy(), copy.deepcopy(other.state_dict())
+    before, values = model(X).numpy(), other.state_dict()
     for bad in ({"seen": [0]}, {"seen": 0.5}, {"seen": [[0], []]}, {"unknown": 0}):
         with pytest.raises(errors.CheckpointError, match=next(iter(bad))):
             model.load_state_dict(values | bad)

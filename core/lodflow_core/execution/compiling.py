@@ -26,7 +26,7 @@ from lodflow_core.ops.inputs import as_tensor
 from lodflow_core.plugins import current_backend
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind, OpDef
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.tracing import Renaming, Scope, symbolic_misuse
 from lodflow_core.values import Value
 
@@ -71,7 +71,7 @@ def _as_argument(leaf: Any) -> Any:
 
 
 def _is_feed(leaf: Any) -> bool:
-    return type(leaf) in (Tensor, LoDArgument)
+    return isinstance(leaf, Tensor) and not isinstance(leaf, Variable)
 
 
 def _signature(leaf: Any) -> Any:

@@ -15,7 +15,7 @@ from lodflow_core.errors import ArgumentTypeError, DTypeError, api, hide_frames
 from lodflow_core.execution.compiling import Compiled
 from lodflow_core.hints import Absent
 from lodflow_core.ops.inputs import flag
-from lodflow_core.tensor import Variable
+from lodflow_core.tensor import Tensor, Variable
 
 
 class Parameter(Variable):
@@ -92,7 +92,7 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if context.scope is not None:
             _note_read(self, "forward")
-            for name, variable in self.state_dict().items():  # for the program's listing
+            for name, variable in self.named_variables().items():  # for the program's listing
                 variable.name = variable.name or name
         return self.forward(*args, **kwargs)
 
@@ -132,17 +132,19 @@ class Module:
         return [member for _, member in members(self) if isinstance(member, Module)]
 
     @api
-    def state_dict(self) -> dict[str, Variable]:
-        """Every parameter and variable, once, under a name such as `layers.0.weight`.
-
-        These are the variables themselves; `copy.deepcopy` of the dict keeps their present values.
-        """
+    def named_variables(self) -> dict[str, Variable]:
+        """Every parameter and variable, once, under a name such as `layers.0.weight`."""
         return {name: member for name, member in members(self) if isinstance(member, Variable)}
+
+    @api
+    def state_dict(self) -> dict[str, Tensor]:
+        """The present value of each of `named_variables`. Later training leaves them alone."""
+        return _state.snapshots(self.named_variables())
 
     @api
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """Every parameter, once, after its name in `state_dict`."""
-        return [(name, x) for name, x in self.state_dict().items() if isinstance(x, Parameter)]
+        return [(name, x) for name, x in members(self) if isinstance(x, Parameter)]
 
     @api
     def parameters(self) -> list[Parameter]:
@@ -152,7 +154,7 @@ class Module:
     @api
     def load_state_dict(self, values: Mapping[str, Any]) -> None:
         """Set every variable from the array or tensor of its name in `state_dict`, or set none."""
-        _state.restore(self.state_dict(), values, "the state dict")
+        _state.restore(self.named_variables(), values, "the state dict")
 
     def _settings(self) -> str:
         return ""

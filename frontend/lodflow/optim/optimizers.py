@@ -203,7 +203,7 @@ class Optimizer:
             return gradient
         return autodiff.dense(gradient) + self._weight_decay * parameter
 
-    def state_dict(self, names: Mapping[Variable, str] | None = None) -> dict[str, Variable]:
+    def named_variables(self, names: Mapping[Variable, str] | None = None) -> dict[str, Variable]:
         """The optimizer's variables, named after `names[parameter]` or else after its position."""
         state = {"step": self._step}
         if self._schedule is None:
@@ -214,9 +214,14 @@ class Optimizer:
         return state
 
     @api
+    def state_dict(self) -> dict[str, Tensor]:
+        """The present value of each of `named_variables`. Later steps leave them alone."""
+        return _state.snapshots(self.named_variables())
+
+    @api
     def load_state_dict(self, values: Mapping[str, Any]) -> None:
         """Set every variable from the array or tensor of its name in `state_dict`, or set none."""
-        state = self.state_dict()
+        state = self.named_variables()
         if isinstance(values, Mapping) and ("lr" in state) != ("lr" in values):
             # A constant rate is state, but a schedule is code: this optimizer says which applies.
             state.pop("lr", None)

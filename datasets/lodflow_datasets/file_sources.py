@@ -16,7 +16,7 @@ from lodflow_datasets.dataset import Columns, Dataset
 from lodflow_datasets.formats.columnar import ColumnarRows
 from lodflow_datasets.formats.delimited import Dialect
 from lodflow_datasets.formats.detect import check_file_type, detect_type, type_from_content
-from lodflow_datasets.formats.files import existing_file, existing_files
+from lodflow_datasets.formats.files import existing_file, existing_files, first_of_set
 from lodflow_datasets.formats.lines import check_encoding
 from lodflow_datasets.formats.record_reader import has_index
 from lodflow_datasets.formats.text_rows import DelimitedRows, JsonLinesRows, TextRows
@@ -27,7 +27,6 @@ from lodflow_datasets.sources import (
     MindDataset,
     RecordDataset,
     choose_columns,
-    first_of_set,
     open_tables,
     sampled,
 )

@@ -11,7 +11,6 @@ from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
     DataError,
-    MissingFileError,
     api,
     runs_user_code,
 )
@@ -19,7 +18,7 @@ from lodflow_datasets import arguments
 from lodflow_datasets.arguments import column_list, column_places, flag, shorten, whole_number
 from lodflow_datasets.dataset import Columns, Dataset
 from lodflow_datasets.formats.detect import type_from_content, type_from_name
-from lodflow_datasets.formats.files import as_path, existing_files
+from lodflow_datasets.formats.files import existing_files, missing_shard
 from lodflow_datasets.formats.mindrecord_header import is_shape
 from lodflow_datasets.formats.mindrecord_reader import MindRecordFile, settle_shapes
 from lodflow_datasets.formats.record_reader import RecordFile
@@ -165,21 +164,11 @@ def _open_table(path: Path) -> Any:
     return MindRecordFile(path)
 
 
-def first_of_set(name: Any) -> Path:
-    """`save("x", num_files=2)` writes x0 and x1, which "x" then stands for."""
-    path = as_path("dataset_files", name)
-    first = Path(f"{path}0")
-    return first if not os.path.exists(path) and os.path.isfile(first) else path
-
-
 def _with_siblings(table: Any) -> list[Any]:
     tables = []
     for path in table.shard_paths():
         if not path.exists():
-            raise MissingFileError(
-                f"{path} does not exist, and {table.path.name} was saved together with it.",
-                fix="restore it, or give a list of the files to read.",
-            )
+            raise missing_shard(path, table.path)
         tables.append(table if path == table.path else _open_table(path))
         if tables[-1].set_id != table.set_id or tables[-1].shard_paths() != table.shard_paths():
             raise DataError(
@@ -204,7 +193,7 @@ def open_tables(dataset_files: Files, shapes: Any = None) -> TableRows:
     if isinstance(dataset_files, list | tuple):
         tables = [_open_table(path) for path in existing_files("dataset_files", dataset_files)]
     else:
-        (path,) = existing_files("dataset_files", first_of_set(dataset_files))
+        path = existing_files("dataset_files", dataset_files)[0]
         tables = _with_siblings(_open_table(path))
     mindrecords = [table for table in tables if isinstance(table, MindRecordFile)]
     if warning := settle_shapes(mindrecords, _given_shapes(shapes)):

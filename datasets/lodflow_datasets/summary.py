@@ -56,6 +56,7 @@ def summarize(dataset: Dataset, path: Path) -> Summary:
         if isinstance(node, TableRows):
             _add_tables(summary, node, run)
         else:
+            summary.files = list(getattr(node, "paths", summary.files))
             _add_rows(summary, node, run)
     return summary
 

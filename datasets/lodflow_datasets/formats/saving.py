@@ -7,16 +7,20 @@ final shape and the number of rows. For one record file, it is also the result.
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from lodflow_core.errors import ArgumentError, plural
+from lodflow_core.errors import ArgumentError, DataError, FileAccessError, plural
 from lodflow_datasets.columns import Block, ColumnType, Packed
-from lodflow_datasets.formats.detect import TEXT_FILE_TYPES, type_from_name
+from lodflow_datasets.formats import shards
+from lodflow_datasets.formats.detect import TEXT_FILE_TYPES, type_from_content, type_from_name
 from lodflow_datasets.formats.exports import TextLimits, write_parquet, write_text
-from lodflow_datasets.formats.files import Outputs, system_errors
+from lodflow_datasets.formats.files import Outputs, map_file, settled, system_errors
+from lodflow_datasets.formats.mindrecord_header import Header
 from lodflow_datasets.formats.mindrecord_writer import MindRecordLimits, MindRecordWriter
 from lodflow_datasets.formats.record_reader import MAX_FILES, RecordFile
 from lodflow_datasets.formats.record_writer import RecordWriter
@@ -41,6 +45,36 @@ def _check_storable(value: Any, column: ColumnType) -> None:
             raise UnfitValueError("the text is not valid Unicode", "save it as bytes.") from None
 
 
+def _set_of(path: Path) -> list[Path]:
+    """The files that were saved together with `path`, in whatever format it has."""
+    with contextlib.suppress(DataError):  # a damaged file gives no rows anyway
+        kind = type_from_content(path)
+        if kind == "record":
+            return RecordFile(path).shard_paths()
+        if kind == "mindrecord":
+            return [path.with_name(name) for name in Header(path, map_file(path)).shard_names]
+    return shards.saved_with(path)
+
+
+def _earlier_files(name: Path) -> list[Path]:
+    """What earlier saves have left under this name: one file or shards, and their companions."""
+    found = [name] if os.path.isfile(name) else []
+    numbered = re.compile(re.escape(name.name) + "[0-9]+")
+    listing = os.listdir(name.parent) if os.access(name.parent, os.R_OK) else []
+    for path in map(name.with_name, sorted(filter(numbered.fullmatch, listing))):
+        paths = _set_of(path) if path.is_file() and os.access(path, os.R_OK) else []
+        if len(paths) > 1 and path in paths and paths[0] == shards.shard_path(name, 0):
+            found.append(path)
+    indexed = [x for x in found if os.path.isfile(f"{x}.db") and _is_mindrecord(x)]
+    return [*found, *(Path(f"{path}.db") for path in indexed)]
+
+
+def _is_mindrecord(path: Path) -> bool:
+    with contextlib.suppress(DataError):
+        return type_from_content(path) == "mindrecord"
+    return False
+
+
 class Saver:
     def __init__(
         self,
@@ -53,6 +87,8 @@ class Saver:
     ) -> None:
         if num_files > MAX_FILES:
             raise ArgumentError(f"num_files is {num_files}, and the limit is {MAX_FILES}.")
+        if not path.name:
+            raise FileAccessError(f"{path} is a folder, not a file.", fix="add the file's name.")
         file_type = file_type or type_from_name(path)
         self._file_type = "record" if file_type in (None, "arrow") else str(file_type)
         self._is_compressed = path.suffix.lower() == ".gz"
@@ -71,8 +107,19 @@ class Saver:
             indexes = [Path(f"{target}.db") for target in self._targets]
         elif self._file_type in TEXT_FILE_TYPES:
             self._limits = TextLimits(self._file_type, columns)
-        # The first file appears last, so a set that opens by its name is complete.
-        self._outputs = Outputs([*indexes, *reversed(self._targets)], overwrite)
+        # The first file appears last, so that other programs too find a new set complete.
+        outputs, manifest = [*indexes, *reversed(self._targets)], shards.manifest_path(path)
+        self._has_manifest = self._file_type not in ("record", "mindrecord") and (
+            num_files > 1 or shards.is_numbered(path)
+        )
+        with system_errors(path, "written"):
+            with contextlib.suppress(DataError):  # saving again is the cure
+                settled(path.parent)
+            obsolete = _earlier_files(path)
+            if not obsolete and os.path.isfile(manifest):
+                manifest.unlink()  # its files were deleted, so it must not hold the name
+        obsolete += [manifest] if os.path.isfile(manifest) else []
+        self._outputs = Outputs(outputs + [manifest] * self._has_manifest, overwrite, obsolete)
 
     def save(self, rows: Iterator[Row]) -> None:
         with self._outputs:
@@ -87,6 +134,9 @@ class Saver:
                 self._write_record(file, self._blocks(rows))
                 with system_errors(self._path, "written"):
                     self._export(RecordFile(self._path, file))
+                    if self._has_manifest:
+                        draft = self._outputs.draft(shards.manifest_path(self._path))
+                        shards.write_manifest(draft, [*map(self._outputs.draft, self._targets)])
         if self._file_type == "mindrecord":
             self._limits.warn_of_empty_values(self._path)
 

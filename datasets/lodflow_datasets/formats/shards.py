@@ -1,0 +1,65 @@
+"""Which text and Parquet files were saved together.
+
+Record and MindRecord files say so themselves. The others have no place for it, so a hidden manifest
+lies beside them. Without one, the names decide: `x.csv0`, `x.csv1`, but never `x0.csv` or `x0`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lodflow_datasets.formats.atomic import fingerprint
+
+_NUMBERED = re.compile(r"(?is)(.*\.(?:csv|tsv|tab|jsonl?|ndjson|parquet|pq)(?:\.gz)?)[0-9]+")
+
+
+def shard_path(name: Path, number: int) -> Path:
+    return name.with_name(f"{name.name}{number}")
+
+
+def manifest_path(name: Path) -> Path:
+    return name.with_name(f".{name.name}.shards")
+
+
+def write_manifest(path: Path, shards: Sequence[Path]) -> None:
+    path.write_text(json.dumps({"version": 1, "files": [*map(fingerprint, shards)]}), "utf-8")
+
+
+def _listed_set(name: Path) -> list[Path]:
+    """The files in the manifest of `name`. It is out of date if none of them is as it was saved."""
+    try:
+        prints = list(json.loads(manifest_path(name).read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return []
+    paths = [name] if len(prints) == 1 else [shard_path(name, n) for n in range(len(prints))]
+    return paths if any(fingerprint(x) == y for x, y in zip(paths, prints, strict=True)) else []
+
+
+def is_numbered(path: Path) -> bool:
+    """Whether the name alone could make a shard of this file."""
+    return _NUMBERED.fullmatch(path.name) is not None
+
+
+def _possible_names(path: Path) -> Iterator[Path]:
+    """`x12` may be shard 2 of `x1`, or shard 12 of `x`, or `x12` itself."""
+    start = max(1, len(path.name.rstrip("0123456789")))
+    for end in range(start, len(path.name) + 1) if start < len(path.name) else ():
+        yield path.with_name(path.name[:end])
+
+
+def saved_with(path: Path) -> list[Path]:
+    """All the files of the set that `path` belongs to, in order. Some may be missing."""
+    for name in _possible_names(path):
+        if path in (paths := _listed_set(name)):
+            return paths
+    found = _NUMBERED.fullmatch(path.name)
+    if found is None or len(_listed_set(name := path.with_name(found[1]))) > 1:
+        return [path]
+    numbered = (shard_path(name, number) for number in itertools.count())
+    paths = list(itertools.takewhile(os.path.isfile, numbered))
+    return paths if path in paths else [path]

@@ -11,6 +11,11 @@ import numpy as np
 
 from lodflow_core.errors import CheckpointError
 
+_READABLE_TYPES = frozenset(
+    {"BOOL", "BF16", "F16", "F32", "F64", "C64"}
+    | {f"{sign}{bits}" for sign in "IU" for bits in (8, 16, 32, 64)}
+)
+
 
 def _checksum(arrays: Mapping[str, np.ndarray], text: str) -> str:
     total = zlib.crc32(text.encode())
@@ -84,10 +89,36 @@ class TensorFormat:
             )
 
 
+def _require_known_types(path: Path, types: Mapping[str, str]) -> None:
+    for name, dtype in types.items():
+        if dtype not in _READABLE_TYPES:
+            raise CheckpointError(
+                f"In {path}, {name[:80]!r} has the type {dtype}, which lodflow cannot read.",
+                fix="cast the weights to float32, float16 or bfloat16 in the program that wrote "
+                "them, and save them again.",
+            )
+
+
+def _widened_bfloat16(path: Path) -> dict[str, np.ndarray]:
+    """NumPy has no bfloat16, which is the upper half of a float32."""
+    from safetensors import deserialize
+
+    return {
+        name: (np.frombuffer(raw["data"], "<u2").astype(np.uint32) << 16)
+        .view(np.float32)
+        .reshape(raw["shape"])
+        for name, raw in deserialize(path.read_bytes())
+        if raw["dtype"] == "BF16"
+    }
+
+
 def read_arrays(
     path: Path, kind: TensorFormat, must_be_own: bool = False
 ) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The arrays and the metadata of a safetensors file. `kind` words the errors."""
+    """The arrays and the metadata of a safetensors file, with bfloat16 widened to float32.
+
+    `kind` words the errors.
+    """
     from safetensors import SafetensorError, safe_open
 
     from lodflow_datasets.formats import files
@@ -97,7 +128,10 @@ def read_arrays(
             about = file.metadata() or {}
             if must_be_own:
                 kind.require_own(path, about)
-            return {name: file.get_tensor(name) for name in file.keys()}, about  # noqa: SIM118
+            types = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+            _require_known_types(path, types)
+            wide = _widened_bfloat16(path) if "BF16" in types.values() else {}
+            return {x: wide[x] if x in wide else file.get_tensor(x) for x in types}, about
     except CheckpointError:
         raise
     except (SafetensorError, TypeError, ValueError, KeyError, AttributeError) as error:
@@ -109,7 +143,8 @@ CHECKPOINT = TensorFormat(
     1,
     "extra",
     "copy it again, or resume from an earlier checkpoint.",
-    "load bare weights with model.load_state_dict(safetensors.numpy.load_file(path)).",
+    "load bare weights with model.load_state_dict(safetensors.numpy.load_file(path)); if they are "
+    "bfloat16, first widen them with `lodflow convert IN.safetensors OUT.safetensors`.",
 )
 PROGRAM = TensorFormat(
     "program",

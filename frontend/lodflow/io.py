@@ -27,6 +27,7 @@ __all__ = ["LoadedProgram", "load_checkpoint", "load_program", "save_checkpoint"
 
 _MOST_EXTRA_BYTES = 16 << 20
 _RANDOM_STATE = "random_state"
+_OUTSIDE_MODEL = "parameter"  # ends the name of a parameter that only an optimizer has
 
 
 def _sections(what: str, optimizer: Any) -> dict[str, Optimizer]:
@@ -70,6 +71,9 @@ def _variables(what: str, model: Any, sections: Mapping[str, Optimizer]) -> dict
     for section, optimizer in sections.items():
         own = optimizer.named_variables(names)
         named.update({f"{section}/{name}": x for name, x in own.items()})
+        for at, parameter in enumerate(optimizer.parameters):
+            if parameter not in names:
+                named[f"{section}/#{at}/{_OUTSIDE_MODEL}"] = parameter
     return named
 
 
@@ -107,7 +111,8 @@ def save_checkpoint(
 ) -> None:
     """Write `model` (a module, or a dict or list of them), `optimizer` and the random state.
 
-    `optimizer` may be a list of them. `extra` is a dict of what JSON can hold, such as the epoch.
+    `optimizer` may be a list of them, and its parameters are saved even if the model lacks them.
+    `extra` is a dict of what JSON can hold, such as the epoch.
     A file already at `path` is replaced only once the new one is whole.
     """
     from lodflow_datasets.formats import files
@@ -158,6 +163,9 @@ def load_checkpoint(
         if (rate in variables) != (rate in wanted):
             variables.pop(rate, None)
             wanted.pop(rate, None)
+    for name in [name for name in variables if name not in arrays]:
+        if not name.startswith("model/") and name.endswith(f"/{_OUTSIDE_MODEL}"):
+            del variables[name]  # the first release did not save these
     _state.restore(variables, wanted, str(source))
     return extra
 

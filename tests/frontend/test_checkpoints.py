@@ -7,7 +7,8 @@ import safetensors
 import safetensors.numpy
 
 import lodflow as lf
-from lodflow import errors, nn, ops, optim
+from lodflow import distributed, errors, nn, ops, optim
+from lodflow._tensor_files import CHECKPOINT
 from lodflow.io import load_checkpoint, save_checkpoint
 from lodflow_core import random_state
 
@@ -200,3 +201,23 @@ def test_mistakes(path, mistake, kind, words):
         mistake(path, model, optimizer)
     assert {str(entry.path) for entry in caught.traceback} == {__file__}
     assert path.read_bytes() == old
+
+
+@pytest.mark.parametrize("api", [lf.io, distributed], ids=["io", "distributed"])
+def test_a_parameter_outside_the_model_is_kept_with_its_optimizer(api, path):
+    def build():
+        model, scale = nn.Linear(2, 1), nn.Parameter(np.ones(1, "float32"))
+        return model, scale, optim.Adam([*model.parameters(), scale], 0.5)
+
+    (model, scale, optimizer), (model2, scale2, optimizer2) = build(), build()
+    optimizer.minimize((model([[1.0, 2.0]]) * scale).sum())
+    api.save_checkpoint(path, model, optimizer)
+    api.load_checkpoint(path, model2, optimizer2)
+    assert scale2.item() == scale.item() != 1
+    # The first release left such parameters out.
+    arrays, text = CHECKPOINT.read(path)
+    del arrays["optimizer/#2/parameter"]
+    CHECKPOINT.write(path, arrays, text)
+    model3, scale3, optimizer3 = build()
+    api.load_checkpoint(path, model3, optimizer3)
+    assert scale3.item() == 1 and state(model3, optimizer3) == state(model, optimizer)

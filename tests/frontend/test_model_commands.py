@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -113,3 +114,24 @@ def test_load_program_opens_a_fluid_model():
         lf.compile(model)([[1, 2]])
     with pytest.raises(lf.errors.CheckpointError, match="weights only"):
         lf.io.load_program(SAVED / "static.pdparams")
+
+
+def write_raw(path, dtype, shape, data):
+    entry = {"dtype": dtype, "shape": shape, "data_offsets": [0, len(data)]}
+    header = json.dumps({"w": entry}).encode()
+    Path(path).write_bytes(len(header).to_bytes(8, "little") + header + data)
+
+
+def test_bfloat16_weights_are_widened(command):
+    write_raw("half.safetensors", "BF16", [1, 3], bytes.fromhex("803f 20c0 807f"))
+    assert "w float32[1, 3]" in command("inspect", "half.safetensors")
+    with pytest.raises(lf.LodflowError, match="lodflow convert"):
+        lf.io.load_checkpoint("half.safetensors", nn.Linear(1, 1))
+    command("convert", "half.safetensors", "wide.safetensors")
+    assert safetensors.numpy.load_file("wide.safetensors")["w"].tolist() == [[1, -2.5, np.inf]]
+
+
+def test_a_type_that_numpy_lacks_is_named_and_not_called_damage(command):
+    write_raw("tiny.safetensors", "F8_E4M3", [2], b"\x38\x40")
+    shown = command("inspect", "tiny.safetensors", status=1)
+    assert "'w' has the type F8_E4M3" in shown and "damaged" not in shown

@@ -404,3 +404,73 @@ def test_the_cases_are_exchanged_with_the_real_fluid(order, tmp_path):
         command = [python, HERE / "exchange.py", action, module, tmp_path]
         done = subprocess.run(command, capture_output=True, text=True)
         assert action == "export" or done.returncode == 0, done.stdout
+
+
+def test_a_combined_file_replaces_separate_files_only_if_they_are_outdated(tmp_path):
+    net = network()
+    fluid.io.save_params(net.exe, tmp_path, net.main)
+    (tmp_path / "notes").write_text("mine")
+    fluid.io.save_params(net.exe, tmp_path, net.main, "all")
+    fluid.io.load_params(net.exe, tmp_path, net.main)
+    net.exe.run(net.main, FEED)
+    fluid.io.save_params(net.exe, tmp_path, net.main, "all")
+    assert sorted(os.listdir(tmp_path)) == ["all", "notes"]
+
+
+def test_saving_or_loading_nothing_by_a_slip_is_refused(tmp_path):
+    net = network()
+    fluid.io.save_params(net.exe, tmp_path, net.main)
+    for call in (fluid.io.save_persistables, fluid.io.load_persistables):
+        with pytest.raises(CheckpointError, match="program is empty"):
+            call(net.exe, tmp_path)
+    layers.fc(fluid.data("x", [-1, 3]), 2, name="other")
+    with pytest.raises(CheckpointError, match=r"(?s)load nothing.*other\.w_0.*fc_0\.w_0"):
+        fluid.io.load_vars(net.exe, tmp_path, predicate=lambda x: (tmp_path / x.name).exists())
+
+
+@pytest.fixture
+def pretrained(tmp_path):
+    """The default programs hold a network, whose weight "w" has a file and no value yet."""
+    loss = layers.mean(layers.fc(fluid.data("x", [-1, 3]), 1, param_attr="w"))
+    fluid.optimizer.SGD(0.1).minimize(loss)
+    exe = fluid.Executor(fluid.CPUPlace())
+    with fluid.scope_guard(fluid.Scope()):
+        exe.run(fluid.default_startup_program())
+        fluid.io.save_params(exe, tmp_path)
+        return exe, snapshot()["w"]
+
+
+@pytest.mark.parametrize("ran_before", [False, True])
+def test_a_startup_run_may_not_erase_a_load_that_nothing_used(pretrained, ran_before, tmp_path):
+    exe, saved = pretrained
+    if ran_before:
+        exe.run(fluid.default_startup_program())
+    fluid.io.load_params(exe, tmp_path)
+    with pytest.raises(CheckpointError, match="erase all that was loaded"):
+        exe.run(fluid.default_startup_program())
+    assert (snapshot()["w"] == saved).all()
+
+
+@pytest.mark.parametrize("fold", ["load train", "train load", "load save"])
+def test_each_fold_may_start_afresh(pretrained, fold, tmp_path):
+    exe, saved = pretrained
+    steps = {
+        "load": lambda: fluid.io.load_params(exe, tmp_path),
+        "train": lambda: exe.run(feed=FEED),
+        "save": lambda: fluid.io.save_params(exe, tmp_path / "copy"),
+    }
+    for _ in range(2):
+        exe.run(fluid.default_startup_program())
+        assert (snapshot()["w"] != saved).all()
+        for name in fold.split():
+            steps[name]()
+
+
+@pytest.mark.parametrize("name", ["new", "fc_0.b_0"])
+def test_something_else_or_one_part_may_be_initialized_after_a_load(pretrained, name, tmp_path):
+    (exe, saved), startup = pretrained, fluid.Program()
+    with fluid.program_guard(fluid.Program(), startup):
+        layers.create_global_var([1], 7, "float32", persistable=True, name=name)
+    fluid.io.load_params(exe, tmp_path)
+    exe.run(startup)
+    assert (snapshot()["w"] == saved).all() and snapshot()[name] == 7

@@ -31,9 +31,9 @@ def refuse_options(arguments: argparse.Namespace, options: Mapping[str, str], ki
 def is_model(name: str, arguments: argparse.Namespace) -> bool:
     """Whether the file or folder is a model or weights, rather than data."""
     from lodflow._programs import opening
-    from lodflow_datasets.formats import detect
+    from lodflow_datasets.formats import detect, files
 
-    path = Path(name)
+    path = files.settled(Path(name))
     if arguments.source_type is not None or not name:
         return False
     if path.is_dir() and any(getattr(arguments, each) for each in FILE_NAME_OPTIONS):

@@ -36,6 +36,9 @@ class Scope:
         self._variables: dict[str, ScopeVariable] = {}
         self._parent: Scope | None = None
         self._children: list[Scope] = []
+        # Sets of names, by which a startup run can tell that it would make a load pointless.
+        self._loaded: set[frozenset[str]] = set()  # by one call, and not saved since
+        self._read: set[frozenset[str]] = set()  # by one program
 
     def var(self, name: str) -> ScopeVariable:
         """This scope's own variable of that name, made if need be."""

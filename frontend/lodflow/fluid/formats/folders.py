@@ -12,11 +12,19 @@ from typing import IO
 from lodflow.fluid.formats.programs import VariableRecord
 from lodflow.fluid.formats.schema import MalformedError
 from lodflow.fluid.formats.tensors import StoredTensor, TensorReader, describe, write_tensor
-from lodflow_core.errors import CheckpointError, FileAccessError, MissingFileError, plural
+from lodflow_core.errors import (
+    CheckpointError,
+    DataError,
+    FileAccessError,
+    MissingFileError,
+    plural,
+)
 from lodflow_datasets.arguments import listed, nearest, shorten
 from lodflow_datasets.formats import files
 
 Writer = Callable[[IO[bytes]], object]
+
+_MAX_READS = 5
 
 SAME_NETWORK = (
     "build the network as it was saved, in the same order and under fluid.unique_name.guard(), "
@@ -36,7 +44,8 @@ def variable_path(folder: Path, name: str) -> Path:
 
 
 def existing_folder(name: str, value: object) -> Path:
-    folder = Path() if value == "" else files.as_path(name, value)
+    """Where to read the folder that `value` names, with any interrupted save made whole."""
+    folder = files.settled(Path() if value == "" else files.as_path(name, value))
     with files.system_errors(folder, "read"):
         if folder.is_dir():
             return folder
@@ -127,10 +136,25 @@ def _require_files(folder: Path, variables: Sequence[VariableRecord]) -> None:
 def read_separate(folder: Path, variables: Sequence[VariableRecord]) -> dict[str, StoredTensor]:
     """Read and check the file of each variable."""
     _require_files(folder, variables)
-    tensors: dict[str, StoredTensor] = {}
-    for variable in variables:
-        tensors |= read_combined(variable_path(folder, variable.name), [variable])
-    return tensors
+    paths = [variable_path(folder, variable.name) for variable in variables]
+    for _ in range(_MAX_READS):
+        stamps, tensors = _stamps(paths), dict[str, StoredTensor]()
+        for path, variable in zip(paths, variables, strict=True):
+            tensors |= read_combined(path, [variable])
+        # Another process may have saved meanwhile, or be half way through its renames.
+        if (place := files.settled(folder)) != folder:
+            return read_separate(place, variables)
+        if _stamps(paths) == stamps:
+            return tensors
+    raise CheckpointError(
+        f"The files in {folder} were replaced each of the {_MAX_READS} times that they were read.",
+        fix="save each checkpoint to a folder of its own.",
+    )
+
+
+def _stamps(paths: Sequence[Path]) -> list[tuple[int, int]]:
+    with files.system_errors(paths[0] if paths else "", "read"):
+        return [(found.st_ino, found.st_mtime_ns) for found in map(os.stat, paths)]
 
 
 def read_combined(
@@ -189,6 +213,34 @@ def tensor_writers(
     ]
 
 
+def holds(path: Path, tensors: Mapping[str, StoredTensor]) -> bool:
+    """Whether a file is exactly what saving these tensors would write."""
+    stream = io.BytesIO()
+    combined_writer(tensors)(stream)
+    return files.first_bytes(path, stream.tell() + 1) == stream.getbuffer()
+
+
+def outdated_files(
+    folder: Path, tensors: Mapping[str, StoredTensor], filename: str | None
+) -> list[Path]:
+    """The variables' own files, if they differ from a combined file that is saved beside them."""
+    if filename is None or (folder / filename).parent != folder:
+        return []
+    found = {}
+    for name in tensors:
+        with contextlib.suppress(CheckpointError):  # such a name never had a file
+            if is_tensor_file(path := variable_path(folder, name)):
+                found[name] = path
+    is_current = all(holds(path, {name: tensors[name]}) for name, path in found.items())
+    return [] if is_current else list(found.values())
+
+
+def before_saving(folder: Path) -> None:
+    """Finish an interrupted save, so that what the folder holds can be judged."""
+    with contextlib.suppress(DataError):  # saving again is the cure
+        files.settled(folder)
+
+
 def _make_folder(folder: Path, undo: contextlib.ExitStack) -> None:
     def remove(path: Path) -> None:
         with contextlib.suppress(OSError):
@@ -201,8 +253,15 @@ def _make_folder(folder: Path, undo: contextlib.ExitStack) -> None:
                 undo.callback(remove, each)
 
 
-def write_files(writers: Sequence[tuple[Path, Writer]]) -> None:
-    """Write all of the files, with their folders, or leave everything as it was."""
+def write_files(
+    writers: Sequence[tuple[Path, Writer]],
+    folder: Path | None = None,
+    obsolete: Sequence[Path] = (),
+) -> None:
+    """Write all of the files and remove the obsolete ones, or leave everything as it was.
+
+    `folder` is the one that they are loaded from, if not that of the first file.
+    """
     targets = [path for path, _ in writers]
     if len(set(targets)) < len(targets):
         twice = next(path for path in targets if targets.count(path) > 1)
@@ -211,9 +270,9 @@ def write_files(writers: Sequence[tuple[Path, Writer]]) -> None:
             fix="give the program, the weights and each variable different names.",
         )
     with contextlib.ExitStack() as undo:
-        for folder in dict.fromkeys(path.parent for path in targets):
-            _make_folder(folder, undo)
-        with files.Outputs(targets, overwrite=True) as outputs:
+        for parent in dict.fromkeys(path.parent for path in targets):
+            _make_folder(parent, undo)
+        with files.Outputs(targets, True, obsolete, folder) as outputs:
             for path, write in writers:
                 with (
                     files.system_errors(path, "written"),

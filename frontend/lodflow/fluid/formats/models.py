@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 from lodflow.fluid.formats import folders, pickles, programs
 from lodflow.fluid.formats.programs import OpRecord, ProgramRecord, VariableRecord
 from lodflow.fluid.formats.tensors import StoredTensor
-from lodflow_core.errors import CheckpointError, MissingFileError
+from lodflow_core.errors import CheckpointError, LodflowError, MissingFileError
 from lodflow_datasets.arguments import listed
 from lodflow_datasets.formats import files
 from lodflow_datasets.notices import warn
@@ -131,7 +132,7 @@ def read_model(
 
     A combined file need not be named if it is the only parameter file in the folder.
     """
-    source = files.as_path("The model's path", path)
+    source = files.settled(files.as_path("The model's path", path))
     if model_filename is not None:
         source = folders.existing_folder("The model's path", source) / model_filename
     elif source.is_dir():
@@ -143,6 +144,17 @@ def read_model(
     if params_filename is not None:
         return SavedModel(program, source, source.parent / params_filename)
     return SavedModel(program, source, _find_weights(program, source))
+
+
+def outdated_combined_file(path: Path, tensors: Mapping[str, StoredTensor]) -> list[Path]:
+    """The combined file of the model at `path`, if it differs from the weights that replace it."""
+    with contextlib.suppress(LodflowError):  # there is no such model
+        old = read_model(path)
+        is_combined = old.weights_path.is_file() and folders.is_tensor_file(old.weights_path)
+        if is_combined and not folders.holds(old.weights_path, tensors):
+            old.read_tensors()  # or else it is some other file of the user's
+            return [old.weights_path]
+    return []
 
 
 def read_folder(folder: Path) -> dict[str, StoredTensor]:
@@ -161,7 +173,7 @@ def read_folder(folder: Path) -> dict[str, StoredTensor]:
 
 def has_program(path: PathLike) -> bool:
     """Whether `path` is a program's file, or a folder with one."""
-    source = Path(path)
+    source = files.settled(Path(path))
     if source.is_dir():
         return len(_program_files(source)) == 1
     return source.name.startswith(MODEL_FILE) or source.suffix == PROGRAM
@@ -169,7 +181,7 @@ def has_program(path: PathLike) -> bool:
 
 def is_fluid_path(path: PathLike) -> bool:
     """Whether `path` looks like a model, a program or weights that Fluid wrote."""
-    source = Path(path)
+    source = files.settled(Path(path))
     if has_program(source):
         return True
     if source.is_dir():
@@ -181,7 +193,7 @@ def read_weights(
     path: PathLike, model_filename: str | None = None, params_filename: str | None = None
 ) -> dict[str, np.ndarray]:
     """The arrays of a model, a parameter file or a folder of them, a .pdparams or a .pdopt."""
-    source = files.as_path("The weights' path", path)
+    source = files.settled(files.as_path("The weights' path", path))
     if model_filename is not None or params_filename is not None or has_program(source):
         return read_model(source, model_filename, params_filename).read_weights()
     if source.is_dir():

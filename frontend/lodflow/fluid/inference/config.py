@@ -76,11 +76,11 @@ class NativeConfig:
         """The program, and the combined weights if they are not one file each."""
         if self._buffers is not None:
             return self._buffers
-        weights = Path(self.param_file) if self.param_file else None
+        weights = files.settled(Path(self.param_file)) if self.param_file else None
         if self.model_dir:
             return program_file(folders.existing_folder("model_dir", self.model_dir), None), weights
         if self.prog_file:
-            return Path(self.prog_file), weights
+            return files.settled(Path(self.prog_file)), weights
         raise ArgumentError(
             "The config names no model.",
             fix="use AnalysisConfig(folder), or AnalysisConfig(program_file, params_file).",

@@ -163,11 +163,17 @@ def save_inference_model(
         outer = record.blocks[0].variables
         results = [_result_name(record, at, outer[x.name]) for at, x in enumerate(targets)]
         model_name += ".main_program"
-    writers = []
+    writers, obsolete = [], []
     if not arguments.flag(f"{what}: program_only", program_only) and (tensors := _weights(record)):
         writers = folders.tensor_writers(folder, tensors, params_name)
+        folders.before_saving(folder)
+        if params_name is None:
+            obsolete = models.outdated_combined_file(folder / model_name, tensors)
+        else:
+            obsolete = folders.outdated_files(folder, tensors, params_name)
     description = programs.serialize_program(record)
-    folders.write_files([*writers, (folder / model_name, lambda stream: stream.write(description))])
+    writers.append((folder / model_name, lambda stream: stream.write(description)))
+    folders.write_files(writers, folder, obsolete)
     return results
 
 

@@ -37,8 +37,11 @@ def prefix_of(what: str, model_path: Any, *, saving: bool) -> str:
             f"{what}: {spelled!r} names a folder, but the start of a file's name is needed.",
             fix=f"pass {os.path.join(spelled, 'model')!r}; the suffixes are added.",
         )
+    if saving:
+        return spelled
     start, suffix = os.path.splitext(spelled)
-    return start if not saving and suffix in (PARAMETERS, OPTIMIZER, PROGRAM) else spelled
+    prefix = start if suffix in (PARAMETERS, OPTIMIZER, PROGRAM) else spelled
+    return str(files.settled(Path(prefix + PARAMETERS))).removesuffix(PARAMETERS)
 
 
 def state_writer(path: str, state: Mapping[str, Any]) -> tuple[Path, folders.Writer]:
@@ -172,9 +175,9 @@ def load(
     if folders.is_file(Path(prefix + PARAMETERS)):
         tensors = _from_pickles(prefix, _persistables(program))
     elif os.path.isdir(model_path):
-        tensors = _from_folder(Path(model_path), _persistables(program))
+        tensors = _from_folder(files.settled(Path(model_path)), _persistables(program))
     else:
-        tensors = _from_combined("load", Path(model_path), var_list, program)
+        tensors = _from_combined("load", files.settled(Path(model_path)), var_list, program)
     values.set_values(tensors)
 
 
@@ -187,7 +190,7 @@ def load_program_state(
     `var_list` chooses among the files of a folder, or names the contents of a combined file.
     """
     what = "load_program_state"
-    prefix, path = prefix_of(what, model_path, saving=False), Path(model_path)
+    prefix, path = prefix_of(what, model_path, saving=False), files.settled(Path(model_path))
     if folders.is_file(Path(prefix + PARAMETERS)):
         return {k: v for state in _read_pickles(prefix).values() for k, v in state.items()}
     if not os.path.isdir(path):

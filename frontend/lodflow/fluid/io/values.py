@@ -128,7 +128,8 @@ def current_values(what: str, names: Sequence[str]) -> dict[str, StoredTensor]:
             fix="run the startup program, or load the weights, before saving and in the same "
             "scope; and save only persistable variables.",
         )
-    tensors = {name: _holder(name) for name in names}
+    tensors, scope = {name: _holder(name) for name in names}, global_scope()
+    scope._loaded = {loaded for loaded in scope._loaded if loaded.isdisjoint(names)}
     return {name: StoredTensor(np.array(tensor), tensor.lod()) for name, tensor in tensors.items()}
 
 
@@ -140,6 +141,7 @@ def set_values(tensors: Mapping[str, StoredTensor], scope: Scope | None = None) 
             tensor = (scope.find_var(name) or scope.var(name)).get_tensor()
             tensor.set(stored.array)
             tensor.set_lod(stored.offsets)
+    scope._loaded.add(frozenset(tensors))
 
 
 @api

@@ -12,7 +12,8 @@ from lodflow.fluid.formats import folders
 from lodflow.fluid.formats.models import PathLike
 from lodflow.fluid.framework import Program, Variable
 from lodflow.fluid.io import values
-from lodflow_core.errors import ArgumentError, api
+from lodflow.fluid.scope import global_scope
+from lodflow_core.errors import ArgumentError, CheckpointError, api
 from lodflow_datasets import arguments
 from lodflow_datasets.formats import files
 from lodflow_datasets.notices import warn
@@ -37,14 +38,25 @@ def _chosen(what: str, program: Any, given: Any, predicate: Predicate | None) ->
     return values.tensor_variables(filter(predicate, program.list_vars()))
 
 
+def _refuse_empty_program(what: str, program: Any) -> None:
+    """A network without weights has nothing to save or load, but no network at all is a slip."""
+    if not values.as_program(what, program).global_block().vars:
+        raise CheckpointError(
+            f"{what} found no variable, because the program is empty.",
+            fix="pass the program that the network was built in, as main_program.",
+        )
+
+
 def _save(
-    what: str, executor: Any, dirname: Any, variables: list[Variable], filename: Any
+    what: str, executor: Any, dirname: Any, program: Any, variables: list[Variable], filename: Any
 ) -> bytes | None:
     values.check_executor(what, executor)
     in_memory = dirname is None and filename is None
     folder = Path() if in_memory else as_folder(what, dirname)
     filename = as_filename(f"{what}: filename", filename)
     if not variables:
+        if global_scope().local_var_names():
+            _refuse_empty_program(what, program)
         warn(f"{what} found no variable to save. Is main_program the program that has them?")
         return None
     tensors = values.current_values(what, [variable.name for variable in variables])
@@ -52,11 +64,31 @@ def _save(
         stream = io.BytesIO()
         folders.combined_writer(tensors)(stream)
         return stream.getvalue()
-    folders.write_files(folders.tensor_writers(folder, tensors, filename))
+    folders.before_saving(folder)
+    obsolete = folders.outdated_files(folder, tensors, filename)
+    folders.write_files(folders.tensor_writers(folder, tensors, filename), folder, obsolete)
     return None
 
 
-def _load(what: str, executor: Any, dirname: Any, variables: list[Variable], filename: Any) -> None:
+def _refuse_other_names(what: str, folder: Path, program: Program) -> None:
+    """Nothing was chosen. That is a slip if the folder has weights, but under none of our names."""
+    saved = [name for name in folders.files_below(folder) if folders.is_tensor_file(folder / name)]
+    own = [variable.name for variable in filter(values.is_persistable, program.list_vars())]
+    if saved:
+        _refuse_empty_program(what, program)
+    if saved and own and set(saved).isdisjoint(own):
+        raise CheckpointError(
+            f"{what} would load nothing: no variable of the program has a file in {folder}.",
+            f"The program has {arguments.listed(own, 4)}, and the folder "
+            f"{arguments.listed(saved, 4)}.",
+            fix="build the network as it was saved, in the same order and under "
+            "fluid.unique_name.guard().",
+        )
+
+
+def _load(
+    what: str, executor: Any, dirname: Any, program: Any, variables: list[Variable], filename: Any
+) -> None:
     values.check_executor(what, executor)
     wanted = values.expectations(variables)
     if dirname is None:
@@ -70,6 +102,7 @@ def _load(what: str, executor: Any, dirname: Any, variables: list[Variable], fil
     folder = folders.existing_folder(f"{what}: dirname", dirname)
     filename = as_filename(f"{what}: filename", filename)
     if not variables:
+        _refuse_other_names(what, folder, values.as_program(what, program))
         warn(f"{what} found no variable to load from {folder}.")
     elif filename is None:
         values.set_values(folders.read_separate(folder, wanted))
@@ -89,10 +122,11 @@ def save_vars(
     """Save `vars`, or else the variables of `main_program` that `predicate` accepts.
 
     Each gets a file of its name in `dirname`, or all go into `filename` there. With neither, the
-    combined bytes are returned. Either every file is replaced or none is.
+    combined bytes are returned. Either every file is replaced or none is. A combined file
+    also replaces the separate files of its variables, if they hold other values.
     """
     chosen = _chosen("save_vars", main_program, vars, predicate)
-    return _save("save_vars", executor, dirname, chosen, filename)
+    return _save("save_vars", executor, dirname, main_program, chosen, filename)
 
 
 @api
@@ -104,7 +138,7 @@ def save_params(
 ) -> bytes | None:
     """`save_vars` of the parameters, without the optimizer's state."""
     chosen = _chosen("save_params", main_program, None, values.is_parameter)
-    return _save("save_params", executor, dirname, chosen, filename)
+    return _save("save_params", executor, dirname, main_program, chosen, filename)
 
 
 @api
@@ -116,7 +150,7 @@ def save_persistables(
 ) -> bytes | None:
     """`save_vars` of all that training needs to go on: parameters, moments and counters."""
     chosen = _chosen("save_persistables", main_program, None, values.is_persistable)
-    return _save("save_persistables", executor, dirname, chosen, filename)
+    return _save("save_persistables", executor, dirname, main_program, chosen, filename)
 
 
 @api
@@ -132,8 +166,10 @@ def load_vars(
 
     A combined file holds no names, so it must be loaded with the variables that it was saved from.
     """
+    if dirname is not None:  # the predicate may ask which files exist
+        folders.existing_folder("load_vars: dirname", dirname)
     chosen = _chosen("load_vars", main_program, vars, predicate)
-    _load("load_vars", executor, dirname, chosen, filename)
+    _load("load_vars", executor, dirname, main_program, chosen, filename)
 
 
 @api
@@ -145,7 +181,7 @@ def load_params(
 ) -> None:
     """`load_vars` of the parameters."""
     chosen = _chosen("load_params", main_program, None, values.is_parameter)
-    _load("load_params", executor, dirname, chosen, filename)
+    _load("load_params", executor, dirname, main_program, chosen, filename)
 
 
 @api
@@ -157,4 +193,4 @@ def load_persistables(
 ) -> None:
     """`load_vars` of the parameters, the optimizer's state and other persistable variables."""
     chosen = _chosen("load_persistables", main_program, None, values.is_persistable)
-    _load("load_persistables", executor, dirname, chosen, filename)
+    _load("load_persistables", executor, dirname, main_program, chosen, filename)

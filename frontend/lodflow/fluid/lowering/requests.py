@@ -24,8 +24,16 @@ from lodflow.fluid.lowering.runners import Interpreter, Layout, Planned
 from lodflow.fluid.scope import Scope
 from lodflow.fluid.var_types import OpRole, VarType, numpy_dtype
 from lodflow_core.backend import Backend
-from lodflow_core.errors import ArgumentError, BackendError, DTypeError, LodflowError, user_site
+from lodflow_core.errors import (
+    ArgumentError,
+    BackendError,
+    CheckpointError,
+    DTypeError,
+    LodflowError,
+    user_site,
+)
 from lodflow_core.tensor import Tensor
+from lodflow_datasets.arguments import listed
 
 _log = logging.getLogger("lodflow.fluid")
 _MOST_SHAPES, _MOST_PLANS, _MOST_FIXED_PLANS = 4096, 64, 4
@@ -102,6 +110,8 @@ class Request:
         fed_ones = set(self.fed)
         self.state = [each for each in needed if _is_state(each) and each not in fed_ones]
         self._state_names = [each.name for each in self.state]
+        self._reads = frozenset(self._state_names)
+        self._only_initializes = not self.state and not self.fed
         self.walk = Walk(self.ops, self.fetched, self._missing)
         self._steps: dict[Any, _Step] = {}
         self._steps_by_layout: dict[Any, _Step] = {}
@@ -116,8 +126,24 @@ class Request:
     def _missing(self, variable: Variable) -> LodflowError:
         return diagnosis.missing_value(self, variable)
 
+    def _refuse_erasing_a_load(self, scope: Scope) -> None:
+        """Starting afresh is on purpose if it spares part of a load, or the weights were in use."""
+        written = {each.name for each in self.written}
+        for loaded in scope._loaded:
+            is_erased = loaded and loaded <= written and all(map(scope.find_var, loaded))
+            if is_erased and all(map(loaded.isdisjoint, scope._read)):
+                raise CheckpointError(
+                    f"This run would initialize {listed(sorted(loaded), 4)} again, and so erase "
+                    "all that was loaded before anything has used it.",
+                    fix="run the startup program first, after minimize, and load the weights "
+                    "then; to start afresh instead, use a new fluid.Scope().",
+                )
+
     def run(self, feeds: Sequence[Mapping[str, Any]], scope: Scope) -> list[Any]:
         """The fetches of each replica in turn. `feeds` has one dict a replica."""
+        if self._only_initializes:
+            self._refuse_erasing_a_load(scope)
+        scope._read.add(self._reads)
         tensors: list[Tensor] = []
         holders: list[LoDTensor | None] = []
         key: list[Any] = []

@@ -12,6 +12,7 @@ from lodflow.fluid.formats.programs import VariableRecord
 from lodflow.fluid.lod_tensor import LoDTensor
 from lodflow.fluid.op_table import host_operator
 from lodflow_core.errors import UnsupportedError
+from lodflow_datasets.formats.atomic import settled
 
 
 @host_operator("load", when="before")
@@ -22,7 +23,7 @@ def _load(op: Any, scope: Any, *, file_path: str, load_as_fp16: bool = False) ->
             f"Files are read before a program starts, but {name!r} is used before its load op.",
             fix="call layers.load, which keeps the order.",
         )
-    stored = folders.read_combined(Path(file_path), [VariableRecord(name)])[name]
+    stored = folders.read_combined(settled(Path(file_path)), [VariableRecord(name)])[name]
     tensor = LoDTensor()
     tensor.set(stored.array.astype(np.float16) if load_as_fp16 else stored.array)
     tensor.set_lod(stored.offsets)

@@ -218,11 +218,16 @@ def _fill_view(folder: Path, view: Path, steps: Sequence[_Step]) -> None:
             _link(path, view / path.name)
 
 
+def _remove_view(view: Path, owner: int) -> None:
+    if os.getpid() == owner:  # and not a fork of it
+        shutil.rmtree(view, ignore_errors=True)
+
+
 def _settled_folder(folder: Path) -> Path:
     if not (steps := _recover(folder)):
         return folder
-    view, owner = Path(tempfile.mkdtemp(prefix="lodflow-")), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(view, ignore_errors=True))
+    view = Path(tempfile.mkdtemp(prefix="lodflow-"))
+    atexit.register(_remove_view, view, os.getpid())
     _fill_view(_real(folder), view, steps)
     return view
 

@@ -11,11 +11,11 @@ from lodflow_core import nan_check
 from lodflow_core.context import context, override
 from lodflow_core.errors import GradientError, ShapeError, api
 from lodflow_core.host import require
-from lodflow_core.program import Block, Op
+from lodflow_core.program import Block, Cut, Op
 from lodflow_core.registry import Kind, OpDef, define
-from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import keep, leaf, replay, view
-from lodflow_core.values import Dim, Value
+from lodflow_core.tensor import Marked, Tensor
+from lodflow_core.tracing import keep, leaf, mark_cut, replay, view
+from lodflow_core.values import Dim, Value, same_shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,8 @@ def typed_like(gradient: Any, primal: Any) -> Any:
     return view(dense(gradient), primal.shape, primal.lod)
 
 
-def _key(value: Value) -> Hashable:
+def gradient_key(value: Value) -> Hashable:
+    """What a value's gradient is kept under. All reads of a variable share one."""
     if value.node is not None:
         return value.node.serial, value.index
     variable = getattr(value, "variable", None)
@@ -110,6 +111,75 @@ def history(outputs: Sequence[Any]) -> list[Op]:
     return [found[serial] for serial in sorted(found)]
 
 
+def leaves_of(outputs: Sequence[Any]) -> list[Value]:
+    """The parameters and other sources that `outputs` were computed from."""
+    values = [*outputs, *(value for op in history(outputs) for value in op.inputs)]
+    return list(dict.fromkeys(value for value in _tracked(values) if value.node is None))
+
+
+def passes_cut(result: Any, block: Block) -> bool:
+    """Whether a gradient of `result` would meet, inside `block`, a value that is cut."""
+    waiting, seen = _tracked([result]), set()
+    while waiting:
+        value = waiting.pop()
+        if value.block is block and value.node is not None and value.node not in seen:
+            if type(value.node) is Cut:
+                return True
+            seen.add(value.node)
+            waiting += _tracked(value.node.inputs)
+    return False
+
+
+def second_derivative() -> GradientError:
+    return GradientError(
+        "The loss depends on a gradient, and lodflow has no second derivatives.",
+        fix="if that gradient is meant as a constant, write gradient.detach(); else estimate it "
+        "by a difference of two losses.",
+    )
+
+
+class Unreached(Marked):
+    """The zero gradient of a source that the loss does not depend on. Optimizers pass over it."""
+
+    __slots__ = ()
+
+    def _kept(self, result: Any, stays_zero: bool) -> Any:
+        is_alike = isinstance(result, Tensor) and same_shape(result.shape, self.shape)
+        return Unreached.of(leaf(result)) if stays_zero and is_alike else result
+
+    def __add__(self, other: Any) -> Any:
+        is_zero = isinstance(other, Unreached) or (isinstance(other, int) and other == 0)
+        return self._kept(super().__add__(other), is_zero)
+
+    def __mul__(self, factor: Any) -> Any:
+        return self._kept(super().__mul__(factor), True)
+
+    def __truediv__(self, divisor: Any) -> Any:
+        return self._kept(super().__truediv__(divisor), True)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def published(
+    loss: Tensor, found: Sequence[Any], sources: Sequence[Tensor], sparse: bool = False
+) -> list[Any]:
+    """Gradients as users get them: typed like their sources, and refusing a further gradient."""
+    cut = Cut(leaves_of([loss]), second_derivative) if context.grad_enabled else None
+
+    def publish(gradient: Any, source: Tensor) -> Any:
+        if gradient is None:
+            return Unreached.of(leaf(typed_like(None, source)))
+        if sparse and isinstance(gradient, SparseRows):
+            return replace(gradient, rows=publish(gradient.rows, gradient.rows))
+        result = leaf(typed_like(gradient, source))
+        if cut is not None:
+            mark_cut(result, cut)
+        return result
+
+    with override(grad_enabled=False):
+        return list(map(publish, found, sources))
+
+
 def _require_unchanged(op: Op) -> None:
     if any(variable.version != version for variable, version in op.versions):
         raise GradientError(
@@ -123,10 +193,12 @@ def backpropagate(
     outputs: Sequence[Any], cotangents: Sequence[Any], sources: Sequence[Any]
 ) -> list[Any]:
     """The gradient at each of `sources`: a value, `SparseRows`, or None where nothing arrives."""
-    wanted = {_key(source) for source in sources}
+    wanted = {gradient_key(source) for source in sources}
     on_path, path = set(wanted), []
     for op in history(outputs):
-        needs = [isinstance(x, Value) and x.tracked and _key(x) in on_path for x in op.inputs]
+        needs = [
+            isinstance(x, Value) and x.tracked and gradient_key(x) in on_path for x in op.inputs
+        ]
         if any(needs):
             path.append((op, needs))
             on_path.update((op.serial, index) for index in range(len(op.outputs)))
@@ -134,9 +206,13 @@ def backpropagate(
 
     def send(value: Any, gradient: Any) -> None:
         if gradient is not None and isinstance(value, Value) and value.tracked:
+            if type(value.node) is Cut:
+                if gradient_key(value) in on_path:
+                    raise value.node.attrs["error"]()
+                return
             if isinstance(gradient, Tensor):
                 gradient = typed_like(gradient, value)
-            totals[_key(value)] = accumulate(totals.get(_key(value)), gradient)
+            totals[gradient_key(value)] = accumulate(totals.get(gradient_key(value)), gradient)
 
     with override(grad_enabled=False):
         for output, cotangent in zip(outputs, cotangents, strict=True):
@@ -158,13 +234,16 @@ def backpropagate(
                 for value, gradient, needed in zip(op.inputs, gradients, needs, strict=False):
                     if needed:
                         send(value, gradient)
-    return [totals.get(_key(source)) for source in sources]
+    return [totals.get(gradient_key(source)) for source in sources]
 
 
 def pull_through(
     block: Block, arguments: Sequence[Any], needs: Sequence[bool], cotangents: Sequence[Any]
 ) -> list[Any]:
     """Trace `block` again and its gradient after it. Returns one entry for each argument."""
+    for result, cotangent in zip(block.results, cotangents, strict=True):
+        if cotangent is not None and passes_cut(result, block):
+            raise second_derivative()  # replaying would turn that gradient into a constant
     with override(grad_enabled=True):
         inputs = [
             leaf(value, needed) if needed or getattr(value, "tracked", False) else value
@@ -234,8 +313,8 @@ def grad(loss: Tensor, sources: Any, *, sparse: bool = False) -> Any:
     """The gradient of the scalar `loss` with respect to a tensor, or to each of several.
 
     Each has its source's shape and LoD, and is zero if the loss does not depend on that source.
-    With `sparse`, the gradient of an embedding table is `SparseRows`. Gradients are constants:
-    they cannot be differentiated again.
+    With `sparse`, the gradient of an embedding table is `SparseRows`. Differentiating through a
+    gradient is an error; `.detach()` makes it a constant.
     """
     listed = [sources] if isinstance(sources, Tensor) else list(sources)
     for position, source in enumerate(listed):
@@ -244,10 +323,5 @@ def grad(loss: Tensor, sources: Any, *, sparse: bool = False) -> Any:
                 f"grad: source {position} does not track gradients.",
                 fix="make it with lodflow.tensor(..., requires_grad=True), or as an nn.Parameter.",
             )
-    with override(grad_enabled=False):
-        results = [
-            found if sparse and isinstance(found, SparseRows) else typed_like(found, source)
-            for found, source in zip(gradients("grad", loss, listed), listed, strict=True)
-        ]
-        results = [leaf(each) if getattr(each, "tracked", False) else each for each in results]
+    results = published(loss, gradients("grad", loss, listed), listed, sparse)
     return results[0] if isinstance(sources, Tensor) else results

@@ -23,8 +23,9 @@ from lodflow_core.errors import (
 )
 from lodflow_core.host import product, require
 from lodflow_core.lod import MAX_DEPTH, LoD, brief
+from lodflow_core.program import Cut
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import leaf, snapshot
+from lodflow_core.tracing import leaf, mark_cut, snapshot
 from lodflow_core.values import Scalar, Symbol, identical, unknown_yet
 
 _FLOATS = (np.float16, np.float32, np.float64)
@@ -312,7 +313,10 @@ def from_data(
         with override(scope=None):
             x = importer(data)
             x = x if lod_depth is None else _with_depth(x, lod_depth)
-            rows, lod = np.asarray(x), x.lod
+            result = Tensor.wrap(convert_array(np.asarray(x), dtype or x.dtype), x.lod)
+        if type(x.node) is Cut:
+            mark_cut(result, x.node)
+        return result
     else:
         rows = _join_numbers([data], dtype).reshape(()) if type(data) is int else _numeric(data)
         if type(data) is float and dtype is None:
@@ -388,7 +392,7 @@ def tensor(
         result = _converted(data, dtype, lod_depth)
     else:
         result = from_data(data, dtype, lod_depth if chosen is None else 0)
-        if not _is_list(data) and not _needs_ops(result):
+        if not _is_list(data) and result.block is None and not result.requires_grad:
             result.data = np.array(result.data, order="C")
     if chosen is not None:
         check_covers("tensor", chosen, result)

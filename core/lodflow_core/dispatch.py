@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -127,27 +126,30 @@ def decompose(
     return [view(part, like.shape, like.lod) for part, like in zip(parts, outputs, strict=False)]
 
 
-@contextmanager
-def transaction() -> Iterator[None]:
-    """Write the updates made in the block together, and only if it ends without an error.
+def transaction(work: Callable[[], object]) -> None:
+    """Write the updates that `work()` makes together, and only if it ends without an error.
 
-    Variables keep their old values until then, so update each only once.
+    Variables keep their old values until then, so update each only once. No other thread writes
+    state meanwhile.
     """
     if context.pending is not None:
-        yield
+        work()
         return
     pending: list[Callable[[], None]] = []
-    with override(pending=pending):
-        yield
-    with uninterrupted():
-        for commit in pending:
-            commit()
+    with updates.lock:
+        with override(pending=pending):
+            work()
+        with uninterrupted():
+            for commit in pending:
+                commit()
 
 
 def _when_committed(commit: Callable[[], None]) -> None:
-    with transaction():
-        assert context.pending is not None
+    if context.pending is not None:
         context.pending.append(commit)
+    else:
+        with updates.lock, uninterrupted():
+            commit()
 
 
 def assign(variable: Variable, value: Any) -> None:
@@ -166,6 +168,11 @@ def assign(variable: Variable, value: Any) -> None:
     else:
         data = value.numpy() if value.device is None else value.device.copy(value.data)
         _when_committed(partial(variable.adopt, data, value.device, changed=variable.tracked))
+
+
+def assign_all(pairs: Iterable[tuple[Variable, Any]]) -> None:
+    """Replace each variable's value, or none of them."""
+    transaction(lambda: [variable.assign(value) for variable, value in pairs])
 
 
 def update(definition: OpDef, *inputs: Any, **attrs: Any) -> None:

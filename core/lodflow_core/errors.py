@@ -7,6 +7,7 @@ import inspect
 import linecache
 import os
 import sys
+import warnings
 from collections.abc import Callable
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple, TypeVar, cast
@@ -37,12 +38,17 @@ class Site(NamedTuple):
         return f"{self.place}: {source}" if source else self.place
 
 
+def is_own_module(name: str) -> bool:
+    """Whether a module is lodflow's, or stands between it and the user's code."""
+    package = name.partition(".")[0]
+    return package in _OUR_PACKAGES or package in _GLUE
+
+
 def _is_hidden(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__", "")
     hidden = _hidden_modules.get(module)
     if hidden is None:
-        package = str(module).partition(".")[0]
-        hidden = _hidden_modules[module] = package in _OUR_PACKAGES or package in _GLUE
+        hidden = _hidden_modules[module] = is_own_module(str(module))
     return hidden
 
 
@@ -52,6 +58,14 @@ def user_site() -> Site | None:
     while frame is not None and _is_hidden(frame):
         frame = frame.f_back
     return None if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
+
+
+def warn(message: str) -> None:
+    """Show a RuntimeWarning at the user's line."""
+    frame, level = sys._getframe(1), 2
+    while frame.f_back is not None and _is_hidden(frame):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
 class LodflowError(Exception):

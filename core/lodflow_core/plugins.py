@@ -7,8 +7,7 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -270,16 +269,10 @@ def set_backend(backend: str | Backend, *, kernels: Sequence[str] | None = None)
     _process_backend, _was_set = open_backend(backend, kernels), True
 
 
-@contextmanager
-def _using(backend: Backend) -> Iterator[Backend]:
-    with override(backend=backend):
-        yield backend
-
-
 @api
 def use_backend(backend: str | Backend, *, kernels: Sequence[str] | None = None) -> Any:
     """Choose the backend for this thread, inside a `with` block. See `set_backend`."""
-    return _using(open_backend(backend, kernels))
+    return override(backend=open_backend(backend, kernels))
 
 
 @api

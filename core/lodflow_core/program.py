@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from lodflow_core.errors import Site
-from lodflow_core.registry import OpDef
+from lodflow_core.registry import Kind, OpDef
 from lodflow_core.values import Value
 
 _serials = itertools.count()
@@ -58,6 +58,21 @@ class Op:
                 yield value
         for output in self.outputs:
             yield from output.symbols()
+
+
+class Cut(Op):
+    """The history of a value that depends on `inputs` in a way that gradients cannot follow.
+
+    It is never part of a block. A gradient that arrives raises `attrs["error"]()`.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, sources: Iterable[Value], error: Callable[[], Exception]) -> None:
+        super().__init__(_CUT, tuple(sources), {"error": error}, (None,), None)
+
+
+_CUT = OpDef("cut", Kind.RUNTIME, Cut)
 
 
 class Block:

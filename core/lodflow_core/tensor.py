@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import lodflow_core as core
-from lodflow_core.context import context
+from lodflow_core import trees
+from lodflow_core.context import context, guard, set_guarded, updates
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -17,9 +18,11 @@ from lodflow_core.errors import (
     GradientError,
     ShapeError,
     api,
+    user_site,
 )
 from lodflow_core.hints import Absent, Unsettable
 from lodflow_core.lod import LoD
+from lodflow_core.program import Cut
 from lodflow_core.values import Symbol, Value, unknown_yet
 
 if TYPE_CHECKING:
@@ -59,7 +62,8 @@ def _in_place(name: str) -> Callable[..., Any]:
                 "A parameter cannot be changed in place while gradients are recorded.",
                 fix="do it under `with lodflow.no_grad():`, or write `x = x + y` for a new tensor.",
             )
-        self.assign(getattr(core.ops, name)(self, other))
+        with updates.lock:
+            self.assign(getattr(core.ops, name)(self, other))
         return self
 
     return method
@@ -75,6 +79,20 @@ def _method(name: str) -> Callable[..., Tensor]:
 
     method.__name__, method.__doc__ = name, f"The same as `ops.{name}(self, ...)`."
     return method
+
+
+def _unless_cut_off(name: str, arguments: Any, result: Any) -> Any:
+    """NumPy's result, unless it holds floats through which a gradient should have flowed."""
+    if context.grad_enabled and any(
+        isinstance(x, Tensor) and x.requires_grad for x in trees.flatten(arguments)[0]
+    ):
+        for x in trees.flatten(result)[0]:
+            if isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fc":
+                raise GradientError(
+                    f"np.{name} would cut this tensor off from its gradient.",
+                    fix="use lodflow.ops, or pass x.numpy() if only the value matters.",
+                )
+    return result
 
 
 class Tensor(Value):
@@ -144,7 +162,7 @@ class Tensor(Value):
     @property
     def requires_grad(self) -> bool:
         """Whether gradients flow to this tensor."""
-        return self.tracked
+        return self.tracked and type(self.node) is not Cut
 
     @requires_grad.setter
     @api
@@ -208,13 +226,13 @@ class Tensor(Value):
         if any(isinstance(x, Tensor) for x in kwargs.get("out", ())):
             self[...] = None  # refuses
         arrays = [np.asarray(x) if isinstance(x, Tensor) else x for x in inputs]
-        is_tracked = any(isinstance(x, Tensor) and x.tracked for x in inputs)
-        if is_tracked and context.grad_enabled and name not in ("isfinite", "isnan", "isinf"):
-            raise GradientError(
-                f"np.{name} would cut this tensor off from its gradient.",
-                fix="use lodflow.ops, or pass x.numpy() or x.item() if only the value matters.",
-            )
-        return getattr(ufunc, method)(*arrays, **kwargs)
+        return _unless_cut_off(name, inputs, getattr(ufunc, method)(*arrays, **kwargs))
+
+    @api
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        result = getattr(function, "_implementation", function)(*args, **kwargs)
+        is_blank = function.__name__.endswith("_like")
+        return result if is_blank else _unless_cut_off(function.__name__, (args, kwargs), result)
 
     @api
     def tolist(self) -> Any:
@@ -364,6 +382,18 @@ class Tensor(Value):
         return core.display.show_tensor(self)
 
 
+class Marked(Tensor):
+    """A tensor whose class says where it came from. Compiled functions keep that class."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, new: Tensor) -> Tensor:
+        """Mark a tensor that nothing else refers to yet."""
+        new.__class__ = cls
+        return new
+
+
 _DATA = vars(Tensor)["data"]  # the slot, which Variable hides behind a property
 
 
@@ -384,12 +414,13 @@ class Variable(Tensor):
         self.version = 0  # counts writes, so that a stale gradient is refused
         self.adopt(array, None, changed=False)
         self.requires_grad = requires_grad
+        if context.recorder is not None:
+            context.recorder.refuse_reuse(f"it makes a new {type(self).__name__} ({user_site()})")
 
     @property
     def requires_grad(self) -> bool:
         """Whether gradients flow to this variable. Set it to False to freeze a parameter."""
-        if context.scope is not None:
-            context.scope.trace.guard(self, "tracked")
+        guard(self, "tracked")
         return self.tracked
 
     @requires_grad.setter
@@ -402,7 +433,7 @@ class Variable(Tensor):
                 f"A {type(self).__name__} of {self.dtype} cannot have a gradient.",
                 fix="give it dtype='float32'; keep a counter in a lodflow.Variable.",
             )
-        self.tracked = wanted
+        set_guarded(self, "tracked", wanted)
 
     def data_on(self, device: Device) -> Any:
         if self.device is not device:  # a copy, because updates write into it

@@ -9,10 +9,13 @@ import numpy as np
 
 from lodflow_core.context import context, current_site, override
 from lodflow_core.errors import TraceError
-from lodflow_core.program import Block, Op
+from lodflow_core.program import Block, Cut, Op
 from lodflow_core.registry import Kind, OpDef, runtime
 from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.values import Symbol, SymbolicLoD, Value, identical, same_shape
+
+# A running sum of gradients remembers only so many of the batches that it came from.
+MAX_CUT_INPUTS = 16
 
 # The same data under another type: a LoD added or dropped, or equal sizes renamed.
 VIEW = runtime("view", lambda op, backend: lambda x: x, aliases=True)
@@ -29,21 +32,12 @@ CONSTANT = runtime("constant", _constant_runner, aliases=True)
 
 
 class Trace:
-    """What the scopes of one program share: the state it reads, and what it assumed."""
+    """What the scopes of one program share."""
 
     def __init__(self) -> None:
         self.reads: dict[Variable, Tensor] = {}
-        self.guards: dict[tuple[int, str], tuple[Any, str, Any]] = {}
+        self.trained: set[Variable] = set()  # by an optimizer, even if the loss misses them
         self.closers: dict[Hashable, Callable[[], None]] = {}  # each adds a program's last ops
-
-    def guard(self, owner: Any, attribute: str) -> None:
-        """Note that the program holds only while `owner.attribute` keeps its present value."""
-        self.guards.setdefault(
-            (id(owner), attribute), (owner, attribute, getattr(owner, attribute))
-        )
-
-    def still_holds(self) -> bool:
-        return all(getattr(owner, name) == value for owner, name, value in self.guards.values())
 
 
 class Scope:
@@ -202,9 +196,34 @@ def is_recorded(definition: OpDef, inputs: Sequence[Any]) -> bool:
 
 def link(op: Op, outputs: Sequence[Any]) -> None:
     """Let gradients flow from `outputs` back through `op`."""
+    cut = _shared_cut(op.inputs)
     for index, output in enumerate(outputs):
         if carries_gradient(output):
-            output.tracked, output.node, output.index = True, op, index
+            output.tracked = True
+            output.node, output.index = (op, index) if cut is None else (cut, 0)
+
+
+def _shared_cut(inputs: Sequence[Any]) -> Cut | None:
+    """One `Cut` for all tracked inputs, if all are cut. Sums of gradients then keep no history."""
+    cuts = []
+    for value in inputs:
+        if isinstance(value, Value) and value.tracked:
+            if type(value.node) is not Cut:
+                return None
+            cuts.append(value.node)
+    if len(set(cuts)) < 2:
+        return cuts[0] if cuts else None
+    cuts.sort(key=lambda cut: -cut.serial)
+    sources = dict.fromkeys(source for cut in cuts for source in cut.inputs)
+    lasting = {x: None for x in sources if isinstance(x, Variable) or x.block is not None}
+    passing = [x for x in sources if x not in lasting][:MAX_CUT_INPUTS]
+    return Cut([*lasting, *passing], cuts[0].attrs["error"])
+
+
+def mark_cut(value: Value, cut: Cut) -> None:
+    """Give a new value, which has no history, that of `cut`."""
+    if carries_gradient(value):
+        value.tracked, value.node, value.index = True, cut, 0
 
 
 def carries_gradient(value: Any) -> bool:

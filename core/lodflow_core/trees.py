@@ -21,6 +21,11 @@ def _fields(node: Any) -> dict[Any, Any] | None:
     return None
 
 
+def members(node: Any) -> dict[Any, Any] | None:
+    """A container's items by key or position; None for a leaf."""
+    return dict(enumerate(node)) if isinstance(node, tuple | list) else _fields(node)
+
+
 def flatten(nest: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Tree]:
     """The leaves of `nest` in a fixed order, and its structure. None is structure, not a leaf."""
     leaves: list[Any] = []

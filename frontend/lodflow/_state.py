@@ -9,11 +9,11 @@ import numpy as np
 
 from lodflow_core import dispatch
 from lodflow_core.errors import ArgumentTypeError, CheckpointError, api
-from lodflow_core.tensor import Tensor, Variable
+from lodflow_core.tensor import Marked, Tensor, Variable
 from lodflow_core.tracing import leaf
 
 
-class Snapshot(Tensor):
+class Snapshot(Marked):
     """A variable's value at one time. It refuses writes that were meant for the variable."""
 
     __slots__ = ()
@@ -31,10 +31,7 @@ class Snapshot(Tensor):
 
 def snapshots(variables: Mapping[str, Variable]) -> dict[str, Tensor]:
     """Copies of the variables' present values, on the devices that hold them."""
-    copies = {name: leaf(variable) for name, variable in variables.items()}
-    for copy in copies.values():
-        copy.__class__ = Snapshot
-    return copies
+    return {name: Snapshot.of(leaf(variable)) for name, variable in variables.items()}
 
 
 def _some(names: Collection[str]) -> str:
@@ -51,6 +48,16 @@ def _as_array(name: str, value: Any, source: str) -> np.ndarray:
         ) from None
 
 
+def _with_later_additions(
+    variables: Mapping[str, Variable], values: Mapping[str, Any]
+) -> tuple[Mapping[str, Variable], Mapping[str, Any]]:
+    """Fit what was saved without counts of missed steps, or without the layers inside functions."""
+    if not any(".<" in str(name) for name in values):
+        variables = {name: x for name, x in variables.items() if ".<" not in name}
+    defaults = {name: x.default for name, x in variables.items() if hasattr(x, "default")}
+    return variables, {**defaults, **values}
+
+
 def restore(variables: Mapping[str, Variable], values: Mapping[str, Any], source: str) -> None:
     """Set each variable from the value of its name, after checking that all of them fit."""
     if not isinstance(values, Mapping):
@@ -58,6 +65,7 @@ def restore(variables: Mapping[str, Variable], values: Mapping[str, Any], source
             f"A dict of arrays is needed, not a {type(values).__name__}.",
             fix="to load from a file, use lodflow.io.load_checkpoint.",
         )
+    variables, values = _with_later_additions(variables, values)
     missing = [name for name in variables if name not in values]
     unknown = [name for name in values if name not in variables]
     fix = "build the model and the optimizer as they were when this was saved."
@@ -78,6 +86,4 @@ def restore(variables: Mapping[str, Variable], values: Mapping[str, Any], source
                 f"{variable.dtype}{list(variable.shape)} here.",
                 fix=fix,
             )
-    with dispatch.transaction():
-        for name, variable in variables.items():
-            variable.assign(arrays[name])
+    dispatch.assign_all((variable, arrays[name]) for name, variable in variables.items())

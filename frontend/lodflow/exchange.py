@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lodflow import _torch_gradients
 from lodflow_core import convert, dtypes, ops
 from lodflow_core.errors import (
     ArgumentError,
@@ -249,12 +250,15 @@ def to_awkward(x: Any) -> Any:
 
 
 def _torch_values(values: Any) -> Tensor:
-    return _shared_values("from_torch", values.detach().resolve_neg())
+    x = _shared_values("from_torch", values.detach().resolve_neg())
+    if values.requires_grad:
+        _torch_gradients.mark_import(x, values)
+    return x
 
 
 @api
 def from_torch(tensor: Any) -> Tensor:
-    """A tensor on the memory of a PyTorch tensor, without its gradient.
+    """A tensor on the memory of a PyTorch tensor. A gradient that has to cross is an error.
 
     A nested tensor [sequences, j, ...] gives rows [rows, ...] with one LoD level.
     """
@@ -288,12 +292,13 @@ def from_torch(tensor: Any) -> Tensor:
 
 @api
 def to_torch(x: Any) -> Any:
-    """A PyTorch tensor on the memory of `x`, which must not be written to. No gradient flows.
+    """A PyTorch tensor on the memory of `x`, which must not be written to.
 
+    If `x` has a gradient, PyTorch's `backward` through the result is an error.
     Rows [rows, ...] with one LoD level give a jagged tensor [sequences, j, ...].
     """
     torch, x = _library("to_torch", "torch"), ops.inputs.as_tensor("to_torch", x)
-    values = torch.from_dlpack(x)
+    values = _torch_gradients.mark_export(torch.from_dlpack(x), x)
     if x.lod is None:
         return values
     if x.lod.depth > 1:

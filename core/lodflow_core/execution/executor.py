@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 from collections.abc import Mapping
 from typing import Any
 
 from lodflow_core import convert, trees
 from lodflow_core.backend import Backend
-from lodflow_core.context import override
+from lodflow_core.context import override, updates
 from lodflow_core.errors import ArgumentTypeError, FeedError, LodflowError, api, plural
 from lodflow_core.execution.programs import Input, Program, Runner
 from lodflow_core.plugins import current_backend, open_backend
@@ -97,7 +98,8 @@ class Executor:
         runner = program._runners[key]
         with override(scope=None, grad_enabled=False):
             feeds = list(map(checked_feed, runner.inputs, feed.values()))
-        return trees.unflatten(tree, runner(runner.arguments(feeds)))
+        with updates.lock if runner.written else contextlib.nullcontext():
+            return trees.unflatten(tree, runner(runner.arguments(feeds)))
 
 
 def _check_request(program: Program, feed: Mapping[str, Any], fetches: list[Any]) -> None:

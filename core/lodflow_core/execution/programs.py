@@ -109,7 +109,7 @@ class Runner:
         self, program: Program, fed: Collection[str], fetches: Sequence[Any], backend: Backend
     ) -> None:
         scope, self._asked = program._scope, fetches  # the executor finds runners by their ids
-        with scope, override(grad_enabled=True):
+        with override(scope=None, pending=None, grad_enabled=True), scope:
             self.fetches = [scope.lift(value) for value in fetches]
         results = [
             part for x in self.fetches for part in ((x, x.lod) if isinstance(x, Tensor) else (x,))

@@ -152,6 +152,4 @@ def copy_from_first_rank(call: str, variables: dict[str, Variable]) -> None:
         return transfer(backend, "broadcast", list(variables.values()), 0)
 
     values = on_host("broadcast", work, [], [])
-    with dispatch.transaction():
-        for variable, value in zip(variables.values(), values, strict=True):
-            variable.assign(value)
+    dispatch.assign_all(zip(variables.values(), values, strict=True))

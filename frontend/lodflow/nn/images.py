@@ -127,10 +127,10 @@ class BatchNorm(Module):
         if self.training:
             count = product(size for at, size in enumerate(y.shape) if at != self.axis % y.ndim)
             share = self.momentum * (count > 1)
-            with override(grad_enabled=False), dispatch.transaction():
+            with override(grad_enabled=False):
                 seen = mean, variance * (count / size_max(count - 1, 1))
-                for old, new in zip(running, seen, strict=True):
-                    old.assign(old + (new - old) * share)
+                pairs = zip(running, seen, strict=True)
+                dispatch.assign_all((old, old + (new - old) * share) for old, new in pairs)
         return y
 
     def _settings(self) -> str:

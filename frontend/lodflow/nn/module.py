@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import copy
 import textwrap
+from collections import deque
 from collections.abc import Iterator, Mapping
-from types import MethodType
-from typing import TYPE_CHECKING, Any, Self
+from types import FunctionType
+from typing import Any, Self
 
 from lodflow import _state
-from lodflow.nn.assumptions import CONTAINERS, PLAIN, Assumptions
+from lodflow.nn.enclosed import copy_function, enclosed
 from lodflow_core import dtypes, random_state
-from lodflow_core.context import context
-from lodflow_core.errors import ArgumentTypeError, DTypeError, api, hide_frames
+from lodflow_core.context import context, guard, override, set_guarded
+from lodflow_core.errors import ArgumentTypeError, DTypeError, api
 from lodflow_core.execution.compiling import Compiled
+from lodflow_core.guards.conditions import PLAIN
 from lodflow_core.hints import Absent
 from lodflow_core.ops.inputs import flag
 from lodflow_core.tensor import Tensor, Variable
+
+_CONTAINERS = (list, tuple, dict, deque)
 
 
 class Parameter(Variable):
@@ -45,7 +50,8 @@ def uniform_parameter(shape: tuple[int, ...], bound: float, dtype: Any) -> Param
 class Module:
     """Base of layers and models. Subclasses set attributes and define `forward`.
 
-    Parameters, variables and modules are found in attributes, and in lists, tuples and dicts there.
+    Parameters, variables and modules are found in attributes, and in the containers, functions and
+    objects of your own there.
     There is no need to call `super().__init__()`.
     """
 
@@ -54,19 +60,6 @@ class Module:
     to = cuda = cpu = Absent("choose the device with lodflow.set_backend; weights follow it.")
     zero_grad = Absent("leave it out: gradients are never stored.")
     register_buffer = Absent("set an attribute to a lodflow.Variable(value).")
-
-    if not TYPE_CHECKING:  # a type checker would take every misspelt attribute for granted
-
-        def __getattribute__(self, name: str) -> Any:
-            try:
-                value = object.__getattribute__(self, name)
-            except AttributeError as error:
-                _note_read(self, name)
-                hide_frames(error)
-                raise
-            if context.scope is not None and type(value) is not MethodType:
-                _note_read(self, name)
-            return value
 
     @api
     def __setattr__(self, name: str, value: Any) -> None:
@@ -79,9 +72,15 @@ class Module:
                 fix=f"keep it and call .{name}.assign(value), or set a new {type(old).__name__}.",
             )
         super().__setattr__(name, value)
-        if context.scope is not None and isinstance(value, PLAIN):
-            # A count of calls would otherwise make every call trace again.
-            Assumptions.of(context.scope.trace).forget(vars(self), name)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = object.__new__(type(self))
+        for _, item in _items(self):
+            if isinstance(item, FunctionType) and id(item) not in memo and _holds_members(item):
+                copy_function(item, _holds_members, memo)
+        state = copy.deepcopy(self.__getstate__() or {}, memo)
+        getattr(twin, "__setstate__", vars(twin).update)(state)
+        return twin
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise ArgumentTypeError(
@@ -91,22 +90,22 @@ class Module:
     @api
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if context.scope is not None:
-            _note_read(self, "forward")
-            for name, variable in self.named_variables().items():  # for the program's listing
-                variable.name = variable.name or name
+            guard(self, "forward")
+            with override(recorder=None):
+                for name, variable in self.named_variables().items():  # for the program's listing
+                    variable.name = variable.name or name
         return self.forward(*args, **kwargs)
 
     @property
     def training(self) -> bool:
         """Whether dropout is on and `BatchNorm` learns, as they do until `eval()` is called."""
-        if context.scope is not None:
-            context.scope.trace.guard(self, "_training")
+        guard(self, "_training")
         return self._training
 
     @training.setter
     @api
     def training(self, mode: bool) -> None:
-        self._training = flag("train", "mode", mode)
+        set_guarded(self, "_training", flag("train", "mode", mode))
 
     @api
     def train(self, mode: bool = True) -> Self:
@@ -168,7 +167,7 @@ class Module:
             return f"{name}(...)"
         lines = [
             f"{path}: {member._show(outer | {id(self)})}"
-            for path, member in _children(self)
+            for path, member in _items(self)
             if isinstance(member, Module)
         ]
         if settings or not lines:
@@ -176,32 +175,54 @@ class Module:
         return "\n".join([f"{name}(", textwrap.indent("\n".join(lines), "  "), ")"])
 
 
-def _note_read(module: Module, name: str) -> None:
-    # `training` has a guard of its own, which holds even if the traced code sets it.
-    if context.scope is not None and name != "_training" and not name.startswith("__"):
-        Assumptions.of(context.scope.trace).note(vars(module), name)
-
-
-def _children(
+def _items(
     holder: Any, prefix: str = "", seen: frozenset[int] = frozenset()
 ) -> Iterator[tuple[str, Any]]:
-    """The modules and variables in a module or container, but not those within these modules."""
+    """All that a module or container holds, apart from plain data, with containers opened."""
     items = vars(holder) if isinstance(holder, Module) else holder
-    for key, member in items.items() if isinstance(items, Mapping) else enumerate(items):
-        member = uncompiled(member)
-        found: list[tuple[str, Any]] = []
-        if isinstance(member, Module | Variable):
-            found = [(f"{prefix}{key}", member)]
-        elif isinstance(member, CONTAINERS) and id(member) not in seen:
-            found = list(_children(member, f"{prefix}{key}.", seen | {id(member)}))
-        elif isinstance(member, set | frozenset) and any(isinstance(x, Module) for x in member):
+    for key, item in list(items.items() if isinstance(items, Mapping) else enumerate(items)):
+        if type(item) in PLAIN:
+            continue
+        item = uncompiled(item)
+        if isinstance(item, set | frozenset) and any(isinstance(x, Module) for x in item):
             raise ArgumentTypeError(
                 f"{prefix}{key} is a set of modules, which gives their parameters no names.",
                 fix="use a list or a dict.",
             )
-        if found and isinstance(holder, Module):
-            _note_read(holder, str(key))
+        found = [(f"{prefix}{key}", item)]
+        if isinstance(item, _CONTAINERS):
+            inner = _items(item, f"{prefix}{key}.", seen | {id(item)})
+            found = [] if id(item) in seen else list(inner)
+        if isinstance(holder, Module) and any(isinstance(x, Module | Variable) for _, x in found):
+            guard(holder, str(key))
         yield from found
+
+
+def _enclosed_members(item: Any, root: Any, seen: set[int]) -> list[tuple[str, Any]] | None:
+    """The modules and variables inside a function or a plain object.
+
+    None if it refers to `root` or to an optimizer: it then uses the model, and is no part of it.
+    """
+    seen.add(id(item))
+    found: list[tuple[str, Any]] = []
+    for name, inner in _items({f"<{key}>": value for key, value in enclosed(item).items()}):
+        if inner is root or hasattr(type(inner), "apply_gradients"):
+            return None
+        if isinstance(inner, Module | Variable):
+            found.append((name, inner))
+        elif id(inner) not in seen:
+            deeper = _enclosed_members(inner, root, seen)
+            if deeper is None:
+                return None
+            found += [(f"{name}.{path}", member) for path, member in deeper]
+    return found
+
+
+def _holds_members(item: Any) -> bool:
+    return any(
+        isinstance(x, Module | Variable) or _enclosed_members(x, None, set())
+        for _, x in _items([item])
+    )
 
 
 def uncompiled(member: Any) -> Any:
@@ -210,9 +231,13 @@ def uncompiled(member: Any) -> Any:
 
 
 def members(root: Any) -> list[tuple[str, Any]]:
-    """`root` and every module and variable within it, each under the first name that it has."""
+    """`root` and every module and variable within it, each under the first name that it has.
+
+    Those inside functions and plain objects come last, with names such as `layers.1.<inner>`.
+    """
     found: dict[str, Any] = {}
     seen: set[int] = set()
+    others: deque[tuple[str, Any]] = deque()
 
     def visit(name: str, member: Any) -> None:
         if id(member) not in seen:
@@ -220,9 +245,17 @@ def members(root: Any) -> list[tuple[str, Any]]:
             while name in found:  # as for the keys 1 and "1"
                 name += "'"
             found[name] = member
-            if not isinstance(member, Variable):
-                for path, child in _children(member, name and f"{name}."):
-                    visit(path, child)
+            for path, item in (
+                () if isinstance(member, Variable) else _items(member, name and f"{name}.")
+            ):
+                if isinstance(item, Module | Variable):
+                    visit(path, item)
+                else:
+                    others.append((path, item))
 
     visit("", root)
+    while others:
+        name, item = others.popleft()
+        for path, member in _enclosed_members(item, root, set()) or ():
+            visit(f"{name}.{path}", member)
     return list(found.items())

@@ -2,19 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import dis
+import sys
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lodflow.nn.layers import positive_sizes
 from lodflow.nn.module import Module, uniform_parameter
 from lodflow_core import ops, structure
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, api, hide_frames, user_site
 from lodflow_core.ops.creation import dropout_rate
 from lodflow_core.ops.inputs import flag, require_rank, require_shape
 from lodflow_core.ops.products import checked_linear
 from lodflow_core.ops.segments import sequence_input
-from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import view
+from lodflow_core.tensor import Marked, Tensor
+from lodflow_core.tracing import alias, view
+
+
+class _Outputs(Marked):
+    """What a recurrent layer returns. PyTorch's `out, h = gru(x)` would unpack its sequences."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[Tensor]:
+        caller = sys._getframe(1)
+        operation, count = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
+        if (dis.opname[operation], count) in (("UNPACK_SEQUENCE", 2), ("UNPACK_EX", 1)):
+            try:
+                raise ArgumentTypeError(
+                    "A recurrent layer returns only its outputs, so this would unpack sequences.",
+                    fix="write `out = layer(x)`, or `out, state = layer(x, return_state=True)`.",
+                    site=user_site(),
+                )
+            except ArgumentTypeError as error:
+                hide_frames(error)
+                raise
+        return super().__iter__()
 
 
 class _Weights(Module):
@@ -105,7 +128,7 @@ class _Recurrent(Module):
                 finals.append(final)
             x = ops.concat(outputs, axis=1)
         if not return_state:
-            return x
+            return _Outputs.of(alias(x))
         state = tuple(ops.concat(parts, axis=1) for parts in zip(*finals, strict=True))
         return x, state if self._STATE_PARTS == 2 else state[0]
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from lodflow import _state
+from lodflow.optim import reach
 from lodflow.optim.clipping import clip_by_global_norm, clip_by_value
+from lodflow.optim.missed_steps import MissedSteps
 from lodflow.optim.schedules import Schedule
 from lodflow.optim.settings import listed, setting
-from lodflow_core import autodiff, dispatch, dtypes, ops
+from lodflow_core import autodiff, control, dispatch, dtypes, ops
 from lodflow_core.autodiff import SparseRows
-from lodflow_core.context import context, override
+from lodflow_core.context import context, guard, override, set_guarded
+from lodflow_core.context import updates as state_updates
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -27,7 +31,7 @@ from lodflow_core.ops import updates
 from lodflow_core.ops.indexing import RangeReport, checked_ids
 from lodflow_core.ops.inputs import flag, require_rank, require_shape
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.tracing import leaf, view
+from lodflow_core.tracing import view
 
 _FEWEST_ROWS = -(2**62)  # any negative id marks a row to leave out
 _FIXED = frozenset(
@@ -40,8 +44,8 @@ class Optimizer:
     """Base of the optimizers.
 
     `lr` is a number or a schedule. `clip_value` bounds each element of the gradients, and then
-    `clip_norm` bounds their global norm. Frozen parameters are left alone; a parameter that the
-    loss does not use has a gradient of zero.
+    `clip_norm` bounds their global norm. Parameters that are frozen, or that the loss does not
+    use, are left alone.
     """
 
     step = Absent("call optimizer.minimize(loss), which does backward and step in one.")
@@ -80,7 +84,7 @@ class Optimizer:
         self._schedule: Schedule | None = None
         with override(scope=None):
             self.lr = lr
-        self._slots = [
+        self._slots: list[dict[str, Any]] = [
             {name: Variable(np.zeros(x.shape, x.dtype)) for name in slots} for x in self._parameters
         ]
 
@@ -121,11 +125,10 @@ class Optimizer:
             self._rate.assign(ops.cast(lr, dtypes.FLOAT64))
         elif not callable(lr):
             self._rate.assign(setting(type(self).__name__, "lr", lr))
-        self._schedule = lr if callable(lr) else None
+        set_guarded(self, "_schedule", lr if callable(lr) else None)
 
     def _current_rate(self) -> Tensor:
-        if context.scope is not None:
-            context.scope.trace.guard(self, "_schedule")
+        guard(self, "_schedule")
         if self._schedule is None:
             return self._rate
         rate = self._schedule(ops.cast(self._step, dtypes.FLOAT64))
@@ -137,7 +140,10 @@ class Optimizer:
     @api
     def minimize(self, loss: Tensor) -> None:
         """Take one step down the gradient of the scalar `loss`."""
-        self._apply(self._gradients("minimize", loss))
+        with state_updates.lock:
+            gradients = self._gradients("minimize", loss)
+            is_traced = context.scope is not None
+            self._apply(gradients, reach.conditions(loss, self._parameters) if is_traced else {})
 
     def _gradients(self, what: str, loss: Tensor) -> list[Any]:
         trained = [x for x in self._parameters if x.requires_grad]
@@ -146,19 +152,22 @@ class Optimizer:
                 f"{what}: all of the optimizer's parameters are frozen.",
                 fix="set requires_grad to True on those that are to be trained.",
             )
+        if context.scope is not None:
+            context.scope.trace.trained.update(trained)
         found = dict(zip(trained, autodiff.gradients(what, loss, trained), strict=True))
         return [found.get(x) for x in self._parameters]
 
     @api
     def gradients(self, loss: Tensor) -> list[Tensor]:
-        """The dense gradient of the scalar `loss` for each of `parameters`; zeros if frozen."""
-        pairs = zip(self._gradients("gradients", loss), self._parameters, strict=True)
-        with override(grad_enabled=False):
-            return [leaf(autodiff.typed_like(gradient, x)) for gradient, x in pairs]
+        """The dense gradient of the scalar `loss` for each of `parameters`.
+
+        One that is frozen or unused gets zeros, for which `apply_gradients` makes no update.
+        """
+        return autodiff.published(loss, self._gradients("gradients", loss), self._parameters)
 
     @api
     def apply_gradients(self, gradients: Iterable[Any]) -> None:
-        """Take one step with a gradient for each of `parameters`: dense, sparse or None (zero)."""
+        """Take one step with a gradient for each of `parameters`: dense, sparse or None (skip)."""
         self._apply(self._checked(gradients))
 
     def _checked(self, gradients: Iterable[Any]) -> list[Any]:
@@ -171,22 +180,36 @@ class Optimizer:
             )
         return list(map(_checked_gradient, gradients, self._parameters))
 
-    def _apply(self, gradients: list[Any]) -> None:
-        trained = [at for at, x in enumerate(self._parameters) if x.requires_grad]
-        with override(grad_enabled=False), dispatch.transaction():
-            gradients = [gradients[at] for at in trained]
-            if self._clip_value is not None:
-                gradients = clip_by_value(gradients, self._clip_value)
-            if self._clip_norm is not None:
-                gradients = clip_by_global_norm(gradients, self._clip_norm)
-            rate, step = self._current_rate(), self._step + 1
-            types = dict.fromkeys(x.dtype for x in self._parameters)
-            rates = {dtype: ops.cast(rate, dtype) for dtype in types}
-            for at, gradient in zip(trained, gradients, strict=True):
-                parameter = self._parameters[at]
-                gradient = ops.zeros_like(parameter) if gradient is None else gradient
-                self._update(parameter, self._slots[at], gradient, rates[parameter.dtype], step)
-            self._step.assign(step)
+    def _apply(self, gradients: list[Any], conditions: Mapping[Variable, Any] = {}) -> None:
+        """Update the parameters that have a gradient; those in `conditions` only where it holds."""
+        with override(grad_enabled=False):
+            dispatch.transaction(lambda: self._update_all(gradients, conditions))
+
+    def _update_all(self, gradients: list[Any], conditions: Mapping[Variable, Any]) -> None:
+        pairs = zip(gradients, self._parameters, strict=True)
+        gradients = [gradient if x.requires_grad else None for gradient, x in pairs]
+        if self._clip_value is not None:
+            gradients = clip_by_value(gradients, self._clip_value)
+        if self._clip_norm is not None:
+            gradients = clip_by_global_norm(gradients, self._clip_norm)
+        rate, step = self._current_rate(), self._step + 1
+        rates = {
+            dtype: ops.cast(rate, dtype)
+            for dtype in dict.fromkeys(x.dtype for x in self._parameters)
+        }
+        for parameter, slots, gradient in zip(
+            self._parameters, self._slots, gradients, strict=True
+        ):
+            update = partial(self._update, parameter, slots, gradient, rates[parameter.dtype], step)
+            is_reached = False if gradient is None else conditions.get(parameter, True)
+            if is_reached is True:
+                update()
+                continue
+            if "missed" in slots:
+                slots["missed"].add(1 - ops.cast(is_reached, dtypes.INT64))
+            if is_reached is not False:
+                control.cond(is_reached, partial(dispatch.transaction, update), lambda: None)
+        self._step.assign(step)
 
     def _update(
         self,
@@ -231,7 +254,7 @@ class Optimizer:
 
 def _checked_gradient(gradient: Any, parameter: Variable) -> Any:
     what, fix = "apply_gradients", "give the gradients in the order of the parameters."
-    if gradient is None:
+    if gradient is None or isinstance(gradient, autodiff.Unreached):
         return None
     if not isinstance(gradient, SparseRows):
         gradient = ops.operand(what, gradient, parameter.dtype)
@@ -321,6 +344,7 @@ class Adam(Optimizer):
             )
         weight_decay = self._DEFAULT_DECAY if weight_decay is None else weight_decay
         super().__init__(parameters, lr, weight_decay, clip_norm, clip_value, ["mean", "square"])
+        self._add_missed_steps()
         self._settings = {
             "beta1": setting(what, "betas[0]", betas[0], 1),
             "beta2": setting(what, "betas[1]", betas[1], 1),
@@ -334,6 +358,14 @@ class Adam(Optimizer):
                     fix="raise epsilon, or use wider parameters.",
                 )
 
+    def _add_missed_steps(self) -> None:
+        for slots in self._slots:
+            slots.setdefault("missed", MissedSteps(0))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._add_missed_steps()  # a pickle may have none
+
     def _update(
         self,
         parameter: Variable,
@@ -345,7 +377,14 @@ class Adam(Optimizer):
         gradient = gradient if self._DECOUPLED else self._with_l2(gradient, parameter)
         is_sparse = isinstance(gradient, SparseRows)
         parts = (gradient.ids, gradient.rows) if is_sparse else (gradient,)
-        inputs = (parameter, slots["mean"], slots["square"], *parts, rate, step)
+        inputs = (
+            parameter,
+            slots["mean"],
+            slots["square"],
+            *parts,
+            rate,
+            slots["missed"].own_step(step),
+        )
         dispatch.update(updates.adam_rows if is_sparse else updates.adam, *inputs, **self._settings)
 
 

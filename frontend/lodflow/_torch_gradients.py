@@ -1,0 +1,65 @@
+"""Gradients do not cross between lodflow and PyTorch. One that would have to is an error."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from lodflow_core.autodiff import leaves_of
+from lodflow_core.context import context
+from lodflow_core.errors import GradientError, api
+from lodflow_core.program import Cut
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import mark_cut
+from lodflow_core.values import Value
+
+
+def _crossing() -> GradientError:
+    return GradientError(
+        "A gradient would have to flow between lodflow and PyTorch, which it cannot.",
+        fix="compute the loss in one of them, or call .detach() on a tensor that crosses as a "
+        "constant.",
+    )
+
+
+@functools.cache
+def _export_function() -> Any:
+    import torch
+
+    class Export(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, anchor: Any, values: Any, sources: list[Value]) -> Any:
+            ctx.lodflow_sources = sources
+            return values.detach()
+
+        @staticmethod
+        @api
+        def backward(ctx: Any, cotangent: Any) -> Any:
+            raise _crossing()
+
+    return lambda *args: Export.apply(torch.zeros((), requires_grad=True), *args)
+
+
+def mark_export(values: Any, x: Tensor) -> Any:
+    """PyTorch's `values` of `x`, with a backward pass that raises if `x` has a gradient."""
+    if not (x.tracked and context.grad_enabled):
+        return values
+    marked = _export_function()(values, leaves_of([x]))
+    marked.numpy = values.numpy  # reading the values stays possible without .detach()
+    return marked
+
+
+def mark_import(x: Tensor, values: Any) -> None:
+    """Let `x` remember that PyTorch's `values` have a gradient, and what of ours is behind it."""
+    import torch
+
+    if not (context.grad_enabled and torch.is_grad_enabled()):
+        return
+    sources: list[Value] = []
+    waiting, seen = [values.grad_fn], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            sources += getattr(node, "lodflow_sources", ())
+            waiting += (earlier for earlier, _ in node.next_functions)
+    mark_cut(x, Cut(dict.fromkeys(sources), _crossing))

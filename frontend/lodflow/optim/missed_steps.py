@@ -1,0 +1,30 @@
+"""How many steps one parameter has missed, which Adam's bias correction depends on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow_core.context import guard
+from lodflow_core.tensor import Tensor, Variable
+
+
+class MissedSteps(Variable):
+    """A count that stays out of programs for as long as the parameter takes every step."""
+
+    __slots__ = ("is_used",)
+    is_used: bool
+    default = 0  # what a checkpoint without it means
+
+    def adopt(self, data: Any, device: Any, changed: bool = True) -> None:
+        super().adopt(data, device, changed)
+        if not getattr(self, "is_used", False):
+            self.is_used = bool(data if device is None else device.to_host(data))
+
+    def add(self, missed: Any) -> None:
+        self.is_used = True
+        self.assign(self + missed)
+
+    def own_step(self, step: Tensor) -> Tensor:
+        """The number of this parameter's update, given that of the optimizer's."""
+        guard(self, "is_used")
+        return step - self if self.is_used else step

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -48,12 +48,22 @@ def _as_array(name: str, value: Any, source: str) -> np.ndarray:
         ) from None
 
 
+def has_enclosed(names: Iterable[Any]) -> bool:
+    """Whether any name is that of a variable inside a function or a plain object."""
+    return any(".<" in str(name) for name in names)
+
+
+def is_default(variable: Variable) -> bool:
+    """Whether a checkpoint may leave the variable out."""
+    return hasattr(variable, "default") and variable.item() == variable.default
+
+
 def _with_later_additions(
     variables: Mapping[str, Variable], values: Mapping[str, Any]
 ) -> tuple[Mapping[str, Variable], Mapping[str, Any]]:
     """Fit what was saved without counts of missed steps, or without the layers inside functions."""
-    if not any(".<" in str(name) for name in values):
-        variables = {name: x for name, x in variables.items() if ".<" not in name}
+    if not has_enclosed(values):
+        variables = {name: x for name, x in variables.items() if not has_enclosed([name])}
     defaults = {name: x.default for name, x in variables.items() if hasattr(x, "default")}
     return variables, {**defaults, **values}
 

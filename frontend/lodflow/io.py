@@ -56,7 +56,9 @@ def _require_eager(what: str) -> None:
         raise TraceError(f"{what} cannot be part of a program.", fix="call it between steps.")
 
 
-def _variables(what: str, model: Any, sections: Mapping[str, Optimizer]) -> dict[str, Variable]:
+def _variables(
+    what: str, model: Any, sections: Mapping[str, Optimizer], with_enclosed: bool = True
+) -> dict[str, Variable]:
     """The variables of a model and its optimizers, under their names in the file."""
     _require_eager(what)
     model = uncompiled(model)
@@ -67,6 +69,9 @@ def _variables(what: str, model: Any, sections: Mapping[str, Optimizer]) -> dict
             fix=f"call {what}(path, model, optimizer); the epoch and the like are `extra`.",
         )
     names = {x: name for name, x in members(model) if isinstance(x, Variable)}
+    names = {
+        x: name for x, name in names.items() if with_enclosed or not _state.has_enclosed([name])
+    }
     named = {f"model/{name}": variable for variable, name in names.items()}
     for section, optimizer in sections.items():
         own = optimizer.named_variables(names)
@@ -121,7 +126,7 @@ def save_checkpoint(
         **_variables("save_checkpoint", model, _sections("save_checkpoint", optimizer)),
         _RANDOM_STATE: random_state.STATE,
     }
-    arrays = {name: variable.numpy() for name, variable in variables.items()}
+    arrays = {name: x.numpy() for name, x in variables.items() if not _state.is_default(x)}
     text, target = _as_json(extra), files.as_path("The checkpoint's path", path)
     CHECKPOINT.write(target, arrays, text)
 
@@ -146,6 +151,8 @@ def load_checkpoint(
     variables = _variables(what, model, optimizers)
     source = files.existing_file("The checkpoint's path", path)
     arrays, text = CHECKPOINT.read(source)
+    if any("/#" in name for name in arrays) and not _state.has_enclosed(arrays):
+        variables = _variables(what, model, optimizers, with_enclosed=False)
     try:
         extra = json.loads(text)
     except (ValueError, RecursionError) as error:

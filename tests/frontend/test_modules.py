@@ -1,5 +1,7 @@
 import copy
+import functools
 import pickle
+import types
 from collections import deque
 
 import numpy as np
@@ -196,3 +198,69 @@ def test_an_error_in_the_users_forward_keeps_its_type():
     with pytest.raises(TypeError, match="has no len") as caught:
         Broken()(X)
     assert type(caught.value) is TypeError and caught.traceback[-1].name == "forward"
+
+
+class Holder:
+    def __init__(self, layer):
+        self.layer = layer
+
+    def __call__(self, x):
+        return self.layer(x)
+
+
+@pytest.mark.parametrize(
+    "enclose",
+    [
+        lambda inner: lambda x: x + inner(x),
+        lambda inner: lambda x, layer=inner: layer(x),
+        lambda inner: (lambda helper: lambda x: helper(x))(lambda x: inner(x)),
+        lambda inner: (lambda parts: lambda x: sum(part(x) for part in parts))([inner]),
+        lambda inner: eval("lambda x: x @ inner.weight + inner.bias", {"inner": inner}),
+        lambda inner: functools.partial(lambda layer, x: layer(x), inner),
+        lambda inner: inner.forward,
+        lambda inner: lf.compile(lambda x: inner(x)),
+        Holder,
+    ],
+)
+def test_a_layer_inside_a_function_is_trained_saved_and_copied(enclose, tmp_path):
+    def build():
+        return nn.Sequential(nn.Linear(2, 2), enclose(inner := nn.Linear(2, 2))), inner
+
+    (model, inner), (other, _) = build(), build()
+    twin, before, weight = copy.deepcopy(model), model(X).numpy(), inner.weight.numpy()
+    lf.optim.SGD(model.parameters(), 0.1).minimize(model(X).sum())
+    assert (inner.weight.numpy() != weight).all()
+    assert_array_equal(twin(X).numpy(), before)
+    lf.io.save_checkpoint(tmp_path / "c", model)
+    lf.io.load_checkpoint(tmp_path / "c", other)
+    assert_array_equal(other(X).numpy(), model(X).numpy())
+
+
+def test_a_function_brings_only_the_layers_that_it_names():
+    model, teacher = Model(), Model()
+    model.block = nn.Sequential(lambda x: model.first(x) * model.scale)
+    model.on_step = lambda: optimizer.minimize(teacher(X).sum())
+    model.trainer = types.SimpleNamespace(student=model, teacher=teacher)
+    optimizer = lf.optim.SGD(teacher.parameters(), 0.1)
+    assert model.block.parameters() == model.first.parameters()
+    assert list(model.state_dict()) == list(teacher.state_dict())
+
+
+def test_a_state_dict_keeps_its_values_and_refuses_writes():
+    model = Model()
+    optimizer = lf.optim.Adam(model.parameters(), 0.1)
+    best, moments, before = model.state_dict(), optimizer.state_dict(), model(X).numpy()
+    optimizer.minimize(model(X).sum())
+    model.load_state_dict(best), optimizer.load_state_dict(moments)
+    assert_array_equal(model(X).numpy(), before)
+    assert optimizer.steps == 0
+    with pytest.raises(errors.ArgumentTypeError, match="named_variables"):
+        best["first.bias"] *= 0.5
+
+
+@pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM])
+def test_a_recurrent_layers_outputs_are_not_unpacked_as_a_pair(run, layer):
+    outputs = run(layer(2, 3))(X[[0, 2]])
+    with pytest.raises(errors.ArgumentTypeError, match="return_state=True"):
+        _, _ = outputs
+    assert [len(sequence) for sequence in outputs] == [2, 1]

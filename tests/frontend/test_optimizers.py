@@ -1,7 +1,9 @@
+import copy
 import math
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lodflow as lf
@@ -223,3 +225,43 @@ def test_a_sparse_id_out_of_range_changes_nothing(run):
     with pytest.raises(errors.IndexRangeError, match="id 2"):
         run(optimizer.apply_gradients)(gradients)
     assert (first.item(), optimizer.steps) == (1, 0)
+
+
+@pytest.mark.parametrize("way", ["minimize", "gradients", "accumulated", "cond", "frozen"])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("AdamW", {"weight_decay": 0.1}), ("SGD", {"momentum": 0.9, "weight_decay": 0.1})],
+)
+def test_heads_that_take_turns_move_as_in_pytorch(run, way, name, options):
+    ours = [nn.Parameter([1.0, -2.0]) for _ in range(3)]
+    theirs = [torch.nn.Parameter(torch.tensor([1.0, -2.0])) for _ in range(3)]
+    optimizer = getattr(lf.optim, name)(ours, 0.1, **options)
+    reference = getattr(torch.optim, name)(theirs, 0.1, **options)
+
+    def loss(parameters, head):
+        return ((parameters[0] * parameters[head]) ** 2).sum()
+
+    @run
+    def step(head):
+        if way == "cond":
+            optimizer.minimize(ops.cond(head == 1, lambda: loss(ours, 1), lambda: loss(ours, 2)))
+        elif way == "frozen":
+            optimizer.minimize(loss(ours, head) + 0 * loss(ours, 3 - head))
+        elif way == "minimize":
+            optimizer.minimize(loss(ours, head))
+        else:
+            parts = [optimizer.gradients(loss(ours, head)) for _ in range(2)]
+            means = [sum(each) / 2 for each in zip(*parts, strict=True)]
+            return parts[0] if way == "gradients" else lf.optim.clip_by_global_norm(means, 1e9)
+
+    for head in (1, 1, 1, 2, 1, 2, 2):
+        for at in (1, 2):
+            ours[at].requires_grad = way != "frozen" or at == head
+        if gradients := step(lf.tensor(head) if way == "cond" else head):
+            run(optimizer.apply_gradients)(gradients)
+        reference.zero_grad(), loss(theirs, head).backward(), reference.step()
+        np.testing.assert_allclose(np.array(ours), [x.tolist() for x in theirs], 1e-4, 1e-6)
+    resumed = getattr(lf.optim, name)(copies := copy.deepcopy(ours), 0.1, **options)
+    resumed.load_state_dict(optimizer.state_dict())
+    optimizer.minimize(loss(ours, 2)), resumed.minimize(loss(copies, 2))
+    np.testing.assert_array_equal(np.array(ours), np.array(copies))

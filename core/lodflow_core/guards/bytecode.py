@@ -86,6 +86,7 @@ class _Interpreter:
             self._line = (instruction.positions and instruction.positions.lineno) or self._line
             if instruction.opname not in _IGNORED and instruction.opcode not in _JUMPS:
                 self._run(instruction)
+        self._read(*self._stack)
 
     def _pop(self, count: int) -> list[Any]:
         return [self._stack.pop() if self._stack else None for _ in range(count)][::-1]
@@ -173,7 +174,7 @@ class _Interpreter:
             stored, owner, key = self._pop(3)
             self._store(self._extend(owner, "item", key), stored)
         elif op == "CALL":
-            push(self._call(value))
+            return push(self._call(value))  # in 3.11, PRECALL has part of its stack effect
         elif op in ("COPY", "SWAP"):
             items = self._pop(value)
             last = items[-1:] if op == "SWAP" else items[:1]

@@ -204,12 +204,12 @@ HARMLESS = {
     "log": "c = []\ndef f(x):\n  c.append(x.shape)\n  print(x.shape)\n  return x",
     "logging": "def f(x):\n  logging.getLogger('a').info('traced')\n  return x",
     "kept value": "c = NS()\ndef f(x):\n  c.last = x * 2\n  return x",
-    "seeded": "f = lambda x: x * np.random.RandomState(0).rand() * np.random.default_rng(1).random()",
+    "seeded": "R = np.random\nf = lambda x: x * R.RandomState(0).rand() * R.default_rng(1).random()",
     "locals": "def f(x):\n  c = NS(n=0, o=[])\n  for _ in 'ab':\n    c.n += 1\n    c.o.append(x)\n"
     "  return c.o[-1] * c.n * len(c.o)",
     "other attribute": "c = NS(k=2)\ng = lambda c: c.k\nf = lambda x: x * g(c)",
     "other key": "c = {'k': 2}\nf = lambda x: x * c['k'] * c.get('k')",
-    "untaken branch": "c = NS(epoch=0)\ndef f(x):\n  if x.ndim == 9:\n    return c.epoch\n  return x",
+    "untaken branch": "c = NS(epoch=0)\ndef f(x):\n  if x.ndim > 9:\n   return c.epoch\n  return x",
 }
 
 

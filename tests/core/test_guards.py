@@ -209,7 +209,7 @@ HARMLESS = {
     "  return c.o[-1] * c.n * len(c.o)",
     "other attribute": "c = NS(k=2)\ng = lambda c: c.k\nf = lambda x: x * g(c)",
     "other key": "c = {'k': 2}\nf = lambda x: x * c['k'] * c.get('k')",
-    "untaken branch": "c = NS(epoch=0)\ndef f(x):\n  if x.ndim > 9:\n   return c.epoch\n  return x",
+    "not taken": "c = NS(epoch=0)\ndef f(x):\n  if x.ndim > 9:\n   return c.epoch\n  return x",
 }
 
 

@@ -38,3 +38,11 @@ def lodflow_compile_region(backend: Backend, region: Region) -> CompiledRegion |
 @hookspec(firstresult=True)
 def lodflow_job() -> Job | None:
     """Join the other processes that a launcher started with this one; None if there are none."""
+
+
+@hookspec(firstresult=True)
+def lodflow_job_id() -> int | None:
+    """A number that all ranks of this launch know without talking, and that other launches lack.
+
+    The ranks make their fresh seed from it. None if the process runs alone, or there is none.
+    """

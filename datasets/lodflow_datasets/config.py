@@ -41,6 +41,11 @@ def get_seed() -> int:
     return random_state.current_seed() if _seed is None else _seed
 
 
+def common_seed(seed: int) -> int:
+    """The seed for choices on which separate processes must agree: 0 unless the user gave one."""
+    return 0 if random_state.is_fresh(seed) else seed
+
+
 def seeding() -> tuple[int, int]:
     """Return something that changes whenever the seed in use is set, even to the same number."""
     return get_seed(), -random_state.times_seeded if _seed is None else _times_seeded

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api, runs_user_code
 from lodflow_datasets import arguments, config
 from lodflow_datasets.arguments import column_list, column_places, flag, whole_number, worker_count
-from lodflow_datasets.pipeline import batching, combining, mapping, selection
+from lodflow_datasets.pipeline import batching, combining, holdout, mapping, selection
 from lodflow_datasets.pipeline.collate import parse_pad_info
 from lodflow_datasets.pipeline.layout import Layout
 from lodflow_datasets.pipeline.node import Node
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Columns = str | Sequence[str]
 Function = Callable[..., Any]
 BatchSize = int | Callable[[batching.BatchInfo], int]
+Ragged = Columns | Mapping[str, int] | None
 PadInfo = Mapping[str, Any] | None
 
 
@@ -68,11 +69,13 @@ class Dataset(Readable):
         names = [columns[place] for place in places] if outputs is None else outputs
         return mapping.Replacement(columns, places, column_list("output_columns", names))
 
-    def _layout(self, call: str, ragged: Columns | None, columns: Sequence[str] = ()) -> Layout:
-        if ragged is None or (isinstance(ragged, list | tuple) and not ragged):
-            return Layout(call, ragged)
-        column_places("ragged", ragged, columns or self._node.columns)
-        return Layout(call, column_list("ragged", ragged))
+    def _layout(self, call: str, ragged: Ragged, columns: Sequence[str] = ()) -> Layout:
+        if ragged is None or (isinstance(ragged, list | tuple | Mapping) and not ragged):
+            return Layout(call, None if ragged is None else {})
+        names = column_list("ragged", list(ragged) if isinstance(ragged, Mapping) else ragged)
+        column_places("ragged", names, columns or self._node.columns)
+        depths = ragged if isinstance(ragged, Mapping) else dict.fromkeys(names, 1)
+        return Layout(call, {n: whole_number(f"ragged[{n!r}]", depths[n], 1) for n in names})
 
     @api
     def map(
@@ -137,13 +140,16 @@ class Dataset(Readable):
 
     @api
     def take(self, count: int = -1) -> Dataset:
-        """Keep the first `count` rows, or all for -1."""
-        return Dataset(selection.Slice(self._node, take=arguments.count_or_all("count", count)))
+        """Keep the first `count` rows, or all for -1.
+
+        Of shuffled rows, `take` and `skip` keep the same ones in every epoch, in a new order.
+        """
+        return Dataset(holdout.sliced(self._node, take=arguments.count_or_all("count", count)))
 
     @api
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` rows."""
-        return Dataset(selection.Slice(self._node, skip=whole_number("count", count)))
+        return Dataset(holdout.sliced(self._node, skip=whole_number("count", count)))
 
     @api
     def shard(self, num_shards: int, shard_id: int, *, equal: bool = False) -> Dataset:
@@ -155,8 +161,11 @@ class Dataset(Readable):
 
     @runs_user_code
     def split(self, sizes: Sequence[float], randomize: bool = True) -> tuple[Dataset, ...]:
-        """Divide into parts, by row counts or fractions. No row ever moves to another part."""
-        total, seed = self.get_dataset_size(), config.get_seed()
+        """Divide into parts, by row counts or fractions. No row ever moves to another part.
+
+        The parts follow the seed. With none given, they are the same in every process.
+        """
+        total, seed = self.get_dataset_size(), config.common_seed(config.get_seed())
         bounds = pairwise(accumulate(selection.split_sizes(sizes, total), initial=0))
         parts = []
         for first, stop in bounds:
@@ -212,7 +221,7 @@ class Dataset(Readable):
         drop_remainder: bool = False,
         num_parallel_workers: int | None = None,
         *,
-        ragged: Columns | None = None,
+        ragged: Ragged = None,
         per_batch_map: Function | None = None,
         input_columns: Columns | None = None,
         output_columns: Columns | None = None,
@@ -223,8 +232,8 @@ class Dataset(Readable):
         where n varies, becomes [sum of n, *S] with a LoD, in every batch.
 
         `ragged` names exactly the columns that get a LoD, if they should not be found from the
-        data. `per_batch_map(*lists, batch_info)` changes the lists of values of `input_columns`
-        before they are joined.
+        data; a dict also gives each one's least depth. `per_batch_map(*lists, batch_info)` changes
+        the lists of values of `input_columns` before they are joined.
         """
         size, drop = _batch_size(batch_size), flag("drop_remainder", drop_remainder)
         workers = worker_count(num_parallel_workers)
@@ -289,7 +298,7 @@ class Dataset(Readable):
         drop_remainder: bool = False,
         *,
         pad: bool = True,
-        ragged: Columns | None = None,
+        ragged: Ragged = None,
     ) -> Dataset:
         """Batch rows of like length. Bucket i holds boundaries[i - 1] <= length < boundaries[i].
 
@@ -329,7 +338,7 @@ class Dataset(Readable):
         element_length_function: Function | None = None,
         pad: bool = False,
         pad_info: PadInfo = None,
-        ragged: Columns | None = None,
+        ragged: Ragged = None,
     ) -> Dataset:
         """Batch rows of like length so that their lengths sum to at most `max_tokens`.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,11 +13,13 @@ from lodflow_core.errors import (
     api,
     hide_frames,
     plural,
+    runs_user_code,
     user_site,
 )
-from lodflow_datasets import config
+from lodflow_datasets import config, digests
 from lodflow_datasets.arguments import shorten
 from lodflow_datasets.pipeline.batching import Batching
+from lodflow_datasets.pipeline.holdout import Held
 from lodflow_datasets.pipeline.node import Node, Run
 from lodflow_datasets.pipeline.randomness import derive_key
 from lodflow_datasets.pipeline.workers import Crew
@@ -25,6 +28,7 @@ from lodflow_datasets.values import Row
 STATE_FORMAT = "lodflow.iterator"
 STATE_VERSION = 1
 _COUNTERS = ("seed", "epoch", "position", "passes")
+_NEW_EPOCH = "or leave the state out and begin an epoch with create_tuple_iterator(epoch=...)."
 
 
 class EpochCounter:
@@ -61,6 +65,10 @@ class DatasetIterator:
         self._node, self._present, self._num_epochs = node, present, num_epochs
         self._seed, self._counter, self._epoch = config.get_seed(), counter, counter.claim(epoch)
         self._position = self._passes = 0
+        self._holds_slices = True
+        # Data that the user's code makes is known by the last row that it gave.
+        self._notes_rows = not digests.covers(node)
+        self._last_row: int | None = None
         self._has_failed = False
 
     @property
@@ -75,9 +83,10 @@ class DatasetIterator:
     def __next__(self) -> Any:
         try:
             # As with a generator, an error comes once and ends the pass. A new loop retries.
-            row = None if self._has_failed else next(self._rows or self._open(), None)
+            row = None if self._has_failed else next(self._rows or self._open(self._position), None)
             if row is not None:
                 item = self._present(row)
+                self._last_row = digests.row_digest(row) if self._notes_rows else None
                 self._position += 1
                 return item
         except BaseException as error:
@@ -90,17 +99,19 @@ class DatasetIterator:
         self.close()
         self._has_failed = False
         self._epoch, self._passes, self._position = self._epoch + 1, self._passes + 1, 0
+        self._holds_slices, self._last_row = True, None
         raise StopIteration
 
-    def _open(self) -> Iterator[Row]:
+    def _open(self, position: int) -> Iterator[Row]:
         if self._num_epochs is not None and self._passes >= self._num_epochs:
             raise EpochError(
                 f"This iterator was made for {plural(self._num_epochs, 'epoch')}, and has no more.",
                 fix="raise num_epochs, or leave it out for no limit.",
             )
         run = Run.begin(self._seed, self._counter.claim(self._epoch))
+        run = dataclasses.replace(run, holds_slices=self._holds_slices)
         self._crew = run.crew
-        self._rows = self._node.rows(run, self._position)
+        self._rows = self._node.rows(run, position)
         return self._rows
 
     def close(self) -> None:
@@ -119,6 +130,13 @@ class DatasetIterator:
     def _layouts(self) -> list[Any]:
         return [node.layout for node in self._node.walk() if isinstance(node, Batching)]
 
+    def _cuts(self) -> list[Any]:
+        return [node.cuts for node in self._node.walk() if isinstance(node, Held)]
+
+    def _digests(self) -> list[int]:
+        # Between epochs the order of a list does not matter, and a script may have shuffled it.
+        return digests.source_digests(self._node, in_order=self._position > 0)
+
     def _fingerprint(self) -> str:
         identities = [node.identity() for node in self._node.walk()]
         return f"{derive_key(self._node.salt, *(i for i in identities if i is not None)):016x}"
@@ -133,9 +151,12 @@ class DatasetIterator:
             "pipeline": self._fingerprint(),
             **dict(zip(_COUNTERS, counters, strict=True)),
             "layouts": [layout.state() for layout in self._layouts()],
+            **({"cuts": [cuts.seed for cuts in self._cuts()]} if self._holds_slices else {}),
+            "sources": self._digests(),
+            "last_row": self._last_row,
         }
 
-    @api
+    @runs_user_code
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a place that `state_dict` saved. The number of workers may differ."""
         if not isinstance(state, Mapping) or state.get("format") != STATE_FORMAT:
@@ -151,19 +172,63 @@ class DatasetIterator:
         if state.get("pipeline") != self._fingerprint():
             raise CheckpointError(
                 "The iterator's state was saved from another pipeline, or from other data.",
-                fix="build the same steps, with the same sizes and shard, over the same files.",
+                fix="build the same steps, with the same sizes and shard, over the same files; "
+                "before a split(), set the same seed.",
             )
-        counters: list[Any] = [state.get(name) for name in _COUNTERS]
         self.close()
+        before = self.state_dict()
+        try:
+            self._restore(state)
+            self._check_sources(state.get("sources"))
+            self._check_last_row()
+        except BaseException:
+            self.close()
+            self._restore(before)
+            raise
+        self._has_failed = False
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        counters: list[Any] = [state.get(name) for name in _COUNTERS]
         try:
             if not all(type(n) is int for n in counters) or min(counters[1:]) < 0:
                 raise ValueError("a counter is not a whole number")
             for layout, saved in zip(self._layouts(), state["layouts"], strict=True):
                 layout.restore(saved)
+            for cuts, seed in zip(self._cuts(), state.get("cuts", ()), strict="cuts" in state):
+                cuts.seed = int(seed)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise CheckpointError(f"The iterator's state is damaged: {error}.") from None
         self._seed, self._epoch, self._position, self._passes = counters
-        self._has_failed = False
+        self._holds_slices = "cuts" in state or not self._position
+        self._last_row = state.get("last_row")
+
+    def _check_sources(self, saved: Any) -> None:
+        if saved is not None and saved != self._digests():
+            raise CheckpointError(
+                "The iterator's state was saved from other data: a list or file has the same size "
+                "as then, but other rows or another order.",
+                fix=f"restore the data, {_NEW_EPOCH}",
+            )
+
+    def _read_last_row(self) -> int | None:
+        self.close()
+        row = next(self._open(self._position - 1), None)
+        return None if row is None else digests.row_digest(row)
+
+    def _check_last_row(self) -> None:
+        if self._last_row is None or not self._position or not self._node.is_repeatable():
+            return
+        found = self._read_last_row()
+        if found == self._last_row:
+            self._crew.rest()  # the pass goes on from here, so a generator is run only once
+        elif found is not None and found != self._read_last_row():
+            self.close()  # the code has randomness of its own, so there is no telling
+        else:
+            raise CheckpointError(
+                f"The iterator's state was saved from other data: item {self._position - 1} of "
+                f"epoch {self._epoch} {'does not exist' if found is None else 'has changed'}.",
+                fix=f"restore the data and the functions that make it, {_NEW_EPOCH}",
+            )
 
 
 class EpochError(ArgumentError, RuntimeError):

@@ -49,15 +49,32 @@ def test_equal_lengths_do_not_lose_the_lod_even_after_resuming():
     assert next(second)[0].lod.tolist() == [[0, 4]]
 
 
-def test_a_column_that_varies_late_warns_once_and_ragged_overrides():
-    dataset = sequences([2] * 300 + [1, 2, 2, 2])
-    with pytest.warns(ds.DataWarning, match=r"ragged=\['x'\]") as caught:
-        has_lod = [x.lod is not None for x, _ in dataset.batch(2)]
-    assert has_lod == [False] * 150 + [True] * 2 and len(caught) == 1
+@pytest.mark.parametrize("late", [[1, 2, 2, 2], [3, 3, 3, 3]], ids=["within", "between"])
+def test_a_column_that_varies_late_is_refused_and_ragged_mends_it(late):
+    dataset = sequences([2] * 300 + late)
+    with pytest.raises(errors.DataError, match=r"(?s)batch 150.*int64\[2\].*ragged=\['x'\]"):
+        list(dataset.batch(2))
     assert all(x.lod is not None and n.lod is None for x, n in dataset.batch(2, ragged="x"))
     assert [x.shape for x, _ in sequences([1, 2]).batch(1, ragged=[])] == [(1, 1), (1, 2)]
     with pytest.raises(errors.DataError, match=r"batch 0, column 'x'.*differ in shape"):
         list(sequences([1, 2]).batch(2, ragged=[]))
+
+
+def test_a_second_axis_that_varies_late_can_be_declared():
+    shapes = [(1 + n % 2, 2) for n in range(300)] + [(1, 3)] * 2
+    dataset = ds.GeneratorDataset(lambda: map(np.ones, shapes), "x")
+    with pytest.raises(errors.DataError, match=r"ragged=\{'x': 2\}"):
+        list(dataset.batch(2))
+    assert {x.lod.depth for (x,) in dataset.batch(2, ragged={"x": 2})} == {2}
+    with pytest.raises(errors.DataError, match="depth 3, but its rows have rank 2"):
+        list(dataset.batch(2, ragged={"x": 3}))
+
+
+def test_rows_may_be_resized_between_epochs():
+    width = [2]
+    batches = sequences([1] * 4).map(lambda x: np.ones(width[0])).batch(2)
+    for width[0] in (2, 5):
+        assert [x.shape for x, _ in batches] == [(2, width[0])] * 2
 
 
 def test_nested_lists_and_batches_of_batches(tmp_path):

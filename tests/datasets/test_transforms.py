@@ -170,6 +170,113 @@ def test_rows_never_move_between_the_parts_of_a_split(kind, column_of):
     assert column_of(numbers(5, kind).split([2, 3], randomize=False)[1]) == [2, 3, 4]
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ds.GeneratorDataset(range(50), "x"),
+        lambda: numbers(50, "generator", shuffle=True),
+        lambda: numbers(50).shuffle(20).map(abs),
+        lambda: numbers(50).shuffle(50, seed=3).filter(lambda x: True).repeat(1),
+        lambda: numbers(50, sampler=ds.RandomSampler()),
+        lambda: numbers(50, sampler=ds.WeightedRandomSampler([1] * 50, replacement=False)),
+        lambda: numbers(25, shuffle=True) + numbers(50).skip(25).shuffle(9),
+    ],
+)
+def test_take_and_skip_of_shuffled_rows_never_share_one(make, column_of):
+    source = make()
+    before, after = source.take(10), source.skip(20)
+    lf.seed(7)
+    parts = [before, source.skip(10).take(10), after]
+    epochs = [[column_of(part) for _ in range(3)] for part in parts]
+    assert sorted(row for part in epochs for row in part[0]) == list(range(50))
+    for first, second, third in epochs:
+        assert sorted(first) == sorted(second) == sorted(third) and second != third
+
+
+class Reshuffling(ds.Sampler):
+    def __iter__(self):
+        return iter(np.random.permutation(self.dataset_size))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: numbers(50, shuffle=True).batch(2).map(np.min),
+        lambda: numbers(50, sampler=Reshuffling()),
+        lambda: numbers(50, sampler=ds.RandomSampler(replacement=True)),
+    ],
+)
+def test_batches_and_draws_can_be_limited_but_not_divided(make, column_of):
+    np.random.seed(0)
+    source = make()
+    test = source.take(5)
+    assert set(column_of(test)) != set(column_of(test))
+    with pytest.raises(errors.DataError, match=r"take\(5\) and skip\(5\) would share rows"):
+        column_of(source.skip(5))
+
+
+def test_an_older_state_of_a_shuffled_slice_finishes_its_epoch(fixtures):
+    saved = json.loads((fixtures / "iterator_state_1_skip.json").read_text())
+    state, rows = saved["state"], []
+    for _ in saved["next"]:
+        it = numbers(30, shuffle=True).skip(10).create_tuple_iterator()
+        it.load_state_dict(state)
+        rows.append(next(it)[0].item())
+        state = it.state_dict()
+    assert rows == saved["next"]
+
+
+class Wrapped(collections.UserList):
+    pass
+
+
+def in_file(suffix):
+    def make(rows, path):
+        ds.GeneratorDataset(rows, "x", shuffle=False).save(f"{path}{suffix}", overwrite=True)
+        return ds.open_dataset(f"{path}{suffix}")
+
+    return make
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda rows, _: ds.GeneratorDataset(rows, "x"),
+        lambda rows, _: ds.GeneratorDataset(np.array(rows), "x"),
+        lambda rows, _: ds.GeneratorDataset(Wrapped(rows), "x", num_parallel_workers=2),
+        lambda rows, _: ds.GeneratorDataset(lambda: iter(rows), "x"),
+        lambda rows, _: numbers(30, sampler=rows),
+        *map(in_file, [".csv", ".jsonl", ".parquet", ".record"]),
+    ],
+)
+def test_a_resume_refuses_other_rows_of_the_same_size(make, tmp_path):
+    def iterator(rows):
+        return make(list(rows), tmp_path / "rows").batch(3).create_tuple_iterator()
+
+    first = iterator(range(10, 20))
+    next(first)
+    state, rest = json.loads(json.dumps(first.state_dict())), [x.tolist() for (x,) in first]
+    del first
+    for other in (range(20, 30), range(19, 9, -1)):
+        it = iterator(other)
+        with pytest.raises(errors.CheckpointError, match="other data"):
+            it.load_state_dict(state)
+        assert len(list(it)) == 4
+        del it
+    same = iterator(range(10, 20))
+    same.load_state_dict(state)
+    assert [x.tolist() for (x,) in same] == rest
+
+
+def test_a_resume_accepts_rows_with_randomness_of_their_own():
+    generator = np.random.default_rng(0)
+    for source in (lambda: iter(generator.random(5)), lambda: iter(np.random.rand(5))):
+        first, second = (ds.GeneratorDataset(source, "x").create_dict_iterator() for _ in "ab")
+        next(first)
+        second.load_state_dict(first.state_dict())
+        assert len(list(second)) == 4
+
+
 def test_split_rounds_as_mindspore_does():
     assert [len(part) for part in numbers(10).split([0.33, 0.33, 0.34])] == [4, 3, 3]
     assert [len(part) for part in numbers(10).split([0.25, 0.25, 0.5])] == [3, 2, 5]

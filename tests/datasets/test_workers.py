@@ -1,4 +1,5 @@
 import functools
+import importlib.util
 import itertools
 import multiprocessing
 import os
@@ -13,11 +14,10 @@ import traceback
 import numpy as np
 import pytest
 
+import lodflow as lf
 import lodflow.datasets as ds
 from lodflow_core import errors
 
-# Other tests may have loaded JAX, which warns of any fork.
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 MODES = ["inline", "prefetch", "threads", "processes", "processes+prefetch"]
 
@@ -162,6 +162,153 @@ def test_an_error_arrives_once_in_its_place_with_its_frames(mode, capfd):
     assert caught.value.__cause__.filename == "/no/such/file"
     assert seen == list(range(25)) and next(iterator, None) is None
     assert not workers_alive() and capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_error_names_its_row_in_the_source(mode):
+    def check(x):
+        return {}["no"] if x == 1027 else x
+
+    class Source:
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, index):
+            return check(1000 + index)
+
+    workers = {"num_parallel_workers": 1 if mode in ("inline", "prefetch") else 2}
+    options = {**workers, "python_multiprocessing": "processes" in mode}
+    rows = ds.GeneratorDataset(range(1000, 1040), "x")
+    stream = ds.GeneratorDataset(lambda: iter(range(1000, 1040)), "x")
+    for dataset, words in [
+        (ds.GeneratorDataset(Source(), "x", **options).map(abs), "In __getitem__, for row 27."),
+        (rows.repeat(2).map(check, **options), "In map, for row 27 of the source: [1027]"),
+        (rows.skip(1).filter(check, **workers), "In filter, for row 27 of the source: [1027]"),
+        (stream.skip(5).map(check, **options), "In map, for row 27 of the source: [1027]"),
+        (stream.shuffle(9).map(check, **options), "of its input in epoch 0: [1027]"),
+    ]:
+        with pytest.raises(KeyError) as caught:
+            list(dataset.prefetch() if "prefetch" in mode else dataset)
+        (note,) = caught.value.__notes__
+        assert note.endswith(words) and caught.value.__context__ is None
+        assert caught.traceback[-1].name == "check"
+
+
+GLOBAL_GENERATOR = np.random.default_rng(0)
+
+
+class Base:
+    def __init__(self, generator):
+        self._generators = {"noise": generator}
+
+    @property
+    def noise(self):
+        generators = self._generators
+        return generators["noise"].random()
+
+    def __call__(self, x):
+        return self.noise
+
+
+class Derived(Base):
+    def __call__(self, x):
+        return super().__call__(x)
+
+
+def closure_over(generator):
+    return lambda x: generator.random()
+
+
+def from_torch(own):
+    torch = pytest.importorskip("torch")
+    generator = torch.Generator().manual_seed(0) if own else None
+    return lambda x: torch.rand((), dtype=torch.float64, generator=generator).item()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Derived(np.random.RandomState(0)),
+        lambda: Derived(np.random.RandomState(np.random.PCG64(0))),
+        lambda: closure_over(random.Random(0)),
+        lambda: functools.partial(lambda draw, x: draw(), np.random.default_rng(0).random),
+        lambda: lambda x: GLOBAL_GENERATOR.random(),
+        lambda: lambda x: lf.nn.Linear(2, 2).weight.numpy().astype("float64").sum(),
+        lambda: from_torch(own=True),
+        lambda: from_torch(own=False),
+    ],
+    ids=["attribute", "pcg", "closure", "method", "global", "lodflow", "torch", "torch's global"],
+)
+def test_generator_objects_are_not_cloned_into_workers_or_epochs(make, column_of):
+    dataset = mapped(make(), "processes")
+    first, second = column_of(dataset), column_of(dataset)
+    assert len(set(first + second)) == 80
+    assert column_of(mapped(make(), "processes", workers=2)) == first
+
+
+def test_the_seed_of_a_generator_object_counts(column_of):
+    first, second = (column_of(mapped(Base(random.Random(n)), "processes")) for n in (0, 1))
+    assert set(first).isdisjoint(second)
+
+
+AFTER_JAX = """
+import os, jax.numpy as jnp, numpy as np, lodflow as lf, lodflow.datasets as ds
+
+lf.set_backend("jax")
+model = lf.nn.Linear(2, 1)
+expected = lf.compile(model)(np.ones((1, 2), "float32")).item()
+ds.config.set_multiprocessing_start_method("fork")
+
+def run(function):
+    data = ds.GeneratorDataset(range(4), "x", shuffle=False)
+    data = data.map(function, num_parallel_workers=2, python_multiprocessing=True)
+    return [x.item() for (x,) in data]
+
+assert os.getpid() not in run(lambda x: os.getpid())
+assert np.allclose(run(lambda x: model(np.ones((1, 2), "float32")).item()), expected)
+assert run(lambda x: int(jnp.arange(x + 1).sum())) == [0, 1, 3, 6]
+try:  # hidden from a reading of the code
+    assert run(lambda x: int(globals()["jnp"].ones((300, 300)).cumsum()[x])) == [1, 2, 3, 4]
+except lf.errors.WorkerError as error:
+    assert "spawn" in error.fix
+"""
+AFTER_TORCH = """
+import torch, lodflow.datasets as ds
+
+torch.set_num_threads(2)
+work = lambda x: (torch.ones(1000, 1000) + int(x)).exp().log().mean().round().item()
+work(0)
+ds.config.set_multiprocessing_start_method("fork")
+data = ds.GeneratorDataset(range(4), "x", shuffle=False)
+data = data.map(work, num_parallel_workers=2, python_multiprocessing=True)
+assert [x.item() for (x,) in data] == [1, 2, 3, 4]
+"""
+AFTER_NUMBA = """
+import numba, lodflow.datasets as ds
+
+@numba.njit(parallel=True)
+def total(n):
+    result = 0
+    for i in numba.prange(n):
+        result += i
+    return result
+
+total(9)
+ds.config.set_multiprocessing_start_method("fork")
+data = ds.GeneratorDataset(range(4), "x", shuffle=False)
+data = data.map(lambda x: total(int(x)), num_parallel_workers=2, python_multiprocessing=True)
+assert [x.item() for (x,) in data] == [0, 0, 1, 3]
+"""
+
+
+@posix_only
+@pytest.mark.parametrize("library", ["jax", "torch", "numba"])
+def test_workers_do_not_hang_after_a_library_has_started_threads(library):
+    if importlib.util.find_spec(library) is None:
+        pytest.skip(f"needs {library}")
+    script = {"jax": AFTER_JAX, "torch": AFTER_TORCH, "numba": AFTER_NUMBA}[library]
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=200)
+    assert done.returncode == 0 and b"fork" not in done.stderr, done.stderr.decode()
 
 
 def test_rows_before_an_upstream_error_are_delivered():

@@ -59,3 +59,16 @@ def test_mpi_is_needed_only_by_several_ranks(launch, tmp_path):
     assert launch(1, tmp_path, tmp_path / "alone.py", **plain).stdout == "7\n"
     result = launch(1, tmp_path, tmp_path / "alone.py", fails=True, PMI_SIZE="2", **plain)
     assert 'pip install ".[mpi]"' in result.stderr
+
+
+def test_ranks_share_a_fresh_seed_and_say_for_whom_they_wait(launch, tmp_path):
+    first = launch(2, tmp_path, "unseeded.py", "named")
+    second = launch(3, tmp_path, "unseeded.py", "unnamed", LODFLOW_MPI_WAIT_SECONDS="1")
+    assert int(first.stdout) != int(second.stdout) and "waiting" not in first.stderr
+    waits = re.findall(r"lodflow: (.*), after .*\n.*# the long wait", second.stderr)
+    assert waits == ["rank 0 is waiting for rank 1"]
+
+
+def test_a_process_of_torchrun_does_not_train_alone(launch, tmp_path):
+    result = launch(1, tmp_path, "fail.py", "nothing", fails=True, WORLD_SIZE="4", RANK="1")
+    assert "rank 1 of 4" in result.stderr and "mpiexec -n 4" in result.stderr

@@ -58,6 +58,14 @@ def test_a_list_of_batches_resumes(tmp_path):
     assert (resumed.epoch, list(resumed), resumed.epoch) == (1, [11, 12], 2)
 
 
+def test_another_list_of_batches_does_not_resume():
+    batches = distributed.Batches([10, 11, 12])
+    next(iter(batches))
+    for other in ([11, 10, 12], [10, 11]):
+        with pytest.raises(errors.CheckpointError, match="other batches"):
+            distributed.Batches(other).load_state_dict(batches.state_dict())
+
+
 def test_a_checkpoint_of_two_ranks_loads_without_its_positions():
     model = nn.Linear(2, 1)
     with pytest.raises(errors.CheckpointError, match="2 ranks, but this job has 1"):

@@ -29,14 +29,19 @@ if reader.is_alive():
 """
 
 
+def seconds_from(variable: str, default: int) -> int:
+    text = os.environ.get(variable) or str(default)
+    if not text.isdecimal() or not 0 < int(text) <= 10**6:
+        raise ArgumentError(
+            f"{variable} is {text!r}.", fix="set it to a whole number, 1 to 1000000."
+        )
+    return int(text)
+
+
 @contextlib.contextmanager
 def time_limit_on_joining() -> Iterator[None]:
     """MPICH waits for ever for a rank that died before it joined, and holds the GIL meanwhile."""
-    text = os.environ.get("LODFLOW_MPI_JOIN_SECONDS") or str(_JOIN_SECONDS)
-    if not text.isdecimal() or not 0 < int(text) <= 10**6:
-        raise ArgumentError(
-            f"LODFLOW_MPI_JOIN_SECONDS is {text!r}.", fix="set it to a whole number, 1 to 1000000."
-        )
+    text = str(seconds_from("LODFLOW_MPI_JOIN_SECONDS", _JOIN_SECONDS))
     message = (
         f"lodflow: not all ranks have joined within {text} s, so the job ends.\n"
         "  Fix: look above for a rank's error; after a slow start, raise LODFLOW_MPI_JOIN_SECONDS."

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core import random_state
 from lodflow_core.collectives import Job
 from lodflow_core.errors import DistributedError
 from lodflow_mpi import launchers
 from lodflow_mpi.failures import Failures, time_limit_on_joining
+from lodflow_mpi.roll_call import RollCall
 
 _SLOT_BYTES = 256  # with the length; only a longer message takes a second round
 _HAS_ENDED = -1
@@ -21,14 +23,17 @@ _SPIN_SECONDS, _NAP_SECONDS = 0.05, 0.001
 _PLACE = "LODFLOW_MPI_PLACE"  # tells a rank's workers, which inherit the launcher's variables
 
 
-def _wait(request: Any) -> None:
+def _wait(request: Any, roll_call: RollCall) -> None:
     """Unlike MPI's own wait, this hears Ctrl-C and leaves the processor to ranks that work."""
     deadline = time.perf_counter() + _SPIN_SECONDS
     while not request.Test():
-        if hasattr(os, "sched_yield") and time.perf_counter() < deadline:
+        if time.perf_counter() >= deadline:
+            roll_call.poll()
+            time.sleep(_NAP_SECONDS)
+        elif hasattr(os, "sched_yield"):
             os.sched_yield()
         else:
-            time.sleep(0 if time.perf_counter() < deadline else _NAP_SECONDS)
+            time.sleep(0)
 
 
 class _WorkersJob(Job):
@@ -57,6 +62,10 @@ class MpiJob(Job):
         machine = self.world.Split_type(mpi.COMM_TYPE_SHARED)
         self.local_rank = machine.rank
         machine.Free()
+        # Not every launcher names its job, from which the ranks would have one seed already.
+        if random_state.is_fresh(seed := self.world.bcast(random_state.current_seed())):
+            random_state.replace_own_seed(seed)
+        self._roll_call = RollCall(self.world)
         self._process = os.getpid()
         self._is_midway = False
         self._ended: list[bytes | None] | None = None  # the answer, once any rank has ended
@@ -86,7 +95,8 @@ class MpiJob(Job):
         own = (length.to_bytes(8, "little", signed=True) + text)[:_SLOT_BYTES]
         own = own.ljust(_SLOT_BYTES)
         slots = np.empty((self.size, _SLOT_BYTES), np.uint8)
-        _wait(self.world.Iallgather(own, slots))
+        self._roll_call.begin(has_ended=message is None)
+        _wait(self.world.Iallgather(own, slots), self._roll_call)
         lengths = slots.view("<i8")[:, 0].tolist()
         if max(lengths) > _SLOT_BYTES - 8:
             return self.world.allgather(message)
@@ -104,6 +114,7 @@ class MpiJob(Job):
                 self._failures.abort()
             if self._ended is None:
                 self._gather(None)
+            self._roll_call.listen()  # MPI complains of messages that nobody has read
         self._failures.dismiss_witness()
 
 

@@ -24,7 +24,13 @@ def lodflow_kernel_sets(backend_name: str) -> list[KernelSet] | None:
 
 
 @hookimpl
+def lodflow_job_id() -> int | None:
+    return launchers.job_id() if launchers.has_peers() else None
+
+
+@hookimpl
 def lodflow_job() -> Job | None:
+    launchers.refuse_torchrun()
     if not launchers.has_peers():
         return None
     from lodflow_mpi.job import joined

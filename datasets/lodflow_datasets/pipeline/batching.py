@@ -185,7 +185,9 @@ class MappedBatch(Batch):
     ) -> None:
         super().__init__(*batch_arguments)
         self.columns, self._replacement = replacement.columns, replacement
-        self._calls = RowCalls(_MapBatch(function, replacement), workers, processes)
+        self._calls = RowCalls(
+            "per_batch_map", None, _MapBatch(function, replacement), workers, processes
+        )
 
     def stream(self, run: Run, start: int) -> Iterator[Row]:
         items = ((group.number, (run.epoch, group)) for group in self._groups(run, start))
@@ -282,7 +284,7 @@ class TokenBatch(Batching):
     ) -> None:
         super().__init__(source, layout, "tokens", length.places, budget, window, bool(pads))
         self._length, self._budget, self._window, self._pads = length, budget, window, pads
-        self._has_warned = False
+        self._has_warned, self.reorders = False, window > 1
 
     def group(self, run: Run, start: int) -> Iterator[_Rows]:
         return ((rows, self._pads) for rows in islice(self._all_batches(run), start, None))

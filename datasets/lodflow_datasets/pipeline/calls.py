@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from lodflow_datasets.pipeline.global_draws import names_global_generators
-from lodflow_datasets.pipeline.node import Run
-from lodflow_datasets.pipeline.randomness import GlobalsSnapshot, call_for_row, seed_globals
+from lodflow_core.errors import DataError
+from lodflow_datasets import config
+from lodflow_datasets.pipeline import forks, reachable
+from lodflow_datasets.pipeline.node import Node, Run
+from lodflow_datasets.pipeline.randomness import (
+    GlobalsSnapshot,
+    RowError,
+    WorkerGenerators,
+    call_for_row,
+    seed_globals,
+)
 from lodflow_datasets.pipeline.workers import (
     JOBS_PER_WORKER,
     Pool,
@@ -28,9 +37,24 @@ def _call(function: RowFunction, key: int, item: Item) -> Any:
     return call_for_row(function, key, *item)
 
 
-def _call_seeded(function: RowFunction, key: int, item: Item) -> Any:
-    seed_globals(key, item[0])
-    return call_for_row(function, key, *item)
+def _users_objects(function: RowFunction) -> list[Any]:
+    """The function is an object of ours, whose fields hold the user's."""
+    return list(vars(function).values())
+
+
+class _InWorker:
+    """The call in a worker process, which seeds all its generators for every row."""
+
+    def __init__(self, function: RowFunction, key: int) -> None:
+        self._function, self._key = function, key
+
+    @functools.cached_property
+    def _generators(self) -> WorkerGenerators:
+        return WorkerGenerators(reachable.own_generators(_users_objects(self._function)))
+
+    def __call__(self, item: Item) -> Any:
+        self._generators.seed(self._key, item[0])
+        return call_for_row(self._function, self._key, *item)
 
 
 class RowCalls:
@@ -39,30 +63,79 @@ class RowCalls:
     A process owns its `random` and `numpy.random`, and seeds them for every row. Here they are
     the caller's, and borrowing them is slow, so it is done only for a function whose code names
     them, or that is seen to use them. Threads cannot share them, so it runs in the caller's.
+
+    An error's note names `call`, and the row of `source` that it was given.
     """
 
-    def __init__(self, function: RowFunction, workers: int = 1, processes: bool = False) -> None:
-        self._function, self._workers = function, workers
-        self._in_processes = processes and workers > 1
+    def __init__(
+        self,
+        call: str,
+        source: Node | None,
+        function: RowFunction,
+        workers: int = 1,
+        processes: bool = False,
+    ) -> None:
+        self._call, self._source, self._function = call, source, function
+        self._processes, self._threads = (workers, 1) if processes else (1, workers)
         self._uses_globals = self._tried_in_threads = False
         self._rows_to_watch = _ROWS_WATCHED
 
     @functools.cached_property
     def _names_globals(self) -> bool:
-        # The function is an object of ours, whose fields hold the user's.
-        return names_global_generators(vars(self._function).values())
+        named = reachable.named_by(_users_objects(self._function))
+        return any(map(reachable.is_global_generator, named))
+
+    @functools.cached_property
+    def has_own_generators(self) -> bool:
+        """Whether the function may draw from a generator whose state no seed of ours restores."""
+        return bool(reachable.own_generators(_users_objects(self._function)))
+
+    def _in_processes(self) -> bool:
+        """A function that needs what a fork breaks runs here instead.
+
+        A spawned worker would lose what the program has put into its modules, and threads would
+        share the source's open files.
+        """
+        if self._processes == 1:
+            return False
+        if config.get_multiprocessing_start_method() != "fork" or not forks.broken_packages():
+            return True
+        # Many libraries name JAX in branches that this program never takes.
+        named = reachable.named_by(_users_objects(self._function), through_libraries=False)
+        return not forks.needs_broken_package(named)
 
     @property
     def borrows_globals(self) -> bool:
         """Whether the caller's `random` and `numpy.random` are seeded for each row."""
-        return not self._in_processes and (self._uses_globals or self._names_globals)
+        return not self._in_processes() and (self._uses_globals or self._names_globals)
 
     def __call__(self, run: Run, key: int, items: Iterator[Item]) -> Iterator[Any]:
-        if self._in_processes:
-            seeded = functools.partial(_call_seeded, self._function, key)
-            return Pool(seeded, self._workers, use_processes=True).map(items, run.crew)
-        self._uses_globals = self.borrows_globals
-        if self._uses_globals or (self._workers == 1 and not run.in_background):
+        try:
+            yield from self._results(run, key, items)
+            return
+        except RowError as failed:
+            error, (position, values) = failed.__cause__ or failed, failed.args
+        # Raised out here, so that it does not take the RowError for its context.
+        is_named = isinstance(error, DataError) and f"ow {position}" in error.cause
+        if not (is_named and self._source is None):
+            with contextlib.suppress(AttributeError):  # a frozen dataclass takes no note
+                error.add_note(self._note(run, position, values))
+        raise error
+
+    def _note(self, run: Run, position: int, values: str) -> str:
+        place = f"{'batch' if self._call == 'per_batch_map' else 'row'} {position}"
+        if self._source is not None:
+            origin = self._source.origin(run, position)
+            in_epoch = f"{place} of its input in epoch {run.epoch}"
+            place = in_epoch if origin is None else f"row {origin} of the source"
+        return f"  In {self._call}, for {place}" + (f": {values}" if values else ".")
+
+    def _results(self, run: Run, key: int, items: Iterator[Item]) -> Iterator[Any]:
+        if self._in_processes():
+            pool = Pool(_InWorker(self._function, key), self._processes, use_processes=True)
+            return pool.map(items, run.crew)
+        self._uses_globals = self._uses_globals or self._names_globals
+        if self._uses_globals or (self._threads == 1 and not run.in_background):
             return self._inline(key, items)
         if self._tried_in_threads:
             return self._unseeded(run, key, items)
@@ -89,15 +162,15 @@ class RowCalls:
 
     def _unseeded(self, run: Run, key: int, items: Iterator[Item]) -> Any:
         call = functools.partial(_call, self._function, key)
-        if self._workers == 1:
+        if self._threads == 1:
             return (call(item) for item in items)
-        return Pool(call, self._workers, use_processes=False).map(items, run.crew)
+        return Pool(call, self._threads, use_processes=False).map(items, run.crew)
 
     def _try_in_threads(self, run: Run, key: int, items: Iterator[Item]) -> Iterator[Any]:
         """Start in threads, and begin again inline if the first row drew from the globals."""
         items = deferring_errors(items)
         # All that is read before the first result, so that only this function can draw.
-        head = list(islice(items, JOBS_PER_WORKER * self._workers if self._workers > 1 else 1))
+        head = list(islice(items, JOBS_PER_WORKER * self._threads if self._threads > 1 else 1))
         copies = [copy.deepcopy(item) if type(item) is tuple else item for item in head]
         before = GlobalsSnapshot()
         results = self._unseeded(run, key, raising_errors(chain(copies, items)))

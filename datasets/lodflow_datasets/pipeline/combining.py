@@ -42,6 +42,10 @@ class Repeat(Resized):
     def size(self) -> int | None:
         return ENDLESS if self.times is None and self.input.size() is None else super().size()
 
+    def origin(self, run: Run, position: int) -> int | None:
+        size = self.input.size()
+        return self.input.origin(run.branch(position // size), position % size) if size else None
+
     def count(self, run: Run) -> int:
         return Node.count(self, run) if self.times is None else super().count(run)
 
@@ -118,6 +122,8 @@ class Zip(Node):
 class Project(Resized):
     """The columns at `places`, under the given names."""
 
+    keeps_positions = True
+
     def __init__(self, source: Node, places: Sequence[int], names: tuple[str, ...]) -> None:
         super().__init__(source)
         self.columns, self._places = names, places
@@ -147,6 +153,8 @@ class Project(Resized):
 
 
 class Prefetch(Resized):
+    keeps_positions = True
+
     def __init__(self, source: Node, size: int) -> None:
         super().__init__(source)
         self.salt, self.random_access, self._size = source.salt, source.random_access, size

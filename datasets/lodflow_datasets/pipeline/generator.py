@@ -23,6 +23,7 @@ from lodflow_datasets.pipeline.layout import Layout
 from lodflow_datasets.pipeline.mapping import first_row, numbered_columns
 from lodflow_datasets.pipeline.node import Node, Rereadable, Run, each_position
 from lodflow_datasets.pipeline.randomness import derive_key
+from lodflow_datasets.pipeline.reachable import own_generators
 from lodflow_datasets.pipeline.selection import checked_index
 from lodflow_datasets.values import Row, UnfitValueError, as_row, cast_value
 
@@ -114,6 +115,11 @@ class Streamed(Node):
             return len(self._source)
         return super().count(run)
 
+    def is_repeatable(self) -> bool:
+        return not isinstance(self._source, OneShot | Iterator) and not own_generators(
+            [self._source]
+        )
+
     def _open(self, run: Run) -> Iterator[Any]:
         if isinstance(self._source, OneShot):
             return self._source.open(run.is_preview)
@@ -177,9 +183,10 @@ class Indexed(Node):
         super().__init__(recipe=("rows", len(source)))
         self.columns, self._source = reader.columns, source
         self._get = _GetRow(source, reader)
+        self.is_in_memory = type(source) in (list, tuple, range, np.ndarray)
         # These run no code of the user's, so workers would only add cost.
-        if type(source) not in (list, tuple, range, np.ndarray):
-            self._calls = RowCalls(self._get, workers, processes)
+        if not self.is_in_memory:
+            self._calls = RowCalls("__getitem__", None, self._get, workers, processes)
         self._depths: tuple[int, dict[str, int]] | None = None
 
     def size(self) -> int:

@@ -29,10 +29,10 @@ class Layout:
     """The number of LoD levels that each column of a batching step gets.
 
     `ragged` is the user's choice, if there is one. Otherwise the source may know; otherwise the
-    first rows tell.
+    first rows tell, and a later row that proves them wrong is an error.
     """
 
-    def __init__(self, call: str, ragged: Sequence[str] | None) -> None:
+    def __init__(self, call: str, ragged: Mapping[str, int] | None) -> None:
         self._call, self._ragged = call, ragged
         self._depths: dict[str, int] = {}
         self._examples: dict[str, ColumnType] = {}  # gives a batch of only `[]` its type
@@ -58,6 +58,8 @@ class Layout:
             return None
         if self._ragged is not None and set(self._ragged) != {n for n in names if known[n]}:
             return None
+        if any(known[name] < least for name, least in (self._ragged or {}).items()):
+            return None
         return [known[name] for name in names]
 
     def batches(
@@ -68,12 +70,16 @@ class Layout:
         per_batch: frozenset[str] = frozenset(),
     ) -> Iterator[Row]:
         """Collate each group. Shapes of `per_batch` columns are compared only within a batch."""
-        self._depths = {**known, **self._depths}
+        self._depths.update({n: max(depth, self._depths.get(n, 0)) for n, depth in known.items()})
         groups = deferring_errors(groups)
         head = self._look_ahead(groups, names, per_batch)
+        # Only within a pass, since a map may resize all rows from one epoch to the next.
+        first_shapes: dict[str, tuple[int, ...]] = {}
         for group in raising_errors(chain(head, groups)):
             pairs = zip(names, group.columns, strict=True)
-            yield tuple([self._collate(group, name, values) for name, values in pairs])
+            yield tuple([self._collate(group, *pair, first_shapes) for pair in pairs])
+            for name in per_batch:
+                first_shapes.pop(name, None)
 
     def _look_ahead(
         self, groups: Iterator[Any], names: Sequence[str], per_batch: frozenset[str]
@@ -111,7 +117,9 @@ class Layout:
         self._depths.update(depths if head else {})
         return iter(head)
 
-    def _collate(self, group: Group, name: str, values: Sequence[Any]) -> Any:
+    def _collate(
+        self, group: Group, name: str, values: Sequence[Any], first_shapes: dict[str, Any]
+    ) -> Any:
         column, place = ColumnType(), f"{self._call}: batch {group.number}"
         for row, value in enumerate(values):
             try:
@@ -127,7 +135,8 @@ class Layout:
         try:
             if name in group.pads:
                 return self._pad(values, column, name, group.pads[name])
-            return collate(values, column, self._depth(name, column, group.number))
+            first_shape = first_shapes.setdefault(name, column.shape)
+            return collate(values, column, self._depth(name, column, first_shape))
         except UnfitValueError as unfit:
             raise unfit.at(place, name) from None
 
@@ -141,7 +150,7 @@ class Layout:
             )
         return batch
 
-    def _depth(self, name: str, column: ColumnType, number: int) -> int:
+    def _depth(self, name: str, column: ColumnType, first_shape: tuple[int, ...]) -> int:
         depth = self._depths.get(name, 0)
         if self._ragged is not None:
             if name not in self._ragged:
@@ -151,16 +160,33 @@ class Layout:
                         "name it in ragged=, or use padded_batch.",
                     )
                 return 0
-            if not column.shape:
-                raise UnfitValueError("ragged= names it, but its rows are scalars")
-            depth = max(depth, 1)
-        if column.depth > depth:
-            if name in self._depths:
-                warn(
-                    f"{self._call}: the rows of the column {name!r} first differ in shape on axis "
-                    f"{column.depth - 1} in batch {number}, so from there on it has a LoD of depth "
-                    f"{column.depth}."
-                    + ("" if depth else f" Pass ragged=[{name!r}] to give every batch a LoD.")
+            if len(column.shape) < (self._ragged[name] if column.element else 1):
+                raise UnfitValueError(
+                    f"ragged= gives it a LoD of depth {self._ragged[name]}, but its rows "
+                    + (f"have rank {len(column.shape)}" if column.shape else "are scalars")
                 )
-            depth = self._depths[name] = column.depth
+            depth = max(depth, self._ragged[name])
+        needed = column.depth
+        if column.shape != first_shape and len(column.shape) == len(first_shape):
+            pairs = enumerate(zip(column.shape, first_shape, strict=True), 1)
+            needed = max(needed, *(axis for axis, (now, first) in pairs if now != first))
+        if needed > depth:
+            if name in self._depths:
+                raise self._varies_late(name, depth, needed, first_shape, column)
+            depth = self._depths[name] = needed
         return min(depth, len(column.shape))
+
+    def _varies_late(
+        self, name: str, depth: int, needed: int, first_shape: tuple[int, ...], column: ColumnType
+    ) -> UnfitValueError:
+        depths = {n: d for n, d in {**self._depths, **(self._ragged or {})}.items() if d}
+        wanted = {**depths, name: needed}
+        fix = f"pass ragged={wanted if needed > 1 else list(wanted)}"
+        if not depth and not column.depth:
+            fix += f", or ragged={list(depths)} to stack each batch as it is"
+        had = f"a LoD of depth {depth}" if depth else "no LoD"
+        return UnfitValueError(
+            f"its rows are {column} here, but the first were "
+            f"{ColumnType(column.element, first_shape)}, so earlier batches got {had}",
+            f"{fix}.",
+        )

@@ -80,6 +80,8 @@ class _MapRow:
 
 
 class _Mapped(Resized):
+    keeps_positions = True
+
     def __init__(self, source: Node, calls: RowCalls) -> None:
         super().__init__(source, recipe=("map",))
         self.random_access, self._calls = source.random_access, calls
@@ -113,7 +115,8 @@ class Map(_Mapped):
         workers: int,
         processes: bool,
     ) -> None:
-        super().__init__(source, RowCalls(_MapColumns(operations, replacement), workers, processes))
+        function = _MapColumns(operations, replacement)
+        super().__init__(source, RowCalls("map", source, function, workers, processes))
         self.columns, self._untouched = replacement.columns, replacement.untouched
 
     def depths(self) -> dict[str, int]:
@@ -125,7 +128,7 @@ class MapRows(_Mapped):
     """Replaces whole rows. Only a row of the result tells how many columns there are."""
 
     def __init__(self, source: Node, function: Callable[..., Any]) -> None:
-        super().__init__(source, RowCalls(_MapRow(function)))
+        super().__init__(source, RowCalls("map", source, _MapRow(function)))
 
     def depths(self) -> dict[str, int]:
         return {}
@@ -178,7 +181,7 @@ class Filter(Node):
         self, source: Node, predicate: Callable[..., Any], places: list[int] | None, workers: int
     ) -> None:
         super().__init__(source, recipe=("filter",))
-        self._calls = RowCalls(_Test(predicate, places), workers)
+        self._calls = RowCalls("filter", source, _Test(predicate, places), workers)
 
     def size(self) -> int | None:
         return ENDLESS if self.input.size() == ENDLESS else None

@@ -17,6 +17,7 @@ import numpy as np
 
 from lodflow_core.lod import Index
 from lodflow_datasets.columns import Block, measure_depths
+from lodflow_datasets.config import common_seed
 from lodflow_datasets.pipeline.randomness import derive_key
 from lodflow_datasets.pipeline.workers import Crew
 from lodflow_datasets.values import Row
@@ -32,16 +33,18 @@ class Run:
 
     epoch: int
     order_key: int  # decides which rows come, and in what order
+    common_key: int  # the same, but alike in all processes that were given no seed
     epoch_key: int  # the same without the seed, for a shuffle that has a seed of its own
     draw_key: int  # decides the random numbers of the user's functions
     crew: Crew
     in_background: bool = False
     is_preview: bool = False  # a look at sizes or shapes, which must not use up a source
+    holds_slices: bool = True  # False for the rest of an epoch whose saved state has no "cuts"
 
     @staticmethod
     def begin(seed: int, epoch: int) -> Run:
         key = derive_key(seed, epoch)
-        return Run(epoch, key, derive_key(epoch), key, Crew())
+        return Run(epoch, key, derive_key(common_seed(seed), epoch), derive_key(epoch), key, Crew())
 
     @staticmethod
     @contextlib.contextmanager
@@ -55,9 +58,15 @@ class Run:
         return dataclasses.replace(
             self,
             order_key=derive_key(self.order_key, label),
+            common_key=derive_key(self.common_key, label),
             epoch_key=derive_key(self.epoch_key, label),
             draw_key=derive_key(self.draw_key, label),
         )
+
+    def frozen(self, seed: int) -> Run:
+        """This run, with the rows in the order that `seed` gives them in epoch 0."""
+        key = derive_key(seed, 0)
+        return dataclasses.replace(self, order_key=key, common_key=key, epoch_key=derive_key(0))
 
 
 def position_chunks(start: int, stop: int) -> Iterator[Index]:
@@ -90,6 +99,8 @@ class Node:
 
     random_access = False  # `read` takes any positions, and the size is known
     packed = False  # items are Blocks of many rows, not single Rows
+    reorders = False  # this step itself gives another order in each epoch
+    keeps_positions = False  # row n comes from row n of the input
     _calls: Any = None  # the RowCalls of a step that calls a function of the user's
 
     def __init__(self, *inputs: Node, recipe: tuple[object, ...] = ()) -> None:
@@ -126,9 +137,20 @@ class Node:
         own = self._calls is not None and self._calls.borrows_globals
         return own or any(node.borrows_globals() for node in self.inputs)
 
+    def is_repeatable(self) -> bool:
+        """Whether a row can be read again, and should then be the same."""
+        own = self._calls is None or not self._calls.has_own_generators
+        return own and all(node.is_repeatable() for node in self.inputs)
+
     def identity(self) -> object:
         """What tells this step's data from other data, for matching a saved state."""
         return None
+
+    def origin(self, run: Run, position: int) -> int | None:
+        """The number that a row has in its source, if that can be told without reading."""
+        if not self.inputs:
+            return position
+        return self.input.origin(run, position) if self.keeps_positions else None
 
     def read(self, run: Run, chunks: Iterator[Index]) -> Iterator[Any]:
         """Yield the items that hold the rows at these positions, in that order."""

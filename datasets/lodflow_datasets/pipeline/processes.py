@@ -11,6 +11,7 @@ import pickle
 import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from multiprocessing.connection import wait
 from types import CodeType
@@ -20,6 +21,7 @@ import cloudpickle
 
 from lodflow_core.errors import WorkerError
 from lodflow_datasets import config
+from lodflow_datasets.pipeline import forks
 from lodflow_datasets.pipeline.remote_errors import PortableError
 
 Outcome = tuple[list[Any], BaseException | None]  # the results before an error, and that error
@@ -43,6 +45,8 @@ def _serve(connection: Any, work: Work | None) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # an inherited handler could hold up exit
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    if work:
+        forks.prepare_child()
     with contextlib.suppress(EOFError, OSError):
         pickled_work = b"" if work else connection.recv_bytes()
         while True:
@@ -96,7 +100,9 @@ class WorkerProcess:
                 daemon=True,
             )
             try:
-                self._process.start()
+                with warnings.catch_warnings():  # of the dangers that `forks` deals with
+                    warnings.filterwarnings("ignore", r".*\bfork\(\)")
+                    self._process.start()
             except (OSError, AssertionError) as error:
                 raise WorkerError(
                     f"A worker process could not start: {error}.",
@@ -127,7 +133,13 @@ class WorkerProcess:
         code = self._process.exitcode
         how = f"exited with status {code}"
         fix = "run without workers (num_parallel_workers=1) to see the failure here."
-        if code is not None and code < 0:
+        if code == forks.STUCK_STATUS:
+            how = "was stuck in a library, such as JAX, whose threads do not survive a fork"
+            fix = (
+                "pass python_multiprocessing=False for threads, or call "
+                'datasets.config.set_multiprocessing_start_method("spawn").'
+            )
+        elif code is not None and code < 0:
             name = next((known.name for known in signal.Signals if known == -code), -code)
             how = f"was killed by signal {name}"
             if name == "SIGKILL":

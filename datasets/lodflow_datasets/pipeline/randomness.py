@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import random
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lodflow_core import random_state
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.lod import Index
+from lodflow_datasets.arguments import shorten
 
 _Words = NDArray[np.uint64]
 _FEISTEL_ROUNDS = 6
 _LARGEST_TABLE = 4096
+_MAX_VALUES_SHOWN = 100
 _current = threading.local()
 
 
@@ -91,14 +95,27 @@ def row_rng() -> np.random.Generator:
     return state[1]
 
 
+class RowError(Exception):
+    """Carries the position of a row to the caller. Its cause is what the user's function raised."""
+
+
 def call_for_row(function: Callable[..., Any], key: int, position: int, payload: Any) -> Any:
     """Call `function(position, payload)` with `row_rng` set up for that row."""
     outer = getattr(_current, "row", None)
     _current.row = [(key, position), None]
     try:
         return function(position, payload)
+    except Exception as error:
+        raise RowError(position, _preview(payload)) from error
     finally:
         _current.row = outer
+
+
+def _preview(payload: Any) -> str:
+    if type(payload) is not tuple or not all(hasattr(value, "tolist") for value in payload):
+        return ""
+    shown = [v.tolist() if v.size <= _MAX_VALUES_SHOWN else f"<{v.shape}>" for v in payload]
+    return shorten(shown, 100)
 
 
 def seed_globals(key: int, position: int) -> None:
@@ -106,6 +123,50 @@ def seed_globals(key: int, position: int) -> None:
     seed = derive_key(key, position)
     random.seed(seed)
     np.random.seed([seed & 0xFFFFFFFF, seed >> 32])
+
+
+class WorkerGenerators:
+    """Seeds the generators of a worker process for each row.
+
+    They are copies of the caller's, so every worker would draw the same numbers in every epoch.
+    """
+
+    def __init__(self, own: Sequence[Any]) -> None:
+        # Each one's present state goes into its seeds, so the seed that the user gave it counts.
+        self._own = [(each, derive_key(at, _state_of(each))) for at, each in enumerate(own)]
+
+    def seed(self, key: int, position: int) -> None:
+        seed_globals(key, position)
+        seed = derive_key(key, position, "libraries") >> 1
+        random_state.STATE.adopt(np.array([seed, 0], np.int64), None)
+        if hasattr(torch := sys.modules.get("torch"), "default_generator"):
+            torch.default_generator.manual_seed(seed)  # type: ignore[union-attr]
+        for generator, salt in self._own:
+            _reseed(generator, derive_key(key, position, salt))
+
+
+def _state_of(generator: Any) -> object:
+    if isinstance(generator, random.Random):
+        return generator.random()
+    if isinstance(generator, np.random.RandomState):
+        return generator.bytes(8)
+    if isinstance(generator, np.random.BitGenerator):
+        return generator.random_raw()
+    return generator.initial_seed()
+
+
+def _reseed(generator: Any, seed: int) -> None:
+    if isinstance(generator, random.Random):
+        generator.seed(seed)
+    elif isinstance(generator, np.random.RandomState):
+        try:
+            generator.seed([seed & 0xFFFFFFFF, seed >> 32])
+        except TypeError:  # only MT19937 can be seeded in that way
+            _reseed(generator._bit_generator, seed)
+    elif isinstance(generator, np.random.BitGenerator):
+        generator.state = type(generator)(seed).state
+    else:
+        generator.manual_seed(seed)
 
 
 class GlobalsSnapshot:

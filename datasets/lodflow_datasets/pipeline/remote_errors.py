@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-import traceback
 from collections.abc import Iterator
 from types import MemberDescriptorType, TracebackType
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
+import tblib
 
 _LONGEST_CHAIN = 16
-_RAISE = compile("raise LookupError", "<worker>", "exec")
-# An entry of CPython's location table. With a column, part of the user's line would be underlined.
-_SAME_LINE_NO_COLUMN = b"\xe8\x00"
 
 
 def _dump(value: Any) -> bytes:
@@ -59,25 +56,15 @@ def _fields(error: BaseException) -> Iterator[tuple[str, Any]]:
                     yield name, value
 
 
-class _Frame(NamedTuple):
-    module: str
-    filename: str
-    function: str
-    line: int
-
-    def in_front_of(self, rest: TracebackType | None) -> TracebackType:
-        """Only running code makes a frame, so run a `raise` that claims to be this line."""
-        code = _RAISE.replace(
-            co_filename=self.filename,
-            co_name=self.function,
-            co_firstlineno=self.line,
-            co_linetable=_SAME_LINE_NO_COLUMN * (len(_RAISE.co_code) // 2),
-        )
-        try:
-            exec(code, {"__name__": self.module})
-        except LookupError as error:
-            made: Any = error.__traceback__
-        return TracebackType(rest, made.tb_next.tb_frame, made.tb_next.tb_lasti, self.line)
+def _without_columns(entry: TracebackType | None) -> TracebackType | None:
+    """The columns of tblib's frames are those of its stub, and would underline the wrong text."""
+    entries = []
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    for each in reversed(entries):
+        entry = TracebackType(entry, each.tb_frame, -1, each.tb_lineno)
+    return entry
 
 
 class PortableError:
@@ -89,15 +76,7 @@ class PortableError:
         # The built-in base knows the arguments that restore fields such as OSError's filename.
         self._arguments = [_dump(value) for value in _built_in_base(kind).__reduce__(error)[1]]
         self._attributes = {name: _dump(value) for name, value in _fields(error)}
-        self._frames = [
-            _Frame(
-                frame.f_globals.get("__name__", ""),
-                frame.f_code.co_filename,
-                frame.f_code.co_name,
-                line or frame.f_code.co_firstlineno,
-            )
-            for frame, line in traceback.walk_tb(error.__traceback__)
-        ]
+        self._frames = error.__traceback__ and tblib.Traceback(error.__traceback__)
         self._hides_context = error.__suppress_context__
         self._cause, self._context = (
             PortableError(link, depth + 1) if link is not None and depth < _LONGEST_CHAIN else None
@@ -126,7 +105,4 @@ class PortableError:
         error.__cause__ = self._cause.rebuild() if self._cause else None
         error.__context__ = self._context.rebuild() if self._context else None
         error.__suppress_context__ = self._hides_context
-        frames = None
-        for frame in reversed(self._frames):
-            frames = frame.in_front_of(frames)
-        return error.with_traceback(frames)
+        return error.with_traceback(_without_columns(self._frames and self._frames.as_traceback()))

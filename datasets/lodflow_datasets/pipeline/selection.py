@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from lodflow_datasets.pipeline.randomness import Permutation, derive_key, random
 from lodflow_datasets.values import Array, Row
 
 _STREAM_BUFFER_ROWS = 10_000
+_INDICES_COMPARED = 64
 
 
 class Selection(Resized):
@@ -44,6 +45,11 @@ class Selection(Resized):
     def select(self, run: Run, start: int) -> Iterator[Any]:
         """Stream from an input that can only be read in order."""
         raise NotImplementedError
+
+    def origin(self, run: Run, position: int) -> int | None:
+        if not self.random_access:
+            return None
+        return self.input.origin(run, int(self.locate(run)(np.array([position]))[0]))
 
     def read(self, run: Run, chunks: Iterator[Index]) -> Iterator[Any]:
         return self.input.read(run, map(self.locate(run), chunks))
@@ -68,12 +74,22 @@ class Slice(Selection):
     def locate(self, run: Run) -> Callable[[Index], Index]:
         return lambda positions: positions + self._skip
 
+    def origin(self, run: Run, position: int) -> int | None:
+        return self.input.origin(run, position + self._skip)
+
     def select(self, run: Run, start: int) -> Iterator[Row]:
         yield from islice(self.input.rows(run, self._skip + start), max(0, self._take - start))
 
 
+def _in_common(run: Run) -> Run:
+    return dataclasses.replace(run, order_key=run.common_key)
+
+
 class Shard(Selection):
-    """Every `shards`-th row. `equal` fills short shards up with rows from the beginning."""
+    """Every `shards`-th row. `equal` fills short shards up with rows from the beginning.
+
+    Other processes take the other shards, so the input's order never follows a fresh seed.
+    """
 
     def __init__(self, source: Node, shards: int, index: int, equal: bool) -> None:
         super().__init__(source, "shard", shards, index, equal)
@@ -87,7 +103,17 @@ class Shard(Selection):
         size = self.input.count(run)
         return lambda positions: (positions * self._shards + self._index) % size
 
+    def count(self, run: Run) -> int:
+        return super().count(_in_common(run))
+
+    def origin(self, run: Run, position: int) -> int | None:
+        return super().origin(_in_common(run), position)
+
+    def read(self, run: Run, chunks: Iterator[Index]) -> Iterator[Any]:
+        return super().read(_in_common(run), chunks)
+
     def select(self, run: Run, start: int) -> Iterator[Row]:
+        run = _in_common(run)
         if self._equal:
             return islice(self._equal_rows(run), start, None)
         rows = self.input.rows(run, start * self._shards + self._index)
@@ -127,9 +153,11 @@ def _through_buffer(items: Iterator[Any], size: int, key: int) -> Iterator[Any]:
 
 
 class Shuffle(Selection):
+    reorders = True
+
     def __init__(self, source: Node, buffer_size: int, seed: int | None = None) -> None:
         super().__init__(source, "shuffle", buffer_size, seed)
-        self._buffer_size, self._seed = buffer_size, seed
+        self.buffer_size, self._seed = buffer_size, seed
         self.random_access = source.random_access and buffer_size >= (source.size() or 0)
         self.is_shuffled = True
 
@@ -143,7 +171,7 @@ class Shuffle(Selection):
     def select(self, run: Run, start: int) -> Iterator[Any]:
         by_position = self.input.random_access
         items = iter(range(self.input.count(run))) if by_position else self.input.rows(run)
-        shuffled = islice(_through_buffer(items, self._buffer_size, self._key(run)), start, None)
+        shuffled = islice(_through_buffer(items, self.buffer_size, self._key(run)), start, None)
         yield from self.input.read(run, in_chunks(shuffled)) if by_position else shuffled
 
 
@@ -163,7 +191,6 @@ class Part(Node):
     ) -> None:
         super().__init__(source, recipe=("part", first, stop, randomize))
         self._input_size, self._first, self._stop = size, first, stop
-        self._frozen = Run.begin(seed, 0)
         self._place: Callable[[Index], Index] = np.asarray
         if randomize:
             self._place = Permutation(size, derive_key(seed, "split", source.salt))
@@ -177,13 +204,15 @@ class Part(Node):
     def identity(self) -> object:
         return self._seed
 
-    def _freeze(self, run: Run) -> Run:
-        frozen = self._frozen
-        return dataclasses.replace(run, order_key=frozen.order_key, epoch_key=frozen.epoch_key)
+    def origin(self, run: Run, position: int) -> int | None:
+        if not self.random_access:
+            return None
+        place = self._place(np.array([position + self._first]))[0]
+        return self.input.origin(run.frozen(self._seed), int(place))
 
     def read(self, run: Run, chunks: Iterator[Index]) -> Iterator[Any]:
         places = (self._place(chunk + self._first) for chunk in chunks)
-        return self.input.read(self._freeze(run), places)
+        return self.input.read(run.frozen(self._seed), places)
 
     def stream(self, run: Run, start: int) -> Iterator[Any]:
         if self.random_access:
@@ -192,7 +221,7 @@ class Part(Node):
 
     def _members(self, run: Run) -> Iterator[Row]:
         places = each_position(map(self._place, position_chunks(0, self._input_size)))
-        for row in self.input.rows(self._freeze(run)):
+        for row in self.input.rows(run.frozen(self._seed)):
             place = next(places, None)
             if place is None:
                 raise self._changed("more")
@@ -257,12 +286,14 @@ class Subset(Selection):
 class Drawn(Selection):
     """Rows drawn at random from an input with random access, by weight or all alike."""
 
+    reorders = True
+
     def __init__(self, source: Node, weights: Array | None, replacement: bool) -> None:
         super().__init__(source, "drawn", weights is None or zlib.crc32(weights.data), replacement)
-        self._weights, self._replacement, self.is_shuffled = weights, replacement, True
+        self._weights, self.replacement, self.is_shuffled = weights, replacement, True
 
     def resize(self, size: int) -> int:
-        if self._replacement or self._weights is None:
+        if self.replacement or self._weights is None:
             return size
         return int(np.count_nonzero(self._weights))
 
@@ -270,7 +301,7 @@ class Drawn(Selection):
         size, weights = self.input.count(run), self._weights
         among, odds = (size, None) if weights is None else (len(weights), weights / weights.sum())
         generator = np.random.default_rng(derive_key(run.order_key, self.salt))
-        return generator.choice(among, self.resize(size), self._replacement, odds).__getitem__
+        return generator.choice(among, self.resize(size), self.replacement, odds).__getitem__
 
 
 class Sampled(Node):
@@ -281,6 +312,7 @@ class Sampled(Node):
         if isinstance(sampler, Iterator):
             sampler = list(sampler)
         self.packed, self._sampler, self.is_countable = source.packed, sampler, False
+        self.first_indices: tuple[int, ...] = ()  # of the latest pass, to tell if the order varies
 
     def size(self) -> int | None:
         return len(self._sampler) if isinstance(self._sampler, list | tuple | range) else None
@@ -289,5 +321,7 @@ class Sampled(Node):
         return sum(1 for _ in self._sampler)
 
     def stream(self, run: Run, start: int) -> Iterator[Any]:
-        indices = (checked_index(n, self.input) for n in islice(self._sampler, start, None))
-        return self.input.read(run, in_chunks(indices))
+        indices = (checked_index(n, self.input) for n in self._sampler)
+        self.first_indices = tuple(islice(indices, _INDICES_COMPARED))
+        wanted = islice(chain(self.first_indices, indices), start, None)
+        return self.input.read(run, in_chunks(wanted))

@@ -21,8 +21,10 @@ from lodflow_core.errors import (
 )
 from lodflow_core.lod import LoD
 from lodflow_core.tensor import Tensor
-from lodflow_datasets import config
+from lodflow_datasets import config, digests
 from lodflow_datasets.iterators import DatasetIterator
+from lodflow_datasets.pipeline.holdout import Held
+from lodflow_datasets.pipeline.selection import Part
 from lodflow_datasets.reading import Readable
 from lodflow_datasets.values import LoDArray, TextTensor
 
@@ -40,11 +42,17 @@ def shard(dataset: Any) -> Any:
         )
     if job().size == 1:
         return dataset
-    seeds = meet("shard", config.get_seed() if dataset._node.is_shuffled else None)
+    steps = list(dataset._node.walk())
+    shuffles = any(node.reorders for node in steps)
+    own = [config.common_seed(config.get_seed())] * shuffles
+    own += [node.identity() for node in steps if isinstance(node, Part)]
+    own += [node.cuts.seed for node in steps if isinstance(node, Held)]
+    seeds = meet("shard", list(dict.fromkeys(own)))
     if (other := first_to_differ(seeds)) is not None:
+        theirs, first = (", ".join(map(str, seeds[rank])) or "none" for rank in (other, 0))
         raise DistributedError(
-            f"shard: rank {other} shuffles with the seed {seeds[other]} and rank 0 with "
-            f"{seeds[0]}, so their shards would overlap.",
+            f"shard: rank {other} shuffles or splits with the seed {theirs} and rank 0 with "
+            f"{first}, so their shards would overlap.",
             fix="use one seed on all ranks; DataParallel gives each its own dropout anyway.",
         )
     return dataset.shard(job().size, job().rank)
@@ -92,15 +100,29 @@ class _Passes:
         self._position += 1
         return item
 
+    def _data(self, position: int) -> list[int] | None:
+        """The length of a list of batches, and a checksum of the one before `position`."""
+        if not isinstance(self._source, list | tuple):
+            return None
+        leaves, _ = trees.flatten(self._source[max(position - 1, 0) : position])
+        arrays = (x for x in leaves if isinstance(x, Tensor | np.ndarray | int | float))
+        return [len(self._source), digests.row_digest(arrays)]
+
     def state_dict(self) -> dict[str, Any]:
-        return {"epoch": self.epoch, "position": self._position}
+        return {"epoch": self.epoch, "position": self._position, "data": self._data(self._position)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         counters = [state.get("epoch"), state.get("position")]
-        if len(state) != 2 or not all(type(n) is int and n >= 0 for n in counters):
+        if "format" in state or not all(type(n) is int and n >= 0 for n in counters):
             raise CheckpointError(
                 "The position was saved from another kind of data.",
                 fix="build the batches as they were when this was saved.",
+            )
+        saved = state.get("data")
+        if saved and state["position"] and self._data(state["position"]) not in (saved, None):
+            raise CheckpointError(
+                "The position was saved from other batches, or from another order of them.",
+                fix="build the batches as they were when this was saved, or leave batches out.",
             )
         self._items, self.epoch, self._position = None, state["epoch"], state["position"]
 

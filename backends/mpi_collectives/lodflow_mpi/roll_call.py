@@ -1,0 +1,69 @@
+"""Finding out which ranks a long wait is for, and saying so once."""
+
+from __future__ import annotations
+
+import sys
+import time
+from typing import Any
+
+from lodflow_core.errors import user_site
+from lodflow_mpi.failures import seconds_from
+
+_WAIT_SECONDS = 60
+_ANSWER_SECONDS = 1.0
+_MAX_RANKS_NAMED = 16
+
+
+class RollCall:
+    """A rank that has waited long tells the others, and those that wait too answer at once."""
+
+    def __init__(self, world: Any) -> None:
+        self._ranks = world.Dup()
+        self._patience = seconds_from("LODFLOW_MPI_WAIT_SECONDS", _WAIT_SECONDS)
+        self._round = 0
+        self._sent: list[Any] = []
+
+    def begin(self, has_ended: bool) -> None:
+        """Start a wait. A rank that `has_ended` answers, but its own wait is no news."""
+        self._round += 1
+        self._has_ended, self._began = has_ended, time.monotonic()
+        self._present: dict[int, bool] = {}  # whether each rank that was heard has ended
+        self._answered: float | None = None
+        self._is_over = False
+
+    def listen(self) -> None:
+        """Take in the others' messages. Those of earlier waits are dropped."""
+        while (message := self._ranks.improbe()) is not None:
+            number, rank, has_ended = message.recv()
+            if number == self._round:
+                self._present[rank] = has_ended
+        self._sent = [request for request in self._sent if not request.Test()]
+
+    def poll(self) -> None:
+        """Call this again and again while waiting."""
+        self.listen()
+        now, own = time.monotonic(), self._ranks.rank
+        if self._answered is None:
+            if self._present or (now - self._began > self._patience and not self._has_ended):
+                self._answered, self._present[own] = now, self._has_ended
+                answer = (self._round, own, self._has_ended)
+                self._sent += [self._ranks.isend(answer, rank) for rank in self._others({own})]
+        elif now - self._answered > _ANSWER_SECONDS and not self._is_over:
+            self._is_over = True
+            speaker = min((rank for rank, ended in self._present.items() if not ended), default=-1)
+            if speaker == own and (absent := self._others(self._present)):
+                self._report(absent)
+
+    def _others(self, ranks: Any) -> list[int]:
+        return [rank for rank in range(self._ranks.size) if rank not in ranks]
+
+    def _report(self, absent: list[int]) -> None:
+        names = ", ".join(map(str, absent[:_MAX_RANKS_NAMED]))
+        if len(absent) > _MAX_RANKS_NAMED:
+            names += f" and {len(absent) - _MAX_RANKS_NAMED} more"
+        print(
+            f"lodflow: rank {self._ranks.rank} is waiting for rank{'s' * (len(absent) > 1)} "
+            f"{names}, after more than {self._patience} s.\n  At {user_site()}",
+            file=sys.stderr,
+            flush=True,
+        )

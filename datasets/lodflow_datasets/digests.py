@@ -68,9 +68,9 @@ def _is_list(node: Node) -> bool:
 
 
 def covers(pipeline: Node) -> bool:
-    """Whether `source_digests` sees all the data, which it cannot if the user's code makes it."""
+    """Whether all the data comes from lists and files, and none from the user's code."""
     sources = (node for node in pipeline.walk() if not node.inputs)
-    return pipeline.is_countable and all(_is_list(n) or _files_of(n) is not None for n in sources)
+    return pipeline.is_countable and all(_is_list(n) or n.identity() is not None for n in sources)
 
 
 def source_digests(pipeline: Node, in_order: bool) -> list[int]:

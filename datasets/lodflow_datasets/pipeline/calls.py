@@ -47,10 +47,15 @@ class _InWorker:
 
     def __init__(self, function: RowFunction, key: int) -> None:
         self._function, self._key = function, key
+        # Forks inherit one search. A spawned worker imports modules anew, and must do its own.
+        self._own = self._search() if config.get_multiprocessing_start_method() == "fork" else None
+
+    def _search(self) -> list[Any]:
+        return reachable.own_generators(_users_objects(self._function))
 
     @functools.cached_property
     def _generators(self) -> WorkerGenerators:
-        return WorkerGenerators(reachable.own_generators(_users_objects(self._function)))
+        return WorkerGenerators(self._search() if self._own is None else self._own)
 
     def __call__(self, item: Item) -> Any:
         self._generators.seed(self._key, item[0])

@@ -23,7 +23,9 @@ _IDLE_SHARE = 0.02  # of one processor; watching takes far less
 
 def broken_packages() -> set[str]:
     """The loaded libraries that would hang or fail in a fork of this process."""
-    broken = {name for name in ("jax", "jaxlib", "cupy", "tensorflow") if name in sys.modules}
+    broken: set[str] = {
+        name for name in ("jax", "jaxlib", "cupy", "tensorflow") if name in sys.modules
+    }
     with contextlib.suppress(KeyError, AttributeError):
         if sys.modules["torch"].cuda.is_initialized():
             broken.add("torch")
@@ -66,11 +68,12 @@ def prepare_child() -> None:
     with contextlib.suppress(KeyError, AttributeError):
         sys.modules["torch"].set_num_threads(1)
     # Ops give the same results on every backend, and this one works in a fork.
-    os.environ["LODFLOW_BACKEND"] = plugins.DEFAULT_BACKEND
-    if getattr(context.backend, "name", None) != plugins.DEFAULT_BACKEND:
-        context.backend = None
-    if getattr(plugins._process_backend, "name", None) != plugins.DEFAULT_BACKEND:
-        plugins._process_backend = None
+    chosen = plugins.current_backend().name if plugins._process_backend or context.backend else ""
+    if (chosen or os.environ.get("LODFLOW_BACKEND") or "numpy") != "numpy":
+        context.backend = plugins._process_backend = None
+        # Every worker of every epoch would have to load the tuned kernels anew.
+        disabled = ",".join(plugins.disabled_sets() | {"numba"})
+        os.environ.update(LODFLOW_BACKEND="numpy", LODFLOW_DISABLE_KERNELS=disabled)
     if broken := broken_packages() - {"torch", "numba"}:
         threading.Thread(target=_exit_if_stuck, args=(broken,), daemon=True).start()
 

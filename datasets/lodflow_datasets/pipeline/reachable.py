@@ -14,7 +14,7 @@ import random
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from types import BuiltinMethodType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -26,6 +26,7 @@ _MAX_ITEMS = 64  # of a list or dict: enough for transforms, and no walk through
 _DATA_TYPES = frozenset({str, bytes, int, float, bool, type(None), np.ndarray})
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _NOT_FOLLOWED = sys.stdlib_module_names | {"numpy", "lodflow", "lodflow_core", "lodflow_datasets"}
+_ENTRY_POINTS = ("__call__", "__getitem__", "forward")
 _NAME_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST")
 _IMPORTED_INSIDE = {"random": random, "numpy": np, "np": np}
 
@@ -56,23 +57,21 @@ def is_global_generator(item: Any) -> bool:
 
 def named_by(roots: Iterable[Any], *, through_libraries: bool = True) -> list[Any]:
     """The roots, what their code names, and so on through what that calls."""
-
-    def neighbours(item: Any) -> Iterable[Any]:
-        function = item.__func__ if type(item) is MethodType else item
-        is_left = type(function) is FunctionType and function.__code__.co_filename.startswith(
-            _LIBRARIES
-        )
-        if is_left and not through_libraries:
-            return [vars(function).get("__wrapped__"), getattr(item, "__self__", None)]
-        return _used_by(item)
-
-    return _walk(roots, neighbours)
+    return _walk(roots, _used_by if through_libraries else _used_by_own_code)
 
 
-def own_generators(roots: Iterable[Any]) -> list[Any]:
+def own_generators(roots: Sequence[Any]) -> list[Any]:
     """The generator objects that the roots name or hold. One too many does no harm."""
-    found = _walk(roots, lambda item: [*_used_by(item), *_held_by(item)])
-    return [item for item in found if is_generator(item) and not is_global_generator(item)]
+    held = _walk(roots, lambda item: [*_used_by_own_code(item), *_held_by(item)])
+    found = {id(item): item for item in [*held, *named_by(roots)] if is_generator(item)}
+    return [item for item in found.values() if not is_global_generator(item)]
+
+
+def _used_by_own_code(item: Any) -> Iterable[Any]:
+    function = item.__func__ if type(item) is MethodType else item
+    if type(function) is FunctionType and function.__code__.co_filename.startswith(_LIBRARIES):
+        return [vars(function).get("__wrapped__"), getattr(item, "__self__", None)]
+    return _used_by(item)
 
 
 def _walk(roots: Iterable[Any], neighbours: Callable[[Any], Iterable[Any]]) -> list[Any]:
@@ -125,7 +124,7 @@ def _used_by(item: Any) -> Iterable[Any]:
         return [item.func, *item.args, *item.keywords.values()]
     if kind in (list, tuple, dict):
         return _items(item)
-    return [_attribute(item, name) for name in ("__call__", "__getitem__", "forward")]
+    return [_attribute(item, name) for name in _ENTRY_POINTS if hasattr(kind, name)]
 
 
 def _used_by_method(function: Any, owner: Any) -> Iterator[Any]:

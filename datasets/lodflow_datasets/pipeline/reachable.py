@@ -106,6 +106,8 @@ def _held_by(item: Any) -> Iterable[Any]:
         is_library = file.startswith(_LIBRARIES) or package_of(item) in _NOT_FOLLOWED
         return () if is_library else [*vars(item).values(), *item.__bases__]
     held = gc.get_referents(item)[: 16 * _MAX_ITEMS]
+    # A compiled function holds its module's globals, which lead to everything.
+    held = [each for each in held if type(each) is not dict or "__spec__" not in each]
     # An object's attributes may stand in a dict, of which more than the first few count.
     dicts = (each.values() for each in held[:4] if type(each) is dict)
     return [kind, *held, *(value for each in dicts for value in islice(each, 16 * _MAX_ITEMS))]

@@ -11,7 +11,7 @@ from lodflow_core.program import Block, Op
 from lodflow_core.registry import Kind, OpDef
 from lodflow_core.values import Value, same_shape
 
-_MOST_OPS = 32  # in one formula
+_MAX_OPS = 32  # in one formula
 
 
 def _operands(ops: list[Op]) -> list[Any]:
@@ -50,7 +50,7 @@ def join(
             # A smaller value that is broadcast would be computed many times over.
             if x in trees and uses[x] == count and same_shape(x.shape, op.outputs[0].shape):
                 larger = [*trees[x], *tree]
-                if len(larger) <= _MOST_OPS and len(_operands(larger)) <= formula.most_operands:
+                if len(larger) <= _MAX_OPS and len(_operands(larger)) <= formula.most_operands:
                     tree = larger
                     del trees[x]
         trees[op.outputs[0]] = tree

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW, keep
 from lodflow_core.values import Value
 
-_MOST_FOLDED_ELEMENTS = 1 << 16
+_MAX_FOLDED_ELEMENTS = 1 << 16
 
 
 @primitive("copy")
@@ -58,7 +58,7 @@ def _is_foldable(op: Op, known: dict[Value, Any]) -> bool:
     if op.definition.kind is not Kind.PRIMITIVE and op.definition not in (VIEW, STOP_GRADIENT):
         return False
     is_small = (
-        not any(True for _ in output.symbols()) and math.prod(output.shape) <= _MOST_FOLDED_ELEMENTS
+        not any(True for _ in output.symbols()) and math.prod(output.shape) <= _MAX_FOLDED_ELEMENTS
     )
     return is_small and all(value in known for value in op.inputs if isinstance(value, Value))
 
@@ -66,14 +66,22 @@ def _is_foldable(op: Op, known: dict[Value, Any]) -> bool:
 def fold_constants(block: Block, backend: Backend, callable_of: Callable[[Op], Any]) -> None:
     """Run small ops whose inputs are all constants now, once."""
     known: dict[Value, Any] = {}
-    for at, op in enumerate(block.ops):
+    uses, ops = count_uses(block), {}  # an op is found by its first output, if it has one
+    for op in block.ops:
+        key = op.outputs[0] if op.outputs else op
+        ops[key] = op
         if op.definition is CONSTANT:
             known[op.outputs[0]] = backend.device.from_host(op.attrs["value"])
         elif _is_foldable(op, known):
             arguments = [known[x] if isinstance(x, Value) else x for x in op.inputs]
             data = known[op.outputs[0]] = callable_of(op)(*arguments)
             value = np.asarray(backend.device.to_host(data), order="C")
-            block.ops[at] = Op(CONSTANT, (), {"value": value}, op.outputs, op.site)
+            ops[key] = Op(CONSTANT, (), {"value": value}, op.outputs, op.site)
+            for x in op.reads():
+                uses[x] -= 1
+                if not uses[x]:  # or a long chain would keep every step's array
+                    del known[x], ops[x]
+    block.ops = list(ops.values())
 
 
 def _fused(first: Op, second: Op, backend: Backend) -> Op | None:
@@ -153,15 +161,22 @@ def fuse(block: Block, backend: Backend, uses: Counter[Value]) -> None:
     block.ops = [op for op in ops if op not in absorbed]
 
 
-def memory_roots(block: Block) -> dict[Value, set[Value]]:
-    """For each value, itself and all the values with which it may share memory."""
-    roots: dict[Value, set[Value]] = {value: {value} for value in block.inputs}
+def aliases_of(block: Block, sources: Iterable[Value]) -> set[Value]:
+    """`sources`, and the later values that may share memory with one of them."""
+    found = set(sources)
     for op in block.ops:
-        shared: set[Value] = set()
-        if op.definition.aliases:
-            shared.update(*(roots[x] for x in op.inputs if isinstance(x, Value)))
-        roots.update({output: {output, *shared} for output in op.outputs})
-    return roots
+        if op.definition.aliases and any(isinstance(x, Value) and x in found for x in op.inputs):
+            found.update(op.outputs)
+    return found
+
+
+def _aliased_by(block: Block, values: Iterable[Value]) -> set[Value]:
+    """`values`, and the earlier values whose memory one of them may share."""
+    found = set(values)
+    for op in reversed(block.ops):
+        if op.definition.aliases and not found.isdisjoint(op.outputs):
+            found.update(x for x in op.inputs if isinstance(x, Value))
+    return found
 
 
 def copied(block: Block, value: Tensor) -> Tensor:
@@ -176,15 +191,16 @@ def separate_results(block: Block, writes: Sequence[int]) -> None:
 
     `writes` are the positions of the results that become state. Each gets memory of its own.
     """
-    roots, inputs = memory_roots(block), {x for x in block.inputs if isinstance(x, Tensor)}
+    shared = aliases_of(block, (x for x in block.inputs if isinstance(x, Tensor)))
     fresh = {output for op in block.ops if not op.definition.aliases for output in op.outputs}
-    taken: set[Value] = set()
+    fetched = []
     for at, value in enumerate(block.results):
         if at not in writes and isinstance(value, Tensor):
-            if roots[value] & inputs:
+            if value in shared:
                 block.results[at] = copied(block, value)
             else:
-                taken |= roots[value]
+                fetched.append(value)
+    taken = _aliased_by(block, fetched)
     for at in writes:
         value = block.results[at]
         if value not in fresh or value in taken:

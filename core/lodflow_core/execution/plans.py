@@ -210,12 +210,12 @@ class Plan:
             if not backend.device.compiles:
                 passes.drop_repeats(block)
             passes.separate_results(block, range(count, len(block.results)))
-            state = list(
-                zip(written, (block.inputs[at] for at in old), block.results[count:], strict=True)
-            )
+            inputs = block.inputs
+            olds = [inputs[at] for at in old]
+            state = list(zip(written, olds, block.results[count:], strict=True))
             split = self._split_region if backend.device.compiles else self._split_updates
             self._finish = split(block, state)
-            unchanged = [block.inputs[at] for at in set(read) - set(old)]
+            unchanged = [inputs[at] for at in set(read) - set(old)]
             self._main = _generate_for(block, backend, unchanged, steady.across_runs)
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
@@ -240,8 +240,10 @@ class Plan:
                 for old, new in zip(op.inputs, op.outputs, strict=False)
             )
 
-        deferred, roots = [op for op in block.ops if is_deferrable(op)], passes.memory_roots(block)
-        overwritten = {old for op in deferred for old in op.inputs[: op.definition.updates]}
+        deferred = dict.fromkeys(filter(is_deferrable, block.ops))
+        overwritten = passes.aliases_of(
+            block, (old for op in deferred for old in op.inputs[: op.definition.updates])
+        )
         block.ops = [op for op in block.ops if op not in deferred]
         del block.results[count:]
         in_place = []
@@ -249,7 +251,7 @@ class Plan:
             start, own = len(block.results), op.definition.updates
             block.results += op.inputs[:own]
             block.results += [
-                passes.copied(block, x) if roots[x] & overwritten else x for x in op.inputs[own:]
+                passes.copied(block, x) if x in overwritten else x for x in op.inputs[own:]
             ]
             variables = [owners.pop(new)[0] for new in op.outputs]
             in_place.append(_Update(op, slice(start, len(block.results)), variables))

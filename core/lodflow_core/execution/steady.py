@@ -19,6 +19,7 @@ from lodflow_core.values import Value
 
 Function = Callable[..., Any]
 HOLD = "hold"  # the name of the ops that give a `Steady`
+_MAX_VIEWS = 16  # in a row; each held value repeats the views between it and its root
 
 
 def across_runs(derive: Function) -> Function:
@@ -81,7 +82,8 @@ def hold(
         inputs = list(op.inputs)
         if inputs and isinstance(inputs[0], Value) and inputs[0] in views and _is_fixed_view(op):
             root, path = views[inputs[0]]
-            views[op.outputs[0]] = root, [*path, op]
+            if len(path) < _MAX_VIEWS:
+                views[op.outputs[0]] = root, [*path, op]
         for at in positions(op):
             if isinstance(value := inputs[at], Tensor) and value in views:
                 if value not in held:

@@ -138,6 +138,41 @@ def _collect_some(x: Any) -> Any:
     return _repeat(4, body, ops.TensorArray()).concat()
 
 
+def _forks(x: Any) -> Any:
+    """Each step reads an old version, and writes one that is then dropped."""
+
+    def body(step: Any, state: Any) -> Any:
+        array, old, total = state
+        fork = old.write(0, array[step] * 3)
+        return array.append(ops.sin(array[-1])), array, total + fork[0] + old[0] + old[-1]
+
+    start = ops.TensorArray([x])
+    array, old, total = _repeat(34, body, (start, start, x))
+    return total, array[-1], old[-1], start.concat(), old.length
+
+
+def _forks_reference(x: Array) -> Any:
+    items = [x]
+    for _ in range(34):
+        items.append(np.sin(items[-1]))
+    total = x + sum(items[at] * 3 + x + items[max(at - 1, 0)] for at in range(34))
+    return total, items[-1], items[-2], x, 34
+
+
+def _parts_of(step: Any, x: Any, y: Any, table: Any, ids: Any) -> Any:
+    """Parts that overlap, so that their gradients come to more rows than the whole has."""
+    looked_up = table[ids[step % 3 : step % 3 + 2]]
+    return x[step % 4] * x[-1] + y[:, step % 3 : step % 3 + 2].sum(1) * looked_up.sum(0)
+
+
+def _parts_in_turn(*inputs: Any) -> Any:
+    return sum(_parts_of(step, *inputs) for step in range(14))
+
+
+def _parts_inputs(d: Any) -> Any:
+    return d.floats(4, 3), d.floats(3, 5), d.floats(6, 3), np.array([5, 0, 5, 2])
+
+
 CASES = [
     Case(
         "while_loop",
@@ -187,6 +222,15 @@ CASES = [
         _nested_loops,
         keeping_lod(_nested_loops_reference),
     ),
+    Case(
+        "while_loop/picks_parts",
+        _parts_inputs,
+        lambda *inputs: _repeat(
+            14, lambda step, total: total + _parts_of(step, *inputs), inputs[0][0] * 0
+        ),
+        _parts_in_turn,
+    ),
+    Case("while_loop/picks_parts_unrolled", _parts_inputs, _parts_in_turn, _parts_in_turn),
     Case(
         "while_loop/dropout",
         lambda d: d.sequences(5),
@@ -239,6 +283,7 @@ CASES = [
         _history_reference,
         batches=_FEW_BATCHES,
     ),
+    Case("TensorArray/old_versions", lambda d: d.floats(2, 3), _forks, _forks_reference),
     Case(
         "TensorArray/filled_in_a_branch",
         lambda d: d.sequences(5),

@@ -1,4 +1,4 @@
-"""Tensor arrays: lists of tensors that loops can carry. When run, one is {index: (data, LoD)}."""
+"""Tensor arrays: lists of tensors that loops can carry. When run, one maps to (data, LoD) pairs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import numpy as np
 
 from lodflow_core import ops, prototypes
 from lodflow_core.context import context
-from lodflow_core.control.carried import handed_on
+from lodflow_core.control.carried import concat_steps, handed_on
+from lodflow_core.control.index_map import IndexMap
 from lodflow_core.errors import (
     ArgumentTypeError,
     IndexRangeError,
@@ -20,7 +21,7 @@ from lodflow_core.errors import (
 )
 from lodflow_core.host import size_op
 from lodflow_core.ops.creation import filled
-from lodflow_core.ops.inputs import as_size, as_tensor
+from lodflow_core.ops.inputs import as_size, as_tensor, require_shape
 from lodflow_core.ops.shapes import narrow, reshaped
 from lodflow_core.program import Op
 from lodflow_core.registry import OpDef, runtime
@@ -34,7 +35,8 @@ _WHAT = "An item of a TensorArray"
 class TensorArray(Value):
     """An immutable list of tensors of one type and rank, for loops to collect and read back.
 
-    Items may differ in size and LoD. `write` and `append` return a new array.
+    Items may differ in size and LoD. `write` and `append` return a new array, in constant
+    time, and leave this one as it was.
     """
 
     __slots__ = ("_items", "item")
@@ -43,18 +45,29 @@ class TensorArray(Value):
     def __init__(self, tensors: Iterable[Any] = ()) -> None:
         super().__init__()
         self.item: Tensor | None = None  # a prototype of the items, if there are any
-        self._items: dict[int, Tensor] = {}  # unless the array is symbolic
+        self._items = IndexMap()  # unless the array is symbolic
         if not isinstance(tensors, Iterable) or isinstance(tensors, Tensor | np.ndarray):
             raise ArgumentTypeError(
                 f"TensorArray: the argument is a {type(tensors).__name__}, not a list of tensors.",
                 fix="write TensorArray([x]); an array needs no size in advance.",
             )
         for tensor in tensors:
-            self._put(len(self._items), as_tensor("TensorArray", tensor))
+            self._put(self._items.length, as_tensor("TensorArray", tensor))
 
     def _put(self, index: int, tensor: Tensor) -> None:
         self.item = _covering(self.item, tensor)
-        self._items[index] = handed_on(tensor)
+        self._items = self._items.put(index, handed_on(tensor))
+
+    @api
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        if self.block is not None:
+            raise symbolic_misuse(self)
+        return None, {"_items": dict(self._items.items())}
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        TensorArray.__init__(self)
+        for index, tensor in state[1]["_items"].items():
+            self._put(index, tensor)
 
     @staticmethod
     def of_items(items: dict[int, Tensor]) -> TensorArray:
@@ -77,10 +90,14 @@ class TensorArray(Value):
 
     def traced(self) -> TensorArray:
         """This array as a value of the program being traced."""
-        array = _emit(_new_op, (), _unbound(None))
-        for index, tensor in self._items.items():
-            array = array.write(index, tensor)
-        return array
+        assert context.scope is not None
+        memo, key = context.scope._memo, ("array", self, context.grad_enabled)
+        if key not in memo:  # or each use would write all the items again
+            array = _emit(_new_op, (), _unbound(None))
+            for index, tensor in self._items.items():
+                array = array.write(index, tensor)
+            memo[key] = array
+        return memo[key]
 
     def _is_symbolic(self, *others: Any) -> bool:
         return self.block is not None or any(isinstance(other, Scalar) for other in others)
@@ -88,7 +105,7 @@ class TensorArray(Value):
     @property
     def length(self) -> Dim:
         """One more than the greatest index written."""
-        return _emit(_length_op, (self,), Scalar()) if self._is_symbolic() else _length(self._items)
+        return _emit(_length_op, (self,), Scalar()) if self._is_symbolic() else self._items.length
 
     @api
     def __len__(self) -> int:
@@ -102,7 +119,7 @@ class TensorArray(Value):
             output = _unbound(_covering(self.item, tensor))
             return _emit(_write_op, (self, index, tensor, tensor.lod), output)
         array = _unbound(self.item)
-        array._items = dict(self._items)
+        array._items = self._items
         array._put(index, tensor)
         return array
 
@@ -139,7 +156,7 @@ class TensorArray(Value):
     def concat(self) -> Tensor:
         """The items joined along axis 0, as by `ops.concat`."""
         if not self._is_symbolic():
-            return ops.concat(_in_order(self._items))
+            return concat_steps(_in_order(self._items))
         item = self._known_item()
         if item.ndim == 0:
             raise ShapeError("TensorArray.concat: the items are scalars.", fix="use .stack().")
@@ -151,7 +168,7 @@ class TensorArray(Value):
     def stack(self) -> Tensor:
         """The items, all of one shape, joined along a new axis 0."""
         if not self._is_symbolic():
-            return ops.stack(_in_order(self._items))
+            return _stacked(_in_order(self._items))
         item = self._known_item()
         sizes = [None, *(None if isinstance(size, Scalar) else size for size in item.shape)]
         return _emit_tensor(
@@ -159,7 +176,7 @@ class TensorArray(Value):
         )
 
     def __repr__(self) -> str:
-        size = "<traced>" if self._is_symbolic() else plural(len(self._items), "item")
+        size = "<traced>" if self._is_symbolic() else plural(self._items.length, "item")
         return f"TensorArray({size}, dtype={self.dtype})"
 
 
@@ -189,10 +206,6 @@ def _emit_tensor(definition: OpDef, inputs: Sequence[Any], item: Tensor, **attrs
     return _emit(definition, inputs, *prototypes.instantiate([item])[1], item=item, **attrs)
 
 
-def _length(items: dict[int, Any]) -> int:
-    return max(items, default=-1) + 1
-
-
 @size_op
 def _resolve_array_index(index: int, length: int) -> int:
     if not -length <= index < length:
@@ -203,17 +216,24 @@ def _resolve_array_index(index: int, length: int) -> int:
     return index % length
 
 
-def _written(items: dict[int, Any], index: int) -> Any:
-    if index not in items:
+def _written(items: IndexMap, index: int) -> Any:
+    if (item := items.get(index)) is None:
         raise IndexRangeError(
             f"TensorArray: nothing was written at index {index}.",
             fix="write an item before reading it, and use the array that write returns.",
         )
-    return items[index]
+    return item
 
 
-def _in_order(items: dict[int, Any]) -> list[Any]:
-    return [_written(items, index) for index in range(max(_length(items), 1))]
+def _in_order(items: IndexMap) -> list[Any]:
+    return [_written(items, index) for index in range(max(items.length, 1))]
+
+
+def _stacked(items: Sequence[Tensor]) -> Tensor:
+    for x in items:
+        fix = "pad them, or join them with .concat()."
+        require_shape("TensorArray.stack", "an item", x, items[0].shape, fix)
+    return concat_steps([ops.unsqueeze(x, 0) for x in items])
 
 
 def _array_op(name: str, **options: Any) -> Callable[[Callable[..., Any]], OpDef]:
@@ -250,24 +270,24 @@ def _join_pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> 
     ]
 
 
-_new_op = _array_op("array_new")(lambda device: {})
-_length_op = _array_op("array_length")(lambda device, items: _length(items))
+_new_op = _array_op("array_new")(lambda device: IndexMap())
+_length_op = _array_op("array_length")(lambda device, items: items.length)
 
 
 @_array_op("array_write", pullback=_write_pullback)
-def _write_op(device: Any, items: dict[int, Any], index: int, data: Any, lod: Any) -> Any:
-    return {**items, index: (data, lod)}
+def _write_op(device: Any, items: IndexMap, index: int, data: Any, lod: Any) -> Any:
+    return items.put(index, (data, lod))
 
 
 @_array_op("array_read", pullback=_read_pullback, many=True)
-def _read_op(device: Any, items: dict[int, Any], index: int, *, item: Tensor) -> Any:
+def _read_op(device: Any, items: IndexMap, index: int, *, item: Tensor) -> Any:
     return prototypes.raw_parts(item, *_written(items, index))
 
 
 @_array_op("array_join", pullback=_join_pullback, many=True)
-def _join_op(device: Any, items: dict[int, Any], *, item: Tensor, stacks: bool) -> Any:
+def _join_op(device: Any, items: IndexMap, *, item: Tensor, stacks: bool) -> Any:
     tensors = [Tensor.wrap(data, lod, device) for data, lod in _in_order(items)]
-    joined = ops.stack(tensors) if stacks else ops.concat(tensors)
+    joined = _stacked(tensors) if stacks else concat_steps(tensors)
     return prototypes.raw_parts(item, joined.data, joined.lod)
 
 
@@ -275,34 +295,32 @@ def _join_op(device: Any, items: dict[int, Any], *, item: Tensor, stacks: bool) 
 
 
 @_array_op("array_drop")
-def _drop_op(device: Any, items: dict[int, Any], index: int) -> Any:
-    return {at: entry for at, entry in items.items() if at != index}
+def _drop_op(device: Any, items: IndexMap, index: int) -> Any:
+    return items.put(index, None)
 
 
 @_array_op("array_read_or_zeros")
-def _read_or_zeros_op(
-    device: Any, items: dict[int, Any], index: int, *shape: int, dtype: Any
-) -> Any:
-    return items[index][0] if index in items else filled(shape, 0, dtype).data_on(device)
+def _read_or_zeros_op(device: Any, items: IndexMap, index: int, *shape: int, dtype: Any) -> Any:
+    found = items.get(index)
+    return filled(shape, 0, dtype).data_on(device) if found is None else found[0]
 
 
 @_array_op("array_split")
-def _split_op(device: Any, joined: Any, like: dict[int, Any], *, stacks: bool) -> Any:
-    whole, start, items = Tensor.wrap(joined, None, device), 0, {}
-    for index, (data, _) in enumerate(_in_order(like)):
+def _split_op(device: Any, joined: Any, like: IndexMap, *, stacks: bool) -> Any:
+    whole, start, items = Tensor.wrap(joined, None, device), 0, []
+    for data, _ in _in_order(like):
         size = 1 if stacks else data.shape[0]
-        items[index] = reshaped(narrow(whole, start, size, axis=0), data.shape).data, None
+        items.append((reshaped(narrow(whole, start, size, axis=0), data.shape).data, None))
         start += size
-    return items
+    return IndexMap.of(enumerate(items))
 
 
 @_array_op("array_add")
-def _add_op(device: Any, first: dict[int, Any], second: dict[int, Any]) -> Any:
-    total = {**first, **second}
-    for index in first.keys() & second.keys():
-        pair = (Tensor.wrap(items[index][0], None, device) for items in (first, second))
-        total[index] = ops.add(*pair).data, None
-    return total
+def _add_op(device: Any, first: IndexMap, second: IndexMap) -> Any:
+    def add(*entries: Any) -> Any:
+        return ops.add(*(Tensor.wrap(data, None, device) for data, _ in entries)).data, None
+
+    return first.merged(second, add)
 
 
 def no_gradient() -> TensorArray:

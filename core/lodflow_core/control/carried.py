@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,13 @@ from lodflow_core.errors import ArgumentTypeError, ShapeError, TraceError
 from lodflow_core.host import product, require
 from lodflow_core.ops.elementwise import cast
 from lodflow_core.ops.inputs import as_tensor, is_number
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.ops.shapes import concat, reshaped
+from lodflow_core.plugins import current_backend
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import leaf, snapshot
 from lodflow_core.values import Scalar, Value
+
+_MAX_COMPILED_PARTS = 64
 
 
 def require_callable(what: str, **functions: Any) -> None:
@@ -61,6 +64,15 @@ def as_carried(what: str, value: Any) -> Any:
 def handed_on(x: Tensor) -> Tensor:
     """`x` as it is now. Under `no_grad` it is a constant, as it would be after any other op."""
     return leaf(x) if x.tracked and not context.grad_enabled else snapshot(x)
+
+
+def concat_steps(parts: Sequence[Tensor]) -> Tensor:
+    """`concat` of any number of parts. XLA's time to compile one grows with their square."""
+    if context.scope is None and current_backend().device.compiles:
+        while len(parts) > _MAX_COMPILED_PARTS:
+            starts = range(0, len(parts), _MAX_COMPILED_PARTS)
+            parts = [concat(parts[start : start + _MAX_COMPILED_PARTS]) for start in starts]
+    return concat(parts)
 
 
 def matching_leaves(what: str, role: str, tree: trees.Tree, nest: Any, fix: str) -> list[Any]:

@@ -18,7 +18,32 @@ from lodflow_core.ops.shapes import reshaped
 from lodflow_core.program import Op
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import VIEW, view
-from lodflow_core.values import Scalar, Shape, same_shape
+from lodflow_core.values import Scalar, Shape, Value, same_shape
+
+
+def makers() -> dict[Value, Op]:
+    """The op behind each value of the block that is being traced."""
+    assert context.scope is not None
+    return {output: op for op in context.scope.block.ops for output in op.outputs}
+
+
+def terms_of(gradient: Tensor, made_by: dict[Value, Op]) -> list[Op]:
+    """The ops whose outputs add up to `gradient`; none if a term comes twice or from outside."""
+    terms, waiting, seen = [], [gradient], set()
+    while waiting:
+        x = waiting.pop()
+        op = made_by.get(x)
+        if op is None or x in seen:
+            return []
+        seen.add(x)
+        is_sum = op.definition.name == "add" and all(
+            same_shape(term.shape, x.shape) for term in op.inputs
+        )
+        if is_sum or op.definition is VIEW:
+            waiting += op.inputs[::-1]
+        else:
+            terms.append(op)
+    return terms
 
 
 class Factors:
@@ -26,29 +51,23 @@ class Factors:
 
     def __init__(self, stepped: Callable[[Tensor], Any]) -> None:
         """`stepped(x)` is how to gather `x` over the steps, or None if that cannot be done."""
-        assert context.scope is not None
-        self._makers: dict[int, Op] = {
-            id(output): op for op in context.scope.block.ops for output in op.outputs
-        }
-        self._stepped = stepped
+        self._makers, self._stepped = makers(), stepped
 
     def of(self, gradient: Tensor) -> list[Any] | None:
         """[a, g, a, g, ...] to gather, if `gradient` is nothing but a sum of `a.T @ g`."""
-        op = self._makers.get(id(gradient))
-        if op is None or not all(isinstance(size, int) for size in gradient.shape):
+        if gradient.ndim != 2 or not all(isinstance(size, int) for size in gradient.shape):
             return None
-        name = op.definition.name
-        if name == "matmul" and gradient.ndim == 2:
-            is_outer = op.attrs["transpose_a"] and not op.attrs["transpose_b"]
-            found = [self._stepped(x) for x in op.inputs] if is_outer else [None]
-            return None if None in found else found
-        if op.definition is not VIEW and name != "add":
+        terms = terms_of(gradient, self._makers)
+        if not all(map(_is_outer_product, terms)):
             return None
-        terms = [
-            self.of(x) if isinstance(x, Tensor) and same_shape(x.shape, gradient.shape) else None
-            for x in op.inputs
-        ]
-        return None if None in terms else [x for term in terms for x in term or ()]
+        found = [self._stepped(x) for op in terms for x in op.inputs]
+        return None if None in found else found
+
+
+def _is_outer_product(op: Op) -> bool:
+    return (
+        op.definition.name == "matmul" and op.attrs["transpose_a"] and not op.attrs["transpose_b"]
+    )
 
 
 def is_fixed(shape: Shape) -> bool:

@@ -14,6 +14,7 @@ import lodflow_core as core
 from lodflow_core import prototypes, trees
 from lodflow_core.autodiff import accumulate, pull_through, typed_like
 from lodflow_core.context import context
+from lodflow_core.control import hoisting
 from lodflow_core.control.carried import (
     as_carried,
     as_condition,
@@ -21,6 +22,7 @@ from lodflow_core.control.carried import (
     require_callable,
     truth_reader,
 )
+from lodflow_core.control.partial_gradients import RowSum, partial_axis
 from lodflow_core.errors import api
 from lodflow_core.ops.inputs import is_number, operand
 from lodflow_core.program import Op
@@ -59,6 +61,7 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
     body, (*finals, tape) = op.attrs["body"], op.outputs
     captured, captured_needs = op.inputs[1 + len(finals) :], needs[1 + len(finals) :]
     moving = [carries_gradient(param) for param in body.params]
+    axes: dict[int, int] = {}  # of the captured values of which each step uses only some rows
 
     def step_back(state: Any) -> Any:
         step, arriving, totals = state
@@ -68,17 +71,32 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
         found = pull_through(
             body, [*carried, *captured], [*moving, *captured_needs], [None, *arriving]
         )
-        totals = [
-            None if total is None else typed_like(accumulate(total, gradient), x)
-            for total, gradient, x in zip(totals, found[len(carried) :], captured, strict=True)
+        shares = [
+            g if g is None else typed_like(g, x)
+            for g, x in zip(found[len(carried) :], captured, strict=True)
         ]
+        totals, makers = list(totals), hoisting.makers()
+        for at, (total, share, x) in enumerate(zip(totals, shares, captured, strict=True)):
+            if isinstance(share, Tensor) and (axis := partial_axis(share, makers)) is not None:
+                axes.setdefault(at, axis)
+            if isinstance(total, RowSum):
+                totals[at] = total.plus(share, makers, x, axes[at])
+            elif total is not None:
+                totals[at] = typed_like(accumulate(total, share), x)
         return step - 1, _filled_in(found, carried, moving), totals
 
     assert context.scope is not None
     (length,) = context.scope.append(_TAPE_LENGTH, (tape,), {}, (Scalar(),)).outputs
     zeros = _filled_in([None] * len(captured), captured, captured_needs)
-    start = length, _filled_in(cotangents, finals, moving), zeros
-    _, arriving, totals = while_loop(lambda state: state[0] > 0, step_back, start)
+    start = length, _filled_in(cotangents, finals, moving)
+    _, arriving, totals = while_loop(lambda state: state[0] > 0, step_back, (*start, zeros))
+    if axes:  # that loop has shown what to carry; nothing uses it, so it is pruned
+        sums = [RowSum.starting_at(x, axes[at]) if at in axes else x for at, x in enumerate(zeros)]
+        _, arriving, totals = while_loop(lambda state: state[0] > 0, step_back, (*start, sums))
+        totals = [
+            total.dense(x, axes[at]) if isinstance(total, RowSum) else total
+            for at, (total, x) in enumerate(zip(totals, captured, strict=True))
+        ]
     return [None, *arriving, *totals]
 
 

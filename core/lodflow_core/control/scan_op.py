@@ -20,6 +20,7 @@ from lodflow_core import ops
 from lodflow_core.autodiff import SparseRows, pull_through, typed_like
 from lodflow_core.context import context
 from lodflow_core.control import hoisting
+from lodflow_core.control.carried import concat_steps
 from lodflow_core.control.schedules import one_row_a_step
 from lodflow_core.errors import ShapeError
 from lodflow_core.ops.creation import filled
@@ -87,7 +88,7 @@ def _runner(op: Op, backend: Any) -> Callable[..., Any]:
                 [Tensor.wrap(data, None, device) for data in results[layout.carried :]]
             )
         if collected:
-            gathered = [ops.concat(parts) for parts in zip(*collected[::direction], strict=True)]
+            gathered = [concat_steps(parts) for parts in zip(*collected[::direction], strict=True)]
         else:
             names = Renaming(
                 pair for pair in zip(op.inputs, inputs, strict=True) if isinstance(pair[0], Scalar)
@@ -125,7 +126,8 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
         for g, steps in zip(cotangents[count:], output_steps, strict=True)
         if g is not None
     ]
-    moving = [at for at in range(count) if carries_gradient(initial[at])]
+    floats = (at for at in range(count) if carries_gradient(initial[at]))
+    moving = {at: place for place, at in enumerate(floats)}
     sparse: dict[int, bool] = {}
     hoisted: dict[int, int] = {}  # how many factors stand for a captured weight's gradient
 
@@ -133,7 +135,7 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
         inputs, rest = slices[: layout.sliced], iter(slices[layout.sliced :])
         before = [next(rest) for _ in history]
         before[layout.rowwise :] = [reshaped(x, x.shape[1:]) for x in before[layout.rowwise :]]
-        sent = [carried[moving.index(at)] if at in moving else None for at in range(count)]
+        sent = [carried[moving[at]] if at in moving else None for at in range(count)]
         sent += [None if g is None else next(rest) for g in cotangents[count:]]
         arguments = [step, active, *(x.shape[0] for x in inputs), *before, *inputs, *captured]
         lead = 2 + layout.sliced

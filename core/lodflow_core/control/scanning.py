@@ -9,7 +9,7 @@ from lodflow_core import ops, prototypes, structure, trees
 from lodflow_core.context import context as thread
 from lodflow_core.context import override
 from lodflow_core.control import scan_op, schedules
-from lodflow_core.control.carried import matching_leaves, require_callable
+from lodflow_core.control.carried import concat_steps, matching_leaves, require_callable
 from lodflow_core.control.scan_op import Step, Stepped
 from lodflow_core.errors import ArgumentError, LoDError, TraceError, api
 from lodflow_core.host import check_same_lod, require, require_level
@@ -139,7 +139,7 @@ def _run_now(
             step, active, [scan_op.fit_rows(x, active) for x in carried], slices
         )
         collected.append([y.values for y, _ in gathered])
-    return [ops.concat(parts) for parts in zip(*collected, strict=True)]
+    return [concat_steps(parts) for parts in zip(*collected, strict=True)]
 
 
 @api

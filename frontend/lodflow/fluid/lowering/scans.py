@@ -109,7 +109,7 @@ def _check_arrays(op: Operator, frame: Frame, found: _Pattern) -> None:
     _expect(set(found.memory_reads.values()) == set(found.updates))
     for read, array in found.memory_reads.items():
         held = frame.values.get(array)
-        _expect(isinstance(held, TensorArray) and list(held._items) == [0])
+        _expect(isinstance(held, TensorArray) and held._items.length == 1)
         _expect(readers[array] == [read] and array not in frame.walk.results)
         _expect(set(readers.get(read.output_var("Out"), ())) <= found.shrinks)
     arrays = [write.output_var("Out") for write in found.outputs]

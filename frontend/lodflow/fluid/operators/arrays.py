@@ -99,7 +99,7 @@ def _write_to_array(op: Operator, frame: Frame) -> None:
         frame.write(out, array.write(index, x))
     else:  # Fluid's items may differ in rank and type too
         written = TensorArray()
-        written.item, written._items = x.clone(keep), {**array._items, index: x}
+        written.item, written._items = x.clone(keep), array._items.put(index, x)
         frame.write(out, written)
 
 

@@ -1,0 +1,86 @@
+"""Gradients that each cover a few rows of a value, as those of `x[step]` and `table[ids]` do.
+
+Making each one dense would cost the size of the whole value at every step.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from lodflow_core import ops
+from lodflow_core.control import hoisting
+from lodflow_core.control.arrays import TensorArray
+from lodflow_core.control.branches import cond
+from lodflow_core.control.carried import concat_steps
+from lodflow_core.ops.creation import filled, iota
+from lodflow_core.ops.shapes import move_axis
+from lodflow_core.program import Op
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import view
+from lodflow_core.values import Dim, Value
+
+
+def _slice_rows(gradient: Tensor, start: Dim, axis: int) -> tuple[Tensor, Tensor]:
+    """The gradient of a slice as ids [n] and rows [n, ...], with the sliced axis first."""
+    rows = move_axis(gradient.values, axis, 0)
+    return iota(rows.shape[0]) + start, rows
+
+
+def _scattered(ids: Tensor, rows: Tensor, x: Tensor, axis: int) -> Tensor:
+    total = move_axis(ops.scatter_add(rows, ids, x.shape[axis]), 0, axis)
+    return view(total, x.shape, x.lod)
+
+
+def sum_of_slices(x: Tensor, axis: int, slices: Sequence[tuple[Tensor, Dim]]) -> Tensor:
+    """The gradient of `x`, from that of each slice along `axis` and the slice's start."""
+    ids, rows = zip(*(_slice_rows(*each, axis) for each in slices), strict=True)
+    return _scattered(concat_steps(ids), concat_steps(rows), x, axis)
+
+
+def partial_axis(gradient: Tensor, makers: dict[Value, Op]) -> int | None:
+    """The axis, if a traced gradient is a sum of rows that are placed along one."""
+    terms = hoisting.terms_of(gradient, makers)
+    if not terms or any(op.definition.name not in ("widen", "scatter_add") for op in terms):
+        return None
+    axis, *others = {op.attrs.get("axis", 0) for op in terms}
+    return None if others else axis
+
+
+class RowSum(NamedTuple):
+    """What a loop carries for the gradient of `x`: a dense sum, and rows that are yet to be added.
+
+    They are added once there are as many as `x` has, which bounds both the time and the memory.
+    """
+
+    total: Tensor
+    ids: TensorArray
+    rows: TensorArray
+    pending: Dim
+
+    @staticmethod
+    def starting_at(total: Tensor, axis: int) -> RowSum:
+        row_shape = (*total.shape[:axis], *total.shape[axis + 1 :])
+        ids, rows = iota(0), filled((0, *row_shape), 0, total.dtype)
+        return RowSum(total, TensorArray([ids]), TensorArray([rows]), 0)
+
+    def plus(self, gradient: Tensor, makers: dict[Value, Op], x: Tensor, axis: int) -> Any:
+        if partial_axis(gradient, makers) != axis:
+            return self._replace(total=view(self.total, x.shape, x.lod) + gradient)
+        total, ids, rows, pending = self
+        for op in hoisting.terms_of(gradient, makers):
+            first, second, _ = op.inputs
+            is_slice = op.definition.name == "widen"
+            new_ids, new_rows = _slice_rows(first, second, axis) if is_slice else (second, first)
+            ids, rows = ids.append(new_ids.values), rows.append(new_rows.values)
+            pending += new_ids.shape[0]
+        longer = RowSum(total, ids, rows, pending)
+        return cond(
+            pending > x.shape[axis],
+            lambda: RowSum.starting_at(longer.dense(x, axis), axis),
+            lambda: longer,
+        )
+
+    def dense(self, x: Tensor, axis: int) -> Tensor:
+        added = _scattered(self.ids.concat(), self.rows.concat(), x, axis)
+        return view(self.total, x.shape, x.lod) + added

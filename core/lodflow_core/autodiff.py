@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +17,8 @@ from lodflow_core.registry import Kind, OpDef, define
 from lodflow_core.tensor import Marked, Tensor
 from lodflow_core.tracing import keep, leaf, mark_cut, replay, view
 from lodflow_core.values import Dim, Value, same_shape
+
+_MAX_WIDENED = 8  # slices of one value; so few are quicker to widen and add than to scatter
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,6 +192,50 @@ def _require_unchanged(op: Op) -> None:
         )
 
 
+class _Totals:
+    """The gradient of each value so far. Parts that cover a few rows are joined only at the end."""
+
+    def __init__(self) -> None:
+        self._sums: dict[Hashable, Any] = {}
+        self._sparse: dict[Hashable, list[SparseRows]] = {}
+        self._slices: dict[Hashable, dict[int, tuple[Tensor, list[Any]]]] = {}  # by axis
+        self._slice_counts: Counter[Hashable] = Counter()
+        self._kept_rows: Counter[Hashable] = Counter()
+
+    def add(self, key: Hashable, gradient: Any) -> None:
+        if isinstance(gradient, SparseRows):
+            self._sparse.setdefault(key, []).append(gradient)
+        else:
+            self._sums[key] = accumulate(self._sums.get(key), gradient)
+
+    def took_slice(self, op: Op, gradient: Tensor) -> bool:
+        """Keep the gradient of a `narrow` as it is, if its input has been sliced many times."""
+        (x, start, size), axis, key = op.inputs, op.attrs["axis"], gradient_key(op.inputs[0])
+        self._slice_counts[key] += 1
+        if self._slice_counts[key] <= _MAX_WIDENED or not isinstance(size, int):
+            return False
+        self._slices.setdefault(key, {}).setdefault(axis, (x, []))[1].append((gradient, start))
+        self._kept_rows[key] += size
+        if isinstance(x.shape[axis], int) and self._kept_rows[key] > x.shape[axis]:
+            self._add_slices(key)  # overlapping slices would take more memory than `x`
+        return True
+
+    def _add_slices(self, key: Hashable) -> None:
+        del self._kept_rows[key]
+        for axis, (x, slices) in self._slices.pop(key).items():
+            self.add(key, core.control.partial_gradients.sum_of_slices(x, axis, slices))
+
+    def get(self, key: Hashable, keep: bool) -> Any:
+        if key in self._sparse:
+            parts, join = self._sparse.pop(key), core.control.carried.concat_steps
+            ids, rows = join([x.ids for x in parts]), join([x.rows for x in parts])
+            joined = SparseRows(ids, rows, parts[0].height)
+            self._sums[key] = accumulate(self._sums.get(key), joined)
+        if key in self._slices:
+            self._add_slices(key)
+        return self._sums.get(key) if keep else self._sums.pop(key, None)
+
+
 def backpropagate(
     outputs: Sequence[Any], cotangents: Sequence[Any], sources: Sequence[Any]
 ) -> list[Any]:
@@ -202,7 +249,7 @@ def backpropagate(
         if any(needs):
             path.append((op, needs))
             on_path.update((op.serial, index) for index in range(len(op.outputs)))
-    totals: dict[Hashable, Any] = {}
+    totals = _Totals()
 
     def send(value: Any, gradient: Any) -> None:
         if gradient is not None and isinstance(value, Value) and value.tracked:
@@ -212,14 +259,14 @@ def backpropagate(
                 return
             if isinstance(gradient, Tensor):
                 gradient = typed_like(gradient, value)
-            totals[gradient_key(value)] = accumulate(totals.get(gradient_key(value)), gradient)
+            totals.add(gradient_key(value), gradient)
 
     with override(grad_enabled=False):
         for output, cotangent in zip(outputs, cotangents, strict=True):
             send(output, cotangent)
         for op, needs in reversed(path):
             keys = [(op.serial, index) for index in range(len(op.outputs))]
-            arrived = [totals.get(key) if key in wanted else totals.pop(key, None) for key in keys]
+            arrived = [totals.get(key, keep=key in wanted) for key in keys]
             if all(gradient is None for gradient in arrived):
                 continue
             _require_unchanged(op)
@@ -229,12 +276,14 @@ def backpropagate(
                     None if gradient is None else typed_like(gradient, output)
                     for gradient, output in zip(arrived, op.outputs, strict=True)
                 ]
+                if op.definition.name == "narrow" and totals.took_slice(op, arrived[0]):
+                    continue
                 pullback = nan_check.pulled_back if nan_check.is_on else op.definition.pullback
                 gradients = pullback(op, arrived, needs)
                 for value, gradient, needed in zip(op.inputs, gradients, needs, strict=False):
                     if needed:
                         send(value, gradient)
-    return [totals.get(gradient_key(source)) for source in sources]
+        return [totals.get(gradient_key(source), keep=True) for source in sources]
 
 
 def pull_through(

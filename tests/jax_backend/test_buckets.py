@@ -1,5 +1,7 @@
 import numpy as np
+import pytest
 
+from lodflow.errors import SizeError
 from lodflow_jax import buckets
 
 
@@ -23,3 +25,9 @@ def test_independent_sizes_share_a_few_extents_and_never_waste_more_than_half():
 def test_one_huge_batch_does_not_slow_the_later_ones():
     assert buckets.best_fit([(16384,)], [100]) is None
     assert buckets.next_extents([(16384,)], [100]) == (128,)
+
+
+def test_a_size_beyond_the_int32_tables_is_refused():
+    assert buckets.bucket(buckets.MAX_SIZE) < 2**31
+    with pytest.raises(SizeError, match=str(2**31)):
+        buckets.bucket(2**31)

@@ -4,15 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from lodflow_core.errors import SizeError
+
 Extents = tuple[int, ...]
 
 SMALLEST = 8
+MAX_SIZE = 3 << 29  # the largest bucket whose places fit the int32 tables
 _MOST_WASTE = 2  # code is reused while no extent is more than this many times its size
 _ALWAYS_ACCEPTED = 24  # below this, padding costs less than compiling
 
 
 def bucket(size: int) -> int:
     """The least of 8, 12, 16, 24, 32, 48, ... that holds `size`."""
+    if size > MAX_SIZE:
+        raise SizeError(
+            f"An axis has {size} entries, but the backend 'jax' takes at most {MAX_SIZE}.",
+            fix="use smaller batches, or the backend 'numpy'.",
+        )
     power = 1 << (max(size, SMALLEST) - 1).bit_length()
     return power * 3 // 4 if SMALLEST < power * 3 // 4 >= size else power
 

@@ -54,6 +54,23 @@ def test_the_cache_is_used_but_never_stale(installed_copy, tmp_path):
     assert "[1.]" in python("-c", ERF, **settings)
 
 
+def flipped(data):
+    """Where the machine code is, so that the file still unpickles."""
+    at = max(data.find(b"ELF") + 80, 20)
+    return data[:at] + bytes(255 - byte for byte in data[at : at + 32]) + data[at + 32 :]
+
+
+def test_a_damaged_cache_entry_is_replaced(tmp_path):
+    settings = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
+    python("-c", ERF, **settings)
+    for suffix, damage in (("nbi", lambda data: data[: len(data) // 2]), ("nbc", flipped)):
+        (path,) = tmp_path.rglob(f"*.{suffix}")
+        path.write_bytes(damage(path.read_bytes()))
+        printed = python("-c", ERF, **settings)
+        assert "data saved" in printed and "0.8427" in printed
+    assert "data loaded" in python("-c", ERF, **settings)
+
+
 def test_kernels_run_where_no_cache_can_be_written(installed_copy, tmp_path):
     blocked = installed_copy / "tuned" / "__pycache__"
     blocked.touch()  # a file in the folder's place stops even the superuser

@@ -20,8 +20,11 @@ from lodflow_numpy.tuned import (  # noqa: F401  (each adds its kernels to the t
     segments,
     selecting,
     softmax,
+    table,
     updates,
 )
-from lodflow_numpy.tuned.table import KERNELS
+from lodflow_numpy.tuned.fallback import with_fallback
 
 __all__ = ["KERNELS"]
+
+KERNELS = with_fallback(table.KERNELS)

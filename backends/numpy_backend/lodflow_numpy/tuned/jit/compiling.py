@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -14,6 +15,7 @@ import numba
 import numpy as np
 
 from lodflow_numpy.tuned.jit import target
+from lodflow_numpy.tuned.jit.cache import CacheEntry
 from lodflow_numpy.tuned.jit.extension import Pointer
 
 _OPTIONS = {"error_model": "numpy"}
@@ -34,23 +36,8 @@ def _source_digest(file: str) -> str:
     return digest.hexdigest()[:10]
 
 
-def _cached(function: Any, signature: Any) -> Any:
-    """What an earlier process compiled, or None.
-
-    Numba's own way first imports all that its compiler might need, SciPy and other packages'
-    plugins too, which takes longer than the rest of a start. Our loops use none of that.
-    """
-    try:
-        from numba.core.caching import FunctionCache
-        from numba.core.compiler_lock import global_compiler_lock
-        from numba.core.registry import cpu_target
-        from numba.core.runtime import rtsys
-
-        with global_compiler_lock:
-            rtsys.initialize(cpu_target.target_context)
-            return FunctionCache(function)._load_overload(signature, cpu_target.target_context)
-    except Exception:  # these are Numba's internals; its public way still works without them
-        return None
+class CompileError(Exception):
+    """Numba cannot compile a loop."""
 
 
 class _Compiled(dict[np.dtype, Any]):
@@ -59,6 +46,7 @@ class _Compiled(dict[np.dtype, Any]):
     def __init__(self, function: Any) -> None:
         self._function = function
         self._owners: list[Any] = []  # the code lives only as long as they do
+        self._failures: dict[np.dtype, str] = {}  # so that none is tried twice
         self._name = f"{function.__name__}_{_source_digest(function.__code__.co_filename)}"
 
     def _build(self, signature: Any, cache: bool) -> Any:
@@ -67,7 +55,7 @@ class _Compiled(dict[np.dtype, Any]):
     def _entry_of(self, cached: Any) -> Any:
         raise NotImplementedError
 
-    def __missing__(self, dtype: np.dtype) -> Any:
+    def _signature(self, dtype: np.dtype) -> Any:
         kinds = {
             "Floats": Pointer(numba.from_dtype(dtype)),
             "Ints": Pointer(numba.int64),
@@ -75,22 +63,40 @@ class _Compiled(dict[np.dtype, Any]):
             "float": numba.float64,
         }
         annotations = self._function.__annotations__
-        signature = numba.void(*(kinds[x] for name, x in annotations.items() if name != "return"))
+        return numba.void(*(kinds[x] for name, x in annotations.items() if name != "return"))
+
+    def _through_cache(self, signature: Any) -> Any:
+        entry = CacheEntry(self._function)
+        with contextlib.suppress(Exception):  # what cannot be loaded is replaced
+            if (cached := entry.load(signature)) is not None:
+                self._owners.append(cached)
+                return self._entry_of(cached)
+        entry.clear()
+        code = self._build(signature, cache=True)
+        with contextlib.suppress(OSError):
+            entry.seal()
+        return code
+
+    def _compiled(self, dtype: np.dtype) -> Any:
+        # Numba names its cache files after this. If two signatures shared a name, processes
+        # that compile side by side could file one's code under the other.
+        self._function.__qualname__ = f"{self._name}_{dtype.name}"
+        try:
+            return self._through_cache(self._signature(dtype))
+        except Exception:  # no folder is writable, the disk is full, or Numba's internals differ
+            return self._build(self._signature(dtype), cache=False)
+
+    def __missing__(self, dtype: np.dtype) -> Any:
         with _lock:
-            if dtype not in self:
-                # Numba names its cache files after this. If two signatures shared a name, processes
-                # that compile side by side could file one's code under the other.
-                self._function.__qualname__ = f"{self._name}_{dtype.name}"
+            if dtype not in self and dtype not in self._failures:
                 try:
-                    if (cached := _cached(self._function, signature)) is not None:
-                        self._owners.append(cached)
-                        self[dtype] = self._entry_of(cached)
-                    else:
-                        self[dtype] = self._build(signature, cache=True)
-                except numba.core.errors.NumbaError:
-                    raise
-                except Exception:  # no folder is writable, the disk is full, or a file is damaged
-                    self[dtype] = self._build(signature, cache=False)
+                    self[dtype] = self._compiled(dtype)
+                except Exception as error:
+                    reason = f"{type(error).__name__}: {error}".strip().splitlines()[0]
+                    self._failures[dtype] = f"{self._function.__name__} did not compile ({reason})."
+                    raise CompileError(self._failures[dtype]) from error
+            if dtype in self._failures:
+                raise CompileError(self._failures[dtype])
             return self[dtype]
 
 

@@ -1,0 +1,155 @@
+"""Running an op on the plain kernels, where Numba fails to compile one of its loops.
+
+Loops are compiled at their first use, which may be in the middle of a step. A kernel looks its loop
+up before it writes any state, so the op can start again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from lodflow_core.autodiff import backpropagate, typed_like
+from lodflow_core.backend import Backend, Formula, Kernel, Kernels, Steady, Term
+from lodflow_core.context import override
+from lodflow_core.plugins import open_backend
+from lodflow_core.registry import OPS, OpDef
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import as_tuple, leaf
+from lodflow_numpy.tuned.jit.compiling import CompileError
+
+Function = Callable[..., Any]
+_NOTHING_SAVED = object()  # by a forward pass that ran on the plain kernels
+_reported: list[CompileError] = []
+
+
+def _warn_once(error: CompileError) -> None:
+    if not _reported:
+        _reported.append(error)
+        warnings.warn(
+            f"lodflow runs without part of the kernel set 'numba': {error}\nThe results are the "
+            "same, but slower. Reinstall Numba, or set LODFLOW_DISABLE_KERNELS=numba.",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+
+
+@contextlib.contextmanager
+def _plain(grad_enabled: bool = False) -> Iterator[Backend]:
+    backend = open_backend("numpy", ["plain"])
+    with override(backend=backend, scope=None, grad_enabled=grad_enabled, inside_op=True):
+        yield backend
+
+
+def _typed(x: Any, backend: Backend) -> Any:
+    x = x.array if isinstance(x, Steady) else x
+    is_array = isinstance(x, np.ndarray | np.generic)
+    return Tensor.wrap(np.asarray(x), None, backend.device) if is_array else x
+
+
+def _run_plain(definition: OpDef, raw: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    with _plain() as backend:
+        inputs = [_typed(x, backend) for x in raw]
+        if kernel := backend.find(definition, inputs, attrs):
+            return kernel.run(*(x.data if isinstance(x, Tensor) else x for x in inputs), **attrs)
+        assert definition.decompose is not None
+        results = definition.decompose(*inputs, **attrs)
+        arrays = tuple(np.array(x.data, order="C") for x in as_tuple(results))  # none is an input
+        return arrays if isinstance(results, tuple) else arrays[0]
+
+
+def _plain_gradient(
+    definition: OpDef, raw: Sequence[Any], cotangents: Any, needs: Any, attrs: dict[str, Any]
+) -> list[Any]:
+    assert definition.decompose is not None
+    with _plain(grad_enabled=True) as backend:
+        pairs = [(_typed(x, backend), needed) for x, needed in zip(raw, needs, strict=True)]
+        inputs = [leaf(x, True) if needed else x for x, needed in pairs]
+        sources = [x for x, needed in zip(inputs, needs, strict=True) if needed]
+        outputs = as_tuple(definition.decompose(*inputs, **attrs))
+        found = backpropagate(outputs, [_typed(g, backend) for g in cotangents], sources)
+        arrays = (typed_like(g, x).data for g, x in zip(found, sources, strict=True))
+        return [next(arrays) if needed else None for needed in needs]
+
+
+def _guarded(run: Function, instead: Function) -> Function:
+    def call(*inputs: Any, **attrs: Any) -> Any:
+        try:
+            return run(*inputs, **attrs)
+        except CompileError as error:
+            _warn_once(error)
+        return instead(*inputs, **attrs)
+
+    return call
+
+
+def _guarded_update(run: Function, definition: OpDef) -> Function:
+    def call(*inputs: Any, **attrs: Any) -> Any:
+        try:
+            return run(*inputs, **attrs)
+        except CompileError as error:
+            with contextlib.suppress(RuntimeWarning):  # other state may be written already
+                _warn_once(error)
+        return _run_plain(definition, inputs, attrs)
+
+    return call
+
+
+def _guarded_kernel(definition: OpDef, kernel: Kernel) -> Kernel:
+    def instead(*inputs: Any, save: bool = False, **attrs: Any) -> Any:
+        results = _run_plain(definition, inputs, attrs)
+        return results if kernel.gradient is None else (*as_tuple(results), _NOTHING_SAVED)
+
+    def gradient(saved: Any, inputs: Any, outputs: Any, *rest: Any, **attrs: Any) -> Any:
+        assert kernel.gradient is not None
+        if saved is not _NOTHING_SAVED:
+            try:
+                return kernel.gradient(saved, inputs, outputs, *rest, **attrs)
+            except CompileError as error:
+                _warn_once(error)
+        cotangents, needs = rest
+        return _plain_gradient(definition, inputs, cotangents, needs, attrs)
+
+    if kernel.in_place:
+        return dataclasses.replace(kernel, run=_guarded_update(kernel.run, definition))
+    run = _guarded(kernel.run, instead)
+    return dataclasses.replace(kernel, run=run, gradient=kernel.gradient and gradient)
+
+
+def _guarded_fusion(first: OpDef, second: OpDef, kernel: Kernel) -> Kernel:
+    def instead(*inputs: Any, **attrs: Any) -> Any:
+        # No second op of these fusions has attributes.
+        count = len(inputs) + 1 - second.rule.__code__.co_argcount
+        return _run_plain(second, [_run_plain(first, inputs[:count], attrs), *inputs[count:]], {})
+
+    return dataclasses.replace(kernel, run=_guarded(kernel.run, instead))
+
+
+def _guarded_formula(formula: Formula) -> Formula:
+    def build(terms: Sequence[Term], dtype: np.dtype) -> Function:
+        def instead(*operands: Any) -> Any:
+            values = list(operands)
+            for term in terms:
+                values.append(term.run(*(values[at] for at in term.inputs)))
+            return values[-1]
+
+        return _guarded(formula.build(terms, dtype), instead)
+
+    return dataclasses.replace(formula, build=build)
+
+
+def with_fallback(tuned: Kernels) -> Kernels:
+    """The same kernels, each of which survives a failure of the compiler."""
+    kernels = Kernels()
+    kernels.by_op = {name: _guarded_kernel(OPS[name], each) for name, each in tuned.by_op.items()}
+    kernels.fusions = [
+        dataclasses.replace(x, kernel=_guarded_fusion(OPS[x.first], OPS[x.second], x.kernel))
+        for x in tuned.fusions
+    ]
+    kernels.formula = tuned.formula and _guarded_formula(tuned.formula)
+    return kernels

@@ -80,6 +80,7 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
             if isinstance(share, Tensor) and (axis := partial_axis(share, makers)) is not None:
                 axes.setdefault(at, axis)
             if isinstance(total, RowSum):
+                assert share is not None
                 totals[at] = total.plus(share, makers, x, axes[at])
             elif total is not None:
                 totals[at] = typed_like(accumulate(total, share), x)

@@ -184,6 +184,7 @@ def save_program(path: str | os.PathLike[str], function: Any, /, *args: Any, **k
     `function` is a module or a function, compiled or not, and the other arguments are one example
     call; nothing is run. The saved program takes any batch size and LoD. A compiled function that
     has been called in only one way needs no example. For a `Program`, give its fetches instead.
+    Unless the function updates a parameter, its modules are saved as they are after `eval()`.
     A file already at `path` is replaced only once the new one is whole.
     """
     from lodflow._programs import decoding, encoding

@@ -351,3 +351,77 @@ def test_edited_ops_give_only_clear_errors(path, count):
             assert len(str(error)) < 700
             outcomes.add(type(error))
     assert {"ran", errors.CheckpointError} <= outcomes
+
+
+def noisy():
+    model = nn.Sequential(nn.Linear(3, 8), nn.BatchNorm(8), nn.Dropout(0.5))
+    return model, np.linspace(0, 9, 12, dtype="float32").reshape(4, 3)
+
+
+@pytest.mark.parametrize("way", ["module", "function", "called", "restores the mode"])
+def test_a_model_in_training_mode_is_saved_for_serving(path, way):
+    (model, x), holder = noisy(), {}
+    holder["model"] = model
+
+    def restoring(x):
+        before = model.training
+        y = model.eval()(x)
+        model.train(before)
+        return y
+
+    if way == "called":
+        compiled = lf.compile(lambda x: model(x))
+        compiled(x)
+        loaded = reloaded(path, compiled)
+    else:
+        functions = {"module": model, "function": lambda x: holder["model"](x)}
+        loaded = reloaded(path, functions.get(way, restoring), x)
+    assert all(module.training for module in model.modules())
+    assert_same(loaded(x[:3]), model.eval()(x[:3]))
+    if way == "called":
+        model.train()
+        assert compiled(x).tolist() != compiled(x).tolist()
+
+
+def test_dropout_that_the_function_asks_for_is_kept(path):
+    model, x = noisy()
+    for function in (lambda x: model.train()(x), lambda x: ops.dropout(x, 0.5)):
+        loaded = reloaded(path, function, x)
+        assert loaded(x).tolist() != loaded(x).tolist()
+
+
+def test_a_saved_training_step_keeps_its_modules_training(path):
+    model, x = noisy()
+    optimizer = lf.optim.SGD(model.parameters(), 0.1)
+
+    def step(x):
+        loss = model(x).mean()
+        optimizer.minimize(loss)
+        return loss
+
+    loaded, losses = reloaded(path, step, x), []
+    for run in (loaded, step):
+        lf.seed(3)
+        losses.append([run(x).item() for _ in range(2)])
+    assert losses[0] == pytest.approx(losses[1], abs=1e-5)
+
+
+@pytest.mark.parametrize("make", [lambda: nn.Dropout(0.5), lambda: nn.BatchNorm(3)])
+def test_a_program_built_in_training_mode_is_refused(path, make):
+    def save(layer):
+        with lf.Program() as program:
+            y = layer(program.input("x", (None, 3), "float32"))
+        lf.io.save_program(path, program, y)
+
+    with pytest.raises(errors.ArgumentError, match=r"model\.eval\(\)"):
+        save(make())
+    save(make().eval())
+
+
+def test_serving_keeps_a_lod_argument_and_the_sizes_that_were_free(path):
+    dropout = nn.Dropout(0.5)
+    compiled = lf.compile(lambda x, lod: ops.sequence_pool(ops.with_lod(dropout(x), lod), "sum"))
+    for width in (1, 2):
+        compiled(np.ones((3, width), "float32"), lf.LoD([[0, 1, 3]]))
+    loaded = reloaded(path, compiled)
+    assert loaded(np.ones((4, 3), "float32"), lf.LoD([[0, 4]])).tolist() == [[4, 4, 4]]

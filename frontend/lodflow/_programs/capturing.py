@@ -11,15 +11,17 @@ from typing import Any
 import numpy as np
 
 from lodflow._programs.contents import Contents, Slot
-from lodflow.nn.module import Module, members, uncompiled
+from lodflow.nn.module import Module, Parameter, members, uncompiled
+from lodflow.nn.serving import serving
 from lodflow_core import random_state, trees
 from lodflow_core.errors import ArgumentError, ArgumentTypeError
 from lodflow_core.execution import compiling
 from lodflow_core.execution.lowering import pruned
 from lodflow_core.execution.programs import Program
+from lodflow_core.lod import LoD
 from lodflow_core.program import Block
 from lodflow_core.tensor import Variable
-from lodflow_core.values import Value
+from lodflow_core.values import SymbolicLoD, Value
 
 
 def _plain_tree(tree: trees.Tree) -> trees.Tree:
@@ -117,6 +119,47 @@ def _require_examples(function: Any, args: Any, kwargs: Any) -> None:
         ) from None
 
 
+def _trains(program: Program) -> bool:
+    return any(isinstance(x, Parameter) or x.requires_grad for x in program._scope.writes)
+
+
+def _for_serving(function: Any, traced: compiling.Traced) -> compiling.Traced:
+    """Trace again, for the same arguments and free sizes, with the modules in evaluation mode."""
+
+    def example(leaf: Any) -> Any:
+        if isinstance(leaf, SymbolicLoD):
+            return compiling.LoDArgument(LoD([[0]] * (leaf.depth or 1)))
+        return leaf
+
+    leaves = list(map(example, traced.arguments))
+    with serving():
+        return compiling.Traced(uncompiled(function), leaves, traced.argument_tree, traced.shapes)
+
+
+def _drops_out(block: Block) -> bool:
+    return any(
+        op.definition.name == "dropout"
+        or op.attrs.get("dropout")
+        or any(map(_drops_out, op.blocks()))
+        for op in block.ops
+    )
+
+
+def _refuse_training_mode(contents: Contents) -> None:
+    """A Program cannot be traced again, as a function is."""
+    learns = set(contents.written) - {random_state.STATE.name}
+    if _drops_out(contents.block):
+        problem = "has dropout on"
+    elif learns and any(op.definition.name == "batch_norm" for op in contents.block.ops):
+        problem = "normalizes by each batch's own statistics"
+    else:
+        return
+    raise ArgumentError(
+        f"save_program: the Program trains nothing, but {problem}.",
+        fix="call model.eval() before building the Program, or save the model or a function.",
+    )
+
+
 def from_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Contents:
     traced = None if args or kwargs else _only_trace(function)
     if traced is None:
@@ -124,6 +167,8 @@ def from_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         is_compiled = isinstance(function, compiling.Compiled)
         compiled = function if is_compiled else compiling.Compiled(function)
         traced = compiling.widest_trace_for(compiled, args, kwargs)
+    if not _trains(traced.program):
+        traced = _for_serving(function, traced)
     slots = map(Slot, range(len(traced.program.input_names)))
 
     def stored(leaf: Any) -> Any:
@@ -154,6 +199,8 @@ def from_program(program: Program, args: Sequence[Any], kwargs: dict[str, Any]) 
         results = [program._scope.lift(leaf) for leaf in leaves]
     arguments = {name: Slot(at) for at, name in enumerate(program.input_names)}
     contents = _contents(program, arguments, results, tree, None)
+    if not _trains(program):
+        _refuse_training_mode(contents)
     return _without_unused_inputs(contents)
 
 

@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any, Self
 
 from lodflow import _state
+from lodflow.nn import serving
 from lodflow.nn.enclosed import copy_function, enclosed
 from lodflow_core import dtypes, random_state
 from lodflow_core.context import context, guard, override, set_guarded
@@ -100,11 +101,12 @@ class Module:
     def training(self) -> bool:
         """Whether dropout is on and `BatchNorm` learns, as they do until `eval()` is called."""
         guard(self, "_training")
-        return self._training
+        return self._training and not serving.is_served(self)
 
     @training.setter
     @api
     def training(self, mode: bool) -> None:
+        serving.note_mode_change(self)
         set_guarded(self, "_training", flag("train", "mode", mode))
 
     @api

@@ -157,14 +157,14 @@ class _Interpreter:
         elif op in ("LOAD_CONST", "LOAD_SMALL_INT"):
             push(Constant(value))
         elif op in ("LOAD_ATTR", "LOAD_METHOD"):
-            push(self._extend(*self._pop(1), "attribute", Constant(value)))
+            push(self._extend(self._pop(1)[0], "attribute", Constant(value)))
         elif op == "BINARY_SUBSCR" or (op == "BINARY_OP" and instruction.argrepr == "[]"):
             owner, key = self._pop(2)
             push(self._extend(owner, "item", key))
         elif op == "BINARY_OP":
             left, right = self._pop(2)
-            self._read(right)
-            push(_Arithmetic(left) if isinstance(left, Path) else self._read(left))
+            self._read(right, None if isinstance(left, Path) else left)
+            push(_Arithmetic(left) if isinstance(left, Path) else None)
         elif op in ("STORE_GLOBAL", "STORE_DEREF"):
             self._store(Path(value, op == "STORE_GLOBAL", self._line), *self._pop(1))
         elif op == "STORE_ATTR":

@@ -322,9 +322,9 @@ class Recorder:
         return ()
 
     def finish(self) -> Guards:
-        for slot in self._late:
-            if not slot.is_read:
-                slot.first, slot.is_read = slot.value(), True
+        for late in self._late:
+            if not late.is_read:
+                late.first, late.is_read = late.value(), True
         for generator, state, label, is_in_body in self._generators.values():
             if sources.generator_state(generator) != state:
                 self.refuse_reuse(f"it draws random numbers from {label}", is_in_body)

@@ -61,7 +61,7 @@ def enclosed(item: Any) -> dict[str, Any]:
     if isinstance(item, functools.partial):
         return {"func": item.func, "args": item.args, **item.keywords}
     if not isinstance(item, FunctionType | MethodType):
-        kind = type(item)
+        kind: type = type(item)
         is_plain = kind is SimpleNamespace or not is_library_class(kind)
         return dict(attributes_of(item) or {}) if is_plain and not isinstance(item, type) else {}
     owner = item.__self__ if isinstance(item, MethodType) else None

@@ -79,7 +79,7 @@ class Module:
         for _, item in _items(self):
             if isinstance(item, FunctionType) and id(item) not in memo and _holds_members(item):
                 copy_function(item, _holds_members, memo)
-        state = copy.deepcopy(self.__getstate__() or {}, memo)
+        state: Any = copy.deepcopy(self.__getstate__() or {}, memo)
         getattr(twin, "__setstate__", vars(twin).update)(state)
         return twin
 

@@ -214,7 +214,7 @@ class Optimizer:
     def _update(
         self,
         parameter: Variable,
-        slots: dict[str, Variable],
+        slots: dict[str, Any],
         gradient: Any,
         rate: Any,
         step: Tensor,
@@ -298,7 +298,7 @@ class SGD(Optimizer):
     def _update(
         self,
         parameter: Variable,
-        slots: dict[str, Variable],
+        slots: dict[str, Any],
         gradient: Any,
         rate: Any,
         step: Tensor,
@@ -369,7 +369,7 @@ class Adam(Optimizer):
     def _update(
         self,
         parameter: Variable,
-        slots: dict[str, Variable],
+        slots: dict[str, Any],
         gradient: Any,
         rate: Any,
         step: Tensor,

@@ -7,7 +7,7 @@ import os
 import numpy as np
 
 from lodflow_core import convert, plugins
-from lodflow_core.context import context, override
+from lodflow_core.context import context, override, updates
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.tracing import leaf
@@ -78,15 +78,16 @@ def current_seed() -> int:
 def next_key() -> Tensor:
     """A key, int64 [2], that no other random op gets."""
     _settle()
-    key = leaf(STATE) if context.scope is None else context.scope.read(STATE)
-    STATE.assign(key + _ADVANCE)
+    with updates.lock:
+        key = leaf(STATE) if context.scope is None else context.scope.read(STATE)
+        STATE.assign(key + _ADVANCE)
     return key
 
 
 def host_generator() -> np.random.Generator:
     """A generator for initial weights, which are the same whatever the backend."""
     _settle()
-    with override(scope=None):
+    with updates.lock, override(scope=None):
         key = STATE.numpy()
         STATE.assign(key + _ADVANCE.numpy())
     return np.random.default_rng(key)

@@ -204,7 +204,7 @@ HARMLESS = {
     "log": "c = []\ndef f(x):\n  c.append(x.shape)\n  print(x.shape)\n  return x",
     "logging": "def f(x):\n  logging.getLogger('a').info('traced')\n  return x",
     "kept value": "c = NS()\ndef f(x):\n  c.last = x * 2\n  return x",
-    "seeded": "R = np.random\nf = lambda x: x * R.RandomState(0).rand() * R.default_rng(1).random()",
+    "seed": "R = np.random\nf = lambda x: x * R.RandomState(0).rand() * R.default_rng(1).random()",
     "locals": "def f(x):\n  c = NS(n=0, o=[])\n  for _ in 'ab':\n    c.n += 1\n    c.o.append(x)\n"
     "  return c.o[-1] * c.n * len(c.o)",
     "other attribute": "c = NS(k=2)\ng = lambda c: c.k\nf = lambda x: x * g(c)",

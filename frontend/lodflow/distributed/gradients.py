@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from lodflow_core.context import context
 from lodflow_core.errors import ArgumentError, DistributedError
 from lodflow_core.ops.creation import iota
 from lodflow_core.ops.indexing import scatter_add
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.values import Scalar, Value
 
 _ABSENT = -1
@@ -117,21 +117,29 @@ def _summed(
 def reduce_gradients(
     call: str,
     gradients: Sequence[Any],
-    parameters: Sequence[Tensor],
+    parameters: Sequence[Any],
     count: Any = None,
     loss: Any = 0.0,
     step: Any = 0,
-) -> tuple[list[Any], Tensor]:
+    conditions: Mapping[Variable, Tensor] = {},
+) -> tuple[list[Any], Tensor, dict[Variable, Tensor]]:
     """The ranks' gradients and losses, averaged with the weights `count`, or summed without.
 
     A gradient is a tensor, `SparseRows` or None. The ranks must be at the same `step`.
+    In a trace, a gradient in `conditions` counts as None where its flag is false. The last result
+    holds such flags for the sums, since only the run shows whether any rank has a gradient.
     """
     things = [f"a parameter {described(x.dtype, x.shape)}" for x in parameters]
     loss_dtype, is_traced = getattr(loss, "dtype", dtypes.FLOAT32), context.scope is not None
     is_mean = count is not None
+    flagged = [at for at, x in enumerate(parameters) if x in conditions]
+    missing = [at for at, g in enumerate(gradients) if g is None and parameters[at].requires_grad]
+    uncertain = [*flagged, *missing] if is_traced else []
 
     def work(backend: Backend, count: Any, loss: Any, step: Any, *parts: Any) -> list[Any]:
-        own = _regrouped(iter(parts), gradients)
+        own = _regrouped(iter(parts[len(flagged) :]), gradients)
+        for at, flag in zip(flagged, parts, strict=False):
+            own[at] = own[at] if flag.item() else None
         count = checked_count(call, float(_number(count)))
         rows = {
             at: _ABSENT if g is None else g.ids.shape[0] if count else 0
@@ -143,17 +151,19 @@ def reduce_gradients(
         _require_same_step(call, shares)
         total = (sum(share.examples for share in shares) or 1.0) if is_mean else 1.0
         sums = _summed(backend, own, parameters, shares, count / total)
+        flags = [Tensor.wrap(np.array(sums[at] is not None)) for at in uncertain]
         if is_traced:
             pairs = zip(sums, parameters, strict=True)
             sums = [ops.zeros(x.shape, x.dtype) if g is None else g for g, x in pairs]
         mean = sum(share.loss * (share.examples / total) for share in shares)
         sizes = [g.ids.shape[0] for g in sums if isinstance(g, SparseRows)]
-        return [*sizes, Tensor.wrap(np.array(mean, loss_dtype)), *_flattened(sums)]
+        return [*sizes, Tensor.wrap(np.array(mean, loss_dtype)), *flags, *_flattened(sums)]
 
     if job().size == 1:
-        return list(gradients), loss
+        return list(gradients), loss, dict(conditions)
     sizes: list[Value] = []
     outputs: list[Value] = [Tensor.spec(loss_dtype, ())]
+    outputs += (Tensor.spec(np.dtype(bool), ()) for _ in uncertain)
     for gradient, x in zip(gradients, parameters, strict=True):
         if isinstance(gradient, SparseRows):
             sizes.append(size := Scalar())
@@ -161,6 +171,8 @@ def reduce_gradients(
             outputs.append(Tensor.spec(x.dtype, (size, *x.shape[1:])))
         else:
             outputs.append(Tensor.spec(x.dtype, x.shape))
-    inputs = [count if is_mean else 1, loss, step, *_flattened(gradients)]
+    inputs = [count if is_mean else 1, loss, step, *(conditions[parameters[at]] for at in flagged)]
+    inputs += _flattened(gradients)
     mean, *parts = on_host("reduce_gradients", work, inputs, [*sizes, *outputs])[len(sizes) :]
-    return _regrouped(iter(parts), gradients), mean
+    flags = {parameters[at]: flag for at, flag in zip(uncertain, parts, strict=False)}
+    return _regrouped(iter(parts[len(uncertain) :]), gradients), mean, flags

@@ -11,7 +11,7 @@ from lodflow.distributed.collectives import copy_from_first_rank, on_host
 from lodflow.distributed.gradients import checked_count, reduce_gradients
 from lodflow.distributed.ranks import job, meet
 from lodflow.io import _variables
-from lodflow.optim import Optimizer
+from lodflow.optim import Optimizer, reach
 from lodflow_core import ops, random_state
 from lodflow_core.backend import Backend
 from lodflow_core.context import context, override
@@ -102,23 +102,24 @@ class DataParallel:
         count = _as_count("minimize", count)
         gradients = self.optimizer._gradients("minimize", loss)
         with override(grad_enabled=False):
-            return self._step("minimize", gradients, count, ops.reshape(leaf(loss), ()))
+            flags = reach.conditions(loss, self.optimizer.parameters)
+            return self._step("minimize", gradients, count, ops.reshape(leaf(loss), ()), flags)
 
     @api
     def apply_gradients(self, gradients: Iterable[Any], count: Any) -> None:
         """Take one step with this rank's gradients of a mean of `count` terms.
 
-        There is one for each of the optimizer's parameters: dense, sparse or None (zero).
+        There is one for each of the optimizer's parameters: dense, sparse or None (unused).
         """
         count = _as_count("apply_gradients", count)
-        self._step("apply_gradients", self.optimizer._checked(gradients), count, 0.0)
+        self._step("apply_gradients", self.optimizer._checked(gradients), count, 0.0, {})
 
-    def _step(self, call: str, gradients: list[Any], count: Any, loss: Any) -> Tensor:
+    def _step(self, call: str, gradients: list[Any], count: Any, loss: Any, flags: Any) -> Tensor:
         optimizer = self.optimizer
-        gradients, loss = reduce_gradients(
-            call, gradients, optimizer.parameters, count, loss, optimizer._step
+        gradients, loss, flags = reduce_gradients(
+            call, gradients, optimizer.parameters, count, loss, optimizer._step, flags
         )
-        optimizer._apply(gradients)
+        optimizer._apply(gradients, flags)
         if context.scope is not None and job().size > 1:
             _meet_before_writing(context.scope, optimizer._step)
         return loss

@@ -142,8 +142,7 @@ class Optimizer:
         """Take one step down the gradient of the scalar `loss`."""
         with state_updates.lock:
             gradients = self._gradients("minimize", loss)
-            is_traced = context.scope is not None
-            self._apply(gradients, reach.conditions(loss, self._parameters) if is_traced else {})
+            self._apply(gradients, reach.conditions(loss, self._parameters))
 
     def _gradients(self, what: str, loss: Tensor) -> list[Any]:
         trained = [x for x in self._parameters if x.requires_grad]

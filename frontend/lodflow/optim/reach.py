@@ -21,7 +21,7 @@ def _either(first: Any, second: Any) -> Any:
 
 def conditions(loss: Tensor, parameters: Sequence[Variable]) -> dict[Variable, Tensor]:
     """A bool scalar for each parameter that `loss` reaches only through some branches."""
-    recorded = history([loss])
+    recorded = history([loss]) if loss.block is not None else []
     if not any(op.definition is COND for op in recorded):
         return {}
     reached: dict[Hashable, Any] = {gradient_key(loss): True}

@@ -44,6 +44,19 @@ def check_gathering_rows_and_sequences():
     assert rows.tolist() == [[rank, rank] for rank in range(SIZE) for _ in range(rank)]
 
 
+def check_a_parameter_moves_only_if_some_rank_reaches_it():
+    for wrap in (lf.compile, lambda function: function):
+        heads = [nn.Parameter([1.0]) for _ in range(4)]
+        parallel = distributed.DataParallel(heads, lf.optim.AdamW(heads, 0.1))
+
+        def step(first, heads=heads, parallel=parallel):
+            chosen = ops.cond(first, lambda: heads[1].sum(), lambda: heads[2].sum())
+            parallel.minimize(chosen if RANK else chosen + heads[0].sum(), 1)
+
+        wrap(step)(lf.tensor(True))
+        assert [head.item() == 1 for head in heads] == [False, False, True, True]
+
+
 def check_a_collective_inside_a_loop():
     @lf.compile
     def grow(x):

@@ -113,7 +113,7 @@ class DataParallel(Layer):
         own = [x._gradient._read() if x._has_new_gradient() else None for x in trained]
         with _tracers_backend():
             values = [x._read() for x in trained]
-            sums, _ = reduce_gradients("apply_collective_grads", own, values)
+            sums, *_ = reduce_gradients("apply_collective_grads", own, values)
         for parameter, gradient in zip(trained, sums, strict=True):
             if gradient is not None:
                 parameter._take_gradient(gradient)

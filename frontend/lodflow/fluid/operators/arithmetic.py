@@ -220,7 +220,10 @@ def _clip(
 
 @operator("cast")
 def _cast(X: Tensor, *, out_dtype: int = 5, in_dtype: int = 5) -> Tensor:
-    return ops.cast(X, numpy_dtype(out_dtype))
+    dtype = numpy_dtype(out_dtype)
+    if X.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
+        X = ops.cast(X, "int32")  # Fluid's narrow integers wrap around
+    return ops.cast(X, dtype)
 
 
 @operator("is_empty")

@@ -98,7 +98,7 @@ def _cross_entropy(
 ) -> Tensor:
     if not soft_label:
         return _hard_cross_entropy(X, Label, ignore_index)[0]
-    return ops.sum(_surprise(X, X) * _target("cross_entropy", X, Label), -1, keepdims=True)
+    return ops.sum(_surprise(X, X) * _target("cross_entropy", X, Label), X.ndim - 1, keepdims=True)
 
 
 @operator("softmax_with_cross_entropy", outputs="Softmax Loss")

@@ -149,7 +149,7 @@ def _argsort(X: Tensor, *, axis: int = -1, descending: bool = False) -> tuple[Te
 @operator("top_k", outputs="Out Indices")
 def _top_k(X: Tensor, K: Tensor | None = None, *, k: int = 1) -> tuple[Tensor, Tensor]:
     count = as_size("topk", "k", k if K is None else size_of(K), 1)
-    x, last = ops.stop_gradient(X), X.ndim - 1
+    x, last = ops.stop_gradient(bare(X)), X.ndim - 1
     require(
         x.shape[last] >= count,
         lambda: ShapeError(
@@ -160,9 +160,10 @@ def _top_k(X: Tensor, K: Tensor | None = None, *, k: int = 1) -> tuple[Tensor, T
     if isinstance(count, int) and count == 1:
         places = ops.argmax(x, last, True)
     elif isinstance(count, int):
-        return ops.top_k(x, count)
+        places = ops.top_k(x, count)[1]
     else:
         places = narrow(ops.argsort(x, last, descending=True), 0, count, axis=last)
+    places = rows_of(X, places) if last else places
     return along_last_axis(x, places), places
 
 

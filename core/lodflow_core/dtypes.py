@@ -20,6 +20,16 @@ def is_supported(dtype: np.dtype) -> bool:
     return dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
+def is_narrow(dtype: np.dtype) -> bool:
+    """Whether this is a float with too few digits to add up in."""
+    return dtype.itemsize < 4 and dtype.kind not in "biu"
+
+
+def accumulator(dtype: np.dtype) -> np.dtype:
+    """The narrowest type in which values of `dtype` may be added up."""
+    return FLOAT32 if is_narrow(dtype) else dtype
+
+
 def as_dtype(given: Any) -> np.dtype:
     """Read a dtype argument. Python's `float` means float32, as it does in data."""
     if isinstance(given, type) and given in _PYTHON_TYPES:

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from lodflow_core.backend import Kernels, LoD
+from lodflow_core.dtypes import FLOAT64, accumulator, is_narrow
 
 Array = np.ndarray
 KERNELS = Kernels()
 kernel = KERNELS.add
+_RUN = 128  # terms that are added one after another; more would lose digits
+MAX_DEPTH = 1 << 14  # of one matrix product, likewise
 
 for _name in (
     *("negative", "abs", "sign", "floor", "exp", "log", "log1p", "sqrt", "sin", "cos", "tanh"),
@@ -22,9 +27,18 @@ for _name in (
     kernel(_name)(getattr(np, _name))
 
 
+def _widened(x: Array) -> Array:
+    return x.astype(accumulator(x.dtype), copy=False)
+
+
+def _widest(dtype: np.dtype) -> np.dtype:
+    """The type for a sum that NumPy takes one term after another."""
+    return dtype if dtype.kind in "biu" else FLOAT64
+
+
 @kernel("sigmoid")
 def sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
+    return (1 / (1 + np.exp(-_widened(x)))).astype(x.dtype, copy=False)
 
 
 @kernel("erf")
@@ -34,7 +48,13 @@ def erf(x: Array) -> Array:
 
 @kernel("cast")
 def cast(x: Array, *, dtype: np.dtype) -> Array:
-    return x.astype(dtype)
+    if x.dtype.kind in "biu" or dtype.kind not in "iu":
+        return x.astype(dtype)
+    # Out of range, NumPy gives whatever the processor does.
+    x, low, high = _widened(x), np.iinfo(dtype).min, np.iinfo(dtype).max
+    result = np.array(x, dtype)
+    result[x <= float(low)], result[x >= float(high)], result[x != x] = low, high, 0
+    return result
 
 
 @kernel("copy")
@@ -112,8 +132,25 @@ def concat(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
+def _sum_in_runs(x: Array, axis: int) -> Array:
+    """NumPy adds pairwise only along contiguous memory, so other axes are cut into runs."""
+    count, left = divmod(x.shape[axis], _RUN)
+    if count < 2 or (x.strides[axis] == x.itemsize and x.flags.c_contiguous):
+        return np.add.reduce(x, axis, keepdims=True)
+    runs = x[_span(left, count * _RUN, axis)]
+    runs = runs.reshape(*x.shape[:axis], count, _RUN, *x.shape[axis + 1 :])
+    rest = np.add.reduce(x[_span(0, left, axis)], axis, keepdims=True)
+    return _sum_in_runs(np.add.reduce(runs, axis + 1), axis) + rest
+
+
 @kernel("sum")
 def sum(x: Array, *, axes: tuple[int, ...]) -> Array:
+    if is_narrow(x.dtype):
+        return sum(_widened(x), axes=axes).astype(x.dtype)
+    if x.size > _RUN and x.dtype.kind == "f" and axes:
+        is_pairwise = x.flags.c_contiguous and axes[0] + len(axes) == x.ndim
+        if not is_pairwise and math.prod([x.shape[axis] for axis in axes]) > _RUN:
+            return functools.reduce(_sum_in_runs, axes, x)
     return np.add.reduce(x, axes, x.dtype, keepdims=True)
 
 
@@ -147,13 +184,26 @@ def argsort(x: Array, *, axis: int) -> Array:
 @kernel("cumsum")
 def cumsum(x: Array, *, axis: int, reverse: bool) -> Array:
     if reverse:
-        return np.flip(np.cumsum(np.flip(x, axis), axis, x.dtype), axis).copy()
-    return np.cumsum(x, axis, x.dtype)
+        return np.flip(cumsum(np.flip(x, axis), axis=axis, reverse=False), axis).copy()
+    dtype = _widest(x.dtype) if x.shape[axis] > _RUN else accumulator(x.dtype)
+    return np.cumsum(x, axis, dtype).astype(x.dtype, copy=False)
+
+
+def deep_product(multiply: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
+    """`multiply(a, b)` in slabs of `MAX_DEPTH`, as a weight's gradient over many rows needs."""
+    spans = [slice(start, start + MAX_DEPTH) for start in range(0, a.shape[-1], MAX_DEPTH)]
+    total = multiply(a[..., spans[0]], b[..., spans[0], :]).astype(FLOAT64)
+    for span in spans[1:]:
+        total += multiply(a[..., span], b[..., span, :])
+    return total.astype(a.dtype)
 
 
 @kernel("matmul")
 def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
-    return np.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
+    left, right = _widened(a.mT if transpose_a else a), _widened(b.mT if transpose_b else b)
+    is_deep = left.shape[-1] > MAX_DEPTH
+    result = deep_product(np.matmul, left, right) if is_deep else np.matmul(left, right)
+    return result.astype(a.dtype, copy=False)
 
 
 @kernel("take")
@@ -166,10 +216,19 @@ def take(x: Array, ids: Array) -> Array:
     return result
 
 
+def _totals_by_id(rows: Array, ids: Array) -> tuple[Array, Array]:
+    """The distinct ids that are not negative, and the sum of each one's rows in the widest type."""
+    distinct, places = np.unique(ids[ids >= 0], return_inverse=True)
+    totals = np.zeros((len(distinct), *rows.shape[1:]), _widest(rows.dtype))
+    np.add.at(totals, places, rows[ids >= 0].astype(totals.dtype, copy=False))
+    return distinct, totals
+
+
 @kernel("scatter_add")
 def scatter_add(rows: Array, ids: Array, height: int) -> Array:
     result = np.zeros((height, *rows.shape[1:]), rows.dtype)
-    np.add.at(result, ids[ids >= 0], rows[ids >= 0])
+    distinct, totals = _totals_by_id(rows, ids)
+    result[distinct] = totals
     return result
 
 
@@ -196,7 +255,7 @@ def _reduce_segments(function: np.ufunc, x: Array, lod: LoD) -> Array:
 
 @kernel("segment_sum")
 def segment_sum(x: Array, lod: LoD) -> Array:
-    return _reduce_segments(np.add, x, lod)
+    return _reduce_segments(np.add, x.astype(_widest(x.dtype), copy=False), lod).astype(x.dtype)
 
 
 @kernel("segment_max")
@@ -207,5 +266,6 @@ def segment_max(x: Array, lod: LoD) -> Array:
 @kernel("sgd_rows", in_place=True)
 def sgd_rows(parameter: Array, ids: Array, rows: Array, rate: Array) -> Array:
     """Not a primitive, but its decomposition would touch the whole table."""
-    np.subtract.at(parameter, ids[ids >= 0], rate * rows[ids >= 0])
+    distinct, totals = _totals_by_id(rows, ids)
+    parameter[distinct] = parameter[distinct] - float(rate) * totals
     return parameter

@@ -1,5 +1,6 @@
 """One kernel for each primitive. lodflow has checked shapes and types before any is called."""
 
+import functools
 import math
 from collections.abc import Callable
 from itertools import pairwise
@@ -25,6 +26,17 @@ def kernel(function: Callable[..., Any], name: str | None = None) -> Callable[..
     return function
 
 
+def adding(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Let a kernel add floats up as float64, so that long sums and narrow types lose nothing."""
+
+    @functools.wraps(function)
+    def run(x: Array, *rest: Any, **attrs: Any) -> Array:
+        wide = x.astype("float64") if x.dtype.kind == "f" else x
+        return function(wide, *rest, **attrs).astype(x.dtype)
+
+    return run
+
+
 # Elementwise. Inputs broadcast, and have one type.
 for name in (
     *("abs", "negative", "sign", "floor", "sqrt", "exp", "log", "log1p", "sin", "cos", "tanh"),
@@ -33,9 +45,19 @@ for name in (
     *("logical_and", "logical_or", "logical_not"),
 ):
     kernel(getattr(np, name), name)
-kernel(lambda x: np.reciprocal(1 + np.exp(-x)), "sigmoid")
+kernel(adding(lambda x: np.reciprocal(1 + np.exp(-x))), "sigmoid")
 kernel(lambda x: np.vectorize(math.erf, [x.dtype])(x), "erf")
-kernel(lambda x, *, dtype: x.astype(dtype), "cast")
+
+
+@kernel
+def cast(x: Array, *, dtype: np.dtype) -> Array:
+    """A float stays within an integer type's limits, and NaN gives 0."""
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.astype(dtype)
+    low, high = limits(dtype)
+    whole = [0 if math.isnan(v) else int(min(max(v, low), high)) for v in x.ravel().tolist()]
+    return np.array(whole, dtype).reshape(x.shape)
+
 
 # Making and rearranging. Sizes are positional, since they may change from batch to batch.
 kernel(lambda value, *shape, dtype: np.asarray(value).astype(dtype), "from_host")
@@ -77,7 +99,7 @@ def limits(dtype: np.dtype) -> tuple[Any, Any]:
 
 
 # Reductions keep their axes, with size 1. The extreme of no values is the type's far limit.
-kernel(lambda x, *, axes: x.sum(axes, x.dtype, keepdims=True), "sum")
+kernel(adding(lambda x, *, axes: x.sum(axes, x.dtype, keepdims=True)), "sum")
 kernel(lambda x, *, axes: x.max(axes, keepdims=True, initial=limits(x.dtype)[0]), "max")
 kernel(lambda x, *, axes: x.min(axes, keepdims=True, initial=limits(x.dtype)[1]), "min")
 kernel(lambda x, *, axis: x.argmax(axis, keepdims=True).astype("int64"), "argmax")
@@ -85,6 +107,7 @@ kernel(lambda x, *, axis: x.argsort(axis, stable=True).astype("int64"), "argsort
 
 
 @kernel
+@adding
 def sum_to(x: Array, *shape: int) -> Array:
     """Undo a broadcast from `shape`, by adding up."""
     x = x.sum(tuple(range(x.ndim - len(shape))), x.dtype)
@@ -92,12 +115,14 @@ def sum_to(x: Array, *shape: int) -> Array:
 
 
 @kernel
+@adding
 def cumsum(x: Array, *, axis: int, reverse: bool) -> Array:
     flipped = (axis,) if reverse else ()
     return np.flip(np.flip(x, flipped).cumsum(axis, x.dtype), flipped)
 
 
 @kernel
+@adding
 def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
     return (a.mT if transpose_a else a) @ (b.mT if transpose_b else b)
 
@@ -111,6 +136,7 @@ def take(x: Array, ids: Array) -> Array:
 
 
 @kernel
+@adding
 def scatter_add(rows: Array, ids: Array, height: int) -> Array:
     table = np.zeros((height, *rows.shape[1:]), rows.dtype)
     for row, target in zip(rows, ids, strict=True):
@@ -145,5 +171,5 @@ def by_sequence(reduce: Callable[..., Array], x: Array, lod: LoD) -> Array:
     return rows
 
 
-kernel(lambda x, lod: by_sequence(np.sum, x, lod), "segment_sum")
+kernel(adding(lambda x, lod: by_sequence(np.sum, x, lod)), "segment_sum")
 kernel(lambda x, lod: by_sequence(np.max, x, lod), "segment_max")

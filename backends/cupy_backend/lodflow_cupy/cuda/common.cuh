@@ -75,6 +75,23 @@ struct Random {
 
 DEVICE double keep_scale(double rate) { return rate < 1 ? 1 / (1 - rate) : 0; }
 
+// Kahan's sum, which keeps its digits however many terms one thread adds.
+template <class T> struct Total {
+    T value, excess = 0;
+
+    DEVICE Total(T start = 0) : value(start) {}
+    DEVICE T operator+=(T term) {
+        if constexpr (is_float<T>) {
+            term -= excess;
+            T following = value + term;
+            excess = is_finite(following) ? (following - value) - term : T(0);
+            return value = following;
+        } else {
+            return value += term;
+        }
+    }
+};
+
 enum Fold { SUM, MAX, MIN };
 
 template <class T> DEVICE T combine(Int fold, T a, T b) {
@@ -146,6 +163,12 @@ struct Walk {
     }
 
     template <class T> DEVICE T fold_column(Int how, const T* x) const {
+        if (how == SUM) {
+            Total<T> total;
+#pragma unroll 4
+            ALONG(i, *this) total += x[i];
+            return fold(SUM, total.value);
+        }
         T value = neutral<T>(how);
 #pragma unroll 4
         ALONG(i, *this) value = combine(how, value, x[i]);

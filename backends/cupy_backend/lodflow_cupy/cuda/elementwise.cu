@@ -112,17 +112,29 @@ template <class T> __global__ void where(
 template <class T> DEVICE T number(T x) { return x; }
 DEVICE float number(Half x) { return half_to_float(x.bits); }
 
+// A float stays within the limits of `To`, and NaN gives 0. An integer wraps around.
+template <class To, class T> DEVICE To whole(T x) {
+    if constexpr (is_float<T>) {
+        To lowest = neutral<To>(MAX), highest = neutral<To>(MIN);
+        return x != x ? To(0) : x <= T(lowest) ? lowest : x >= T(highest) ? highest : To(x);
+    } else {
+        return To(x);
+    }
+}
+
 template <class T> __global__ void cast(void* out, Int count, Int type, const T* x) {
     EACH(i, count) {
         auto value = number(x[i]);
         switch (type) {
             case BOOL: ((bool*)out)[i] = value != 0; break;
-            // By way of Int, so that narrow types wrap as they do on a CPU, and do not saturate.
-            case INT8: case UINT8: ((unsigned char*)out)[i] = Int(value); break;
-            case INT16: case UINT16: ((unsigned short*)out)[i] = Int(value); break;
-            case INT32: case UINT32: ((unsigned*)out)[i] = Int(value); break;
-            case INT64: ((Int*)out)[i] = Int(value); break;
-            case UINT64: ((Bits*)out)[i] = value < 0 ? Bits(Int(value)) : Bits(value); break;
+            case INT8: ((signed char*)out)[i] = whole<signed char>(value); break;
+            case INT16: ((short*)out)[i] = whole<short>(value); break;
+            case INT32: ((int*)out)[i] = whole<int>(value); break;
+            case INT64: ((Int*)out)[i] = whole<Int>(value); break;
+            case UINT8: ((unsigned char*)out)[i] = whole<unsigned char>(value); break;
+            case UINT16: ((unsigned short*)out)[i] = whole<unsigned short>(value); break;
+            case UINT32: ((unsigned*)out)[i] = whole<unsigned>(value); break;
+            case UINT64: ((Bits*)out)[i] = whole<Bits>(value); break;
             case FLOAT16: ((unsigned short*)out)[i] = double_to_half(double(value)); break;
             case FLOAT32: ((float*)out)[i] = float(value); break;
             default: ((double*)out)[i] = double(value);

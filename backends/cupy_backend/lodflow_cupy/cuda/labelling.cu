@@ -1,14 +1,16 @@
 // The linear-chain CRF and CTC. A block takes a sequence and goes along it, a thread to a tag or
-// state. Scores are logarithms, and -inf forbids a choice.
+// state. Scores are logarithms, and -inf forbids a choice. Those of the losses grow with the
+// length while the gradients need their differences, so they are kept as double.
 
 // log(sum(exp(term(k)))) for k below `count`.
-template <class T, class Term> DEVICE T log_total(Int count, Term term) {
-    T top = -infinity<T>(), total = 0;
+template <class T, class Term> DEVICE double log_total(Int count, Term term) {
+    double top = -infinity<double>();
+    T total = 0;
 #pragma unroll 4
     for (Int k = 0; k < count; ++k) top = larger(top, term(k));
     top = peak(top);
 #pragma unroll 4
-    for (Int k = 0; k < count; ++k) total += exp(term(k) - top);
+    for (Int k = 0; k < count; ++k) total += exp(T(term(k) - top));
     return log(total) + top;
 }
 
@@ -28,33 +30,38 @@ template <class T, class Term> DEVICE Int best_of(Int count, Term term, T& top) 
 #define CRF_PARAMETERS \
     const T* emissions, const T* transitions, const T* start, const T* end, const Int* offsets, Int tags
 
+// The total of all paths, from the scores of the last row.
+template <class T> DEVICE double crf_total(const double* last, const T* end, Int tags) {
+    return log_total<T>(tags, [&](Int tag) { return last[tag] + end[tag]; });
+}
+
 // `scores` [rows, tags] gets the total of the paths up to each row and tag.
-template <class T> __global__ void crf_forward(T* totals, T* scores, CRF_PARAMETERS) {
+template <class T> __global__ void crf_forward(T* totals, double* scores, CRF_PARAMETERS) {
     Int first = offsets[blockIdx.x], stop = offsets[blockIdx.x + 1];
     for (Int row = first; row < stop; ++row) {
         BY_THREAD(to, tags) {
             auto arriving = [&](Int from) {
                 return scores[(row - 1) * tags + from] + transitions[from * tags + to];
             };
-            T before = row == first ? start[to] : log_total<T>(tags, arriving);
+            double before = row == first ? start[to] : log_total<T>(tags, arriving);
             scores[row * tags + to] = before + emissions[row * tags + to];
         }
         __syncthreads();
     }
     if (threadIdx.x) return;
-    auto ending = [&](Int tag) { return scores[(stop - 1) * tags + tag] + end[tag]; };
-    totals[blockIdx.x] = first == stop ? T(0) : log_total<T>(tags, ending);
+    totals[blockIdx.x] = first == stop ? 0 : crf_total(scores + (stop - 1) * tags, end, tags);
 }
 
 // `ahead` [rows, tags] gets the total of the paths from each row and tag on, and `weights`
 // [rows, 2] the sequence's total and the gradient for the move into the row. `d_edges` is
 // [sequences, 2, tags], for the start and the end.
 template <class T> __global__ void crf_backward(
-    T* d_emissions, T* d_edges, T* ahead, T* weights, const T* g, const T* totals, const T* scores,
+    T* d_emissions, T* d_edges, double* ahead, double* weights, const T* g, const double* scores,
     CRF_PARAMETERS
 ) {
     Int first = offsets[blockIdx.x], stop = offsets[blockIdx.x + 1];
-    T total = totals[blockIdx.x], weight = total == -infinity<T>() ? T(0) : g[blockIdx.x];
+    double total = first == stop ? 0 : crf_total(scores + (stop - 1) * tags, end, tags);
+    T weight = total == -infinity<T>() ? T(0) : g[blockIdx.x];
     T* edges = d_edges + blockIdx.x * 2 * tags;
     if (first == stop) BY_THREAD(i, 2 * tags) edges[i] = 0;
     for (Int row = stop - 1; row >= first; --row) {
@@ -63,8 +70,8 @@ template <class T> __global__ void crf_backward(
                 return transitions[from * tags + to] + ahead[(row + 1) * tags + to];
             };
             Int at = row * tags + from;
-            T after = row == stop - 1 ? end[from] : log_total<T>(tags, leaving);
-            T slope = weight == 0 ? T(0) : weight * exp(scores[at] + after - total);
+            double after = row == stop - 1 ? end[from] : log_total<T>(tags, leaving);
+            T slope = weight == 0 ? T(0) : weight * exp(T(scores[at] + after - total));
             ahead[at] = after + emissions[at], d_emissions[at] = slope;
             if (row == first) edges[from] = slope;
             if (row == stop - 1) edges[tags + from] = slope;
@@ -76,19 +83,19 @@ template <class T> __global__ void crf_backward(
 
 // `out` is [pieces, from, to], each piece over `share` rows.
 template <class T> __global__ void crf_moves(
-    T* out, Int count, const T* scores, const T* ahead, const T* weights, const T* transitions,
-    Int tags, Int rows, Int share
+    T* out, Int count, const double* scores, const double* ahead, const double* weights,
+    const T* transitions, Int tags, Int rows, Int share
 ) {
     EACH(i, count) {
         Int move = i % (tags * tags), from = move / tags, to = move % tags;
         Int first = i / (tags * tags) * share;
-        T sum = 0;
+        Total<T> sum;
         for (Int row = first; row < smaller(first + share, rows); ++row) {
             if (weights[2 * row + 1] == 0) continue;
-            T score = scores[(row - 1) * tags + from] + transitions[move] + ahead[row * tags + to];
-            sum += weights[2 * row + 1] * exp(score - weights[2 * row]);
+            double score = scores[(row - 1) * tags + from] + transitions[move] + ahead[row * tags + to];
+            sum += T(weights[2 * row + 1]) * exp(T(score - weights[2 * row]));
         }
-        out[i] = sum;
+        out[i] = sum.value;
     }
 }
 
@@ -139,57 +146,60 @@ struct Spelling {
     }
 };
 
-template <class T> DEVICE T log_add(T a, T b, T c) {
-    T top = peak(larger(larger(a, b), c));
-    return log(exp(a - top) + exp(b - top) + exp(c - top)) + top;
+template <class T> DEVICE double log_add(double a, double b, double c) {
+    double top = peak(larger(larger(a, b), c));
+    return log(exp(T(a - top)) + exp(T(b - top)) + exp(T(c - top))) + top;
 }
 
-template <class T> __global__ void ctc_forward(T* losses, T* lattices, CTC_PARAMETERS) {
+template <class T> __global__ void ctc_forward(
+    T* losses, double* kept_losses, double* lattices, CTC_PARAMETERS
+) {
     Spelling label(labels, label_offsets, classes, blank);
-    const T never = -infinity<T>();
+    const double never = -infinity<double>();
     Int first = offsets[blockIdx.x], frames = offsets[blockIdx.x + 1] - first;
-    T* scores = lattices + lattice_offsets[blockIdx.x];
+    double* scores = lattices + lattice_offsets[blockIdx.x];
     auto after = [&](Int frame, Int state) {
         if (state < 0) return never;
-        return frame >= 0 ? scores[frame * label.states + state] : state ? never : T(0);
+        return frame >= 0 ? scores[frame * label.states + state] : state ? never : 0.0;
     };
     for (Int frame = 0; frame < frames; ++frame) {
         BY_THREAD(state, label.states) {
-            T skipping = label.may_skip_to(state) ? after(frame - 1, state - 2) : never;
+            double skipping = label.may_skip_to(state) ? after(frame - 1, state - 2) : never;
             scores[frame * label.states + state] =
-                log_add(after(frame - 1, state), after(frame - 1, state - 1), skipping)
+                log_add<T>(after(frame - 1, state), after(frame - 1, state - 1), skipping)
                 + log_probs[(first + frame) * classes + label.id(state)];
         }
         __syncthreads();
     }
     if (threadIdx.x) return;
-    T on_blank = after(frames - 1, label.states - 1), on_id = after(frames - 1, label.states - 2);
-    losses[blockIdx.x] = 0 - log_add(on_blank, on_id, never);
+    double on_blank = after(frames - 1, label.states - 1), on_id = after(frames - 1, label.states - 2);
+    losses[blockIdx.x] = kept_losses[blockIdx.x] = 0 - log_add<T>(on_blank, on_id, never);
 }
 
 // `out` starts as zeros. `remainders` is laid out as `lattices`, and gets the total of the paths
 // that follow each frame and state.
 template <class T> __global__ void ctc_backward(
-    T* out, T* remainders, const T* g, const T* losses, const T* lattices, CTC_PARAMETERS
+    T* out, double* remainders, const T* g, const double* losses, const double* lattices,
+    CTC_PARAMETERS
 ) {
     Spelling label(labels, label_offsets, classes, blank);
-    const T never = -infinity<T>(), loss = losses[blockIdx.x];
+    const double never = -infinity<double>(), loss = losses[blockIdx.x];
     if (loss == infinity<T>()) return;
     Int first = offsets[blockIdx.x], frames = offsets[blockIdx.x + 1] - first;
-    const T* scores = lattices + lattice_offsets[blockIdx.x];
-    T* rest = remainders + lattice_offsets[blockIdx.x];
+    const double* scores = lattices + lattice_offsets[blockIdx.x];
+    double* rest = remainders + lattice_offsets[blockIdx.x];
     auto from = [&](Int frame, Int state) {
         if (state >= label.states) return never;
         return rest[frame * label.states + state] + log_probs[(first + frame) * classes + label.id(state)];
     };
     for (Int frame = frames - 1; frame >= 0; --frame) {
         BY_THREAD(state, label.states) {
-            T& cell = rest[frame * label.states + state];
+            double& cell = rest[frame * label.states + state];
             if (frame == frames - 1) {
                 cell = state >= label.states - 2 ? T(0) : never;
             } else {
-                T skipping = label.may_skip_to(state + 2) ? from(frame + 1, state + 2) : never;
-                cell = log_add(from(frame + 1, state), from(frame + 1, state + 1), skipping);
+                double skipping = label.may_skip_to(state + 2) ? from(frame + 1, state + 2) : never;
+                cell = log_add<T>(from(frame + 1, state), from(frame + 1, state + 1), skipping);
             }
         }
         __syncthreads();
@@ -198,7 +208,7 @@ template <class T> __global__ void ctc_backward(
     BY_THREAD(frame, frames) {
         for (Int state = 0; state < label.states; ++state) {
             Int at = frame * label.states + state;
-            out[(first + frame) * classes + label.id(state)] -= g[blockIdx.x] * exp(scores[at] + rest[at] + loss);
+            out[(first + frame) * classes + label.id(state)] -= g[blockIdx.x] * exp(T(scores[at] + rest[at] + loss));
         }
     }
 }

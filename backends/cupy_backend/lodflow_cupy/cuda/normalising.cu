@@ -1,9 +1,9 @@
 // Softmax, its cross-entropy, and layer norm. See Walk.
 
 template <class T> DEVICE T sum_of_exp(const Walk& walk, const T* x, T top) {
-    T total = 0;
+    Total<T> total;
     ALONG(i, walk) total += exp(x[i] - top);
-    return walk.fold(SUM, total);
+    return walk.fold(SUM, total.value);
 }
 
 template <class T> __global__ void softmax(T* out, const T* x, Int logarithm, WALK_PARAMETERS) {
@@ -17,9 +17,9 @@ template <class T> __global__ void softmax_backward(
     T* out, const T* g, const T* y, WALK_PARAMETERS
 ) {
     Walk walk(WALK_ARGUMENTS);
-    T total = 0;
-    ALONG(i, walk) total += g[i] * y[i];
-    total = walk.fold(SUM, total);
+    Total<T> own;
+    ALONG(i, walk) own += g[i] * y[i];
+    T total = walk.fold(SUM, own.value);
     ALONG(i, walk) out[i] = y[i] * (g[i] - total);
 }
 
@@ -30,8 +30,9 @@ template <class T> __global__ void cross_entropy(
     Walk walk(WALK_ARGUMENTS);
     T top = peak(walk.fold_column(MAX, x)), total = sum_of_exp(walk, x, top), shifted = 0;
     if (smoothing) {
-        ALONG(i, walk) shifted += x[i] - top;
-        shifted = walk.fold(SUM, shifted);
+        Total<T> own;
+        ALONG(i, walk) own += x[i] - top;
+        shifted = walk.fold(SUM, own.value);
     }
     if (!walk.leads) return;
     Int label = labels[walk.output];
@@ -56,16 +57,20 @@ template <class T> __global__ void cross_entropy_backward(
     }
 }
 
-// `kept` [rows, 2] gets each row's mean and inverse deviation.
+// `kept` [rows, 2] gets each row's mean less its first element, and its inverse deviation.
+// Differences keep their digits beside a large mean.
 template <class T> __global__ void layer_norm(
     T* out, T* kept, const T* x, const T* scale, const T* shift, double epsilon, WALK_PARAMETERS
 ) {
     Walk walk(WALK_ARGUMENTS);
-    T mean = walk.fold_column(SUM, x) / length, squares = 0;
-    ALONG(i, walk) squares += (x[i] - mean) * (x[i] - mean);
-    T inverse = 1 / sqrt(walk.fold(SUM, squares) / length + T(epsilon));
+    T origin = walk.first < walk.end ? x[walk.first] : T(0);
+    Total<T> total, squares;
+    ALONG(i, walk) total += x[i] - origin;
+    T mean = walk.fold(SUM, total.value) / length;
+    ALONG(i, walk) squares += (x[i] - origin - mean) * (x[i] - origin - mean);
+    T inverse = 1 / sqrt(walk.fold(SUM, squares.value) / length + T(epsilon));
     ALONG(i, walk) {
-        T value = (x[i] - mean) * inverse;
+        T value = (x[i] - origin - mean) * inverse;
         if (scale) value *= scale[i - walk.first];
         out[i] = shift ? value + shift[i - walk.first] : value;
     }
@@ -77,15 +82,18 @@ template <class T> __global__ void layer_norm_backward(
 ) {
     Walk walk(WALK_ARGUMENTS);
     Int row = smaller(walk.output, outputs - 1);
-    T mean = kept[2 * row], inverse = kept[2 * row + 1], plain = 0, weighted = 0;
+    T mean = kept[2 * row], inverse = kept[2 * row + 1];
+    T origin = walk.first < walk.end ? x[walk.first] : T(0);
+    Total<T> own_plain, own_weighted;
     ALONG(i, walk) {
         T scaled = scale ? g[i] * scale[i - walk.first] : g[i];
-        plain += scaled, weighted += scaled * (x[i] - mean) * inverse;
+        own_plain += scaled, own_weighted += scaled * (x[i] - origin - mean) * inverse;
     }
-    plain = walk.fold(SUM, plain) / length, weighted = walk.fold(SUM, weighted) / length;
+    T plain = walk.fold(SUM, own_plain.value) / length;
+    T weighted = walk.fold(SUM, own_weighted.value) / length;
     ALONG(i, walk) {
         T scaled = scale ? g[i] * scale[i - walk.first] : g[i];
-        out[i] = inverse * (scaled - plain - (x[i] - mean) * inverse * weighted);
+        out[i] = inverse * (scaled - plain - (x[i] - origin - mean) * inverse * weighted);
     }
 }
 
@@ -94,12 +102,13 @@ template <class T> __global__ void layer_norm_sums(
     T* for_scale, T* for_shift, const T* g, const T* kept, const T* x, WALK_PARAMETERS
 ) {
     Walk walk(WALK_ARGUMENTS);
-    T plain = 0, weighted = 0;
+    Total<T> own_plain, own_weighted;
     Int row = walk.start / inner;
     ALONG(i, walk) {
-        plain += g[i], weighted += g[i] * (x[i] - kept[2 * row]) * kept[2 * row + 1];
+        own_plain += g[i];
+        own_weighted += g[i] * (x[i] - x[row * inner] - kept[2 * row]) * kept[2 * row + 1];
         row += team;
     }
-    plain = walk.fold(SUM, plain), weighted = walk.fold(SUM, weighted);
+    T plain = walk.fold(SUM, own_plain.value), weighted = walk.fold(SUM, own_weighted.value);
     if (walk.leads) for_scale[walk.output] = weighted, for_shift[walk.output] = plain;
 }

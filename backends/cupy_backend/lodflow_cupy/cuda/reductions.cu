@@ -39,7 +39,7 @@ template <class T> __global__ void running_sum(
     Walk walk(WALK_ARGUMENTS);
     if (walk.first >= walk.end) return;
     Int direction = reverse ? -1 : 1, earlier = walk.output / inner % pieces - direction;
-    T total = 0 <= earlier && earlier < pieces ? totals[walk.output - direction * inner] : T(0);
+    Total<T> total(0 <= earlier && earlier < pieces ? totals[walk.output - direction * inner] : T(0));
     Int rows = (walk.end - walk.first + inner - 1) / inner;
     for (Int row = 0; row < rows; ++row) {
         Int i = walk.first + (reverse ? rows - 1 - row : row) * inner;

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.backend import LoD
+from lodflow_core.dtypes import FLOAT64
 from lodflow_cupy.kernels.reductions import sum_rows
 from lodflow_cupy.kernels.table import fused
 from lodflow_cupy.kernels.transfers import offsets_of
@@ -37,10 +38,10 @@ def _along_chains(kernel: CudaKernel, inputs: Sequence[Any], *arrays: Array) -> 
 def _crf_gradient(
     scores: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any
 ) -> list[Array | None]:
-    (rows, tags), dtype = scores.shape, scores.dtype
-    d_emissions, ahead = empty(scores.shape, dtype), empty(scores.shape, dtype)
-    d_edges, weights = empty((len(outputs[0]), 2, tags), dtype), empty((rows, 2), dtype)
-    arrays = (d_emissions, d_edges, ahead, weights, cotangents[0], outputs[0], scores)
+    (rows, tags), dtype = scores.shape, inputs[0].dtype
+    d_emissions, ahead = empty(scores.shape, dtype), empty(scores.shape, FLOAT64)
+    d_edges, weights = empty((len(outputs[0]), 2, tags), dtype), empty((rows, 2), FLOAT64)
+    arrays = (d_emissions, d_edges, ahead, weights, cotangents[0], scores)
     _along_chains(_CRF_BACKWARD, inputs, *arrays)
     found: list[Array | None] = [d_emissions, None, None, None]
     if needs[1]:
@@ -56,7 +57,7 @@ def _crf_gradient(
 @fused("crf_log_partition", gradient=_crf_gradient)
 def crf_log_partition(*inputs: Any, save: bool) -> tuple[Array, Array]:
     emissions, lod = inputs[0], inputs[-1]
-    totals, scores = empty((lod.count(),), emissions.dtype), empty(emissions.shape, emissions.dtype)
+    totals, scores = empty((lod.count(),), emissions.dtype), empty(emissions.shape, FLOAT64)
     _along_chains(_CRF, inputs, totals, scores)
     return totals, scores
 
@@ -72,9 +73,9 @@ def viterbi(*inputs: Any) -> Array:
 def _ctc_gradient(
     saved: Any, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, blank: int
 ) -> list[Array]:
-    (lattices, shared, threads), (losses,) = saved, outputs
-    out, remainders = zeros(inputs[0].shape, losses.dtype), empty(lattices.shape, losses.dtype)
-    arrays = (out, remainders, cotangents[0], losses, lattices)
+    (kept_losses, lattices, shared, threads), (losses,) = saved, outputs
+    out, remainders = zeros(inputs[0].shape, losses.dtype), empty(lattices.shape, FLOAT64)
+    arrays = (out, remainders, cotangents[0], kept_losses, lattices)
     _CTC_BACKWARD(losses.dtype, len(losses), *arrays, *shared, threads=threads)
     return [out]
 
@@ -88,6 +89,7 @@ def ctc(
     tables = (offsets_of(lod), offsets_of(label_lod), here.device.upload(starts))
     shared = (log_probs, labels, *tables, log_probs.shape[1], blank)
     threads = _threads(2 * label_lod.longest() + 1)
-    losses, lattices = empty(states.shape, dtype), empty((int(starts[-1]),), dtype)
-    _CTC(dtype, len(states), losses, lattices, *shared, threads=threads)
-    return losses, (lattices, shared, threads)
+    losses, lattices = empty(states.shape, dtype), empty((int(starts[-1]),), FLOAT64)
+    kept_losses = empty(states.shape, FLOAT64)
+    _CTC(dtype, len(states), losses, kept_losses, lattices, *shared, threads=threads)
+    return losses, (kept_losses, lattices, shared, threads)

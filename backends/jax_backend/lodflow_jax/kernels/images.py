@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from lodflow_core.backend import Kernels
+from lodflow_core.dtypes import is_narrow
 from lodflow_jax.padding import Array, Call, resize
 
 KERNELS = Kernels()
@@ -43,7 +44,8 @@ def _operand(call: Call, data: Array, position: int, extents: Sequence[int]) -> 
 
 def _has_fixed_weight(x: Any, weight: Any, *rest: Any, groups: int, **steps: Pair) -> bool:
     """Padding would blur the groups, and multiply pixels beyond a window, NaN too, by zero."""
-    return all(isinstance(size, int) for size in weight.shape[0 if groups > 1 else 2 :])
+    is_fixed = all(isinstance(size, int) for size in weight.shape[0 if groups > 1 else 2 :])
+    return is_fixed and not is_narrow(x.dtype)  # narrow floats come back as float32
 
 
 @KERNELS.add("conv2d", accepts=_has_fixed_weight)

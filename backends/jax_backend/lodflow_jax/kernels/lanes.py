@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from lodflow_core.backend import Kernels, LoD
+from lodflow_core.dtypes import is_narrow
 from lodflow_core.tensor import Tensor
 from lodflow_jax.buckets import SMALLEST
 from lodflow_jax.padding import Array, Call, resize, resize_axis, rows_at
@@ -105,7 +106,7 @@ def _accepts(*inputs: Any, reverse: bool) -> bool:
         *inputs[1].shape,
         *(x.shape[-1] for x in inputs if isinstance(x, Tensor) and x.ndim == 2),
     ]
-    return all(isinstance(size, int) for size in widths)
+    return all(isinstance(size, int) for size in widths) and not is_narrow(inputs[0].dtype)
 
 
 def _gru_gradient(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import numpy as np
 from jax import lax
 
 from lodflow_core.backend import Kernels, LoD
+from lodflow_core.dtypes import accumulator, is_narrow
 from lodflow_core.program import Op
 from lodflow_core.values import Scalar, identical
 from lodflow_jax.kernels import reshaping
@@ -19,10 +21,18 @@ from lodflow_jax.tables import Table, TableMaker, with_tables
 KERNELS = Kernels()
 kernel = KERNELS.add
 _NOWHERE = np.iinfo(np.int32).max  # an index that scatters drop
+_MAX_REPEATS = 1024  # rows that a scatter adds to one row in turn; more would lose digits
+_MAX_TERMS = 1 << 14  # of a matrix product whose order is left to XLA
+_SLAB = 1 << 12  # terms of a deeper product that are added apart from the rest
+_RUN = 128  # rows of a long sequence that are added apart from the rest
 
 
 def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda call, *inputs: function(*map(call.broadcast_input, inputs, range(len(inputs))))
+
+
+def _widened(x: Array) -> Array:
+    return x.astype(accumulator(x.dtype))
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -45,7 +55,7 @@ for _name in (
     kernel(_name)(_elementwise(getattr(jnp, _name)))
 kernel("divide")(_elementwise(_divide))
 kernel("floor_divide")(_elementwise(_floor_divide))
-kernel("sigmoid")(_elementwise(lax.logistic))
+kernel("sigmoid")(_elementwise(lambda x: lax.logistic(_widened(x)).astype(x.dtype)))
 kernel("erf")(_elementwise(lax.erf))
 kernel("copy")(_elementwise(jnp.copy))
 kernel("reshape")(reshaping.reshape)
@@ -105,6 +115,7 @@ def broadcast_to(call: Call, x: Array, *shape: Any) -> Array:
 def sum_to(call: Call, x: Array, *sizes: Any) -> Array:
     have = call.op.inputs[0].shape
     want = (1,) * (x.ndim - len(call.shape)) + call.shape
+    dtype, x = x.dtype, _widened(x)
     for axis, size in enumerate(want):
         if identical(size, 1):
             x = sum(call, x, axes=(axis,))
@@ -112,7 +123,7 @@ def sum_to(call: Call, x: Array, *sizes: Any) -> Array:
             # It was stretched if it turns out to be 1.
             total = sum(call, x, axes=(axis,))
             x = jnp.where(call.size(size) == 1, total, resize_axis(x, axis, x.shape[axis] or 1))
-    return x.reshape(x.shape[x.ndim - len(call.shape) :])
+    return x.reshape(x.shape[x.ndim - len(call.shape) :]).astype(dtype)
 
 
 @kernel("narrow")
@@ -161,7 +172,8 @@ def _masked_input(call: Call, x: Array, axes: Any, fill: Any = 0) -> Array:
 
 @kernel("sum")
 def sum(call: Call, x: Array, *, axes: tuple[int, ...]) -> Array:
-    return jnp.sum(_masked_input(call, x, axes), axes, x.dtype, keepdims=True)
+    terms = _widened(_masked_input(call, x, axes))
+    return jnp.sum(terms, axes, terms.dtype, keepdims=True).astype(x.dtype)
 
 
 @kernel("max")
@@ -190,7 +202,7 @@ def argsort(call: Call, x: Array, *, axis: int) -> Array:
 
 @kernel("cumsum")
 def cumsum(call: Call, x: Array, *, axis: int, reverse: bool) -> Array:
-    return lax.cumsum(_masked_input(call, x, [axis]), axis, reverse)
+    return lax.cumsum(_widened(_masked_input(call, x, [axis])), axis, reverse).astype(x.dtype)
 
 
 @kernel("matmul")
@@ -202,9 +214,17 @@ def matmul(call: Call, a: Array, b: Array, *, transpose_a: bool, transpose_b: bo
         x = call.aligned(call.masked(x, typed.shape, [axis]), typed.shape, call.shape[:-2])
         factors.append(resize_axis(x, axis, extent))
     a, b = factors
-    return jnp.matmul(
-        a.mT if transpose_a else a, b.mT if transpose_b else b, precision=call.frame.precision
+    a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
+    multiply = partial(
+        jnp.matmul, precision=call.frame.precision, preferred_element_type=accumulator(a.dtype)
     )
+    # A weight's gradient adds up all rows. Other products stay whole up to any vocabulary's size.
+    if extent <= _MAX_TERMS * (1 if transpose_a else 16):
+        return multiply(a, b).astype(a.dtype)
+    count, left = divmod(extent, _SLAB)
+    slabs = [x[..., left:, :].reshape(*x.shape[:-2], count, _SLAB, x.shape[-1]) for x in (a.mT, b)]
+    total = multiply(slabs[0].mT, slabs[1]).sum(-3) + multiply(a[..., :left], b[..., :left, :])
+    return total.astype(a.dtype)
 
 
 @kernel("take")
@@ -218,27 +238,47 @@ def _targets(call: Call, ids: Array, position: int, count: int) -> Array:
     return jnp.where(ids < 0, _NOWHERE, ids)
 
 
+def _first_places(targets: Array) -> Array:
+    ordered, order = lax.sort((targets, jnp.arange(len(targets))), is_stable=True, num_keys=1)
+    return rows_at(order, jnp.searchsorted(ordered, targets))
+
+
+def _merged(rows: Array, targets: Array) -> Array:
+    """`rows` with those of one target summed into the first, and the others zero."""
+    totals = jnp.zeros(rows.shape, np.float64)
+    return totals.at[_first_places(targets)].add(rows.astype(np.float64)).astype(rows.dtype)
+
+
+def _condensed(rows: Array, targets: Array) -> Array:
+    """`rows` fit to be scattered, as at least float32. Only a frequent target costs a sort."""
+    rows = _widened(rows)
+    if rows.dtype != np.float32 or len(rows) <= _MAX_REPEATS:
+        return rows
+    counts = jnp.zeros(len(rows), np.int32)
+    counts = counts.at[targets % len(rows)].add((targets != _NOWHERE).astype(np.int32))
+    return lax.cond(counts.max() > _MAX_REPEATS, _merged, lambda rows, _: rows, rows, targets)
+
+
 @kernel("scatter_add")
 def scatter_add(call: Call, rows: Array, ids: Array, height: Any) -> Array:
-    result = jnp.zeros((call.extents(call.shape)[0], *rows.shape[1:]), rows.dtype)
-    return result.at[_targets(call, ids, 1, len(rows))].add(rows, mode="drop")
+    targets = _targets(call, ids, 1, len(rows))
+    result = jnp.zeros((call.extents(call.shape)[0], *rows.shape[1:]), accumulator(rows.dtype))
+    return result.at[targets].add(_condensed(rows, targets), mode="drop").astype(rows.dtype)
 
 
-@kernel("sgd_rows")
+@kernel("sgd_rows", accepts=lambda parameter, *rest: not is_narrow(parameter.dtype))
 def sgd_rows(call: Call, parameter: Array, ids: Array, rows: Array, rate: Array) -> Array:
     """Not a primitive, but its decomposition would touch the whole table."""
     targets = _targets(call, ids, 1, len(rows))
     if call.failed is not None:
         targets = jnp.where(call.failed, _NOWHERE, targets)
     rows = resize(rows, (len(rows), *parameter.shape[1:]))
-    return parameter.at[targets].add(-rate * rows, mode="drop")
+    return parameter.at[targets].add(-rate * _condensed(rows, targets), mode="drop")
 
 
 @kernel("first_occurrence")
 def first_occurrence(call: Call, ids: Array, height: Any) -> Array:
-    targets = _targets(call, ids, 0, len(ids))
-    ordered, order = lax.sort((targets, jnp.arange(len(ids))), is_stable=True, num_keys=1)
-    return jnp.where(ids < 0, -1, rows_at(order, jnp.searchsorted(ordered, targets)))
+    return jnp.where(ids < 0, -1, _first_places(_targets(call, ids, 0, len(ids))))
 
 
 @kernel("check_range")
@@ -270,7 +310,19 @@ def _segments(call: Call, x: Array, fill: Any) -> Any:
 @kernel("segment_sum")
 @_with_segments
 def segment_sum(call: Call, x: Array, lod: Any) -> Array:
-    return _segments(call, x, 0).add(x, mode="drop", indices_are_sorted=True)
+    wide = _widened(x)
+    if wide.dtype != np.float32 or len(x) <= _MAX_REPEATS:
+        return (
+            _segments(call, wide, 0).add(wide, mode="drop", indices_are_sorted=True).astype(x.dtype)
+        )
+    # A run starts at each sequence and at every `_RUN` rows. Only their few sums are float64.
+    count, owners = call.extents(call.shape)[0], resize(call.tables[0], x.shape[:1], _NOWHERE)
+    runs = jnp.where(owners == _NOWHERE, _NOWHERE, owners + places(owners.shape, 0) // _RUN)
+    sums = jnp.zeros((count + len(x) // _RUN, *x.shape[1:]), np.float32)
+    sums = sums.at[runs].add(wide, mode="drop", indices_are_sorted=True)
+    owners = jnp.full(len(sums), _NOWHERE, owners.dtype).at[runs].min(owners, mode="drop")
+    totals = jnp.zeros((count, *x.shape[1:]), np.float64)
+    return totals.at[owners].add(sums.astype(np.float64), mode="drop").astype(x.dtype)
 
 
 @kernel("segment_max")

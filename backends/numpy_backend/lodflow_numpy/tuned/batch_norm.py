@@ -9,7 +9,8 @@ from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, is_given, lanes
-from lodflow_numpy.tuned.jit.vectors import lane_sum, load, padded, splat, store
+from lodflow_numpy.tuned.jit.rows import RUN, run_from, sum_above, sum_of_squares
+from lodflow_numpy.tuned.jit.vectors import lane_sum, load, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 
@@ -24,18 +25,11 @@ def _forward(
         origin = x[channel * area] if batch * area else 0.0  # sums of differences keep more digits
         origin = origin if abs(origin) < math.inf else 0.0
         for plane in planes:
-            sums = splat(x, 0.0)
-            for at in range(0, area, lanes(x)):
-                sums += load(x + (plane * area + at), area - at, origin) - origin
-            total += lane_sum(sums)
+            total += sum_above(x + plane * area, area, origin)
         means[channel] = origin + total / max(batch * area, 1)
         mean = means[channel]
         for plane in planes:
-            sums = splat(x, 0.0)
-            for at in range(0, area, lanes(x)):
-                centred = padded(area - at, load(x + (plane * area + at), area - at) - mean, 0.0)
-                sums += centred * centred
-            squares += lane_sum(sums)
+            squares += sum_of_squares(x + plane * area, area, mean, 0.0)
         variances[channel] = squares / max(batch * area, 1)
         narrowing = 1.0 / math.sqrt(variances[channel] + epsilon)
         gain = scale[channel] * narrowing if is_given(scale) else narrowing
@@ -56,13 +50,14 @@ def _backward(
         planes, total, along = range(channel, batch * channels, channels), 0.0, 0.0
         mean, narrowing = means[channel], 1.0 / math.sqrt(variances[channel] + epsilon)
         for plane in planes:
-            sums, products = splat(x, 0.0), splat(x, 0.0)
-            for at in range(0, area, lanes(x)):
-                left, place = area - at, plane * area + at
-                sums += load(g + place, left)
-                products += load(g + place, left) * (load(x + place, left) - mean)
-            total += lane_sum(sums)
-            along += lane_sum(products) * narrowing
+            for first in range(0, area, RUN * lanes(x)):
+                sums, products = splat(x, 0.0), splat(x, 0.0)
+                for at in run_from(x, first, area):
+                    left, place = area - at, plane * area + at
+                    sums += load(g + place, left)
+                    products += load(g + place, left) * (load(x + place, left) - mean)
+                total += lane_sum(sums)
+                along += lane_sum(products) * narrowing
         d_scale[channel], d_shift[channel] = along, total
         gain = scale[channel] * narrowing if is_given(scale) else narrowing
         level, tilt = total / (batch * area), along * narrowing / (batch * area)

@@ -18,10 +18,13 @@ from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.rows import clear
 from lodflow_numpy.tuned.jit.vectors import load, prefetch, store
+from lodflow_numpy.tuned.segments import take_and_sum
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 _ROW_WORK = 200  # of reaching a row at a random place
 _ROWS_AHEAD = 8  # a table outgrows the caches, so its rows are asked for this long before their use
+_MAX_REPEATS = 1024  # rows that are added to one row in turn; more would lose digits
+_BUCKETS = 1024
 
 
 @Loop
@@ -62,8 +65,40 @@ def _scatter_add(
                 store(target + at, left, load(target + at, left) + load(source + at, left))
 
 
+@Loop
+def _count_in_buckets(count: int, ids: Ints, out: Ints) -> None:
+    for place in range(count):
+        out[ids[place] & (_BUCKETS - 1)] += ids[place] >= 0
+
+
+@Loop
+def _group(count: int, firsts: Ints, starts: Ints, order: Ints) -> None:
+    """A counting sort of the places by `firsts`, which leaves the negative ones out."""
+    for place in range(count):
+        if firsts[place] >= 0:
+            order[starts[firsts[place]]] = place
+            starts[firsts[place]] += 1
+
+
+def condensed(ids: Array, rows: Array) -> tuple[Array, Array]:
+    """A sparse gradient that can be added a row at a time: if an id is frequent, each only once."""
+    if ids.size <= _MAX_REPEATS:
+        return ids, rows
+    ids, counts = arrays.dense(ids, INT64, rows.shape[:1]), np.zeros(_BUCKETS, INT64)
+    _count_in_buckets[INT64](ids.size, ids, counts)
+    if counts.max() <= _MAX_REPEATS:
+        return ids, rows
+    firsts = first_occurrence(ids, 0)
+    counts = np.bincount(firsts + 1, minlength=ids.size + 1)[1:].astype(INT64, copy=False)
+    ends, distinct = np.cumsum(counts), np.flatnonzero(counts)
+    order = arrays.empty((int(ends[-1]),), INT64)
+    _group[INT64](ids.size, firsts, ends - counts, order)
+    return ids[distinct], take_and_sum(rows, order, LoD([np.append(0, ends[distinct])]))
+
+
 @KERNELS.add("scatter_add", accepts=is_float)
 def scatter_add(rows: Array, ids: Array, height: int) -> Array:
+    ids, rows = condensed(ids, rows)
     dtype, ids = rows.dtype, arrays.dense(ids, INT64, rows.shape[:1])
     out = arrays.empty((height, *rows.shape[1:]), dtype)
     work = (rows.size + out.size // 2) * threads.STREAMED

@@ -9,6 +9,7 @@ from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, is_given, lanes
+from lodflow_numpy.tuned.jit.rows import RUN, run_from, sum_above, sum_of_squares
 from lodflow_numpy.tuned.jit.vectors import lane_sum, load, padded, splat, store
 from lodflow_numpy.tuned.products import column_sums
 from lodflow_numpy.tuned.table import KERNELS, is_float
@@ -23,19 +24,15 @@ def _forward(
     begin: int, end: int, width: int, x: Floats, scale: Floats, shift: Floats, epsilon: float,
     saved: Floats, out: Floats,
 ) -> None:
-    """A row of `saved` is the mean, and 1 over the standard deviation."""
+    """A row of `saved` is the mean less the first element, and 1 over the standard deviation."""
     for row in range(begin, end):
-        source, total, squares = x + row * width, splat(x, 0.0), splat(x, 0.0)
-        for at in range(0, width, lanes(x)):
-            total += load(source + at, width - at)
-        mean = lane_sum(total) / width
-        for at in range(0, width, lanes(x)):
-            centred = padded(width - at, load(source + at, width - at) - mean, 0.0)
-            squares += centred * centred
-        gain = 1.0 / math.sqrt(lane_sum(squares) / width + epsilon)
+        source = x + row * width
+        origin = source[0] if width else 0.0  # differences keep their digits beside a large mean
+        mean = sum_above(source, width, origin) / width
+        gain = 1.0 / math.sqrt(sum_of_squares(source, width, origin, mean) / width + epsilon)
         saved[2 * row], saved[2 * row + 1] = mean, gain
         for at in range(0, width, lanes(x)):
-            result = (load(source + at, width - at) - mean) * gain
+            result = (load(source + at, width - at) - origin - mean) * gain
             if is_given(scale):
                 result *= load(scale + at, width - at)
             if is_given(shift):
@@ -50,22 +47,25 @@ def _backward(
 ) -> None:
     for row in range(begin, end):
         mean, gain = saved[2 * row], saved[2 * row + 1]
-        total, along = splat(x, 0.0), splat(x, 0.0)
-        for at in range(0, width, lanes(x)):
-            left, place, sums = width - at, row * width + at, row // _BLOCK * width + at
-            normal = padded(left, (load(x + place, left) - mean) * gain, 0.0)
-            slope = load(g + place, left)
-            store(d_scales + sums, left, load(d_scales + sums, left) + slope * normal)
-            store(d_shifts + sums, left, load(d_shifts + sums, left) + slope)
-            if is_given(scale):
-                slope *= load(scale + at, left)
-            store(d_x + place, left, slope)
-            total += slope
-            along += slope * normal
-        mean_slope, mean_along = lane_sum(total) / width, lane_sum(along) / width
+        origin, mean_slope, mean_along = x[row * width] if width else 0.0, 0.0, 0.0
+        for first in range(0, width, RUN * lanes(x)):
+            total, along = splat(x, 0.0), splat(x, 0.0)
+            for at in run_from(x, first, width):
+                left, place, sums = width - at, row * width + at, row // _BLOCK * width + at
+                normal = padded(left, (load(x + place, left) - origin - mean) * gain, 0.0)
+                slope = load(g + place, left)
+                store(d_scales + sums, left, load(d_scales + sums, left) + slope * normal)
+                store(d_shifts + sums, left, load(d_shifts + sums, left) + slope)
+                if is_given(scale):
+                    slope *= load(scale + at, left)
+                store(d_x + place, left, slope)
+                total += slope
+                along += slope * normal
+            mean_slope += lane_sum(total) / width
+            mean_along += lane_sum(along) / width
         for at in range(0, width, lanes(x)):
             left, place = width - at, row * width + at
-            normal = (load(x + place, left) - mean) * gain
+            normal = (load(x + place, left) - origin - mean) * gain
             slope = load(d_x + place, left) - mean_slope - normal * mean_along
             store(d_x + place, left, slope * gain)
 # fmt: on

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.backend import Steady
+from lodflow_numpy import plain
 from lodflow_numpy.tuned import arrays, blas, gemm, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import Weight
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, lanes
+from lodflow_numpy.tuned.jit.rows import RUN
 from lodflow_numpy.tuned.jit.target import VECTOR_BYTES
 from lodflow_numpy.tuned.jit.vectors import load, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float
@@ -20,6 +22,7 @@ from lodflow_numpy.tuned.table import KERNELS, is_float
 # matrix units that only their BLAS can reach.
 _LEAST_BLAS_SIDE = 1536 if VECTOR_BYTES > 16 else 64
 _ROWS_SUMMED_AT_ONCE = 8
+_ROWS_A_PIECE = RUN * _ROWS_SUMMED_AT_ONCE
 _MOST_TINY_SUMS = 256  # elements; NumPy takes longer to set a reduction up
 _MOST_TINY_PRODUCTS = 1024  # NumPy has finished these before a compiled loop is entered
 
@@ -37,6 +40,8 @@ def _multiply(
     matrix = matrix.T if transpose_b else matrix
     if len(a) * matrix.size <= _MOST_TINY_PRODUCTS:
         out = a.dot(matrix)
+    elif len(matrix) > plain.MAX_DEPTH:
+        out = plain.deep_product(_multiply, a, matrix)
     elif _suits_blas(len(a), *matrix.shape):
         out = blas.multiply(a, matrix)
     elif known is not None and transpose_b in known:  # only its second use shows that it stays
@@ -68,6 +73,12 @@ def matmul(a: Array, b: Weight, *, transpose_a: bool, transpose_b: bool) -> Arra
     if a.ndim == 2:
         return _multiply(a, b, None, False, transpose_b)
     b = gemm.array_of(b).mT if transpose_b else gemm.array_of(b)
+    if a.shape[-1] > plain.MAX_DEPTH:
+        return plain.deep_product(_multiply_stacks, a, b)
+    return _multiply_stacks(a, b)
+
+
+def _multiply_stacks(a: Array, b: Array) -> Array:
     is_narrow = b.shape[-1] * b.itemsize < VECTOR_BYTES // 2
     if is_narrow or _suits_blas(a.shape[-2], a.shape[-1], b.shape[-1]):
         return blas.multiply_stacks(a, b)
@@ -75,22 +86,27 @@ def matmul(a: Array, b: Weight, *, transpose_a: bool, transpose_b: bool) -> Arra
 
 
 @Loop
-def _add_rows(begin: int, end: int, rows: int, x: Floats, x_row: int, out: Floats) -> None:
+def _add_rows(
+    begin: int, end: int, rows: int, columns: int, x: Floats, x_row: int, out: Floats
+) -> None:
+    """`out` has a row for each piece of `x`."""
     for first in range(0, max(rows, 1), _ROWS_SUMMED_AT_ONCE):
+        target, goes_on = out + first // _ROWS_A_PIECE * columns, first % _ROWS_A_PIECE
         for at in range(begin, end, lanes(x)):
             total = splat(x, 0.0)
             for row in range(first, min(rows, first + _ROWS_SUMMED_AT_ONCE)):
                 total += load(x + (row * x_row + at), end - at)
-            store(out + at, end - at, total + load(out + at, end - at) if first else total)
+            store(target + at, end - at, total + load(target + at, end - at) if goes_on else total)
 
 
 def column_sums(x: Array) -> Array:
     """The sum of the rows of a matrix: [columns]."""
     dtype, (rows, columns) = x.dtype, x.shape
-    out, work = arrays.empty((columns,), dtype), x.size * threads.STREAMED // 3
+    pieces = max(-(-rows // _ROWS_A_PIECE), 1)
+    out, work = arrays.empty((pieces, columns), dtype), x.size * threads.STREAMED // 3
     operand = arrays.spaced_rows(x, dtype, x.shape)
-    threads.run_range(_add_rows[dtype], columns, work, rows, *operand, out, unit=64)
-    return out
+    threads.run_range(_add_rows[dtype], columns, work, rows, columns, *operand, out, unit=64)
+    return out[0] if pieces == 1 else column_sums(out)
 
 
 def _sums_wide_rows(x: Any, axes: tuple[int, ...]) -> bool:
@@ -114,5 +130,5 @@ def sum_rows(x: Array, *, axes: tuple[int, ...]) -> Array:
     if x.size > _MOST_TINY_SUMS:
         return column_sums(x).reshape(1, columns)
     out = np.empty((1, columns), dtype)
-    _add_rows[dtype](0, columns, rows, np.ascontiguousarray(x), columns, out)
+    _add_rows[dtype](0, columns, rows, columns, np.ascontiguousarray(x), columns, out)
     return out

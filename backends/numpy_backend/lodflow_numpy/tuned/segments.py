@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from lodflow_core.backend import LoD
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import exp
-from lodflow_numpy.tuned.jit.rows import clear
+from lodflow_numpy.tuned.jit.rows import RUN, add_compensated, clear
 from lodflow_numpy.tuned.jit.vectors import larger, load, prefetch, splat, store, where
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
-_RUN = 128  # rows summed apart from the rest, so that a long sequence loses few digits
+_PIECE = 16 * RUN  # a longer sequence is summed in pieces, and then their sums are
 _ROWS_AHEAD = (
     12  # a table outgrows the caches, so its rows are asked for this long before their use
 )
@@ -37,18 +39,27 @@ def _per_sequence(x: Array, lod: LoD) -> tuple[int, ...]:
 def _sum(begin: int, end: int, offsets: Ints, width: int, x: Floats, out: Floats) -> None:
     for sequence in range(begin, end):
         start, stop = offsets[sequence], offsets[sequence + 1]
-        for first in range(start, max(stop, start + 1), _RUN):
+        for first in range(start, max(stop, start + 1), RUN):
             for at in range(0, width, lanes(x)):
                 total, target = splat(x, 0.0), out + (sequence * width + at)
-                for row in range(first, min(stop, first + _RUN)):
+                for row in range(first, min(stop, first + RUN)):
                     total += load(x + (row * width + at), width - at)
                 if first > start:
                     total += load(target, width - at)
                 store(target, width - at, total)
 
 
+def _pieces(lod: LoD) -> tuple[LoD, LoD]:
+    """The rows in pieces that each lie within one sequence, and those pieces by sequence."""
+    cuts = np.union1d(lod.offsets[-1], np.arange(0, lod.rows, _PIECE))
+    return LoD([cuts]), LoD([np.searchsorted(cuts, lod.offsets[-1])])
+
+
 @KERNELS.add("segment_sum", accepts=is_float)
 def segment_sum(x: Array, lod: LoD) -> Array:
+    if lod.longest() > _PIECE:
+        pieces, by_sequence = _pieces(lod)
+        return segment_sum(segment_sum(x, pieces), by_sequence)
     out = arrays.empty(_per_sequence(x, lod), x.dtype)
     _over_sequences(_sum, x, lod, threads.STREAMED // 2, arrays.dense(x, x.dtype), out)
     return out
@@ -64,10 +75,10 @@ def _sum_taken(
     last = offsets[end] - 1
     for sequence in range(begin, end):
         start, stop, target = offsets[sequence], offsets[sequence + 1], out + sequence * width
-        for first in range(start, max(stop, start + 1), _RUN):
+        for first in range(start, max(stop, start + 1), RUN):
             total = scratch if first > start else target
             clear(total, width)
-            for place in range(first, min(stop, first + _RUN)):
+            for place in range(first, min(stop, first + RUN)):
                 row, ahead = min(ids[place], height - 1), ids[min(place + _ROWS_AHEAD, last)]
                 for at in range(0, width if row >= 0 else 0, lanes(x)):
                     prefetch(x + (ahead * width + at))
@@ -81,6 +92,9 @@ def _sum_taken(
 
 @KERNELS.fuse("take", "segment_sum", accepts=lambda x, ids, lod: ids.ndim == 1 and is_float(x))
 def take_and_sum(x: Array, ids: Array, lod: LoD) -> Array:
+    if lod.longest() > _PIECE:
+        pieces, by_sequence = _pieces(lod)
+        return segment_sum(take_and_sum(x, ids, pieces), by_sequence)
     dtype, width, offsets = x.dtype, math.prod(x.shape[1:]), arrays.offsets_over(lod, ids.size)
     out = arrays.empty(_per_sequence(x, lod), dtype)
     problem = offsets, width, arrays.dense(x, dtype), len(x), arrays.dense(ids, INT64)
@@ -143,10 +157,14 @@ def _softmax(begin: int, end: int, offsets: Ints, width: int, x: Floats, out: Fl
             for row in range(start, stop):
                 peak = larger(peak, load(x + (row * width + at), left))
             peak = where(abs(peak) < math.inf, peak, 0.0)
-            for row in range(start, stop):
-                weight = exp(load(x + (row * width + at), left) - peak)
-                store(out + (row * width + at), left, weight)
-                total += weight
+            excess = splat(x, 0.0)
+            for first in range(start, stop, RUN):
+                part = splat(x, 0.0)
+                for row in range(first, min(stop, first + RUN)):
+                    weight = exp(load(x + (row * width + at), left) - peak)
+                    store(out + (row * width + at), left, weight)
+                    part += weight
+                total, excess = add_compensated(total, excess, part)
             for row in range(start, stop):
                 store(out + (row * width + at), left, load(out + (row * width + at), left) / total)
 
@@ -156,11 +174,15 @@ def _softmax_backward(
     begin: int, end: int, offsets: Ints, width: int, g: Floats, y: Floats, out: Floats
 ) -> None:
     for sequence in range(begin, end):
+        start, stop = offsets[sequence], offsets[sequence + 1]
         for at in range(0, width, lanes(y)):
-            left, expected = width - at, splat(y, 0.0)
-            for row in range(offsets[sequence], offsets[sequence + 1]):
-                expected += load(g + (row * width + at), left) * load(y + (row * width + at), left)
-            for row in range(offsets[sequence], offsets[sequence + 1]):
+            left, expected, excess = width - at, splat(y, 0.0), splat(y, 0.0)
+            for first in range(start, stop, RUN):
+                part = splat(y, 0.0)
+                for row in range(first, min(stop, first + RUN)):
+                    part += load(g + (row * width + at), left) * load(y + (row * width + at), left)
+                expected, excess = add_compensated(expected, excess, part)
+            for row in range(start, stop):
                 place = row * width + at
                 store(out + place, left, load(y + place, left) * (load(g + place, left) - expected))
 

@@ -10,8 +10,8 @@ from lodflow_numpy.tuned.arrays import INT64, Array
 from lodflow_numpy.tuned.jit.compiling import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import exp
-from lodflow_numpy.tuned.jit.rows import clear, exponentiate
-from lodflow_numpy.tuned.jit.vectors import lane_sum, load, padded, splat, store
+from lodflow_numpy.tuned.jit.rows import clear, exponentiate, sum_above
+from lodflow_numpy.tuned.jit.vectors import load, store
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 
@@ -62,10 +62,7 @@ def _losses(
             saved[2 * row], saved[2 * row + 1] = peak, log_total
             loss = log_total - (scores[labels[row]] - peak)
             if smoothing:
-                shifted = splat(logits, 0.0)
-                for at in range(0, classes, lanes(logits)):
-                    shifted += padded(classes - at, load(scores + at, classes - at) - peak, 0.0)
-                mean_loss = log_total - lane_sum(shifted) / classes
+                mean_loss = log_total - sum_above(scores, classes, peak) / classes
                 loss = (1 - smoothing) * loss + smoothing * mean_loss
         out[row] = loss
 

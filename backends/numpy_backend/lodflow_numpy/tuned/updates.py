@@ -9,6 +9,7 @@ import numpy as np
 
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
+from lodflow_numpy.tuned.indexing import condensed
 from lodflow_numpy.tuned.jit.compiling import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Floatx, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import sqrt
@@ -27,6 +28,7 @@ def _state(*parts: Array) -> tuple[Array, ...]:
 
 def _sparse(parameter: Array, ids: Array, rows: Array) -> tuple[int, int, Array, Array]:
     """A row's width, and the count, ids and rows of a sparse gradient."""
+    ids, rows = condensed(ids, rows)
     ids, row_shape = arrays.dense(ids, INT64), parameter.shape[1:]
     rows = arrays.dense(rows, parameter.dtype, (ids.size, *row_shape))
     return math.prod(row_shape), ids.size, ids, rows

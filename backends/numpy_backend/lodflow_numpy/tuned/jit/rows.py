@@ -18,6 +18,8 @@ from lodflow_numpy.tuned.jit.vectors import (
     where,
 )
 
+RUN = 128  # terms that a sum takes one after another; more would lose digits
+
 
 @inlined
 def length_of(offsets: Ints, sequence: int) -> int:
@@ -37,23 +39,65 @@ def clear(out: Floats, count: int) -> None:
 
 
 @inlined
+def run_from(x: Floats, first: int, count: int) -> range:
+    """The places of up to `RUN` vectors among `count` elements. Runs are added up in float64."""
+    return range(first, min(count, first + RUN * lanes(x)), lanes(x))
+
+
+@inlined
+def sum_above(x: Floats, count: int, origin: float) -> float:
+    """The sum of x - origin."""
+    total = 0.0
+    for first in range(0, count, RUN * lanes(x)):
+        part = splat(x, 0.0)
+        for at in run_from(x, first, count):
+            part += padded(count - at, load(x + at, count - at) - origin, 0.0)
+        total += lane_sum(part)
+    return total
+
+
+@inlined
+def sum_of_squares(x: Floats, count: int, origin: float, centre: float) -> float:
+    """The sum of (x - origin - centre) ** 2."""
+    total = 0.0
+    for first in range(0, count, RUN * lanes(x)):
+        part = splat(x, 0.0)
+        for at in run_from(x, first, count):
+            centred = padded(count - at, load(x + at, count - at) - origin - centre, 0.0)
+            part += centred * centred
+        total += lane_sum(part)
+    return total
+
+
+@inlined
 def exponentiate(x: Floats, count: int, scale: float, out: Floats) -> tuple[float, float]:
     """out = exp(scale * x - peak). Returns the peak, which is 0 unless finite, and out's sum."""
-    highest, total = splat(x, -math.inf), splat(x, 0.0)
+    highest, total = splat(x, -math.inf), 0.0
     for at in range(0, count, lanes(x)):
         highest = larger(highest, padded(count - at, load(x + at, count - at) * scale, -math.inf))
     peak = lane_max(highest)
     peak = peak if abs(peak) < math.inf else 0.0
-    for at in range(0, count, lanes(x)):
-        weights = exp(padded(count - at, load(x + at, count - at) * scale, -math.inf) - peak)
-        store(out + at, count - at, weights)
-        total += weights
-    return peak, lane_sum(total)
+    for first in range(0, count, RUN * lanes(x)):
+        part = splat(x, 0.0)
+        for at in run_from(x, first, count):
+            weights = exp(padded(count - at, load(x + at, count - at) * scale, -math.inf) - peak)
+            store(out + at, count - at, weights)
+            part += weights
+        total += lane_sum(part)
+    return peak, total
 
 
 @inlined
 def finite_or_zero(x: Floatx) -> Floatx:
     return where(abs(x) < math.inf, x, 0.0)
+
+
+@inlined
+def add_compensated(total: Floatx, excess: Floatx, term: Floatx) -> tuple[Floatx, Floatx]:
+    """A step of Kahan's sum: the new total, and by how much rounding has made it too large."""
+    term -= excess
+    following = total + term
+    return following, finite_or_zero((following - total) - term)
 
 
 @inlined

@@ -206,6 +206,10 @@ _CALLS: dict[type[lf.LodflowError], dict[str, tuple[Callable[..., Any], str]]] =
         ),
         "max/nothing": (lambda x, ids, other, table: x[1].max(), "nothing to choose from"),
         "sum/axis": (lambda x, ids, other, table: x.sum(2), "no axis 2 among 2 dimensions"),
+        "softmax/one_score_a_row": (
+            lambda x, ids, other, table: ops.softmax(x[:, :1]),
+            "compared only with itself ... sequence_softmax",
+        ),
         "top_k/too_many": (lambda x, ids, other, table: ops.top_k(x, 4), "top_k: k is 4"),
         "sequence_expand/count": (
             lambda x, ids, other, table: ops.sequence_expand(table, x),
@@ -288,6 +292,21 @@ _CALLS: dict[type[lf.LodflowError], dict[str, tuple[Callable[..., Any], str]]] =
         "sequence_slice/start_beyond_64_bits": (
             lambda x, ids, other, table: ops.sequence_slice(x, 2**64),
             "start does not fit in 64 bits",
+        ),
+        "cumsum/across_sequences": (
+            lambda x, ids, other, table: ops.cumsum(ids),
+            "runs across all its sequences ... sequence_pad",
+        ),
+        "beam_search/probabilities": (
+            lambda x, ids, other, table: ops.beam_search(
+                lambda state, last: (state, ops.softmax(state)),
+                table,
+                start_id=0,
+                end_id=1,
+                beam_size=2,
+                max_length=3,
+            ),
+            "scores are probabilities, but their logarithms are needed",
         ),
         "softmax/across_sequences": (
             lambda x, ids, other, table: ops.softmax(x, 0),

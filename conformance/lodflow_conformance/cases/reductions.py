@@ -131,7 +131,7 @@ CASES = [
     Case(
         "argsort/rows",
         lambda d: d.sequences(5),
-        lambda x: (ops.argsort(x, 0), ops.argsort(x, 0, descending=True)),
+        lambda x: (ops.argsort(x.values, 0), ops.argsort(x.values, 0, descending=True)),
         dropping_lod(lambda x: (np.argsort(x, 0), np.argsort(-x, 0))),
     ),
     Case(
@@ -155,7 +155,10 @@ CASES = [
     Case(
         "cumsum",
         lambda d: d.sequences(5),
-        lambda x: (ops.cumsum(x), ops.cumsum(x, 0), ops.cumsum(x + 1, 0, reverse=True)),
+        lambda x: [
+            ops.with_lod(y, x.lod)
+            for y in (ops.cumsum(x), ops.cumsum(x.values, 0), ops.cumsum(x.values + 1, 0, True))
+        ],
         keeping_lod(lambda x: (x.cumsum(1), x.cumsum(0), (x + 1)[::-1].cumsum(0)[::-1])),
     ),
     Case(

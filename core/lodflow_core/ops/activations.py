@@ -6,10 +6,22 @@ import math
 from typing import Any
 
 from lodflow_core.autodiff import fused_compound
-from lodflow_core.errors import ArgumentError, ShapeError, api
+from lodflow_core.errors import ShapeError, api
 from lodflow_core.host import product, require
-from lodflow_core.ops.elementwise import abs, erf, exp, log, log1p, sigmoid, sqrt, where
-from lodflow_core.ops.inputs import as_axis, real_number, require_float, require_same_dtype, subject
+from lodflow_core.ops.elementwise import abs, cast, erf, exp, log, log1p, sigmoid, sqrt, where
+from lodflow_core.ops.inputs import (
+    as_axis,
+    real_number,
+    require_float,
+    require_same_dtype,
+    stop_gradient,
+    subject,
+)
+from lodflow_core.ops.misuse import (
+    require_rivals,
+    require_within_sequences,
+)
+from lodflow_core.ops.precision import in_float32, is_narrow, wide_decomposition, widened
 from lodflow_core.ops.reductions import mean, peak, sum
 from lodflow_core.ops.shapes import move_axis, reshaped
 from lodflow_core.registry import OpDef, compound
@@ -42,7 +54,7 @@ def leaky_relu(x: Any, slope: float = 0.01) -> Tensor:
 
 
 _gelu = fused_compound("gelu")(_like_first)
-_gelu.decomposition(lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))))
+wide_decomposition(_gelu)(lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))))
 
 
 @api
@@ -54,12 +66,11 @@ def gelu(x: Any) -> Tensor:
 @api
 def silu(x: Any) -> Tensor:
     """x * sigmoid(x), elementwise."""
-    x = require_float("silu", x)
-    return x * sigmoid(x)
+    return in_float32(lambda x: x * sigmoid(x))(require_float("silu", x))
 
 
 _softplus = compound("softplus")(_like_first)
-_softplus.decomposition(lambda x: where(x <= 0, 0, x) + log1p(exp(-abs(x))))
+wide_decomposition(_softplus)(lambda x: where(x <= 0, 0, x) + log1p(exp(-abs(x))))
 _softplus.gradient(lambda g, y, x: lambda: g * sigmoid(x))
 
 
@@ -74,51 +85,67 @@ softmax_rows = compound("softmax")(_like_first)
 log_softmax_rows = compound("log_softmax")(_like_first)
 
 
-@softmax_rows.decomposition
+@wide_decomposition(softmax_rows)
 def _softmax(x: Tensor) -> Tensor:
     weights = exp(x - peak(x, (x.ndim - 1,)))
     return weights / sum(weights, -1, keepdims=True)
 
 
-@log_softmax_rows.decomposition
+@wide_decomposition(log_softmax_rows)
 def _log_softmax(x: Tensor) -> Tensor:
     shifted = x - peak(x, (x.ndim - 1,))
     return shifted - log(sum(exp(shifted), -1, keepdims=True))
 
 
-softmax_rows.gradient(lambda g, y, x: lambda: y * (g - sum(g * y, -1, keepdims=True)))
-log_softmax_rows.gradient(lambda g, y, x: lambda: g - exp(y) * sum(g, -1, keepdims=True))
+@in_float32
+def _softmax_backward(g: Tensor, y: Tensor) -> Tensor:
+    return y * (g - sum(g * y, y.ndim - 1, keepdims=True))
 
 
-def _along(definition: OpDef, x: Any, axis: int) -> Tensor:
+def _log_softmax_backward(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    # The exponential of a narrow logarithm has too few digits left.
+    chances = softmax_rows(widened(x)) if is_narrow(x) else exp(y)
+    wide = widened(g)
+    return cast(wide - chances * sum(wide, y.ndim - 1, keepdims=True), g.dtype)
+
+
+softmax_rows.gradient(lambda g, y, x: lambda: _softmax_backward(g, y))
+log_softmax_rows.gradient(lambda g, y, x: lambda: _log_softmax_backward(g, y, x))
+
+
+def _along(definition: OpDef, x: Any, axis: int, within: str) -> Tensor:
     x = require_float(definition.name, x)
     axis, last = as_axis(definition.name, axis, x.ndim), x.ndim - 1
-    if axis == 0 and x.lod is not None:
-        raise ArgumentError(
-            f"{definition.name}: axis 0 of {subject(x)} runs across all its sequences.",
-            fix="use ops.sequence_softmax within each sequence, or x.values to mix them.",
-        )
+    require_within_sequences(definition.name, x, axis, within)
+    if axis:
+        require_rivals(definition.name, x, within)
     return move_axis(definition(move_axis(x, axis, last)), last, axis)
 
 
 @api
 def softmax(x: Any, axis: int = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along `axis`."""
-    return _along(softmax_rows, x, axis)
+    return _along(softmax_rows, x, axis, "ops.sequence_softmax(x)")
 
 
 @api
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
-    return _along(log_softmax_rows, x, axis)
+    return _along(log_softmax_rows, x, axis, "ops.log(ops.sequence_softmax(x))")
 
+
+_SEQUENCE_NORM = (
+    "c / ops.sqrt(m(c * c) + 1e-5), with c = x - m(x) and "
+    "m = lambda x: ops.sequence_expand(ops.sequence_pool(x, 'mean'), x),"
+)
 
 # x [rows, width], scale [width] or None, shift [width] or None
 _layer_norm = fused_compound("layer_norm")(_like_first)
 
 
-@_layer_norm.decomposition
+@wide_decomposition(_layer_norm)
 def _normalise(x: Tensor, scale: Tensor | None, shift: Tensor | None, *, epsilon: float) -> Tensor:
+    x = x - stop_gradient(x)[:, :1]  # differences keep their digits beside a large mean
     centred = x - mean(x, 1, keepdims=True)
     result = centred / sqrt(mean(centred * centred, 1, keepdims=True) + epsilon)
     result = result if scale is None else result * view(scale, x.shape[1:], None)
@@ -135,7 +162,13 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, epsilon: float =
     epsilon = real_number("layer_norm", "epsilon", epsilon, 0)
     given = [None if each is None else require_float("layer_norm", each) for each in (weight, bias)]
     require_same_dtype("layer_norm", x, *given)
-    fits = x.ndim > (x.lod is not None)
+    if x.ndim == 1 and x.lod is not None:
+        raise ShapeError(
+            f"layer_norm: {subject(x)} has the shape {x.shape}, but [rows, width] is needed.",
+            fix=f"use {_SEQUENCE_NORM} within each sequence.",
+        )
+    require_rivals("layer_norm", x, _SEQUENCE_NORM)
+    fits = x.ndim > 0
     for each in given:
         if each is not None and fits is not False:
             fits = fits & (each.ndim == 1 and each.shape[0] == x.shape[-1])

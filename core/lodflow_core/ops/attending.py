@@ -22,6 +22,7 @@ from lodflow_core.ops.inputs import (
     require_same_dtype,
     whole_number,
 )
+from lodflow_core.ops.precision import wide_decomposition
 from lodflow_core.ops.products import multiply_matrices
 from lodflow_core.ops.segments import column, lengths_of, sequence_input
 from lodflow_core.ops.shapes import reshaped, transpose
@@ -56,7 +57,7 @@ def _padded_heads(x: Tensor, lod: Any, heads: int) -> Tensor:
     return transpose(reshaped(padded, (count, longest, heads, x.shape[1] // heads)), (0, 2, 1, 3))
 
 
-@_attention.decomposition
+@wide_decomposition(_attention)
 def _attend_padded(
     query: Tensor,
     key: Tensor,

@@ -14,7 +14,15 @@ import numpy as np
 import lodflow_core as core
 from lodflow_core import dtypes, prototypes, structure
 from lodflow_core.context import context
-from lodflow_core.errors import ArgumentTypeError, LoDError, ShapeError, TraceError, api, plural
+from lodflow_core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    LoDError,
+    ShapeError,
+    TraceError,
+    api,
+    plural,
+)
 from lodflow_core.host import check_op, host_op, made_at, product, require
 from lodflow_core.lod import Index, LoD, brief, frozen, offsets_of
 from lodflow_core.ops.elementwise import cast, where
@@ -37,6 +45,7 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import leaf, view
 from lodflow_core.values import Dim, Symbol, SymbolicLoD
 
+_SLACK = 0.01  # of a sum of probabilities, which may be narrow floats
 _START_FIX = (
     "start n sources with one row each, under the two-level LoD [[0, 1, ..., n], [0, 1, ..., n]] "
     "(all lengths 1); later steps keep the LoD that the step before returned."
@@ -93,6 +102,29 @@ def _best_continuations(
     return frozen(rows[order]), frozen(columns[order]), lod
 
 
+@check_op
+def _check_logarithms(what: str, ended: Any, last_scores: Any, scores: Any) -> None:
+    """Refuse steps that all add a distribution. A logarithm, even with a bonus, is not one."""
+    rows = np.flatnonzero(~ended)
+    if not len(rows) or scores.shape[1] < 2:
+        return
+    for some in (rows[:1], rows):  # the first row clears nearly every call
+        added = scores[some] - last_scores[some, None].astype(np.float64)
+        is_possible = added != -np.inf
+        if not (added[is_possible] >= 0).all():
+            return
+    totals = np.where(is_possible, added, 0).sum(1)
+    is_whole = (abs(totals - 1) < _SLACK) & (is_possible.sum(1) > 1)
+    # At the start, a part of a distribution counts too: its best few, or what a mask has left.
+    is_part = (last_scores[rows] == 0) & is_possible.all(1) & (totals > 0) & (totals < 1)
+    if (is_whole | is_part).all():
+        raise ArgumentError(
+            f"{what}: the candidates' scores are probabilities, but their logarithms are needed.",
+            f"None is negative, and those of the first prefix add up to {totals[0]:.3g}.",
+            fix="use ops.log_softmax in place of ops.softmax, or ops.log of the probabilities.",
+        )
+
+
 def _one_each(what: str, role: str, x: Tensor, rows: Dim) -> Tensor:
     fix = "give one for each prefix: each row of the scores continues one."
     require_shape(what, role, x, (rows, 1) if x.ndim == 2 else (rows,), fix)
@@ -109,6 +141,7 @@ def select(
     beam_size: int,
     end_id: int,
     drops_impossible: bool = False,
+    wants_logarithms: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """`beam_step` for rows that the one-level LoD `sources` divides."""
     beam_size = whole_number(what, "beam_size", beam_size, 1)
@@ -126,7 +159,9 @@ def select(
     )
     ended = cast(_one_each(what, "the array of last ids", last_ids, rows), dtypes.INT64) == end_id
     last_scores = _one_each(what, "the array of last scores", last_scores, rows)
-    known = map(to_host, (ended, last_scores, scores))
+    known = [to_host(x) for x in (ended, last_scores, scores)]
+    if wants_logarithms:
+        _check_logarithms(what, *known)
     *places, lod = _best_continuations(sources, *known, beam_size, drops_impossible)
     parents, columns = (view(index_tensor(x, lod.rows), (lod.rows,), lod) for x in places)
     had_ended = columns < 0
@@ -146,9 +181,10 @@ def beam_step(
     """Keep each source's `beam_size` best continuations. `beam_search` is the whole loop.
 
     `last_ids` and `last_scores` [prefixes] come from the step before; at first they have one row a
-    source, under `LoD.from_lengths([[1] * n, [1] * n])`. `scores` [prefixes, K] are the totals
-    after each candidate, whose ids are its column or `ids` [prefixes, K]. A prefix that ends in
-    `end_id` offers only itself, and a source whose survivors had all ended gets no rows.
+    source, under `LoD.from_lengths([[1] * n, [1] * n])`. `scores` [prefixes, K] are the summed
+    log-probabilities after each candidate, whose ids are its column or `ids` [prefixes, K]. A
+    prefix that ends in `end_id` offers only itself, and a source whose survivors had all ended gets
+    no rows.
 
     Returns the new ids, their scores, and the rows that they continue: each [survivors], by parent
     and then best first. In a tie the later prefix wins, and then the earlier column.
@@ -160,7 +196,9 @@ def beam_step(
     ids = None if ids is None else require_integer(what, ids, "the ids", dense=True)
     require_beam_lod(what, subject(last_ids, "the array of last ids"), last_ids.lod)
     sources = structure.segments(_two_levels(last_ids.lod), 0)
-    return select(what, sources, last_ids, last_scores, scores, ids, beam_size, end_id)
+    return select(
+        what, sources, last_ids, last_scores, scores, ids, beam_size, end_id, wants_logarithms=True
+    )
 
 
 @host_op(lambda lod: SymbolicLoD(2))

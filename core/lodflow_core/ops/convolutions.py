@@ -21,6 +21,7 @@ from lodflow_core.ops.inputs import (
     whole_number,
 )
 from lodflow_core.ops.patches import folded, static_steps, unfolded
+from lodflow_core.ops.precision import wide_decomposition
 from lodflow_core.ops.products import multiply_matrices
 from lodflow_core.ops.reductions import sum
 from lodflow_core.ops.shapes import reshaped, transpose
@@ -86,7 +87,7 @@ def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + reshaped(bias, (y.shape[1], 1, 1))
 
 
-@_conv2d.decomposition
+@wide_decomposition(_conv2d)
 def _multiply_patches(
     x: Tensor, weight: Tensor, bias: Tensor | None, *windows: Dim, groups: int, **steps: Pair
 ) -> Tensor:
@@ -95,7 +96,7 @@ def _multiply_patches(
     return _with_bias(_channels_first(reshaped(y, (weight.shape[0], x.shape[0], *windows))), bias)
 
 
-@_conv2d_transpose.decomposition
+@wide_decomposition(_conv2d_transpose)
 def _fold_products(y: Tensor, weight: Tensor, *extents: Dim, groups: int, **steps: Pair) -> Tensor:
     filters, outputs = (_matrices(each, 1, groups) for each in (weight, _channels_first(y)))
     shape = (weight.shape[1] * groups, *weight.shape[2:], y.shape[0], *y.shape[2:])
@@ -104,7 +105,7 @@ def _fold_products(y: Tensor, weight: Tensor, *extents: Dim, groups: int, **step
     )
 
 
-@_conv2d_weight_backward.decomposition
+@wide_decomposition(_conv2d_weight_backward)
 def _correlate_patches(
     x: Tensor, y: Tensor, weight: Tensor, *, groups: int, **steps: Pair
 ) -> Tensor:

@@ -22,6 +22,7 @@ from lodflow_core.ops.inputs import (
     require_float,
     whole_number,
 )
+from lodflow_core.ops.precision import widened
 from lodflow_core.ops.shapes import broadcast_to, stretch, stretchable
 from lodflow_core.registry import compound, primitive
 from lodflow_core.tensor import Tensor
@@ -105,7 +106,7 @@ def _random_type(what: str, shape: Any, dtype: Any) -> Tensor:
 
 
 def _draw(like: Tensor) -> Tensor:
-    return cast(uniform(random_state.next_key(), *like.shape), like.dtype)
+    return cast(uniform(random_state.next_key(), *like.shape), dtypes.accumulator(like.dtype))
 
 
 @api
@@ -114,7 +115,8 @@ def random_uniform(shape: Any, low: Any = 0.0, high: Any = 1.0, dtype: Any = "fl
     like = _random_type("random_uniform", shape, dtype)
     low = stretchable("random_uniform", "low", low, like)
     high = stretchable("random_uniform", "high", high, like)
-    return _draw(like) * (high - low) + low
+    low, high = widened(low), widened(high)
+    return cast(_draw(like) * (high - low) + low, like.dtype)
 
 
 @api
@@ -124,7 +126,7 @@ def random_normal(shape: Any, mean: Any = 0.0, std: Any = 1.0, dtype: Any = "flo
     mean = stretchable("random_normal", "mean", mean, like)
     std = stretchable("random_normal", "std", std, like)
     radius = sqrt(-2 * log1p(-_draw(like)))
-    return radius * cos(2 * math.pi * _draw(like)) * std + mean
+    return cast(radius * cos(2 * math.pi * _draw(like)) * widened(std) + widened(mean), like.dtype)
 
 
 @compound("dropout")

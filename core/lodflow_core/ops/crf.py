@@ -22,6 +22,7 @@ from lodflow_core.ops.inputs import (
     subject,
 )
 from lodflow_core.ops.losses import log_total, reduced
+from lodflow_core.ops.precision import wide_decomposition, widened
 from lodflow_core.ops.reductions import argmax, max
 from lodflow_core.ops.segments import lengths_of, segment_sum, sequence_input
 from lodflow_core.ops.shapes import concat, reshaped, stretch, transpose, unsqueeze
@@ -64,7 +65,7 @@ def _prefix_scores(
     return core.control.scan(step, view(emissions, emissions.shape, lod), first)[0]
 
 
-@_log_partition.decomposition
+@wide_decomposition(_log_partition)
 def _sum_over_paths(
     emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: Any
 ) -> Tensor:
@@ -73,7 +74,7 @@ def _sum_over_paths(
     return where(lengths_of(lod) > 0, log_total(last + end, 1), 0)
 
 
-@_viterbi.decomposition
+@wide_decomposition(_viterbi)
 def _best_path(
     emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: Any
 ) -> Tensor:
@@ -160,10 +161,11 @@ def crf_loss(
     report = RangeReport(what, "tag", "the {limit} tags of the CRF", subject(tags, "the tags"), fix)
     tags = reshaped(checked_ids(tags, count, report), (rows,))
     lod = structure.segments(emissions.lod)
-    losses = _log_partition(emissions, transitions, start, end, lod)
-    losses = losses - _path_score(emissions, tags, transitions, start, end, lod)
+    wide, transitions, start, end = map(widened, (emissions, transitions, start, end))
+    losses = _log_partition(wide, transitions, start, end, lod)
+    losses = losses - _path_score(wide, tags, transitions, start, end, lod)
     outer = structure.levels(emissions.lod, 0, -1)
-    return reduced(what, view(losses, losses.shape, outer), reduction)
+    return reduced(what, view(losses, losses.shape, outer), reduction, emissions)
 
 
 @api

@@ -31,6 +31,10 @@ from lodflow_core.ops.inputs import (
     whole_number,
 )
 from lodflow_core.ops.losses import log_total, reduced
+from lodflow_core.ops.misuse import (
+    require_logits,
+)
+from lodflow_core.ops.precision import wide_decomposition, widened
 from lodflow_core.ops.reductions import argmax
 from lodflow_core.ops.segments import (
     id_sequences,
@@ -64,7 +68,7 @@ def _shifted(x: Tensor, fill: float) -> tuple[Tensor, Tensor]:
     return narrow(padded, 1, width, axis=1), narrow(padded, 0, width, axis=1)
 
 
-@alignment_loss.decomposition
+@wide_decomposition(alignment_loss)
 def _sum_over_alignments(
     log_probs: Tensor, labels: Tensor, lod: Any, label_lod: Any, *, blank: int
 ) -> Tensor:
@@ -172,11 +176,12 @@ def ctc_loss(
     """
     what = "ctc_loss"
     logits, blank = _checked_scores(what, "the array of logits", logits, blank)
+    require_logits(what, logits, "softmax")
     labels = id_sequences(what, "the array of labels", labels)
     one_of(what, "too_short", too_short, ("error", "zero", "inf"))
     lod, label_lod, outer = paired_sequences(what, logits=logits, labels=labels)
     ids = checked_labels(what, labels, logits.shape[1], blank)
-    losses = alignment_loss(log_softmax_rows(logits), ids, lod, label_lod, blank=blank)
+    losses = alignment_loss(log_softmax_rows(widened(logits)), ids, lod, label_lod, blank=blank)
     if too_short == "error":
         fix = "give it more frames, or leave such sequences out with too_short='zero'."
         lacking = require_enough_frames(
@@ -185,7 +190,7 @@ def ctc_loss(
         losses = where(lacking > 0, 0, losses)
     elif too_short == "zero":
         losses = where(_lacking_frames(ids, lod, label_lod) > 0, 0, losses)
-    return reduced(what, view(losses, losses.shape, outer), reduction)
+    return reduced(what, view(losses, losses.shape, outer), reduction, logits)
 
 
 def collapsed(ids: Tensor, blank: int, merge: bool = True) -> Tensor:
@@ -203,4 +208,4 @@ def ctc_greedy_decode(scores: Any, *, blank: int = 0) -> Tensor:
     Runs of one class are merged and then blanks dropped: int64 [ids], in the same sequences.
     """
     scores, blank = _checked_scores("ctc_greedy_decode", "the array of scores", scores, blank)
-    return collapsed(argmax(scores, 1), blank)
+    return collapsed(view(argmax(scores.values, 1), scores.shape[:1], scores.lod), blank)

@@ -12,10 +12,14 @@ import lodflow_core as core
 from lodflow_core import dtypes
 from lodflow_core.errors import DTypeError, ShapeError, api
 from lodflow_core.host import broadcast_size, merge_lods, require, stretches_to
-from lodflow_core.ops.inputs import as_tensor, operands
+from lodflow_core.ops.inputs import as_tensor, is_number, operands
+from lodflow_core.ops.precision import in_float32, is_narrow
 from lodflow_core.registry import Kind, OpDef, define, primitive
 from lodflow_core.tensor import Tensor
 from lodflow_core.values import Dim, Scalar, Shape, identical, same_shape, unknown_yet
+
+_ARITHMETIC = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"}
+_EXACT_IN_ANY_FLOAT = (0, 0.5, 1, -1, 2)
 
 
 def _broadcast_dim(first: Dim, second: Dim, pinned: bool, error: Callable[[], Any]) -> Dim:
@@ -96,6 +100,15 @@ def _binary(name: str, *gradients: Callable[..., Any], dtype: np.dtype | None = 
     return definition
 
 
+def _would_round(value: Any, other: Any) -> bool:
+    """Whether a number or a count could change in the type of `other`, as 70000 does in float16."""
+    if not is_narrow(other):
+        return False
+    if isinstance(value, Tensor):
+        return value.dtype.kind in "iu"
+    return isinstance(value, Scalar) or (is_number(value) and value not in _EXACT_IN_ANY_FLOAT)
+
+
 def _public(definition: OpDef, summary: str, takes: str = "numbers") -> Callable[..., Tensor]:
     """The user's function for an op, which converts its inputs to what the op `takes`."""
     name = definition.name
@@ -115,6 +128,8 @@ def _public(definition: OpDef, summary: str, takes: str = "numbers") -> Callable
         return run(as_tensor(name, x))
 
     def binary(a: Any, b: Any) -> Tensor:
+        if name in _ARITHMETIC and (_would_round(a, b) or _would_round(b, a)):
+            return in_float32(run)(a, b)
         return run(a, b)
 
     function = unary if definition.rule.__code__.co_argcount == 1 else binary
@@ -127,6 +142,11 @@ def _public(definition: OpDef, summary: str, takes: str = "numbers") -> Callable
 
 def _zero(g: Tensor, *rest: Any) -> Tensor:
     return core.ops.zeros_like(g)
+
+
+@in_float32
+def _divisor_slope(g: Tensor, y: Tensor, b: Tensor) -> Tensor:
+    return -(g * y) / b
 
 
 negative = _public(_unary("negative", lambda g, y, x: -g), "-x.")
@@ -160,7 +180,7 @@ multiply = _public(
     _binary("multiply", lambda g, y, a, b: g * b, lambda g, y, a, b: g * a), "a * b."
 )
 divide = _public(
-    _binary("divide", lambda g, y, a, b: g / b, lambda g, y, a, b: -(g * y) / b),
+    _binary("divide", lambda g, y, a, b: g / b, lambda g, y, a, b: _divisor_slope(g, y, b)),
     "a / b; integers give float32.",
     "floats",
 )
@@ -269,7 +289,11 @@ _cast.gradient(lambda g, y, x, dtype: lambda: cast(g, x.dtype))
 
 @api
 def cast(x: Any, dtype: Any) -> Tensor:
-    """`x` with another element type. Floats are cut towards zero, and must fit an integer type."""
+    """`x` with another element type.
+
+    To an integer type, a float is cut towards zero and kept within the type's limits, NaN gives 0,
+    and another integer wraps around. Beyond the range of a float type, a number becomes infinite.
+    """
     x = as_tensor("cast", x)
     if x.dtype is dtype or x.dtype == (dtype := dtypes.as_dtype(dtype)):
         return x

@@ -27,6 +27,9 @@ from lodflow_core.ops.inputs import (
     to_host,
     whole_number,
 )
+from lodflow_core.ops.misuse import (
+    require_last_is_not_rows,
+)
 from lodflow_core.ops.shapes import move_axis, narrow, reshaped, unsqueeze
 from lodflow_core.registry import primitive
 from lodflow_core.tensor import Tensor
@@ -192,6 +195,9 @@ def along_last_axis(x: Tensor, indices: Tensor) -> Tensor:
 def gather_along(x: Any, indices: Any) -> Tensor:
     """From each vector of `x` [..., n], the elements at its own `indices` [..., k]: [..., k]."""
     x = as_tensor("gather_along", x)
+    require_last_is_not_rows(
+        "gather_along", x, -1, "ops.gather_along(ops.sequence_pad(x), indices)"
+    )
     indices = _wrapped_indices(
         "gather_along", indices, x.shape[as_axis("gather_along", -1, x.ndim)]
     )

@@ -22,16 +22,23 @@ from lodflow_core.ops.inputs import (
     subject,
     whole_number,
 )
+from lodflow_core.ops.misuse import (
+    require_logits,
+)
+from lodflow_core.ops.precision import wide_decomposition, widened
 from lodflow_core.ops.reductions import mean, peak, sum
 from lodflow_core.ops.shapes import reshaped, squeeze, unsqueeze
 from lodflow_core.tensor import Tensor
+from lodflow_core.values import identical
 
 _REDUCTIONS = ("mean", "sum", "none")
 
 
-def reduced(what: str, losses: Tensor, reduction: str) -> Tensor:
-    one_of(what, "reduction", reduction, _REDUCTIONS)
-    return losses if reduction == "none" else mean(losses) if reduction == "mean" else sum(losses)
+def reduced(what: str, losses: Tensor, reduction: str, like: Tensor) -> Tensor:
+    """The result of a loss in the type of `like`, from `losses` that may be wider."""
+    if one_of(what, "reduction", reduction, _REDUCTIONS) != "none":
+        losses = mean(losses) if reduction == "mean" else sum(losses)
+    return cast(losses, like.dtype)
 
 
 def log_total(x: Tensor, axis: int) -> Tensor:
@@ -48,7 +55,7 @@ def softmax_cross_entropy(logits: Tensor, labels: Tensor, *, smoothing: float) -
     return Tensor.spec(logits.dtype, logits.shape[:1])
 
 
-@softmax_cross_entropy.decomposition
+@wide_decomposition(softmax_cross_entropy)
 def _negative_log_likelihood(logits: Tensor, labels: Tensor, *, smoothing: float) -> Tensor:
     counted = unsqueeze(labels >= 0, 1)
     log_chances = log_softmax_rows(where(counted, logits, 0))
@@ -79,9 +86,15 @@ def cross_entropy(
     )
     label_smoothing = real_number(what, "label_smoothing", label_smoothing, 0, 1)
     one_of(what, "reduction", reduction, _REDUCTIONS)
-    if logits.ndim <= (logits.lod is not None):
+    require_logits(what, logits, "softmax")
+    is_column = logits.lod is not None and identical(logits.shape[-1], 1)
+    if logits.ndim <= (logits.lod is not None) or is_column:
         raise ShapeError(
             f"{what}: the logits have the shape {logits.shape}, but [rows, classes] is needed.",
+            "To pick one row of each sequence, give ops.sequence_pad(scores, -math.inf) of scores "
+            "[rows]."
+            if logits.lod is not None
+            else "",
             fix="give a score a class; for one score a row, use binary_cross_entropy_with_logits.",
         )
     lead, classes = logits.shape[:-1], logits.shape[-1]
@@ -103,11 +116,12 @@ def cross_entropy(
     rows = product(lead)
     flat = reshaped(checked_ids(labels, classes, report, ignore=ignore_index), (rows,))
     losses = softmax_cross_entropy(
-        reshaped(logits, (rows, classes)), flat, smoothing=label_smoothing
+        reshaped(widened(logits), (rows, classes)), flat, smoothing=label_smoothing
     )
     if ignore_index is not None and reduction == "mean":
-        return sum(losses) / cast(maximum(sum(flat >= 0), 1), losses.dtype)
-    return reduced(what, reshaped(losses, lead, lod) if reduction == "none" else losses, reduction)
+        return cast(sum(losses) / cast(maximum(sum(flat >= 0), 1), losses.dtype), logits.dtype)
+    losses = reshaped(losses, lead, lod) if reduction == "none" else losses
+    return reduced(what, losses, reduction, logits)
 
 
 def _paired(what: str, predictions: Any, targets: Any) -> list[Tensor]:
@@ -122,7 +136,8 @@ def _paired(what: str, predictions: Any, targets: Any) -> list[Tensor]:
 def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Tensor:
     """The squared difference of two tensors of one shape; they never broadcast."""
     predictions, targets = _paired("mse_loss", predictions, targets)
-    return reduced("mse_loss", square(predictions - targets), reduction)
+    losses = square(widened(predictions) - widened(targets))
+    return reduced("mse_loss", losses, reduction, predictions)
 
 
 @api
@@ -132,4 +147,6 @@ def binary_cross_entropy_with_logits(
     """The cross-entropy of sigmoid(`logits`) against `targets` from 0 to 1, of the same shape."""
     what = "binary_cross_entropy_with_logits"
     logits, targets = _paired(what, logits, targets)
-    return reduced(what, softplus(logits) - logits * targets, reduction)
+    require_logits(what, logits, "sigmoid")
+    wide = widened(logits)
+    return reduced(what, softplus(wide) - wide * widened(targets), reduction, logits)

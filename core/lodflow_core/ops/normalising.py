@@ -7,7 +7,7 @@ from typing import Any
 from lodflow_core.autodiff import fused_compound
 from lodflow_core.errors import ArgumentTypeError, ShapeError, api
 from lodflow_core.host import require
-from lodflow_core.ops.elementwise import cast, sqrt
+from lodflow_core.ops.elementwise import sqrt
 from lodflow_core.ops.inputs import (
     as_axis,
     real_number,
@@ -16,6 +16,7 @@ from lodflow_core.ops.inputs import (
     stop_gradient,
     subject,
 )
+from lodflow_core.ops.precision import in_float32, wide_decomposition
 from lodflow_core.ops.reductions import mean
 from lodflow_core.ops.shapes import reshaped
 from lodflow_core.tensor import Tensor
@@ -39,20 +40,32 @@ def _gain(variance: Tensor, scale: Tensor | None, epsilon: float) -> Tensor:
     return (1 if scale is None else view(scale, variance.shape, None)) / sqrt(variance + epsilon)
 
 
-@_batch_norm.decomposition
+@wide_decomposition(_batch_norm)
 def _by_own_statistics(
     x: Tensor, scale: Tensor | None, shift: Tensor | None, *, axis: int, epsilon: float
 ) -> tuple[Tensor, ...]:
-    if x.dtype.itemsize < 4:  # a batch's sums overflow float16
-        wide = (None if each is None else cast(each, "float32") for each in (x, scale, shift))
-        results = _by_own_statistics(*wide, axis=axis, epsilon=epsilon)
-        return tuple(cast(each, x.dtype) for each in results)
     others = [each for each in range(x.ndim) if each != axis]
     centre = mean(x, others)
     centred = x - _along(x, axis, centre)
     variance = mean(centred * centred, others)
     result = centred * _along(x, axis, _gain(variance, scale, epsilon))
     return result if shift is None else result + _along(x, axis, shift), centre, variance
+
+
+@in_float32
+def _by_statistics(
+    x: Tensor,
+    centre: Tensor,
+    variance: Tensor,
+    scale: Tensor | None,
+    shift: Tensor | None,
+    *,
+    axis: int,
+    epsilon: float,
+) -> Tensor:
+    gain = _gain(variance, scale, epsilon)
+    shift = -(centre * gain) if shift is None else shift - centre * gain
+    return x * _along(x, axis, gain) + _along(x, axis, shift)
 
 
 @api
@@ -101,7 +114,5 @@ def batch_norm(
         result, centre, variance = _batch_norm(x, weight, bias, axis=axis, epsilon=epsilon)
     else:
         centre, variance = map(per_channel, ("the mean", "the variance"), statistics)
-        gain = _gain(variance, weight, epsilon)
-        shift = -(centre * gain) if bias is None else bias - centre * gain
-        result = x * _along(x, axis, gain) + _along(x, axis, shift)
+        result = _by_statistics(x, centre, variance, weight, bias, axis=axis, epsilon=epsilon)
     return result, (stop_gradient(centre), stop_gradient(variance))

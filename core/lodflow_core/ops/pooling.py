@@ -12,9 +12,10 @@ from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_core.host import index_op, require, size_op
 from lodflow_core.lod import Index, frozen
 from lodflow_core.ops.creation import iota
-from lodflow_core.ops.elementwise import cast, maximum, where
+from lodflow_core.ops.elementwise import maximum, where
 from lodflow_core.ops.indexing import take
 from lodflow_core.ops.inputs import flag, index_tensor, one_of, subject
+from lodflow_core.ops.precision import in_float32, wide_decomposition
 from lodflow_core.ops.reductions import argmax, mean, sum
 from lodflow_core.ops.shapes import move_axis, reshaped, unsqueeze
 from lodflow_core.ops.windows import Span, as_padding, as_pair, images_input, require_room, spans_on
@@ -34,7 +35,7 @@ def _pool2d(x: Tensor, down: Tensor, across: Tensor, *, mode: str) -> Tensor:
     return Tensor.spec(x.dtype, (*x.shape[:2], down.shape[0], across.shape[0]), x.lod)
 
 
-@_pool2d.decomposition
+@wide_decomposition(_pool2d)
 def _pool_each_axis(x: Tensor, down: Tensor, across: Tensor, *, mode: str) -> Tensor:
     for places in (across, down):  # each moves the last axis to the front
         windows = take(move_axis(x, 3, 0), places)
@@ -86,11 +87,16 @@ def _places(span: Span, count: Dim) -> Tensor:
     return index_tensor(places, count, longest)
 
 
+@in_float32
+def _window_means(x: Tensor, down: Tensor, across: Tensor, areas: Tensor | int) -> Tensor:
+    return _pool2d(x, down, across, mode="sum") / areas
+
+
 def _pooled(x: Tensor, mode: str, down: Tensor, across: Tensor) -> Tensor:
     if mode == "max":
         return _pool2d(x, down, across, mode="max")
     areas = unsqueeze(sum(down >= 0, 1), 1) * sum(across >= 0, 1)
-    return _pool2d(x, down, across, mode="sum") / cast(maximum(areas, 1), x.dtype)
+    return _window_means(x, down, across, maximum(areas, 1))
 
 
 def _adaptive(what: str, x: Tensor, mode: str, counts: tuple[int, int]) -> Tensor:
@@ -148,7 +154,7 @@ def pool2d(
         counts = [span.windows for span in spans]
     places = map(_places, spans, counts)
     if mode == "mean" and not exclusive:
-        return _pool2d(x, *places, mode="sum") / math.prod(size)
+        return _window_means(x, *places, math.prod(size))
     return _pooled(x, mode, *places)
 
 

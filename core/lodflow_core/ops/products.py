@@ -15,6 +15,10 @@ from lodflow_core.ops.inputs import (
     require_shape,
     subject,
 )
+from lodflow_core.ops.misuse import (
+    require_within_sequences,
+)
+from lodflow_core.ops.precision import wide_decomposition
 from lodflow_core.ops.reductions import sum
 from lodflow_core.ops.shapes import reshaped, squeeze, sum_to, unsqueeze
 from lodflow_core.registry import compound, primitive
@@ -71,6 +75,8 @@ def matmul(a: Any, b: Any) -> Tensor:
     a, b = operands("matmul", a, b, floating=True)
     if a.ndim == 0 or b.ndim == 0:
         raise ShapeError("matmul: an input is a scalar.", fix="multiply by a scalar with *.")
+    if a.lod is not None and a.ndim > 1 and b.ndim <= 2:  # each row would mix all rows of b
+        require_within_sequences("matmul", b, 0, "ops.attention(query, key, x)")
     if b.ndim == 1:
         return squeeze(matmul(a, unsqueeze(b, 1)), -1)
     if a.ndim == 1:
@@ -96,7 +102,7 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return Tensor.spec(x.dtype, (x.shape[0], weight.shape[1]), x.lod)
 
 
-@affine.decomposition
+@wide_decomposition(affine)
 def _affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     result = multiply_matrices(x, weight)
     return result if bias is None else result + view(bias, result.shape[1:], None)

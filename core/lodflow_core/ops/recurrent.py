@@ -18,6 +18,7 @@ from lodflow_core.ops.inputs import (
     require_same_dtype,
     require_shape,
 )
+from lodflow_core.ops.precision import wide_decomposition
 from lodflow_core.ops.products import affine
 from lodflow_core.ops.segments import column, lengths_of, sequence_input
 from lodflow_core.ops.shapes import split
@@ -60,7 +61,7 @@ def start_state(initial: Tensor | None, weight: Tensor, lod: Any) -> Tensor:
     return filled((lod.count(), weight.shape[0]), 0, weight.dtype) if initial is None else initial
 
 
-@_gru.decomposition
+@wide_decomposition(_gru)
 def _scan_gru(
     gates: Tensor,
     weight: Tensor,
@@ -81,7 +82,7 @@ def _scan_gru(
     return core.control.scan(step, view(gates, gates.shape, lod), start, reverse=reverse)[0]
 
 
-@lstm_states.decomposition
+@wide_decomposition(lstm_states)
 def _scan_lstm(
     gates: Tensor,
     weight: Tensor,

@@ -13,6 +13,7 @@ from lodflow_core.autodiff import fused_compound
 from lodflow_core.errors import api
 from lodflow_core.ops.elementwise import sigmoid, tanh
 from lodflow_core.ops.inputs import flag, require_float, require_same_dtype, require_shape
+from lodflow_core.ops.precision import wide_decomposition
 from lodflow_core.ops.products import affine
 from lodflow_core.ops.recurrent import (
     checked_operands,
@@ -51,7 +52,7 @@ def peephole_lstm_states(
     return Tensor.spec(gates.dtype, shape, gates.lod), Tensor.spec(gates.dtype, shape, gates.lod)
 
 
-@classic_gru_states.decomposition
+@wide_decomposition(classic_gru_states)
 def _scan_classic_gru(
     gates: Tensor, weight: Tensor, initial: Tensor | None, lod: Any, *, reverse: bool
 ) -> Tensor:
@@ -70,7 +71,7 @@ def _scan_classic_gru(
     return core.control.scan(step, view(gates, gates.shape, lod), start, reverse=reverse)[0]
 
 
-@peephole_lstm_states.decomposition
+@wide_decomposition(peephole_lstm_states)
 def _scan_peephole_lstm(
     gates: Tensor,
     weight: Tensor,
@@ -184,7 +185,7 @@ def update_first_gru(
     return Tensor.spec(gates.dtype, (gates.shape[0], gate_weight.shape[0]), gates.lod)
 
 
-@update_first_gru.decomposition
+@wide_decomposition(update_first_gru)
 def _regroup_gru(
     gates: Tensor,
     gate_weight: Tensor,
@@ -220,7 +221,7 @@ def candidate_first_lstm(
     return Tensor.spec(gates.dtype, shape, gates.lod), Tensor.spec(gates.dtype, shape, gates.lod)
 
 
-@candidate_first_lstm.decomposition
+@wide_decomposition(candidate_first_lstm)
 def _regroup_lstm(
     gates: Tensor,
     weight: Tensor,

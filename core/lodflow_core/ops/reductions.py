@@ -11,12 +11,29 @@ from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_core.host import product, require, size_max
 from lodflow_core.ops.elementwise import cast, exp, isfinite, log, where
 from lodflow_core.ops.inputs import as_axis, as_tensor, flag, operands, stop_gradient, whole_number
+from lodflow_core.ops.misuse import (
+    require_last_is_not_rows,
+    require_rivals,
+    require_within_sequences,
+)
+from lodflow_core.ops.precision import widened
 from lodflow_core.ops.shapes import narrow, replaced, reshaped, stretch
 from lodflow_core.registry import Kind, OpDef, compound, define, primitive
 from lodflow_core.tensor import Tensor
 from lodflow_core.values import Shape
 
 Axes = int | Sequence[int] | None
+
+# What does each op's work within sequences.
+_WITHIN = {
+    **{mode: f"ops.sequence_pool(x, '{mode}')" for mode in ("sum", "mean", "max", "min")},
+    "any": "ops.sequence_pool(x != 0, 'sum') > 0",
+    "all": "ops.sequence_pool(x == 0, 'sum') == 0",
+    "logsumexp": "ops.logsumexp(ops.sequence_pad(x, -math.inf), 1)",
+    "argmax": "ops.argmax(ops.sequence_pad(x, x.min()), 1)",
+    "argmin": "ops.argmin(ops.sequence_pad(x, x.max()), 1)",
+    "top_k": "ops.top_k(ops.sequence_pad(x.reshape(x.shape[0]), x.min()), k)",
+}
 
 
 def _reduction(name: str) -> OpDef:
@@ -36,7 +53,8 @@ _sum.gradient(lambda g, y, x, axes: lambda: stretch(g, x.shape))
 def _extreme_gradient(g: Tensor, y: Tensor, x: Tensor, *, axes: tuple[int, ...]) -> Any:
     def shared_among_ties() -> Tensor:
         chosen = (x == y) | (x != x)
-        return where(chosen, g / _sum(cast(chosen, g.dtype), axes=axes), 0)
+        ties = _sum(cast(chosen, dtypes.accumulator(g.dtype)), axes=axes)
+        return where(chosen, cast(widened(g) / ties, g.dtype), 0)
 
     return shared_among_ties
 
@@ -46,6 +64,9 @@ _min.gradient(_extreme_gradient)
 
 
 def _as_axes(what: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
+    if not isinstance(axis, Sequence | None):
+        as_axis(what, axis, x.ndim)
+        require_last_is_not_rows(what, x, axis, _WITHIN[what])
     listed = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
     axes = tuple(sorted(as_axis(what, each, x.ndim) for each in listed))
     if len(set(axes)) < len(axes):
@@ -87,7 +108,8 @@ def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean over `axis`, by default over everything. The mean of no elements is 0."""
     (x,) = operands("mean", as_tensor("mean", x), floating=True)
     axes = _as_axes("mean", x, axis)
-    return _total("mean", x, axes, keepdims) / size_max(product(x.shape[at] for at in axes), 1)
+    count = size_max(product(x.shape[at] for at in axes), 1)
+    return cast(_total("mean", widened(x), axes, keepdims) / count, x.dtype)
 
 
 def _extreme(definition: OpDef, x: Any, axis: Axes, keepdims: bool) -> Tensor:
@@ -132,8 +154,10 @@ def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))) over `axis`, without overflow."""
     (x,) = operands("logsumexp", as_tensor("logsumexp", x), floating=True)
     axes = _as_axes("logsumexp", x, axis)
-    top = peak(x, axes)
-    return _finish("logsumexp", log(_sum(exp(x - top), axes=axes)) + top, axes, keepdims)
+    wide = widened(x)
+    top = peak(wide, axes)
+    result = cast(log(_sum(exp(wide - top), axes=axes)) + top, x.dtype)
+    return _finish("logsumexp", result, axes, keepdims)
 
 
 @primitive("argmax")
@@ -152,7 +176,9 @@ def _first_greatest(what: str, x: Tensor, axis: int | None, keepdims: bool) -> T
     if axis is None:
         flat = _first_greatest(what, reshaped(x, (product(x.shape),)), 0, False)
         return reshaped(flat, (1,) * x.ndim) if flag(what, "keepdims", keepdims) else flat
-    axis = as_axis(what, axis, x.ndim)
+    (axis,) = _as_axes(what, x, whole_number(what, "axis", axis, None))
+    if axis:
+        require_rivals(what, x, _WITHIN[what])
     _require_something(what, x, [axis])
     return _finish(what, _argmax(x, axis=axis), [axis], keepdims)
 
@@ -178,8 +204,13 @@ def _argsort(x: Tensor, *, axis: int) -> Tensor:
 def argsort(x: Any, axis: int = -1, descending: bool = False) -> Tensor:
     """int64 indices that sort `x` along `axis`. Equal elements keep their order; NaN goes last."""
     x = stop_gradient(as_tensor("argsort", x))
-    x = _reversed_order(x) if flag("argsort", "descending", descending) else x
-    return _argsort(x, axis=as_axis("argsort", axis, x.ndim))
+    axis, descending = as_axis("argsort", axis, x.ndim), flag("argsort", "descending", descending)
+    order = "x.min()), 1, descending=True" if descending else "x.max()), 1"
+    within = f"ops.sequence_unpad(ops.argsort(ops.sequence_pad(x, {order}), x.lod)"
+    require_within_sequences("argsort", x, axis, within)
+    if axis:
+        require_rivals("argsort", x, within)
+    return _argsort(_reversed_order(x) if descending else x, axis=axis)
 
 
 @compound("least_places")
@@ -198,6 +229,8 @@ def top_k(x: Any, k: int) -> tuple[Tensor, Tensor]:
     """The `k` greatest elements of `x` [..., n], greatest first, and their indices: [..., k]."""
     x, k = as_tensor("top_k", x), whole_number("top_k", "k", k)
     axis = as_axis("top_k", -1, x.ndim)
+    require_within_sequences("top_k", x, axis, _WITHIN["top_k"])
+    require_rivals("top_k", x, _WITHIN["top_k"])
     require(
         x.shape[axis] >= k,
         lambda: ShapeError(
@@ -218,9 +251,10 @@ _cumsum.gradient(lambda g, y, x, axis, reverse: lambda: _cumsum(g, axis=axis, re
 
 @api
 def cumsum(x: Any, axis: int = -1, reverse: bool = False) -> Tensor:
-    """Running sums along `axis`, from its end if `reverse`. They do not restart at sequences."""
+    """Running sums along `axis`, from its end if `reverse`."""
     x = as_tensor("cumsum", x)
+    axis, reverse = as_axis("cumsum", axis, x.ndim), flag("cumsum", "reverse", reverse)
+    within = f"ops.cumsum(ops.sequence_pad(x), 1{', reverse=True' if reverse else ''})"
+    require_within_sequences("cumsum", x, axis, f"ops.sequence_unpad({within}, x.lod)")
     x = x if x.dtype.kind == "f" else cast(x, dtypes.INT64)
-    return _cumsum(
-        x, axis=as_axis("cumsum", axis, x.ndim), reverse=flag("cumsum", "reverse", reverse)
-    )
+    return _cumsum(x, axis=axis, reverse=reverse)

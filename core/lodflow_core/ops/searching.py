@@ -29,6 +29,7 @@ from lodflow_core.ops.inputs import (
     to_host,
     whole_number,
 )
+from lodflow_core.ops.precision import widened
 from lodflow_core.ops.shapes import stretch, unsqueeze
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
@@ -127,6 +128,8 @@ def beam_search(
     if starts.ndim:
         require_shape(_WHAT, "start_id", starts, (count,), "give one id, or one for each source.")
 
+    score_types: list[np.dtype] = []  # as the step gives them; the totals may be wider
+
     def advance(states: Any, ids: Tensor, scores: Tensor | None, owners: Tensor) -> Any:
         """One step. There are no scores before the first, at which nothing has ended."""
         rows = ids.shape[0]
@@ -135,6 +138,8 @@ def beam_search(
             own = contexts if scores is None else (_picked(x, owners) for x in contexts)
             arguments.append(trees.unflatten(context_tree, own))
         states, log_probs = _step_result(step(*arguments), state_tree, rows, end_id)
+        score_types.append(log_probs.dtype)
+        log_probs = widened(log_probs)
         if scores is None:
             last_ids, scores = filled((rows,), -1, ids.dtype), filled((rows,), 0, log_probs.dtype)
         else:
@@ -142,7 +147,16 @@ def beam_search(
         totals = log_probs + unsqueeze(scores, 1)
         sources = structure.segments(ids.lod, 0)
         ids, scores, parents = select(
-            _WHAT, sources, last_ids, scores, totals, None, beam_size, end_id, drops_impossible=True
+            _WHAT,
+            sources,
+            last_ids,
+            scores,
+            totals,
+            None,
+            beam_size,
+            end_id,
+            drops_impossible=True,
+            wants_logarithms=True,
         )
         parents = parents.values
         return [_picked(x, parents) for x in states], ids, scores, take(owners, parents)
@@ -169,7 +183,8 @@ def beam_search(
             goes_on, body, (1, beams, id_steps, score_steps)
         )
         ids, scores = backtrace(_WHAT, id_steps, score_steps, end_id)
-        return _outputs(ids, scores, steps, end_id, length_penalty)
+        ids, scores = _outputs(ids, scores, steps, end_id, length_penalty)
+        return ids, cast(scores, score_types[0])
 
 
 def _step_result(result: Any, tree: trees.Tree, rows: Dim, end_id: int) -> tuple[Any, Tensor]:

@@ -23,6 +23,7 @@ from lodflow_core.ops.inputs import (
     stop_gradient,
     subject,
 )
+from lodflow_core.ops.precision import wide_decomposition, widened
 from lodflow_core.ops.shapes import reshaped, stretchable
 from lodflow_core.registry import compound, primitive
 from lodflow_core.tensor import Tensor
@@ -77,7 +78,7 @@ def _segment_softmax(x: Tensor, lod: Any) -> Tensor:
     return x.clone(keep)
 
 
-@_segment_softmax.decomposition
+@wide_decomposition(_segment_softmax)
 def _normalise_segments(x: Tensor, lod: Any) -> Tensor:
     top = segment_max(stop_gradient(x), lod)
     weights = exp(x - spread(where(isfinite(top), top, 0), lod, x.shape[0]))
@@ -144,8 +145,9 @@ def _pool(x: Tensor, mode: str, lod: Any) -> Tensor:
     if mode == "sum":
         return segment_sum(x if x.dtype.kind == "f" else cast(x, dtypes.INT64), lod)
     (x,) = operands("sequence_pool", x, floating=True)
-    counts = column(cast(maximum(lengths_of(lod), 1), x.dtype), x.ndim)
-    return segment_sum(x, lod) / (counts if mode == "mean" else sqrt(counts))
+    totals = segment_sum(widened(x), lod)
+    counts = column(cast(maximum(lengths_of(lod), 1), totals.dtype), x.ndim)
+    return cast(totals / (counts if mode == "mean" else sqrt(counts)), x.dtype)
 
 
 @api

@@ -19,6 +19,9 @@ from lodflow_core.ops.inputs import (
     require_shape,
     whole_number,
 )
+from lodflow_core.ops.misuse import (
+    require_last_is_not_rows,
+)
 from lodflow_core.program import Op
 from lodflow_core.registry import primitive
 from lodflow_core.tensor import Tensor
@@ -296,7 +299,12 @@ def tensor_list(what: str, tensors: Any) -> list[Tensor]:
 def concat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
     """Join tensors along `axis`. Along axis 0 their sequences follow one another."""
     parts = tensor_list("concat", tensors)
-    axis = as_axis("concat", axis, parts[0].ndim)
+    given, axis = axis, as_axis("concat", axis, parts[0].ndim)
+    if given == -1 and axis == 0 and len(parts) > 1 and parts[0].lod is not None:
+        raise ArgumentError(
+            "concat: the last axis is that of the rows, so whole batches would follow one another.",
+            fix="use ops.sequence_concat to join sequence i of each, or axis=0 to join batches.",
+        )
     return parts[0] if len(parts) == 1 else _concat(*parts, axis=axis)
 
 
@@ -316,7 +324,8 @@ def stack(tensors: Sequence[Any], axis: int = 0) -> Tensor:
 def split(x: Any, sections: int | Sequence[Any], axis: int = -1) -> list[Tensor]:
     """Cut `x` along `axis` into so many equal parts, or into parts of the listed sizes."""
     x = as_tensor("split", x)
-    axis = as_axis("split", axis, x.ndim)
+    given, axis = axis, as_axis("split", axis, x.ndim)
+    require_last_is_not_rows("split", x, given, "ops.sequence_slice(x, start, length)")
     total = x.shape[axis]
     if isinstance(sections, Sequence):
         sizes = as_sizes("split", sections)

@@ -2,6 +2,7 @@
 
 `rate` is a scalar of the parameter's type, and `step` an int64 scalar that counts from 1. A
 gradient given as `ids` [n] and `rows` [n, ...] is sparse, and means the same as its dense form.
+Beside a parameter of narrow floats, any other input may be float32.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from typing import Any
 from lodflow_core import dtypes
 from lodflow_core.ops.elementwise import cast, power, sqrt
 from lodflow_core.ops.indexing import scatter_add
+from lodflow_core.ops.precision import wide_decomposition, widened
 from lodflow_core.ops.shapes import reshaped
 from lodflow_core.registry import OpDef, compound
 from lodflow_core.tensor import Tensor
@@ -29,17 +31,17 @@ momentum = _update("momentum", 2)
 adam, adam_rows = _update("adam", 3), _update("adam_rows", 3)
 
 
-@sgd.decomposition
+@wide_decomposition(sgd)
 def _sgd(parameter: Tensor, gradient: Tensor, rate: Tensor) -> Tensor:
     return parameter - rate * gradient
 
 
-@sgd_rows.decomposition
+@wide_decomposition(sgd_rows)
 def _sgd_rows(parameter: Tensor, ids: Tensor, rows: Tensor, rate: Tensor) -> Tensor:
     return parameter - scatter_add(rate * rows, ids, parameter.shape[0])
 
 
-@momentum.decomposition
+@wide_decomposition(momentum)
 def _momentum(
     parameter: Tensor,
     velocity: Tensor,
@@ -53,7 +55,7 @@ def _momentum(
     return parameter - rate * (gradient + decay * velocity if nesterov else velocity), velocity
 
 
-@adam.decomposition
+@wide_decomposition(adam)
 def _adam(
     parameter: Tensor,
     mean: Tensor,
@@ -91,7 +93,7 @@ def _adam_rows(
     step: Tensor,
     **settings: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    gradient = scatter_add(rows, ids, parameter.shape[0])
+    gradient = scatter_add(widened(rows), ids, parameter.shape[0])
     return adam(parameter, mean, square, gradient, rate, step, **settings)
 
 
@@ -106,7 +108,7 @@ def adam_rate(
     return tuple(Tensor.spec(x.dtype, x.shape) for x in (rate, first, second))
 
 
-@adam_rate.decomposition
+@wide_decomposition(adam_rate)
 def _adam_rate(
     rate: Tensor, first: Tensor, second: Tensor, *, beta1: float, beta2: float
 ) -> tuple[Tensor, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from lodflow.optim.settings import listed, setting
@@ -11,6 +12,7 @@ from lodflow_core.autodiff import SparseRows
 from lodflow_core.errors import api
 from lodflow_core.ops.indexing import merged_rows
 from lodflow_core.ops.inputs import require_float
+from lodflow_core.ops.precision import widened
 from lodflow_core.tensor import Tensor
 
 
@@ -20,10 +22,10 @@ def global_norm(gradients: Iterable[Any]) -> Tensor:
     total = ops.zeros((), "float64")
     for gradient in listed("global_norm", "the gradients", gradients):
         if gradient is not None:
-            is_sparse = isinstance(gradient, SparseRows)
-            values = merged_rows(gradient) if is_sparse else require_float("global_norm", gradient)
-            if values.dtype.itemsize < 4:  # the square of 256 is beyond float16
-                values = ops.cast(values, "float32")
+            if isinstance(gradient, SparseRows):
+                values = merged_rows(replace(gradient, rows=widened(gradient.rows)))
+            else:
+                values = widened(require_float("global_norm", gradient))
             total = total + ops.cast(ops.sum(ops.square(values)), "float64")
     return ops.sqrt(total)
 
@@ -40,9 +42,10 @@ def clip_by_global_norm(gradients: Iterable[Any], limit: float) -> list[Any]:
         if isinstance(gradient, SparseRows):
             return SparseRows(gradient.ids, scaled(gradient.rows), gradient.height)
         gradient = require_float("clip_by_global_norm", gradient)
-        if gradient.dtype not in factors:
-            factors[gradient.dtype] = ops.cast(factor, gradient.dtype)
-        return gradient * factors[gradient.dtype]
+        wide = widened(gradient)
+        if wide.dtype not in factors:
+            factors[wide.dtype] = ops.cast(factor, wide.dtype)
+        return ops.cast(wide * factors[wide.dtype], gradient.dtype)
 
     return [None if gradient is None else scaled(gradient) for gradient in gradients]
 

@@ -206,7 +206,7 @@ def _random_normal() -> None:
 
 def _beam_scores() -> None:
     """After a first score of -2048, float16 cannot add the others, nor tell them apart."""
-    following = np.float16([[-math.inf, -2048, -4000], *[[-math.inf, -0.75, -0.5]] * 2])
+    following = np.array([[-math.inf, -2048, -4000], *[[-math.inf, -0.75, -0.5]] * 2], "float16")
     ids, scores = ops.beam_search(
         lambda state, ids: (state, ops.gather(following, ids)),
         None,

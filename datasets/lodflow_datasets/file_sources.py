@@ -17,9 +17,10 @@ from lodflow_datasets.formats.columnar import ColumnarRows
 from lodflow_datasets.formats.delimited import Dialect
 from lodflow_datasets.formats.detect import check_file_type, detect_type, type_from_content
 from lodflow_datasets.formats.files import existing_file, existing_files, first_of_set
+from lodflow_datasets.formats.json_lines import JsonLinesRows
 from lodflow_datasets.formats.lines import check_encoding
 from lodflow_datasets.formats.record_reader import has_index
-from lodflow_datasets.formats.text_rows import DelimitedRows, JsonLinesRows, TextRows
+from lodflow_datasets.formats.text_rows import DelimitedRows, TextRows
 from lodflow_datasets.pipeline.node import Node
 from lodflow_datasets.sources import (
     FileName,
@@ -48,12 +49,13 @@ def _declare(node: TextRows, column_types: Types) -> None:
 
 def _delimited(
     dataset_files: Files,
-    is_quoted: bool,
+    is_csv: bool,
     field_delim: str | None,
     column_names: Columns | None,
     header: bool | None,
     skip_lines: int,
     encoding: str | None,
+    quoted: bool | None = None,
 ) -> DelimitedRows:
     if field_delim is not None and not (
         isinstance(field_delim, str) and len(field_delim) == 1 and field_delim not in '"\r\n'
@@ -65,7 +67,8 @@ def _delimited(
         )
     names = None if column_names is None else column_list("column_names", column_names)
     skipped = arguments.whole_number("skip_lines", skip_lines)
-    dialect = Dialect(is_quoted, field_delim, check_encoding(encoding), names, header, skipped)
+    quoted = None if quoted is None else flag("quoted", quoted)
+    dialect = Dialect(is_csv, field_delim, check_encoding(encoding), names, header, skipped, quoted)
     return DelimitedRows(existing_files("dataset_files", dataset_files), dialect)
 
 
@@ -76,7 +79,7 @@ class CSVDataset(Dataset):
 
     `infer_types` finds numbers and JSON lists instead, and `column_types` declares some. The first
     line names the columns; with `column_names` it is data, unless it repeats them or `header` is
-    set. `skip_lines` passes over a title.
+    set. A title above it is passed over; `skip_lines` says outright how many lines that has.
     """
 
     @api
@@ -124,8 +127,12 @@ class CSVDataset(Dataset):
 
 
 class TSVDataset(Dataset):
-    """Rows of tab-separated files, in which a quote is text. Arguments are as for `CSVDataset`,
-    but rows keep their order unless `shuffle` is set."""
+    """Rows of tab-separated files, with arguments as for `CSVDataset`, but in order unless
+    `shuffle` is set.
+
+    A quote is text, unless the file is quoted as R, pandas or a spreadsheet does it. `quoted` says
+    outright whether quotes enclose fields.
+    """
 
     @api
     def __init__(
@@ -140,10 +147,11 @@ class TSVDataset(Dataset):
         header: bool | None = None,
         skip_lines: int = 0,
         encoding: str | None = None,
+        quoted: bool | None = None,
         shuffle: bool = False,
     ) -> None:
         node = _delimited(
-            dataset_files, False, field_delim, column_names, header, skip_lines, encoding
+            dataset_files, False, field_delim, column_names, header, skip_lines, encoding, quoted
         )
         if not flag("infer_types", infer_types):
             node.declared = dict.fromkeys(node.columns, "str")
@@ -156,10 +164,21 @@ def _ordered(node: Node, shuffle: bool) -> Node:
     return sampled(node, flag("shuffle", shuffle), None, None, False, None)
 
 
+def _choose_fields(node: Node, columns_list: Columns | None) -> None:
+    """Narrow a source, where the name of a struct stands for all its fields."""
+    if columns_list is not None:
+        chosen: list[str] = []
+        for name in column_list("columns_list", columns_list):
+            fields = [column for column in node.columns if column.startswith(f"{name}.")]
+            chosen += fields if fields and name not in node.columns else [name]
+        choose_columns(node, chosen)
+
+
 class JSONLinesDataset(Dataset):
     """Rows of files with one JSON object a line. Lists become arrays, ragged ones with a LoD.
 
-    Unless `column_types` declares them all, types are found in a first pass over the files.
+    A nested object gives a column for each key, named as in "answers.text". Unless `column_types`
+    declares them all, types are found in a first pass over the files.
     """
 
     @api
@@ -172,12 +191,10 @@ class JSONLinesDataset(Dataset):
         encoding: str | None = None,
         shuffle: bool = False,
     ) -> None:
-        node = JsonLinesRows(
-            existing_files("dataset_files", dataset_files), check_encoding(encoding)
-        )
-        node.allows_other_keys = columns_list is not None
+        paths = existing_files("dataset_files", dataset_files)
+        node = JsonLinesRows(paths, check_encoding(encoding), columns_list is not None)
         _declare(node, column_types)
-        choose_columns(node, columns_list)
+        _choose_fields(node, columns_list)
         super().__init__(_ordered(node, shuffle))
 
 
@@ -192,12 +209,13 @@ class _ColumnarDataset(Dataset):
             node = open_tables(dataset_files)
         else:
             node = ColumnarRows(paths)
-        choose_columns(node, columns_list)
+        _choose_fields(node, columns_list)
         super().__init__(_ordered(node, shuffle))
 
 
 class ParquetDataset(_ColumnarDataset):
-    """Rows of Parquet files. Lists become arrays, ragged ones with a LoD; a null is an error."""
+    """Rows of Parquet files. Lists become arrays, ragged ones with a LoD. A struct gives a column
+    for each field, named as in "answers.text"."""
 
 
 class ArrowDataset(_ColumnarDataset):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -18,6 +18,7 @@ Array = NDArray[Any]
 Row = tuple[Any, ...]  # an Array, a LoDArray or Bytes for each column
 
 MAX_RANK = 32
+_AS_TEXT = "keep the number as a string, or make it a float if it may be rounded."
 _EMPTY_LIST = np.dtype(np.float64, metadata={"from": "[]"})  # equal to float64, but marked
 
 
@@ -30,6 +31,10 @@ class UnfitValueError(Exception):
 
     def at(self, place: str, column: str) -> DataError:
         return DataError(f"{place}, column {column!r}: {self.reason}.", *self.details, fix=self.fix)
+
+
+class InexactIntegerError(UnfitValueError):
+    """An integer would be rounded, or fits no integer type."""
 
 
 class Bytes(np.bytes_):  # type: ignore[misc]
@@ -256,7 +261,7 @@ def _from_array(array: Array, given: Any) -> Any:
         return as_value(array.tolist())
     what = f"{array.dtype} data" if kind != "O" else shorten(given)
     if isinstance(given, int):
-        raise UnfitValueError(f"{what} does not fit in 64 bits")
+        raise InexactIntegerError(f"{what} does not fit in 64 bits", _AS_TEXT)
     raise UnfitValueError(
         f"{what} is not a real number, a string, bytes or an array of them",
         "convert it, or give each of its parts a column.",
@@ -286,7 +291,11 @@ def _from_lists(given: Sequence[Any]) -> Any:
         if all(type(item) is np.ndarray and item.dtype in _NAMES for item in items):
             typed = [item for item in items if not is_untyped(item)] or items
             if len({item.shape[1:] for item in typed}) == 1:
-                return from_levels(np.concatenate(typed), len(given), lengths)
+                rows = np.concatenate(typed)
+                # NumPy joins int64 with floats, or with uint64, as floats.
+                for item in typed if rows.dtype.kind == "f" else ():
+                    check_exact(item.ravel().tolist() if item.dtype.kind in "iu" else ())
+                return from_levels(rows, len(given), lengths)
         items = [part for item in items for part in item]
     return from_levels(_from_scalars(items, given), len(given), lengths)
 
@@ -305,10 +314,26 @@ def _from_scalars(items: Sequence[Any], given: Any) -> Array:
         return text_array(plain, kinds.pop().__name__)
     array = np.array(items)
     if array.dtype.kind == "O" or (kinds == {int} and array.dtype.kind == "f"):
-        if kinds != {int} or min(plain) < 0 or max(plain) >= 2**64:
-            raise UnfitValueError(f"{shorten(given)} holds a number that does not fit in 64 bits")
-        return np.array(plain, np.uint64)
+        for dtype in (np.int64, np.uint64) if kinds == {int} else ():
+            if np.iinfo(dtype).min <= min(plain) and max(plain) <= np.iinfo(dtype).max:
+                return np.array(plain, dtype)
+        raise InexactIntegerError(
+            f"{shorten(given)} holds a number that does not fit in 64 bits", _AS_TEXT
+        )
+    if int in kinds and array.dtype.kind == "f":
+        check_exact(plain)
     return array
+
+
+def check_exact(numbers: Iterable[Any]) -> None:
+    """Refuse an integer that float64 would round."""
+    for number in numbers:
+        if type(number) is int and float(number) != number:
+            raise InexactIntegerError(
+                f"{number} would be rounded to {int(float(number))}, because it stands among "
+                "floats or missing values",
+                _AS_TEXT,
+            )
 
 
 def from_levels(rows: Array, count: int, lengths: Sequence[Any]) -> Any:

@@ -35,11 +35,15 @@ def test_ordinary_variants(write, lists_of, rows_of, kind):
         text.replace("\n", "\r\n").encode("utf-8-sig"),
         text.replace("\n", "\r")[:-1],
         "\n" + text.replace("\n", "\n\n"),
-        gzip.compress(text.encode("utf-16"), mtime=0),
+        gzip.compress(text.encode(), mtime=0),
     ]:
         assert lists_of(ds.open_dataset(write(f"f.{kind}", content))) == ROWS
-    dataset = ds.open_dataset(write(f"f.{kind}", text.encode("gbk")), encoding="gbk")
-    assert lists_of(dataset) == ROWS
+    for encoding in ("utf-16", "gbk"):
+        path = write(f"f.{kind}", text.replace("猫", "猫狗").encode(encoding))
+        with pytest.raises(errors.DataError, match=f"(?s)line [12]: the byte.*'{encoding}'"):
+            lists_of(ds.open_dataset(path))
+        dataset = ds.open_dataset(write(path.name, text.encode(encoding)), encoding=encoding)
+        assert lists_of(dataset) == ROWS
     assert [value.dtype.name for value in rows_of(dataset)[1][1:]] == ["int64", "float64", "int64"]
 
 
@@ -48,8 +52,8 @@ def test_ordinary_variants(write, lists_of, rows_of, kind):
     [
         ("f.csv", "a|b\n1|2\n", r"field_delim='\|'"),
         ("f.tsv", "a,b\n1,2\n", "field_delim=','"),
-        ("f.csv", "Report\na,b\n1,2\n", "skip_lines"),
-        ("f.csv", "Report,,\na,b,c\n1,2,3\n", "skip_lines"),
+        ("f.csv", "text\nhello, you\nbye, now\n", "skip_lines"),
+        ("f.csv", "word,,\na,b,c\nx,y,z\n", "skip_lines"),
         ("f.csv", "a,a\n1,2\n", "'a' stands twice"),
         ("f.csv", "1,2\n3,4\n", "look like data"),
         ("f.tsv", "a cat\t1\na dog\t0\n", "look like data"),
@@ -63,9 +67,8 @@ def test_ordinary_variants(write, lists_of, rows_of, kind):
         ("f.jsonl", '{"a":1}\n{"a":\n', "line 2 is not a JSON object"),
         ("f.jsonl", '[{"a":1}]', "begins an array"),
         ("f.jsonl", '{"label":1}\n{"Label":1}', "lacks the key 'label'(.|\n)*mean 'Label'"),
-        ("f.jsonl", '{"a":1}\n{"a":1,"b":2}', "adds the key 'b'"),
         ("f.jsonl", '{"a":1,"a":2}', "'a' stands twice"),
-        ("f.jsonl", '{"a":1}\n{"a":null}', "line 2, column 'a'.*null"),
+        ("f.jsonl", '{"a":true}\n{"a":null}', "line 2, column 'a'.*missing"),
         ("f.jsonl", '{"a":1}\n{"a":"1"}', "line 2, column 'a'.*is str"),
         ("f.jsonl", '{"a":1}\n{"a":[]}', "line 2, column 'a'"),
         ("f.jsonl", '{"a":[]}\n{"a":1}', "line 2, column 'a'"),

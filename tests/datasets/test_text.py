@@ -1,4 +1,3 @@
-import codecs
 import gzip
 import io
 import itertools
@@ -18,13 +17,11 @@ VARIANTS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
-    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-be": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
-    "blank lines": lambda text: ("\n" + text.replace("\n", "\n \r\n\n")).encode(),
+    "blank lines at the end": lambda text: (text + "\r\n\n").encode(),
     "spaces": lambda text: text.replace("\t", " \t ").replace("\n", "  \n").encode(),
     "trailing tab": lambda text: text.replace("\n", "\t\n").encode(),
     "no last newline": lambda text: text[:-1].encode(),
-    "gzip": lambda text: gzip.compress(text.replace("\n", "\r\n").encode("utf-16")),
+    "gzip": lambda text: gzip.compress(text.replace("\n", "\r\n").encode()),
 }
 
 
@@ -47,20 +44,19 @@ def build(tmp_path):
     return build
 
 
-@pytest.mark.parametrize("variant", [*VARIANTS, "gbk"])
+@pytest.mark.parametrize("variant", [*VARIANTS, "gbk", "utf-16"])
 def test_variants_read_like_the_clean_file(tmp_path, build, lists_of, variant):
-    encode = VARIANTS.get(variant, lambda text: text.encode("gbk"))
+    encode = VARIANTS.get(variant, lambda text: text.encode(variant))
+    encoding = None if variant in VARIANTS else variant
     (tmp_path / "words").write_bytes(encode(WORDS))
     (tmp_path / "labels").write_bytes(encode(LABELS))
     columns = ds.FeatureColumns(
         [
-            ds.TextColumn("text", 0, tmp_path / "words"),
-            ds.LabelColumn("label", vocab_file=tmp_path / "labels"),
+            ds.TextColumn("text", 0, tmp_path / "words", encoding=encoding),
+            ds.LabelColumn("label", vocab_file=tmp_path / "labels", encoding=encoding),
         ]
     )
-    assert (
-        lists_of(build(encode(DATA), columns, encoding="gbk" if variant == "gbk" else None)) == ROWS
-    )
+    assert lists_of(build(encode(DATA), columns, encoding=encoding)) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -72,7 +68,7 @@ def test_variants_read_like_the_clean_file(tmp_path, build, lists_of, variant):
         ("sentence\tgold\n" + DATA, ["line 1", "'gold'", "header=True"]),
         (DATA + "text\tlabel\n" + DATA, ["line 3", "like a header"]),
         (DATA.encode("gbk"), ["line 2", "encoding='gbk'"]),
-        (DATA.encode("utf-16-le"), ["line 1", "encoding='utf-16-le'"]),
+        ("a\tneutral\n".encode("utf-16-le"), ["line 1", "encoding='utf-16-le'"]),
         (gzip.compress(DATA.encode(), mtime=0)[:-9], ["truncated"]),  # the bytes are the test id
     ],
 )
@@ -170,3 +166,51 @@ def test_an_error_in_a_users_column_keeps_its_type_and_gains_the_line(build):
     with pytest.raises(KeyError) as caught:
         list(build("a\nb\n", ds.FeatureColumns([Tag("tag")])).buffered())
     assert "train.tsv, line 2, column 'tag'" in caught.value.__notes__[0]
+
+
+def vocabulary(tmp_path, text, **options):
+    (tmp_path / "vocab.txt").write_bytes(text.encode())
+    return ds.TextColumn("t", 0, tmp_path / "vocab.txt", **options).vocab
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_white_space_is_an_entry_of_a_vocabulary(tmp_path, end, has_ids):
+    entries = ["[UNK]", *" \t\v\f\x1c\x85\xa0\u2028\u2029\u3000\ufeff", "  ", "a\rb", "##\u2028"]
+    text = "".join(f"{e}\t{n}{end}" if has_ids else e + end for n, e in enumerate(entries))
+    assert vocabulary(tmp_path, text) == {e.encode(): n for n, e in enumerate(entries)}
+
+
+def test_empty_lines_of_a_vocabulary(tmp_path):
+    assert vocabulary(tmp_path, "[CLS]\n[SEP]\n\na\n\n") == {b"[CLS]": 0, b"[SEP]": 1, b"a": 3}
+    assert vocabulary(tmp_path, "a\t0\n\nb\t1\n\nc\t3\n") == {b"a": 0, b"b": 1, b"c": 3}
+    with pytest.raises(errors.DataError, match=r"line 2 is empty.*'b' could be 1 or 2"):
+        vocabulary(tmp_path, "a\n\nb\n")
+    assert ds.LabelColumn("l", vocab_file=tmp_path / "vocab.txt").vocab == {b"a": 0, b"b": 1}
+
+
+def test_a_vocabulary_does_not_borrow_the_encoding_of_the_data(build, lists_of):
+    words = {"猫狗".encode("gbk"): 3}
+    with pytest.raises(errors.DataError, match="give the column the vocabulary's encoding"):
+        build(DATA.encode("gbk"), features(words=words), encoding="gbk")
+    columns = ds.FeatureColumns([ds.TextColumn("t", 0, vocab_dict=words, encoding="gbk")])
+    assert lists_of(build("猫狗 a\n".encode("gbk"), columns, encoding="gbk")) == [[[3, 0]]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\n" + DATA.replace("\n", "\n \r\n\n"),
+        DATA.replace("a ", "a\r"),
+        '"text"\t"label"\n"a \\"cat"\t"entailment"\n"猫狗 dog a"\t"neutral"\n',
+        '"text"\t"label"\n"1"\t"a ""cat"\t"entailment"\n"2"\t"猫狗 dog a"\t"neutral"\n',
+        '"a \\"cat"\t"entailment"\n"猫狗 dog a"\t"neutral"\n',
+    ],
+)
+def test_blank_lines_stray_crs_and_rs_quotes(build, lists_of, content):
+    assert lists_of(build(content)) == ROWS
+
+
+def test_a_quoted_sentence_keeps_its_quotes(build, lists_of):
+    columns = ds.FeatureColumns([ds.RawBytesColumn("t"), ds.LabelColumn("n")])
+    assert lists_of(build('"a"\t1\nb\t0\n', columns)) == [[b'"a"', 1], [b"b", 0]]

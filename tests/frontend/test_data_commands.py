@@ -80,3 +80,10 @@ def test_a_header_that_looks_like_data_needs_the_option(folder, capsys):
     (folder / "n.csv").write_text("0,1\n5,6\n")
     assert main(["inspect", "n.csv"]) == 1 and "--header" in capsys.readouterr().err
     assert main(["inspect", "n.csv", "--header"]) == 0
+
+
+def test_convert_names_the_keys_that_it_leaves_out(folder, capsys):
+    (folder / "k.jsonl").write_text('{"a":1}\n{"a":2,"note":"x"}\n{"a":3}\n')
+    assert main(["convert", "k.jsonl", "k.csv"]) == 0 and "'note'" in capsys.readouterr().out
+    assert main(["convert", "k.jsonl", "k.tsv", "--columns=a,note"]) == 0
+    assert (folder / "k.tsv").read_text() == "a\tnote\n1\t\n2\tx\n3\t\n"

@@ -28,7 +28,14 @@ _ROWS_AT_ONCE = 1024
 _LEAVE_OUT = "leave the column out with columns_list= (--columns)"
 _TEXT_NAMES = {"str": ("string",), "bytes": ("binary", "fixed_size_binary")}
 _TYPES = pa.types
-_LIST_KINDS = (_TYPES.is_list, _TYPES.is_large_list, _TYPES.is_fixed_size_list)
+_LIST_KINDS = (
+    _TYPES.is_list,
+    _TYPES.is_large_list,
+    _TYPES.is_fixed_size_list,
+    _TYPES.is_list_view,
+    _TYPES.is_large_list_view,
+)
+_Way = tuple[str, ...]  # a column's name, then the fields of the structs inside it
 
 
 class _NullError(Exception):
@@ -36,16 +43,22 @@ class _NullError(Exception):
 
 
 def _packed(array: Any) -> Packed:
-    """Convert an array of scalars, of lists of them, or of our structs."""
-    if array.null_count:
-        raise _NullError(int(np.argmax(array.is_null().to_numpy(zero_copy_only=False))))
+    """Convert an array of scalars, of lists of them, or of our structs.
+
+    A null is NaN, empty text or an empty list, in the types that have one.
+    """
     kind = array.type
     if _TYPES.is_dictionary(kind):
         return _packed(array.dictionary_decode())
-    if _TYPES.is_struct(kind) and [field.name for field in kind] in (
-        SHAPED_FIELDS,
-        SHAPED_FIELDS[:2],
-    ):
+    for element, empty in (("str", ""), ("bytes", b"")):
+        if str(kind).removeprefix("large_").startswith(_TEXT_NAMES[element]):
+            items = (empty if item is None else item for item in array.to_pylist())
+            return Packed.of_scalars(element, np.fromiter(items, object, len(array)))
+    if _TYPES.is_null(kind):  # also the type of lists that are all empty
+        return Packed.of_scalars("float64", np.full(len(array), np.nan))
+    if not (_TYPES.is_floating(kind) or _is_list(kind)):
+        _refuse_nulls(array)
+    if _is_shaped(kind):
         data, shapes, *lengths = map(_packed, array.flatten())
         ranks = set(np.diff(shapes.offsets).tolist())
         if len(ranks) == 1 and 0 < min(ranks) <= MAX_RANK and shapes.values.dtype.kind == "i":
@@ -55,24 +68,59 @@ def _packed(array: Any) -> Packed:
                 return data
         raise UnfitValueError("a shape does not fit its values")
     if _is_list(kind):
-        offsets = offsets_of(array.value_lengths().to_numpy())
+        offsets = offsets_of(_lengths(array))
         with _nulls_by_row(offsets):
             inner = _packed(array.flatten())
         if inner.shapes.shape[1] == 0:
             return Packed.of_vectors(inner.element, inner.values, offsets)
-    for element in ("str", "bytes"):
-        if str(kind).removeprefix("large_").startswith(_TEXT_NAMES[element]):
-            return Packed.of_scalars(element, np.fromiter(array.to_pylist(), object, len(array)))
     if _TYPES.is_integer(kind) or _TYPES.is_floating(kind) or _TYPES.is_boolean(kind):
         values = array.to_numpy(zero_copy_only=False)
         return Packed.of_scalars(values.dtype.name, values)
-    if _TYPES.is_null(kind):  # the type of lists that are all empty
-        return Packed.of_scalars("float64", np.empty(0))
     raise UnfitValueError(f"no tensor can hold Arrow's type {kind}", f"{_LEAVE_OUT}.")
 
 
 def _is_list(kind: Any) -> bool:
     return any(test(kind) for test in _LIST_KINDS)
+
+
+def _is_shaped(kind: Any) -> bool:
+    """Whether this is the struct in which we store arrays of two or more axes."""
+    if not _TYPES.is_struct(kind):
+        return False
+    is_named_so = [field.name for field in kind] in (SHAPED_FIELDS, SHAPED_FIELDS[:2])
+    return is_named_so and all(_is_list(field.type) for field in kind)
+
+
+def _refuse_nulls(array: Any) -> None:
+    if array.null_count:
+        raise _NullError(int(np.argmax(array.is_null().to_numpy(zero_copy_only=False))))
+
+
+def _lengths(array: Any) -> Index:
+    if _TYPES.is_fixed_size_list(array.type):
+        _refuse_nulls(array)
+    lengths: Index = array.value_lengths().fill_null(0).to_numpy().astype(np.int64)
+    return lengths
+
+
+def _ways(kind: Any, way: _Way) -> list[_Way]:
+    """The columns that a field gives: itself, or one for each field of the structs in it."""
+    inner = kind
+    while _is_list(inner):
+        inner = inner.value_type
+    if not _TYPES.is_struct(inner) or _is_shaped(inner) or not inner.num_fields:
+        return [way]
+    return [found for field in inner for found in _ways(field.type, (*way, field.name))]
+
+
+def _follow(array: Any, way: _Way) -> Any:
+    """The field at the end of `way`. Lists of structs give lists of that field."""
+    if not way:
+        return array
+    if _is_list(array.type):
+        offsets = offsets_of(array.value_lengths().fill_null(0).to_numpy())
+        return pa.LargeListArray.from_arrays(offsets, _follow(array.flatten(), way))
+    return _follow(array.flatten()[array.type.get_field_index(way[0])], way[1:])
 
 
 @contextlib.contextmanager
@@ -85,16 +133,20 @@ def _nulls_by_row(offsets: Index) -> Iterator[None]:
 
 def _values(array: Any) -> list[Any]:
     """Return each row's value. Lists of lists are arrays where rectangular, else have a LoD."""
-    if isinstance(array.type, pa.FixedShapeTensorType) and not array.null_count:
-        return list(np.array(array.to_numpy_ndarray(), order="C"))
     if isinstance(array, pa.ExtensionArray):
-        return _values(array.storage)
+        rows = _values(array.storage)
+        if isinstance(array.type, pa.FixedShapeTensorType):
+            # Arrow's own to_numpy_ndarray gets the strides of some permutations wrong.
+            rows = [row.reshape(array.type.shape) for row in rows]
+        order = getattr(array.type, "permutation", None)
+        return [row.transpose(order).copy() for row in rows] if order else rows
     levels: list[Index] = []
     bounds = [np.arange(len(array) + 1)]  # at each level, where each row's lists start
-    while _is_list(array.type) and _is_list(array.type.value_type) and not array.null_count:
+    while _is_list(array.type) and _is_list(array.type.value_type):
         if len(levels) + 2 > MAX_RANK:
             raise UnfitValueError(f"the lists are nested more than {MAX_RANK} deep")
-        levels.append(array.value_lengths().to_numpy())
+        with _nulls_by_row(bounds[-1]):
+            levels.append(_lengths(array))
         bounds.append(offsets_of(levels[-1])[bounds[-1]])
         array = array.flatten()
     with _nulls_by_row(bounds[-1]):
@@ -116,11 +168,12 @@ def _axis_sizes(array: Any) -> list[set[int]]:
     """For each axis of a column's rows, the sizes that it has."""
     if isinstance(array, pa.ExtensionArray):
         return [] if isinstance(array.type, pa.FixedShapeTensorType) else _axis_sizes(array.storage)
-    if _TYPES.is_struct(array.type) and array.type.get_field_index("shape") >= 0:
+    if _is_shaped(array.type):
         shapes = array.field("shape").to_pylist()
         return [set(axis) for axis in zip(*filter(None, shapes), strict=False)]
     if _is_list(array.type):
-        return [set(array.value_lengths().unique().to_pylist()), *_axis_sizes(array.flatten())]
+        sizes = array.value_lengths().fill_null(0).unique().to_pylist()
+        return [set(sizes), *_axis_sizes(array.flatten())]
     return []
 
 
@@ -145,7 +198,8 @@ class ColumnarRows(Node):
         for path in paths:
             if first_bytes(path, 4) == PARQUET_MAGIC:
                 check_parquet_seal(path)
-        self.columns = column_list(str(paths[0]), self._names(paths[0]))
+        ways = self._ways_in(paths[0])
+        self.columns = column_list(str(paths[0]), [".".join(way) for way in ways])
 
     def _open(self, path: Path) -> Any:
         start, buffer = first_bytes(path, 6), pa.py_buffer(map_file(path))
@@ -155,24 +209,31 @@ class ColumnarRows(Node):
             return pyarrow.parquet.ParquetFile(buffer, page_checksum_verification=True)
         return pa.ipc.open_file(buffer) if start == ARROW_MAGIC else pa.ipc.open_stream(buffer)
 
-    def _names(self, path: Path) -> list[str]:
+    def _ways_in(self, path: Path) -> list[_Way]:
         with _reading(path):
             file = self._open(path)
-            return list(getattr(file, "schema_arrow", file.schema).names)
+            schema = file.schema_arrow if hasattr(file, "schema_arrow") else file.schema
+            return [way for field in schema for way in _ways(field.type, (field.name,))]
 
     def _batches(self, path: Path, columns: Sequence[str]) -> Iterator[Any]:
-        if missing := set(self.columns) - set(self._names(path)):
+        ways = {".".join(way): way for way in self._ways_in(path)}
+        if missing := set(self.columns) - set(ways):
             raise DataError(f"{path} lacks the columns {listed(sorted(missing))}.")
+        chosen = {name: ways[name] for name in columns}
         with _reading(path):
             file = self._open(path)
             if hasattr(file, "iter_batches"):
-                file = file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False)
+                tops = list(dict.fromkeys(way[0] for way in chosen.values()))
+                file = file.iter_batches(_ROWS_AT_ONCE, columns=tops, use_threads=False)
             elif hasattr(file, "get_batch"):
                 file = map(file.get_batch, range(file.num_record_batches))
             for batch in file:
                 batch.validate(full=True)
                 for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
-                    yield batch.slice(start, _ROWS_AT_ONCE)
+                    part = batch.slice(start, _ROWS_AT_ONCE)
+                    yield pa.record_batch(
+                        {name: _follow(part[way[0]], way[1:]) for name, way in chosen.items()}
+                    )
 
     @cached_property
     def _sizes(self) -> list[int]:
@@ -182,7 +243,9 @@ class ColumnarRows(Node):
         with _reading(path):
             file = self._open(path)
             if hasattr(file, "iter_batches"):
-                return int(file.metadata.num_rows)
+                # Some writers leave the footer's own total at 0.
+                groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+                return sum(group.num_rows for group in groups)
         return sum(batch.num_rows for batch in self._batches(path, self.columns))
 
     def size(self) -> int:
@@ -229,7 +292,10 @@ class ColumnarRows(Node):
             with _reading(path):
                 return _values(batch.column(name))
         except _NullError as null:
-            unfit = UnfitValueError("the value is or holds null", f"fill it in, or {_LEAVE_OUT}.")
+            unfit = UnfitValueError(
+                f"the value is or holds null, for which {batch[name].type} has no NaN",
+                f"fill it in, or {_LEAVE_OUT}.",
+            )
             raise unfit.at(f"{path}, row {first + null.args[0]}", name) from None
         except UnfitValueError as unfit:
             raise unfit.at(str(path), name) from None

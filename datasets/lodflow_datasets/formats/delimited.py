@@ -1,165 +1,246 @@
-"""Split CSV and TSV files into fields."""
+"""Find the table in a CSV or TSV file: its header, below any title, and its rows."""
 
 from __future__ import annotations
 
-import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
-from lodflow_core.errors import DataError, plural
+from lodflow_core.errors import DataError
 from lodflow_datasets.arguments import listed, shorten
-from lodflow_datasets.formats.lines import LONGEST_LINE, file_lines
-from lodflow_datasets.pipeline.workers import Failure, deferring_errors, raising_errors
+from lodflow_datasets.formats.cells import ESCAPE, Text, literal, unescape, vote
+from lodflow_datasets.formats.fields import (
+    Record,
+    csv_records,
+    find_delimiter,
+    fit_fields,
+    peek,
+    tsv_records,
+)
+from lodflow_datasets.formats.lines import file_lines
 
-_LINES_COMPARED = 100
-_DATA = re.compile(r"(?!(19|20)\d\d$)[-+]?\d+(\.\d+)?|\[.*\]")
-Fields = tuple[int, list[str]]  # a line's number and its fields
+_MAX_TITLE_LINES = 20
+_ROW_NAMES = "row_name"
+_DATA = re.compile(r"(?!(19|20)\d\d$)[-+]?\d+([.,]\d+)?|\[.*\]")
+_SKIP_TITLE = "skip a title with skip_lines= (--skip-lines)"
 
 
-def tab_fields(lines: Iterator[tuple[int, str]], delimiter: str = "\t") -> Iterator[Fields]:
-    """Split lines in which a quote is text, leaving out blank ones."""
-    for number, line in lines:
-        if not line.isspace():
-            yield number, line.rstrip("\r\n").split(delimiter)
-
-
-def fit_fields(fields: list[str], columns: Sequence[str], place: str, hint: str = "") -> list[str]:
-    """Return one field for each column. Empty fields beyond the last column mean nothing."""
-    width = len(columns)
-    if len(fields) == width:
-        return fields
-    extra = [field for field in fields[width:] if field.strip()]
-    if len(fields) > width and not extra:
-        return fields[:width]
-    if extra:
-        problem = f"The value {shorten(extra[0])} follows the last column, {columns[-1]!r}."
-    else:
-        problem = f"The column {columns[len(fields)]!r} is missing, after {shorten(fields[-1])}."
-    raise DataError(
-        f"{place} has {plural(len(fields), 'field')} for "
-        f"{plural(width, 'column')} ({listed(columns)}).",
-        problem,
-        hint,
-        fix="mend the line; a separator inside a value, or a missing one, does this.",
-    )
+class Table(NamedTuple):
+    names: tuple[str, ...]
+    rows: Iterator[tuple[int, list[str]]]  # a line's number, and a cell for each column
+    delimiter: str
 
 
 def is_header(fields: Sequence[str], columns: Sequence[str]) -> bool:
-    names = [field.strip().casefold() for field in fields]
-    return names[: len(columns)] == [name.casefold() for name in columns]
+    names = [unescape(field).strip().casefold() for field in fields]
+    return names[: len(columns)] == [name.strip().casefold() for name in columns]
 
 
 @dataclass
 class Dialect:
-    """How to read a delimited file. `delimiter` None means the usual one."""
+    """How to read a delimited file. What is None is found from its first lines."""
 
-    is_quoted: bool
+    is_csv: bool
     delimiter: str | None
     encoding: str | None
     names: tuple[str, ...] | None
     header: bool | None
     skip_lines: int
+    quoted: bool | None = None  # for TSV
     keeps_empty_rows: bool = False  # such as ",,", which is how spreadsheets write a blank line
 
     @property
     def _is_one_column(self) -> bool:
         return self.names is not None and len(self.names) == 1
 
-    def open(self, path: Path) -> tuple[tuple[str, ...], Iterator[Fields]]:
-        """Return the file's columns, and its records with one field for each."""
-        lines = islice(file_lines(path, self.encoding), self.skip_lines, None)
-        if self.is_quoted:
-            records = self._quoted_fields(lines, path)
-        else:
-            records = tab_fields(lines, self.delimiter or "\t")
-        first = next(records, None)
-        if first is None:
+    def open(self, path: Path) -> Table:
+        delimiter, records = self._records(path)
+        head, rest = peek(records)
+        if not head:
             if self.names is None:
                 raise DataError(f"{path} is empty, so it has no header line to name its columns.")
-            return self.names, records
-        place = f"{path}, line {first[0]}"
-        self._check_delimiter(first[1], place)
-        names = self.names or _header_names(first[1], place)
-        if self.names is None and self.header is None:
-            records = deferring_errors(records)
-            following = list(islice(records, _LINES_COMPARED))
-            _check_not_data(names, [r[1] for r in following if type(r) is not Failure], place)
-            records = raising_errors(chain(following, records))
-        recognised = self.header is None and is_header(first[1], names)
-        if not (self.names is None or self.header or recognised):
-            records = chain([first], records)
-        return names, self._fitted(records, names, path, first[0])
+            return Table(self.names, iter(()), delimiter)
+        if self.header is None:
+            head = head[_title_length(head, self.names) :]
+        first, place = head[0], f"{path}, line {head[0].line}"
+        self._check_delimiter(first, place)
+        marks_text = _marks_text(head, delimiter)
+        fields, dropped = self._without_row_names(head, delimiter)
+        names = self.names or _header_names(fields, place)
+        if self.names is None and self.header is None and not _is_surely_header(head):
+            _check_not_data(names, [record.fields[dropped:] for record in head[1:]], place)
+        if self._is_header(fields):
+            head = head[1:]
+        hint = f"Line {first.line} is read as the header; {_SKIP_TITLE}." * (self.names is None)
+        header = None if self.header is False or len(names) == 1 else list(names)
+        if first.fields[0].startswith(ESCAPE):
+            header = first.fields
 
-    def _fitted(
-        self, records: Iterator[Fields], names: tuple[str, ...], path: Path, first_line: int
-    ) -> Iterator[Fields]:
-        hint = ""
-        if self.names is None:
-            hint = f"Line {first_line} is read as the header; skip a title with skip_lines=."
-        for number, fields in records:
-            if len(names) > 1 and tuple(fields) == names and self.header is not False:
-                raise DataError(
-                    f"{path}, line {number} repeats the header, as when files are joined.",
-                    fix="delete the line, or give a list of the files.",
-                )
-            if len(fields) != len(names):
-                fields = fit_fields(fields, names, f"{path}, line {number}", hint)
-            hint = hint if len(names) == 1 else ""
-            yield number, fields
+        def rows(hint: str) -> Iterator[tuple[int, list[str]]]:
+            for record in chain(head, rest):
+                if record.fields[dropped:] == header:
+                    raise DataError(
+                        f"{path}, line {record.line} repeats the header, as when files are joined.",
+                        fix="delete the line, or give a list of the files.",
+                    )
+                cells = _cells(record, marks_text)[dropped:]
+                if len(cells) != len(names):
+                    cells = fit_fields(cells, names, f"{path}, line {record.line}", hint)
+                hint = hint if len(names) == 1 else ""
+                yield record.line, cells
 
-    def _check_delimiter(self, fields: list[str], place: str) -> None:
-        other = re.search(r"[;\t|,]", fields[0])
-        if self.delimiter is None and len(fields) == 1 and other and not self._is_one_column:
+        return Table(names, rows(hint), delimiter)
+
+    def _is_header(self, fields: list[str]) -> bool:
+        if self.names is None or self.header is not None:
+            return self.header is not False
+        return is_header(fields, self.names) or is_header(fields, ["", *self.names])
+
+    def _records(self, path: Path) -> tuple[str, Iterator[Record]]:
+        lines = islice(file_lines(path, self.encoding), self.skip_lines, None)
+        if not self.is_csv:
+            delimiter = self.delimiter or "\t"
+            return delimiter, tsv_records(lines, str(path), self._is_header, delimiter, self.quoted)
+        head, rest = peek(lines)
+        first = next((text for _, text in head if text.strip()), "")
+        if announced := re.fullmatch(r"sep=(.)[\r\n]+", first):  # a line that is meant for Excel
+            head = [line for line in head if line[1] is not first]
+        delimiter = self.delimiter or (announced[1] if announced else "")
+        if not delimiter:
+            width = None if self.names is None else len(self.names)
+            delimiter = "," if width == 1 else find_delimiter(head, width)
+        # A header written as "a, b, c" shows that the spaces belong to the separator.
+        top = next((text for _, text in head if delimiter in text), "")
+        is_spaced = self.names is None and 0 < top.count(delimiter) == top.count(f"{delimiter} ")
+        records = csv_records(
+            chain(head, rest), str(path), delimiter, is_spaced, self.keeps_empty_rows
+        )
+        return delimiter, records
+
+    def _check_delimiter(self, first: Record, place: str) -> None:
+        if self.delimiter or self._is_one_column or len(first.fields) > 1 or first.quoted()[0]:
+            return
+        other = re.search(r"[;\t|,]", first.fields[0])
+        if other and not first.fields[0].startswith(ESCAPE):
             raise DataError(
-                f"{place} is one field, {shorten(fields[0])}: its separator seems to be "
+                f"{place} is one field, {shorten(first.fields[0])}: its separator seems to be "
                 f"{other[0]!r}, or it is a title.",
                 fix=f"pass field_delim={other[0]!r} (--delimiter), or skip_lines= (--skip-lines).",
             )
 
-    def _quoted_fields(self, lines: Iterator[tuple[int, str]], path: Path) -> Iterator[Fields]:
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-        read: list[tuple[int, str]] = []
-        first = next((line for line in lines if not line[1].isspace()), None)
-        if first is None:
-            return
+    def _without_row_names(self, head: list[Record], delimiter: str) -> tuple[list[str], int]:
+        """R and pandas write a first column with no name. Return the header's fields, and 1 if
+        that column is to be dropped because it only numbers the rows."""
+        first, *rows = head
+        if not rows or not self._is_header(first.fields):
+            return first.fields, 0
+        labels = [row.fields[0].strip() for row in rows]
+        are_numbers = all(map(str.isdecimal, labels)) and len(set(labels)) == len(labels)
+        if len(first.fields) > 1 and not first.fields[0].strip() and first.fields[1].strip():
+            fields = first.fields[1:]
+        elif _has_row_names(head, are_numbers, delimiter):
+            fields = first.fields
+        else:
+            return first.fields, 0
+        if self.names is not None:
+            return fields, int(len(self.names) == len(fields))
+        return (fields, 1) if are_numbers else ([_ROW_NAMES, *fields], 0)
 
-        delimiter = self.delimiter or ","
-        if self.delimiter is None and not self._is_one_column:
-            # Spreadsheets write ";" where the comma is the decimal mark.
-            unquoted = "".join(first[1].split('"')[::2])
-            delimiter = next((mark for mark in ",\t;" if mark in unquoted), ",")
 
-        def noting(line: tuple[int, str]) -> str:
-            read.append(line)
-            return line[1]
+def _has_row_names(head: list[Record], are_numbers: bool, delimiter: str) -> bool:
+    """Whether the header is one field short because R's `write.table` wrote it."""
+    first, *rows = head
+    if {len(row.fields) for row in rows} != {len(first.fields) + 1}:
+        return False
+    if not any(row.fields[-1] for row in rows):
+        return False
+    if all(first.quoted()) and all(row.quoted()[0] for row in rows):
+        return are_numbers or len(first.fields) > 1
+    counted = [str(number + 1) for number in range(len(rows))]
+    is_table = delimiter == "\t" and len(first.fields) > 1 and len(rows) > 1
+    return is_table and [row.fields[0] for row in rows] == counted
 
-        # A header written as "a, b, c" shows that the spaces belong to the separator.
-        is_spaced = self.names is None and 0 < first[1].count(delimiter) == first[1].count(
-            f"{delimiter} "
+
+def _filled(record: Record) -> list[str]:
+    return [field.strip() for field in record.fields if field.strip()]
+
+
+def _may_be_title(title: Record, header: Record) -> bool:
+    filled = _filled(title)
+    if len(title.fields) == len(header.fields) == len(filled) + 1 and not title.fields[0]:
+        return False  # a header above row names
+    is_note = len(filled) == 2 and filled[0].endswith(":") and not filled[1].endswith(":")
+    return is_note or len(filled) < len(_filled(header))
+
+
+def _title_length(head: list[Record], names: Sequence[str] | None) -> int:
+    """How many records stand above the header. 0 unless the lines leave no doubt."""
+    for count, record in enumerate(head[:_MAX_TITLE_LINES]):
+        fields, above, below = _filled(record), head[:count], head[count + 1 :]
+        if not above or len(fields) < 2:
+            continue
+        width = len(record.fields)
+        is_narrower = all(_may_be_title(title, record) for title in above)
+        if names is not None:
+            if is_narrower and is_header(fields, names):
+                return count
+            continue
+        if is_narrower and all(record.quoted()) and _has_row_names(head[count:], False, ""):
+            return count
+        widths = Counter(len(row.fields) for row in below).most_common(1)
+        rows = [row.fields for row in below if len(row.fields) == width]
+        if not widths or widths[0][0] != width or looks_like_data(record.fields, rows):
+            continue
+        heads_numbers = any(
+            vote(name) < 0 < sum(vote(row[place]) for row in rows)
+            for place, name in enumerate(record.fields)
         )
-        texts = map(noting, chain([first], lines))
-        try:
-            for fields in csv.reader(
-                texts, delimiter=delimiter, strict=True, skipinitialspace=is_spaced
-            ):
-                number, text = read[0]
-                read.clear()
-                is_kept = self.keeps_empty_rows and len(fields) > 1
-                if is_kept or '"' in text or any(map(str.strip, fields)):
-                    yield number, fields
-        except csv.Error as error:
-            raise DataError(
-                f"{path}, line {read[0][0]}: a quoted field is malformed ({error}).",
-                f"The line is {shorten(read[0][1].rstrip())}.",
-                fix='close the quote, and write a quote inside a field as "".',
-            ) from None
+        is_apart = record.line > above[-1].line + 1 and below[0].line == record.line + 1
+        is_phrase = all(len(_filled(t)) == 1 and " " in _filled(t)[0] for t in above)
+        are_words = all(re.fullmatch(r"[\w.-]*", field) for field in record.fields)
+        if is_narrower and (heads_numbers or is_apart or (is_phrase and are_words)):
+            return count
+        if count == 1 and heads_numbers and is_apart and are_words:  # a title with a comma in it
+            return count
+    return 0
+
+
+def _has_bare_value(records: Iterable[Record]) -> bool:
+    pairs = (pair for r in records for pair in zip(r.fields, r.quoted(), strict=True))
+    return any(field.strip() and not is_quoted for field, is_quoted in pairs)
+
+
+def _marks_text(head: list[Record], delimiter: str) -> bool:
+    """Whether quotes mean text: the header has needless ones, yet not all is quoted."""
+    first = head[0]
+    has_spare_quotes = any(
+        is_quoted and not any(mark in field for mark in f'"\r\n{delimiter}')
+        for field, is_quoted in zip(first.fields, first.quoted(), strict=True)
+    )
+    is_typed = len(first.fields) == 1 or _has_bare_value(head)
+    return (has_spare_quotes or all(first.quoted())) and is_typed
+
+
+def _cells(record: Record, marks_text: bool) -> list[str]:
+    cells = record.fields
+    if marks_text:
+        cells = [
+            Text(cell) if is_quoted and cell and not is_list(cell) else cell
+            for cell, is_quoted in zip(cells, record.quoted(), strict=True)
+        ]
+    return [unescape(cell) for cell in cells] if ESCAPE in "".join(cells) else cells
+
+
+def is_list(cell: str) -> bool:
+    return "[" in cell and isinstance(literal(cell), list)
 
 
 def _header_names(fields: list[str], place: str) -> tuple[str, ...]:
-    names = [field.strip() for field in fields]
+    names = [f.removeprefix(ESCAPE) if f.startswith(ESCAPE) else f.strip() for f in fields]
     while names and not names[-1]:
         names.pop()
     problem = ""
@@ -170,22 +251,36 @@ def _header_names(fields: list[str], place: str) -> tuple[str, ...]:
     if problem:
         raise DataError(
             f"{place} is no header: {problem}.",
-            fix="name the columns with column_names= (--names), or skip a title with skip_lines= "
-            "(--skip-lines).",
+            fix="name the columns with column_names= (--names), adding header=True (--header) if "
+            f"this line is not data; or {_SKIP_TITLE}.",
         )
     return tuple(names)
 
 
-def _check_not_data(names: tuple[str, ...], following: list[list[str]], place: str) -> None:
-    """Refuse a first line that would be lost as a header: it holds numbers, or the column's own
-    values, such as a label. Years and a count such as 0, 1, 2 are names, beside other names."""
+def _is_surely_header(head: list[Record]) -> bool:
+    first = head[0]
+    return first.fields[0].startswith(ESCAPE) or (all(first.quoted()) and _has_bare_value(head[1:]))
+
+
+def looks_like_data(fields: Sequence[str], following: Sequence[Sequence[str]]) -> bool:
+    """Whether a line holds numbers, or its column's own values, such as a label. Years and a count
+    such as 0, 1, 2 are names, beside other names."""
+    names = [field.strip() for field in fields]
     numbers = [name for name in names if name.isdigit()]
     counts = [list(map(str, range(first, first + len(numbers)))) for first in (0, 1)]
     if 3 <= len(numbers) < len(names) and numbers in counts:
-        return
-    rows = [fields for fields in following if len(fields) == len(names) and tuple(fields) != names]
-    recurs = any(sum(row[n].strip() == name for row in rows) > 1 for n, name in enumerate(names))
-    if recurs or any(map(_DATA.fullmatch, names)) or len(numbers) == len(names):
+        return False
+    rows = [row for row in following if len(row) == len(names) and list(row) != names]
+    recurs = any(
+        sum(row[place].strip() == name for row in rows) > 1
+        for place, name in enumerate(names)
+        if name
+    )
+    return recurs or any(map(_DATA.fullmatch, names)) or len(numbers) == len(names)
+
+
+def _check_not_data(names: tuple[str, ...], following: list[list[str]], place: str) -> None:
+    if looks_like_data(names, following):
         raise DataError(
             f"{place} is no header: {listed(names)} look like data.",
             fix="name the columns with column_names= (--names), or if it is a header, pass "

@@ -1,14 +1,15 @@
-"""Read a text file's lines, however it was saved."""
+"""Read a text file's lines."""
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import gzip
 import io
 import re
 import zlib
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +17,20 @@ from lodflow_core.errors import ArgumentError, DataError
 from lodflow_datasets.arguments import shorten
 from lodflow_datasets.formats.files import damaged, system_errors
 
-LONGEST_LINE = 2**26  # characters
+MAX_LINE = 2**26  # characters
+SAMPLE_LINES = 100  # how many lines tell a file's layout
+BOM = "\ufeff"
 _GZIP_MAGIC = b"\x1f\x8b"
-_MARKS = (  # UTF-32's little-endian mark begins with UTF-16's
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-    ((codecs.BOM_UTF8,), "utf-8-sig"),
+_QUOTED_CELL = re.compile(r'(?<![^,;\t\r\n])"(?:[^"]|"")*+"(?![^,;\t\r\n])')
+_NAME_ENCODING = (
+    "save it as UTF-8, or name its encoding, such as encoding='gbk', 'cp1252' or 'utf-16' "
+    "(--encoding)."
 )
-_UNDECODED = re.compile("[\udc80-\udcff]")
+Line = tuple[int, str]  # a line's number, from 1, and its text with its line end
 
 
 class EncodingError(DataError):
-    """Bytes are not text in the encoding that was tried."""
+    """Bytes are not text in the encoding that was given."""
 
     __module__ = "lodflow.datasets"
 
@@ -43,65 +46,68 @@ def check_encoding(encoding: Any) -> str | None:
     return encoding
 
 
-def _wrong_encoding(place: str, problem: str, example: str = "gbk") -> EncodingError:
-    return EncodingError(
-        f"{place}: {problem}.",
-        fix=f"name the file's encoding, such as encoding={example!r} (--encoding {example}).",
-    )
-
-
-def file_lines(
-    path: Path, encoding: str | None, keep_marks: bool = False
-) -> Iterator[tuple[int, str]]:
+def file_lines(path: Path, encoding: str | None) -> Iterator[Line]:
     with system_errors(path, "read"), open(path, "rb") as file:
-        yield from stream_lines(file, str(path), encoding, keep_marks)
+        yield from stream_lines(file, str(path), encoding)
 
 
-def stream_lines(
-    stream: Any, name: str, encoding: str | None, keep_marks: bool = False
-) -> Iterator[tuple[int, str]]:
-    """Yield each line's number, from 1, and its text with its line end.
-
-    Files that were joined have a byte-order mark before later lines too.
-    """
-    number = 0
-    try:
-        with _as_text(stream, encoding) as text:
-            encoding = text.encoding.removesuffix("-sig")
-            while line := text.readline(LONGEST_LINE + 1):
-                number += 1
-                if "\0" in line or len(line) > LONGEST_LINE or not line.isascii():
-                    _check_line(line, f"{name}, line {number}", encoding, is_first=number == 1)
-                    line = line if keep_marks else line.removeprefix("\ufeff") or "\n"
-                yield number, line
-    except UnicodeError:
-        raise _wrong_encoding(f"{name}, after line {number}", f"it is not {encoding}") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise damaged(name, f"after line {number}: {error}") from None
-
-
-@contextlib.contextmanager
-def _as_text(stream: Any, encoding: str | None) -> Iterator[Any]:
-    if isinstance(stream, io.BytesIO):  # has no peek
-        stream = io.BufferedReader(io.BytesIO(stream.read()))
+def stream_lines(stream: Any, name: str, encoding: str | None) -> Iterator[Line]:
+    """Yield the lines of a buffered binary stream, which may be compressed with gzip."""
+    number, encoding = 0, encoding or "utf-8"
     if stream.peek(2).startswith(_GZIP_MAGIC):
         stream = gzip.GzipFile(fileobj=stream)
-    start = stream.peek(4)
-    marked = next((name for marks, name in _MARKS if start.startswith(marks)), None)
-    text = io.TextIOWrapper(stream, marked or encoding or "utf-8", "surrogateescape", newline="")
+    text = io.TextIOWrapper(stream, encoding, newline="")
     try:
-        yield text
+        for number, line in enumerate(_lines(text), 1):
+            if len(line) > MAX_LINE:
+                raise DataError(
+                    f"{name}, line {number} is longer than the limit of {MAX_LINE:,} characters."
+                )
+            if number == 1 and "\0" in line:
+                raise EncodingError(
+                    f"{name}, line 1 holds zero bytes, so it is not {encoding} text.",
+                    fix="if it is text, name its encoding, such as encoding='utf-16-le' "
+                    "(--encoding).",
+                )
+            yield number, line.removeprefix(BOM) if number == 1 else line
+    except UnicodeDecodeError as error:
+        number += 1 + error.object.count(b"\n", 0, error.start)  # the decoder reads ahead
+        raise EncodingError(
+            f"{name}, line {number}: the byte 0x{error.object[error.start]:02x} is not valid "
+            f"{encoding} text.",
+            fix=_NAME_ENCODING,
+        ) from None
+    except UnicodeError as error:
+        raise EncodingError(f"{name} is not {encoding}: {error}.", fix=_NAME_ENCODING) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise damaged(name, f"after line {number}: {error}") from None
     finally:
         with contextlib.suppress(ValueError):
             text.detach()  # or else it would close the stream, which may be standard input
 
 
-def _check_line(line: str, place: str, encoding: str, is_first: bool) -> None:
-    if len(line) > LONGEST_LINE:
-        raise DataError(f"{place} is longer than the limit of {LONGEST_LINE:,} characters.")
-    if is_first and "\0" in line:
-        problem = "it holds zero bytes, so it is binary, or UTF-16 with no byte-order mark"
-        raise _wrong_encoding(place, problem, "utf-16-le")
-    if undecoded := _UNDECODED.search(line):
-        byte = ord(undecoded[0]) & 0xFF
-        raise _wrong_encoding(place, f"the byte 0x{byte:02x} is not valid {encoding} text")
+def _lines(text: io.TextIOWrapper) -> Iterator[str]:
+    """Split at LF. A lone CR is part of a line, unless the file has no other line ends."""
+    pieces: Iterator[str] = iter(partial(text.readline, MAX_LINE + 1), "")
+    head = list(islice(pieces, 1))
+    if head and head[0].endswith("\r"):
+        head += islice(pieces, SAMPLE_LINES)
+        if _ends_lines_with_cr("".join(head)):
+            yield from chain(head, pieces)
+            return
+    parts, size = [], 0
+    for piece in chain(head, pieces):
+        parts.append(piece)
+        size += len(piece)
+        if piece[-1] != "\r" or size > MAX_LINE:
+            yield "".join(parts)
+            parts, size = [], 0
+    if parts:
+        yield "".join(parts)
+
+
+def _ends_lines_with_cr(sample: str) -> bool:
+    # Excel for Mac writes LF inside quoted cells, and an editor may add one at the end.
+    unquoted = _QUOTED_CELL.sub("x", sample)
+    ends = re.findall(r"\r*\n|\r", unquoted.rstrip("\r\n"))[: SAMPLE_LINES // 2]
+    return set(ends) <= {"\r"} and (len(ends) > 1 or "\n" not in unquoted)

@@ -36,7 +36,7 @@ class Column:
     @cached_property  # and so a subclass may assign its own
     def vocab(self) -> dict[bytes, int] | None:
         """The ids by entry, in UTF-8, if the column has a vocabulary."""
-        return None if self._vocabulary is None else self._vocabulary.ids()
+        return None if self._vocabulary is None else self._vocabulary.ids
 
     def raw_to_instance(self, raw: bytes) -> Any:
         """Return the value of one field, which is given in UTF-8."""
@@ -47,7 +47,7 @@ class TextColumn(Column):
     """Tokens as int64 [tokens]; `unk_id` stands for those that the vocabulary lacks.
 
     `tokenizer` gets the field as UTF-8 bytes, and returns bytes, strings or ids. `encoding` is
-    that of `vocab_file`.
+    that of `vocab_file`, or of the bytes in `vocab_dict`.
     """
 
     depth = 1
@@ -71,7 +71,7 @@ class TextColumn(Column):
             )
         self.unk_id = arguments.whole_number("unk_id", unk_id, SMALLEST_ID)
         self.tokenizer = arguments.function("tokenizer", tokenizer)
-        self._vocabulary = Vocabulary(vocab_file, vocab_dict, encoding)
+        self._vocabulary = Vocabulary(vocab_file, vocab_dict, encoding, is_of_labels=False)
 
     def raw_to_instance(self, raw: bytes) -> Array:
         vocab, ids = self.vocab or {}, []
@@ -110,7 +110,7 @@ class LabelColumn(Column):
     ) -> None:
         super().__init__(name)
         if vocab_dict is not None or vocab_file is not None:
-            self._vocabulary = Vocabulary(vocab_file, vocab_dict, encoding)
+            self._vocabulary = Vocabulary(vocab_file, vocab_dict, encoding, is_of_labels=True)
 
     def raw_to_instance(self, raw: bytes) -> Array:
         label, vocab = raw.decode().strip(), self.vocab

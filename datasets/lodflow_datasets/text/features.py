@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import codecs
 import io
+import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, MissingFileError, api
 from lodflow_datasets.arguments import column_list, flag, shorten
-from lodflow_datasets.formats.delimited import fit_fields, is_header, tab_fields
+from lodflow_datasets.formats.cells import unescape
+from lodflow_datasets.formats.delimited import is_header
+from lodflow_datasets.formats.fields import fit_fields, tsv_records
 from lodflow_datasets.formats.files import as_path, existing_file, system_errors
 from lodflow_datasets.formats.lines import check_encoding, file_lines, stream_lines
 from lodflow_datasets.pipeline.combining import Repeat
@@ -54,7 +58,7 @@ class _FeatureRows(Node):
                 self._features, fit_fields(fields, self.columns, place, hint), strict=True
             ):
                 try:
-                    row.append(as_value(column.raw_to_instance(field.encode())))
+                    row.append(as_value(column.raw_to_instance(unescape(field).encode())))
                 except UnfitValueError as unfit:
                     error = unfit.at(place, column.name)
                     if not hint and is_header([field], [column.name]):
@@ -92,7 +96,7 @@ def _files_in(data_dir: FileName) -> list[Path]:
 
 
 class FeatureColumns:
-    """The columns of tab-separated text, in order. A quote in it is an ordinary character."""
+    """The columns of tab-separated text, in order. A quote is text, except in R's files."""
 
     @api
     def __init__(self, columns: Sequence[Column]) -> None:
@@ -115,17 +119,28 @@ class FeatureColumns:
     def _data_lines(
         self, file: str, lines: Iterator[tuple[int, str]], header: bool | None
     ) -> Iterator[_Line]:
-        for place, (number, fields) in enumerate(tab_fields(lines)):
-            if place == 0 and (self._is_header(fields) if header is None else header):
+        def is_first_a_header(fields: list[str]) -> bool:
+            return self._is_header(fields) if header is None else header
+
+        # Only a file whose first line has a quoted field can be R's. Others are never read ahead.
+        first = next((line for line in lines if line[1].strip()), (0, ""))
+        quoted = None if re.search(r'(^|\t)".*"(\t|\s*$)', first[1]) else False
+        records = tsv_records(chain([first], lines), file, is_first_a_header, quoted=quoted)
+        has_row_names = False
+        for place, (number, fields, source) in enumerate(records):
+            if place == 0 and is_first_a_header(fields):
+                has_row_names = bool(source) and len(fields) == len(self._names)
                 continue
+            if has_row_names and len(fields) == len(self._names) + 1 and fields[0].isdecimal():
+                fields = fields[1:] if fields[-1] else fields
             yield file, number, fields, _HEADER_HINT if place == 0 and header is None else ""
 
     def _prepare(self, encoding: str | None, header: bool | None) -> None:
-        check_encoding(encoding)
+        is_recoded = not codecs.lookup(check_encoding(encoding) or "utf-8").name.startswith("utf-8")
         flag("header", header or False)
         for column in self._columns:
-            if column._vocabulary is not None:
-                column._vocabulary.ids(encoding)
+            if column._vocabulary is not None and column._vocabulary.ids and is_recoded:
+                column._vocabulary.check_keys()
 
     @api
     def build_dataset(
@@ -174,7 +189,10 @@ class FeatureColumns:
         def read() -> Iterator[_Line]:
             stream, its_encoding = getattr(sys.stdin, "buffer", None), encoding
             if stream is None:  # replaced by a text stream, as in a notebook
-                stream, its_encoding = io.BytesIO(sys.stdin.read().encode()), None
+                stream = io.BytesIO(sys.stdin.read().encode())
+                its_encoding = None
+            if isinstance(stream, io.BytesIO):  # has no peek
+                stream = io.BufferedReader(io.BytesIO(stream.read()))
             lines = stream_lines(stream, "Standard input", its_encoding)
             yield from self._data_lines("Standard input", lines, header)
 

@@ -36,6 +36,8 @@ def _convert_data(arguments: argparse.Namespace, num_files: int) -> int:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
+    from lodflow_datasets.arguments import listed
+
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
@@ -58,4 +60,6 @@ def _convert_data(arguments: argparse.Namespace, num_files: int) -> int:
             )
     target, last = printable(arguments.target), num_files - 1
     print(f"Wrote {plural(rows, 'row')} to {f'{target}0 ... {target}{last}' if last else target}")
+    if keys := list(getattr(dataset._node, "unread_keys", ())):
+        print(printable(f"Left out the keys that most lines lack: {listed(keys)}. See --columns."))
     return 0

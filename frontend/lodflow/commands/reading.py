@@ -21,7 +21,7 @@ def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     add("--from", dest="source_type", metavar="FORMAT", help="if the file and its name don't tell")
     add("--columns", metavar="A,B", help="read only these columns")
-    add("--encoding", help="of a text file that is not UTF-8, such as gbk")
+    add("--encoding", help="of a text file that is not UTF-8, such as gbk or utf-16")
     add("--delimiter", metavar="CHAR", help="between the fields of CSV or TSV")
     add("--names", metavar="A,B", help="the columns of a CSV or TSV file with no header line")
     add("--header", action="store_const", const=True, help="the first line is a header for sure")

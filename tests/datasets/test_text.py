@@ -214,3 +214,11 @@ def test_blank_lines_stray_crs_and_rs_quotes(build, lists_of, content):
 def test_a_quoted_sentence_keeps_its_quotes(build, lists_of):
     columns = ds.FeatureColumns([ds.RawBytesColumn("t"), ds.LabelColumn("n")])
     assert lists_of(build('"a"\t1\nb\t0\n', columns)) == [[b'"a"', 1], [b"b", 0]]
+
+
+def test_a_resume_refuses_another_file_of_the_same_size(build):
+    first = build(DATA).create_tuple_iterator()
+    next(first)
+    state = first.state_dict()
+    with pytest.raises(errors.LodflowError, match="data"):
+        build(DATA.replace("dog", "hog")).create_tuple_iterator().load_state_dict(state)

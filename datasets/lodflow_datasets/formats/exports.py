@@ -173,8 +173,8 @@ def _quote(text: str) -> str:
     return '"' + text.replace('"', '""') + '"'
 
 
-def _looks_like_a_value(text: str) -> bool:
-    return vote(text) > 0
+def _looks_like_a_value(cell: str) -> bool:
+    return vote(cell) > 0
 
 
 def _is_unsafe(text: str, is_quoted: bool) -> bool:

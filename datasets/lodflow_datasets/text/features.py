@@ -34,11 +34,11 @@ _HEADER_HINT = "This is the first line. If it is a header, pass header=True to b
 
 class _FeatureRows(Node):
     def __init__(
-        self, columns: Sequence[Column], lines: Callable[[Run], Iterator[_Line]], identity: object
+        self, columns: Sequence[Column], lines: Callable[[Run], Iterator[_Line]], paths: list[Path]
     ) -> None:
         super().__init__(recipe=("features",))
         self.columns = tuple(column.name for column in columns)
-        self._features, self._lines, self._identity = columns, lines, identity
+        self._features, self._lines, self.paths = columns, lines, paths
 
     def depths(self) -> dict[str, int]:
         # A user's subclass may return anything, whatever its base declares.
@@ -46,7 +46,7 @@ class _FeatureRows(Node):
         return {column.name: column.depth for column in ours if column.depth is not None}
 
     def identity(self) -> object:
-        return self._identity
+        return [path.stat().st_size for path in self.paths] or None
 
     def count(self, run: Run) -> int:
         return sum(1 for _ in self._lines(run))
@@ -174,7 +174,7 @@ class FeatureColumns:
             files = [self._data_lines(str(p), file_lines(p, encoding), header) for p in paths]
             return _interleaved(files)
 
-        node: Node = _FeatureRows(self._columns, lines, [path.stat().st_size for path in paths])
+        node: Node = _FeatureRows(self._columns, lines, paths)
         if flag("shuffle", shuffle):
             node = Shuffle(node, _SHUFFLE_ROWS)
         return FeatureDataset(Repeat(node, None) if flag("repeat", repeat) else node, name)
@@ -197,6 +197,6 @@ class FeatureColumns:
             yield from self._data_lines("Standard input", lines, header)
 
         source = OneShot(read(), "Standard input", "read a file with build_dataset.")
-        node = _FeatureRows(self._columns, lambda run: source.open(run.is_preview), None)
+        node = _FeatureRows(self._columns, lambda run: source.open(run.is_preview), [])
         node.is_countable = False
         return FeatureDataset(node, name)

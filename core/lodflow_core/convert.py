@@ -393,7 +393,7 @@ def tensor(
     else:
         result = from_data(data, dtype, lod_depth if chosen is None else 0)
         if not _is_list(data) and result.block is None and not result.requires_grad:
-            result.data = np.array(result.data, order="C")
+            result.storage = np.array(result.storage, order="C")
     if chosen is not None:
         check_covers("tensor", chosen, result)
         result = core.ops.with_lod(result, chosen)

@@ -52,7 +52,7 @@ def apply(definition: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> An
     else:
         data = _run(backend, kernel, definition, inputs, attrs, outputs, recorded)
     for output, array in zip(outputs, data, strict=True):
-        output.data = array
+        output.storage = array
         if isinstance(output, Tensor):
             output.device = backend.device
         else:
@@ -68,12 +68,12 @@ def record(
     """Remember an eager op for gradients."""
     # The record holds twins of the outputs: a cycle would keep large arrays alive.
     twins = [
-        Tensor.wrap(each.data, each.lod, each.device) if isinstance(each, Tensor) else each
+        Tensor.wrap(each.storage, each.lod, each.device) if isinstance(each, Tensor) else each
         for each in outputs
     ]
     # State that is not trained may be assigned before the gradient is taken, so its value is kept.
     kept = [
-        Tensor.wrap(x.data, None, x.device) if isinstance(x, Variable) and not x.tracked else x
+        Tensor.wrap(x.storage, None, x.device) if isinstance(x, Variable) and not x.tracked else x
         for x in inputs
     ]
     op = Op(definition, kept, attrs, twins, current_site())
@@ -84,7 +84,7 @@ def record(
 def _raw(value: Any, backend: Backend) -> Any:
     if isinstance(value, Tensor):
         return value.data_on(backend.device)
-    return value.data if isinstance(value, Opaque) else value
+    return value.storage if isinstance(value, Opaque) else value
 
 
 def _watched(run: Callable[..., Any], definition: OpDef, backend: Backend) -> Callable[..., Any]:
@@ -166,7 +166,7 @@ def assign(variable: Variable, value: Any) -> None:
         value = view(context.scope.lift(value), variable.shape, None)
         _when_committed(partial(context.scope.write, variable, value))
     else:
-        data = value.numpy() if value.device is None else value.device.copy(value.data)
+        data = value.numpy() if value.device is None else value.device.copy(value.storage)
         _when_committed(partial(variable.adopt, data, value.device, changed=variable.tracked))
 
 
@@ -188,7 +188,7 @@ def update(definition: OpDef, *inputs: Any, **attrs: Any) -> None:
             return
         for variable, new in zip(variables, as_tuple(definition(*inputs, **attrs)), strict=True):
             if scope is None:
-                _when_committed(partial(variable.adopt, new.data, new.device))
+                _when_committed(partial(variable.adopt, new.storage, new.device))
             else:
                 _when_committed(partial(scope.write, variable, new))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -81,6 +82,16 @@ def _method(name: str) -> Callable[..., Tensor]:
     return method
 
 
+def _read_only(name: str, instead: str) -> Any:
+    @api
+    def refuse(self: Tensor, value: Any) -> None:
+        raise ArgumentTypeError(
+            f"A tensor's {name} cannot be set.", fix=f"make a new tensor with {instead}."
+        )
+
+    return property(attrgetter(f"_{name}"), refuse)
+
+
 def _unless_cut_off(name: str, arguments: Any, result: Any) -> Any:
     """NumPy's result, unless it holds floats through which a gradient should have flowed."""
     if context.grad_enabled and any(
@@ -103,16 +114,18 @@ class Tensor(Value):
     input are symbols.
     """
 
-    __slots__ = ("data", "device", "dtype", "lod", "name", "shape", "variable")
+    __slots__ = ("_dtype", "_lod", "_shape", "device", "name", "storage", "variable")
     __hash__ = object.__hash__
 
-    data: Any
-    device: Device | None  # what holds `data`; None for a NumPy array on the host
-    dtype: np.dtype
-    lod: Any
+    storage: Any  # the backend's own array, which nothing may write to
+    device: Device | None  # what holds `storage`; None for a NumPy array on the host
     name: str | None  # set for a program's inputs, so that errors can name them
-    shape: tuple[Any, ...]
     variable: Variable | None  # the state that a traced tensor was read from
+
+    # Kernels and plans trust these, so they cannot be set.
+    dtype: np.dtype = _read_only("dtype", "x.astype(dtype)")
+    shape: tuple[Any, ...] = _read_only("shape", "x.reshape(shape)")
+    lod: Any = _read_only("lod", "ops.with_lod(x, lod) or lodflow.tensor(x, lengths=...)")
 
     @api
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -121,7 +134,7 @@ class Tensor(Value):
     def _fill(self, dtype: np.dtype, shape: tuple[Any, ...], lod: Any, data: Any) -> None:
         self.block = self.node = self.device = self.name = self.variable = None
         self.tracked, self.index = False, 0
-        self.dtype, self.shape, self.lod, self.data = dtype, shape, lod, data
+        self._dtype, self._shape, self._lod, self.storage = dtype, shape, lod, data
 
     @staticmethod
     def spec(dtype: np.dtype, shape: tuple[Any, ...], lod: Any = None) -> Tensor:
@@ -147,17 +160,19 @@ class Tensor(Value):
     def data_on(self, device: Device) -> Any:
         """The array as `device` holds it, moved there first if need be."""
         if self.device is not device:
-            self.data, self.device = device.from_host(self._host()), device
-        return self.data
+            self.storage, self.device = device.from_host(self._host()), device
+        return self.storage
 
     def _host(self) -> np.ndarray:
         if self.block is not None:
             raise core.dispatch.symbolic_misuse(self)
-        return np.asarray(self.data) if self.device is None else self.device.to_host(self.data)
+        return (
+            np.asarray(self.storage) if self.device is None else self.device.to_host(self.storage)
+        )
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._shape)
 
     @property
     def requires_grad(self) -> bool:
@@ -171,6 +186,8 @@ class Tensor(Value):
             "requires_grad can be set only on a parameter or a variable.",
             fix="use lodflow.tensor(x, requires_grad=True), or x.detach().",
         )
+
+    data = _read_only("data", "lodflow.tensor(values)").getter(lambda self: self.detach())
 
     @property
     def values(self) -> Tensor:
@@ -196,13 +213,13 @@ class Tensor(Value):
         return np.array(view, dtype=dtype, copy=copy)
 
     def _is_on_accelerator(self) -> bool:
-        is_exportable = self.block is None and hasattr(self.data, "__dlpack__")
-        return is_exportable and not isinstance(self.data, np.ndarray | np.generic)
+        is_exportable = self.block is None and hasattr(self.storage, "__dlpack__")
+        return is_exportable and not isinstance(self.storage, np.ndarray | np.generic)
 
     @api
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         """The packed rows, for any library's `from_dlpack`. They must not be written to."""
-        data = self.data if self._is_on_accelerator() else self._host()
+        data = self.storage if self._is_on_accelerator() else self._host()
         # A variable is updated in place, and PyTorch aborts on a stride that is negative.
         must_copy = isinstance(self, Variable) or any(step < 0 for step in data.strides)
         if isinstance(data, np.ndarray):
@@ -216,7 +233,7 @@ class Tensor(Value):
         return (data.copy() if must_copy or copy else data).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.data.__dlpack_device__() if self._is_on_accelerator() else DLPACK_CPU
+        return self.storage.__dlpack_device__() if self._is_on_accelerator() else DLPACK_CPU
 
     @api
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
@@ -394,9 +411,6 @@ class Marked(Tensor):
         return new
 
 
-_DATA = vars(Tensor)["data"]  # the slot, which Variable hides behind a property
-
-
 class Variable(Tensor):
     """Dense state that outlives a step: a parameter, an optimizer's moment, a counter.
 
@@ -409,8 +423,8 @@ class Variable(Tensor):
     def __init__(self, value: Any, dtype: Any = None, *, requires_grad: bool = False) -> None:
         array = core.convert.variable_array(value, dtype)
         Value.__init__(self)
-        self.dtype, self.shape = array.dtype, array.shape
-        self.lod = self.name = self.variable = None
+        self._dtype, self._shape = array.dtype, array.shape
+        self._lod = self.name = self.variable = None
         self.version = 0  # counts writes, so that a stale gradient is refused
         self.adopt(array, None, changed=False)
         self.requires_grad = requires_grad
@@ -438,12 +452,11 @@ class Variable(Tensor):
     def data_on(self, device: Device) -> Any:
         if self.device is not device:  # a copy, because updates write into it
             self.adopt(device.from_host(np.array(self._host(), order="C")), device, changed=False)
-        return self.data
+        return self.storage
 
     def adopt(self, data: Any, device: Device | None, changed: bool = True) -> None:
         """Take `data`, which nothing else refers to, as the new value."""
-        _DATA.__set__(self, data)
-        self.device = device
+        self.storage, self.device = data, device
         self.version += changed
 
     def _host(self) -> np.ndarray:
@@ -462,8 +475,7 @@ class Variable(Tensor):
         """Replace the value with another of the same shape. No gradient flows through this."""
         core.dispatch.assign(self, value)
 
-    # Kernels trust a variable's shape and type, so PyTorch's `weight.data = x` must be checked.
-    data = property(_DATA.__get__, assign)
+    data = vars(Tensor)["data"].setter(assign)  # as in PyTorch's `weight.data -= step`
 
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
     __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")

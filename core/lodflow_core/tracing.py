@@ -257,9 +257,9 @@ def _relabel(definition: OpDef, value: Any, output: Any) -> Any:
         raise symbolic_misuse(value)
     if isinstance(value, Variable):  # updates write into a variable's own array
         device = value.device
-        output.data = np.array(value.data) if device is None else device.copy(value.data)
+        output.storage = np.array(value.storage) if device is None else device.copy(value.storage)
     else:
-        output.data = value.data
+        output.storage = value.storage
     output.device = value.device
     if is_recorded(definition, (value,)):
         link(Op(definition, (value,), {}, (output.clone(keep),), None), (output,))

@@ -40,11 +40,11 @@ class Value:
 class Opaque(Value):
     """Whatever a kernel or a loop keeps for its gradient. Only that gradient looks inside."""
 
-    __slots__ = ("backend", "data")
+    __slots__ = ("backend", "storage")
 
     def __init__(self) -> None:
         super().__init__()
-        self.data: Any = None
+        self.storage: Any = None
         self.backend: Any = None  # whose kernel made `data`, in eager code
 
     def clone(self, rename: Callable[[Any], Any]) -> Opaque:

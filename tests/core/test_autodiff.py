@@ -84,7 +84,7 @@ def test_an_eager_history_is_freed_without_the_cycle_collector():
     gc.disable()
     try:
         hidden = ops.tanh(nn.Parameter(np.ones(4, "float32")) * 2)
-        data, loss = weakref.ref(hidden.data), hidden.sum()
+        data, loss = weakref.ref(hidden.storage), hidden.sum()
         del hidden
         assert data() is not None
         del loss

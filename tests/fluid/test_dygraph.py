@@ -61,7 +61,7 @@ def test_sequences_keep_their_lod():
 @lf.use_backend("numpy")
 def test_backward_releases_the_activations_of_a_kept_loss():
     hidden = layers.tanh(leaf(3))
-    loss, array = layers.reduce_sum(hidden * hidden), weakref.ref(hidden._value.data)
+    loss, array = layers.reduce_sum(hidden * hidden), weakref.ref(hidden._value.storage)
     del hidden
     gc.collect()
     assert array() is not None

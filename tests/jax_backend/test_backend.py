@@ -71,7 +71,7 @@ def test_a_step_is_one_call_that_donates_its_state(launches):
     model, _, step = trainer()
     batch = next(batches(1, 4))
     step(*batch)
-    buffer, kept = model.embed.weight.data.buffer, model.out.weight.detach()
+    buffer, kept = model.embed.weight.storage.buffer, model.out.weight.detach()
     values = kept.numpy()
     launches.clear()
     step(*batch)
@@ -188,7 +188,7 @@ def test_state_lives_on_the_chosen_device_and_products_keep_full_precision():
         "import jax, lodflow as lf; w = lf.Variable([[1.0]]); seen = [];"
         "real = jax.numpy.matmul;"
         "jax.numpy.matmul = lambda *a, precision: seen.append(precision) or real(*a);"
-        "lf.compile(lambda: w.assign(w @ w))(); print(w.data.buffer.device.id, *seen)"
+        "lf.compile(lambda: w.assign(w @ w))(); print(w.storage.buffer.device.id, *seen)"
     )
     two = {"JAX_NUM_CPU_DEVICES": "2", "LODFLOW_BACKEND": "jax:cpu:1"}
     assert python(code, **two)[0] == "1 highest"

@@ -288,7 +288,7 @@ def _read_op(device: Any, items: IndexMap, index: int, *, item: Tensor) -> Any:
 def _join_op(device: Any, items: IndexMap, *, item: Tensor, stacks: bool) -> Any:
     tensors = [Tensor.wrap(data, lod, device) for data, lod in _in_order(items)]
     joined = _stacked(tensors) if stacks else concat_steps(tensors)
-    return prototypes.raw_parts(item, joined.data, joined.lod)
+    return prototypes.raw_parts(item, joined.storage, joined.lod)
 
 
 # The gradient of an array is an array whose missing items are zeros.
@@ -310,7 +310,7 @@ def _split_op(device: Any, joined: Any, like: IndexMap, *, stacks: bool) -> Any:
     whole, start, items = Tensor.wrap(joined, None, device), 0, []
     for data, _ in _in_order(like):
         size = 1 if stacks else data.shape[0]
-        items.append((reshaped(narrow(whole, start, size, axis=0), data.shape).data, None))
+        items.append((reshaped(narrow(whole, start, size, axis=0), data.shape).storage, None))
         start += size
     return IndexMap.of(enumerate(items))
 
@@ -318,7 +318,7 @@ def _split_op(device: Any, joined: Any, like: IndexMap, *, stacks: bool) -> Any:
 @_array_op("array_add")
 def _add_op(device: Any, first: IndexMap, second: IndexMap) -> Any:
     def add(*entries: Any) -> Any:
-        return ops.add(*(Tensor.wrap(data, None, device) for data, _ in entries)).data, None
+        return ops.add(*(Tensor.wrap(data, None, device) for data, _ in entries)).storage, None
 
     return first.merged(second, add)
 

@@ -66,7 +66,7 @@ def _runner(op: Op, backend: Any) -> Callable[..., Any]:
 
     def fitted(carried: Sequence[Any], sizes: Sequence[int]) -> list[Any]:
         pairs = zip(carried[: layout.rowwise], sizes, strict=False)
-        rowwise = [fit_rows(Tensor.wrap(data, None, device), rows).data for data, rows in pairs]
+        rowwise = [fit_rows(Tensor.wrap(data, None, device), rows).storage for data, rows in pairs]
         return [*rowwise, *carried[layout.rowwise :]]
 
     def run(*inputs: Any) -> Any:
@@ -78,7 +78,7 @@ def _runner(op: Op, backend: Any) -> Callable[..., Any]:
         for step, active in list(enumerate(batch.lengths().tolist()))[::direction]:
             sizes = [each[step + 1] - each[step] for each in edges]
             slices = [
-                narrow(whole, each[step], size, axis=0).data
+                narrow(whole, each[step], size, axis=0).storage
                 for whole, each, size in zip(wholes, edges, sizes, strict=True)
             ]
             carried = fitted(carried, [active] * layout.rowwise)

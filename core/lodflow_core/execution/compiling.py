@@ -184,7 +184,7 @@ class Traced:
             return runner(arguments)
         # State that the run replaces, such as the random counter, is kept for the gradient.
         with backend.device.session():
-            before = {v: backend.device.copy(v.data) for v in runner.written}
+            before = {v: backend.device.copy(v.storage) for v in runner.written}
         results = runner(arguments)
         start = len(arguments) - len(runner.variables)
         arguments[start:] = [

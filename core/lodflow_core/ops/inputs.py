@@ -108,7 +108,7 @@ def as_tensor(what: str, value: Any, dense: bool = False) -> Tensor:
     _require_data(what, value)
     result = core.convert.from_data(value, dense=dense)
     if hasattr(value, "__array__"):  # the caller may go on to change it
-        result.data = np.array(result.data)
+        result.storage = np.array(result.storage)
     return result
 
 
@@ -126,7 +126,9 @@ def operand(what: str, value: Any, dtype: np.dtype) -> Tensor:
     if not isinstance(value, Tensor):
         _require_data(what, value)
         found = core.convert.from_data(value, dtype if dtype.kind == "f" else None, dense=True)
-        return Tensor.wrap(np.array(core.convert.convert_array(found.data, dtype, what)), found.lod)
+        return Tensor.wrap(
+            np.array(core.convert.convert_array(found.storage, dtype, what)), found.lod
+        )
     if value.dtype != dtype:
         raise dtypes.mismatch(what, value.dtype, dtype)
     return value

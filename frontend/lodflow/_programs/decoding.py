@@ -187,7 +187,7 @@ class _Decoder:
             if isinstance(value, Tensor):
                 sizes = [self.item(size, values) for size in _a(list, parts[1])]
                 expect(all(size is not None for size in sizes), "a size is missing")
-                value.shape, value.lod = _checked_shape(sizes), self.item(parts[2], values)
+                value._shape, value._lod = _checked_shape(sizes), self.item(parts[2], values)
                 expect(isinstance(value.lod, LoD | SymbolicLoD | None), "a LoD is not a LoD")
             elif isinstance(value, SymbolicLoD) and parts[1] is not None:
                 value.known_rows = _a(Scalar, self.item(parts[1], values))

@@ -87,7 +87,7 @@ class _Encoder:
         if isinstance(item, Value):
             if item in numbers:
                 return ["%", numbers[item]]
-            if isinstance(item, Tensor) and item.block is None and item.data is None:
+            if isinstance(item, Tensor) and item.block is None and item.storage is None:
                 return ["prototype", *_prototype(item)]
         elif isinstance(item, Block):
             return ["block", self.block(item)]

@@ -84,7 +84,7 @@ def _as_feed(declared: Input, value: Any) -> Tensor:
             return value
     with override(scope=None):
         found = checked_feed(declared, value)
-    return Tensor.wrap(found.data, found.lod) if isinstance(found, LoDArgument) else found
+    return Tensor.wrap(found.storage, found.lod) if isinstance(found, LoDArgument) else found
 
 
 def _fitted(declared: Input, x: Tensor) -> list[Any]:

@@ -134,7 +134,7 @@ def all_gather(x: Any) -> Tensor:
         levels = [np.cumsum([0, *chain(*level)]) for level in zip(*nests, strict=True)]
         joined = LoD(levels) if levels else None
         rows = transfer(backend, "all_gather", x, counts)
-        return [sum(counts), joined, Tensor.wrap(rows.data, joined, rows.device)]
+        return [sum(counts), joined, Tensor.wrap(rows.storage, joined, rows.device)]
 
     count = Scalar()
     lod = SymbolicLoD(None if x.lod is None else x.lod.depth, count)

@@ -32,9 +32,9 @@ def _with_declared_rows(variable: Variable, x: Tensor) -> Tensor:
     """Lists have no shape of their own, so their rows take the declared one if it fits."""
     row = variable.shape[1:]
     if x.shape[1:] != row and min(row, default=0) >= 0 and math.prod(x.shape[1:]) == math.prod(row):
-        return Tensor.wrap(x.data.reshape(x.shape[0], *row), x.lod)
+        return Tensor.wrap(x.storage.reshape(x.shape[0], *row), x.lod)
     if x.shape[0] == 0 and x.ndim < len(variable.shape):
-        return Tensor.wrap(x.data.reshape(0, *(max(size, 0) for size in row)), x.lod)
+        return Tensor.wrap(x.storage.reshape(0, *(max(size, 0) for size in row)), x.lod)
     return x
 
 

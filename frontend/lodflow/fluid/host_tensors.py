@@ -44,7 +44,7 @@ def as_host_tensor(items: Sequence[Any], dtype: Any = "int64") -> Tensor:
         tensor.items = tuple(items)
     else:
         tensor._fill(dtype, (len(items),), None, np.array(items).astype(dtype))
-        tensor.items = tuple(tensor.data.tolist())
+        tensor.items = tuple(tensor.storage.tolist())
     return tensor
 
 

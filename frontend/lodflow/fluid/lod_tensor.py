@@ -46,7 +46,7 @@ class LoDTensor:
     def _hold(self, tensor: Tensor) -> None:
         if type(tensor) is not Tensor:  # a variable's own array changes
             tensor = Tensor.wrap(tensor.numpy(), tensor.lod)
-        self._data, self._device, self._lod = tensor.data, tensor.device, tensor.lod
+        self._data, self._device, self._lod = tensor.storage, tensor.device, tensor.lod
         self._is_shared = True
 
     def _require_values(self) -> None:
@@ -100,7 +100,7 @@ class LoDTensor:
         """Take a copy of `array`. The LoD stays as it is. uint16 holds the bits of float16."""
         if not isinstance(array, np.ndarray) or array.dtype == object:
             array = np.asarray(array) if isinstance(array, LoDTensor | Tensor) else array
-            array = convert.from_data(array, None, 0).data
+            array = convert.from_data(array, None, 0).storage
         elif array.dtype == np.uint16:
             array = array.view(np.float16)
         dtype = numpy_dtype(array.dtype.newbyteorder("="))

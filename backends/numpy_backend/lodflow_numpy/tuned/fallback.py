@@ -56,10 +56,12 @@ def _run_plain(definition: OpDef, raw: Sequence[Any], attrs: dict[str, Any]) -> 
     with _plain() as backend:
         inputs = [_typed(x, backend) for x in raw]
         if kernel := backend.find(definition, inputs, attrs):
-            return kernel.run(*(x.data if isinstance(x, Tensor) else x for x in inputs), **attrs)
+            return kernel.run(*(x.storage if isinstance(x, Tensor) else x for x in inputs), **attrs)
         assert definition.decompose is not None
         results = definition.decompose(*inputs, **attrs)
-        arrays = tuple(np.array(x.data, order="C") for x in as_tuple(results))  # none is an input
+        arrays = tuple(
+            np.array(x.storage, order="C") for x in as_tuple(results)
+        )  # none is an input
         return arrays if isinstance(results, tuple) else arrays[0]
 
 
@@ -73,7 +75,7 @@ def _plain_gradient(
         sources = [x for x, needed in zip(inputs, needs, strict=True) if needed]
         outputs = as_tuple(definition.decompose(*inputs, **attrs))
         found = backpropagate(outputs, [_typed(g, backend) for g in cotangents], sources)
-        arrays = (typed_like(g, x).data for g, x in zip(found, sources, strict=True))
+        arrays = (typed_like(g, x).storage for g, x in zip(found, sources, strict=True))
         return [next(arrays) if needed else None for needed in needs]
 
 

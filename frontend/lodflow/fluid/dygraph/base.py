@@ -141,7 +141,7 @@ def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = No
     variable = VarBase.of(_as_tensor(value, is_shared), name)
     variable._value.name = name
     if is_shared and isinstance(value, np.ndarray):
-        variable._shared = variable._value.data
+        variable._shared = variable._value.storage
     return variable
 
 

@@ -174,7 +174,7 @@ class TracedLayer:
         for name, variable in self._parameters.items():
             value = variable._read()
             self._scope.var(name).get_tensor()._hold(
-                Tensor.wrap(value.data, value.lod, value.device)
+                Tensor.wrap(value.storage, value.lod, value.device)
             )
 
     @api

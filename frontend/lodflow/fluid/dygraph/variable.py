@@ -145,8 +145,8 @@ class VarBase(Variable):
                 f"The variable {self.name!r} has no value.",
                 fix="have an op write it, or call set_value, before it is used.",
             )
-        if self._shared is not None and value.data is not self._shared:  # a device has a copy
-            value.data, value.device = self._shared, None
+        if self._shared is not None and value.storage is not self._shared:  # a device has a copy
+            value.storage, value.device = self._shared, None
         return value
 
     def _write(self, value: Any, stops: bool = True, is_borrowed: bool = False) -> None:
@@ -179,7 +179,7 @@ class VarBase(Variable):
     def _store(self, value: Tensor) -> None:
         old = self._value
         if isinstance(old, EagerState) and (old.shape, old.dtype) == (value.shape, value.dtype):
-            data = value.numpy() if value.device is None else value.device.copy(value.data)
+            data = value.numpy() if value.device is None else value.device.copy(value.storage)
             old.adopt(data, value.device, changed=old.tracked)
         else:
             self._value = EagerState(value.numpy())

@@ -22,6 +22,6 @@ def with_gradient_hook(x: Tensor, hook: Callable[[Tensor], Tensor]) -> Tensor:
     if context.scope is not None:
         context.scope.append(_HOOK, (context.scope.lift(x),), {"hook": hook}, (y,))
     else:
-        y.data, y.device = x.data, x.device
+        y.storage, y.device = x.storage, x.device
         link(Op(_HOOK, (x,), {"hook": hook}, (y.clone(keep),), current_site()), (y,))
     return y

@@ -304,7 +304,9 @@ def pull_through(
     return [next(gradients) if needed else None for needed in needs]
 
 
-def fused_compound(name: str) -> Callable[[Callable[..., Any]], OpDef]:
+def fused_compound(
+    name: str, defaults: dict[str, Any] | None = None
+) -> Callable[[Callable[..., Any]], OpDef]:
     """Define a compound whose gradient is one op too, `<name>_grad`, from its rule.
 
     A kernel supplies both. Without one, the gradient is that of the decomposition.
@@ -313,7 +315,9 @@ def fused_compound(name: str) -> Callable[[Callable[..., Any]], OpDef]:
     def gradient_rule(saved: Any, *rest: Any, needs: tuple[bool, ...], **attrs: Any) -> Any:
         return tuple(x.clone(keep) for x, needed in zip(rest, needs, strict=False) if needed)
 
-    gradient_op = define(f"{name}_grad", Kind.COMPOUND, gradient_rule, many=True)
+    gradient_op = define(
+        f"{name}_grad", Kind.COMPOUND, gradient_rule, many=True, defaults=defaults or {}
+    )
 
     def pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
         *outputs, saved = op.outputs
@@ -324,7 +328,14 @@ def fused_compound(name: str) -> Callable[[Callable[..., Any]], OpDef]:
         return [next(gradients) if needed else None for needed in needs]
 
     def decorate(rule: Callable[..., Any]) -> OpDef:
-        forward = define(name, Kind.COMPOUND, rule, pullback=pullback, gradient_op=gradient_op)
+        forward = define(
+            name,
+            Kind.COMPOUND,
+            rule,
+            pullback=pullback,
+            gradient_op=gradient_op,
+            defaults=defaults or {},
+        )
         gradient_op.forward_op = forward
         return forward
 

@@ -87,7 +87,9 @@ class LodflowError(Exception):
         self.fix = fix
         self.site = site
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, stored_as: str | None = None) -> None:
+        if stored_as is not None:
+            STORED_ERRORS[stored_as] = cls
         # Tracebacks show the name that users import.
         if cls.__module__ == __name__:
             cls.__module__ = "lodflow.errors"
@@ -106,91 +108,95 @@ class LodflowError(Exception):
         return "\n  ".join(lines)
 
 
-class ArgumentError(LodflowError, ValueError):
+# The names by which saved programs know the errors that their checks raise.
+STORED_ERRORS: dict[str, type[LodflowError]] = {"LodflowError": LodflowError}
+
+
+class ArgumentError(LodflowError, ValueError, stored_as="ArgumentError"):
     """An argument has a value that the call cannot use."""
 
 
-class ArgumentTypeError(LodflowError, TypeError):
+class ArgumentTypeError(LodflowError, TypeError, stored_as="ArgumentTypeError"):
     """An argument is the wrong kind of object."""
 
 
-class UnknownAttributeError(LodflowError, AttributeError):
+class UnknownAttributeError(LodflowError, AttributeError, stored_as="UnknownAttributeError"):
     """An attribute that another framework has was read or set."""
 
 
-class LoDError(LodflowError, ValueError):
+class LoDError(LodflowError, ValueError, stored_as="LoDError"):
     """A LoD is malformed, missing, too shallow, or differs from another input's."""
 
 
-class ShapeError(LodflowError, ValueError):
+class ShapeError(LodflowError, ValueError, stored_as="ShapeError"):
     """Shapes do not fit together."""
 
 
-class SizeError(LodflowError, MemoryError, ValueError):
+class SizeError(LodflowError, MemoryError, ValueError, stored_as="SizeError"):
     """An array would be too large for the memory, or for any memory."""
 
 
-class DTypeError(LodflowError, TypeError):
+class DTypeError(LodflowError, TypeError, stored_as="DTypeError"):
     """An element type is unsupported, or does not fit another input's."""
 
 
-class IndexRangeError(LodflowError, IndexError):
+class IndexRangeError(LodflowError, IndexError, stored_as="IndexRangeError"):
     """An id, label or index is out of range."""
 
 
-class FeedError(LodflowError, ValueError):
+class FeedError(LodflowError, ValueError, stored_as="FeedError"):
     """A program's input is missing, unknown, or was given data that does not fit."""
 
 
-class TraceError(LodflowError, RuntimeError):
+class TraceError(LodflowError, RuntimeError, stored_as="TraceError"):
     """A value of a program was used where it does not exist, or before it is known."""
 
 
-class GradientError(LodflowError, RuntimeError):
+class GradientError(LodflowError, RuntimeError, stored_as="GradientError"):
     """A gradient was asked for that cannot be computed."""
 
 
-class NonFiniteError(LodflowError, FloatingPointError):
+class NonFiniteError(LodflowError, FloatingPointError, stored_as="NonFiniteError"):
     """An op made a NaN or an infinity, and LODFLOW_CHECK_NAN is set."""
 
 
-class BackendError(LodflowError, RuntimeError):
+class BackendError(LodflowError, RuntimeError, stored_as="BackendError"):
     """A backend is unknown, cannot run, or lacks a kernel."""
 
 
-class UnsupportedError(LodflowError, NotImplementedError):
+class UnsupportedError(LodflowError, NotImplementedError, stored_as="UnsupportedError"):
     """Another framework has this function, op or option, and lodflow does not."""
 
 
-class MissingModuleError(LodflowError, ModuleNotFoundError):
+class MissingModuleError(LodflowError, ModuleNotFoundError, stored_as="MissingModuleError"):
     """A module that another framework has was imported."""
 
 
-class CheckpointError(LodflowError, ValueError):
+class CheckpointError(LodflowError, ValueError, stored_as="CheckpointError"):
     """A checkpoint is damaged, or does not fit what it is loaded into."""
 
 
-class DataError(LodflowError, ValueError):
+class DataError(LodflowError, ValueError, stored_as="DataError"):
     """A data file or a row is damaged, or does not fit its column."""
 
 
-class WorkerError(LodflowError, RuntimeError):
+class WorkerError(LodflowError, RuntimeError, stored_as="WorkerError"):
     """A worker that loads data died or could not start."""
 
 
-class DistributedError(LodflowError, RuntimeError):
+class DistributedError(LodflowError, RuntimeError, stored_as="DistributedError"):
     """The ranks of a job cannot be reached or do not agree, or another one failed."""
 
 
-class MissingFileError(LodflowError, FileNotFoundError):
+class MissingFileError(LodflowError, FileNotFoundError, stored_as="MissingFileError"):
     """A file or folder does not exist."""
 
 
-class ExistingFileError(LodflowError, FileExistsError):
+class ExistingFileError(LodflowError, FileExistsError, stored_as="ExistingFileError"):
     """A file would be overwritten."""
 
 
-class FileAccessError(LodflowError, OSError):
+class FileAccessError(LodflowError, OSError, stored_as="FileAccessError"):
     """The system refused to read or write a file."""
 
 

@@ -16,21 +16,21 @@ import numpy as np
 from lodflow_core.context import override
 from lodflow_core.errors import ArgumentError, LoDError, LodflowError, plural
 from lodflow_core.lod import LoD, brief
-from lodflow_core.registry import Kind, define
+from lodflow_core.registry import Kind, define, record
 from lodflow_core.tracing import call_host
 from lodflow_core.values import QUOTE, Dim, Scalar, Symbol, SymbolicLoD, identical
 
 HostFunction = Callable[..., Any]
 
 
-def host_op(
-    outputs: HostFunction, name: str | None = None
-) -> Callable[[HostFunction], HostFunction]:
-    """Define a host op. `outputs(*inputs)` makes the symbols that stand for its results."""
+def host_op(name: str, outputs: HostFunction) -> Callable[[HostFunction], HostFunction]:
+    """Define a host op, which saved programs know by `name`.
+
+    `outputs(*inputs)` makes the symbols that stand for its results.
+    """
 
     def decorate(function: HostFunction) -> HostFunction:
-        op_name = name or function.__name__.lstrip("_")
-        definition = define(op_name, Kind.HOST, function, host_outputs=outputs)
+        definition = define(name, Kind.HOST, function, host_outputs=outputs)
 
         @functools.wraps(function)
         def call(*inputs: Any) -> Any:
@@ -41,10 +41,10 @@ def host_op(
     return decorate
 
 
-size_op = host_op(lambda *inputs: Scalar())
-index_op = host_op(lambda *inputs: Symbol())
-check_op = host_op(lambda *inputs: None)
-_flag_op = host_op(lambda *inputs: Scalar(bool))
+size_op = functools.partial(host_op, outputs=lambda *inputs: Scalar())
+index_op = functools.partial(host_op, outputs=lambda *inputs: Symbol())
+check_op = functools.partial(host_op, outputs=lambda *inputs: None)
+_flag_op = functools.partial(host_op, outputs=lambda *inputs: Scalar(bool))
 
 
 def kind_of(number: Any) -> type:
@@ -60,7 +60,7 @@ def _arithmetic_op(name: str) -> HostFunction:
         is_fraction = name == "pow" and not (isinstance(operands[1], int) and operands[1] >= 0)
         return Scalar(float if name == "truediv" or is_fraction or float in kinds else int)
 
-    return host_op(outputs, f"size_{name.rstrip('_')}")(getattr(operator, name))
+    return host_op(f"size_{name.rstrip('_')}", outputs)(getattr(operator, name))
 
 
 _ARITHMETIC = {
@@ -88,21 +88,22 @@ def arithmetic(name: str, *operands: Any) -> Any:
     return _ARITHMETIC[name](*operands)
 
 
-@size_op
+@size_op("size_max")
 def size_max(first: int, second: int) -> int:
     return max(first, second)
 
 
-@size_op
+@size_op("broadcast_size")
 def broadcast_size(first: int, second: int) -> int:
     return second if first == 1 else first
 
 
-@_flag_op
+@_flag_op("stretches_to")
 def stretches_to(size: int, target: int) -> bool:
     return size in (1, target)
 
 
+@record("Complaint", "error", "lines", "fix")
 class _Complaint(NamedTuple):
     """An error message with gaps for values that are known only when the program runs."""
 
@@ -114,7 +115,7 @@ class _Complaint(NamedTuple):
         return self.error.__name__
 
 
-@check_op
+@check_op("check")
 def _check(condition: bool, complaint: _Complaint, *facts: Any) -> None:
     if condition:
         return
@@ -152,17 +153,17 @@ def product(sizes: Any) -> Dim:
     return functools.reduce(operator.mul, sorted(sizes, key=lambda s: isinstance(s, Scalar)), 1)
 
 
-@size_op
+@size_op("lod_rows")
 def lod_rows(lod: LoD) -> int:
     return lod.rows
 
 
-@size_op
+@size_op("lod_count")
 def lod_count(lod: LoD, level: int) -> int:
     return lod.count(level)
 
 
-@size_op
+@size_op("lod_longest")
 def lod_longest(lod: LoD, level: int) -> int:
     return lod.longest(level)
 
@@ -180,7 +181,7 @@ def _level_error(what: str, subject: str, depth: int, level: int) -> LodflowErro
     )
 
 
-@check_op
+@check_op("check_level")
 def _check_level(what: str, subject: str, lod: LoD | None, level: int) -> None:
     depth = 0 if lod is None else lod.depth
     if not -depth <= level < depth:
@@ -224,7 +225,7 @@ def _lod_difference(first: LoD, second: LoD) -> str:
     )
 
 
-@check_op
+@check_op("check_same_lod")
 def check_same_lod(what: str, first: LoD | None, second: LoD | None) -> None:
     if first is not None and second is not None and first != second:
         raise LoDError(
@@ -234,7 +235,7 @@ def check_same_lod(what: str, first: LoD | None, second: LoD | None) -> None:
         )
 
 
-@host_op(lambda first, second: SymbolicLoD(None))
+@host_op("either_lod", lambda first, second: SymbolicLoD(None))
 def _either_lod(first: LoD | None, second: LoD | None) -> LoD | None:
     return second if first is None else first
 

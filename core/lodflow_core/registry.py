@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import lodflow_core as core
 
 if TYPE_CHECKING:
     from lodflow_core.program import Op
 
+_Class = TypeVar("_Class", bound=type)
 Pullback = Callable[["Op", Sequence[Any], Sequence[bool]], Sequence[Any]]
 
 
@@ -41,6 +42,8 @@ class OpDef:
     host_outputs: Callable[..., Any] | None = None
     # Drops the work behind unused outputs: `trim(op, used)`.
     trim: Callable[..., None] | None = None
+    # Attributes that were added after the op's release, each with the value that it had before.
+    defaults: dict[str, Any] = field(default_factory=dict)
     many: bool = False  # its kernel returns a tuple, however many outputs there are
     aliases: bool = False  # an output may share memory with an input
     updates: int = 0  # this many leading inputs are state, which the outputs replace
@@ -48,7 +51,7 @@ class OpDef:
     forward_op: OpDef | None = None  # the reverse link
 
     def __call__(self, *inputs: Any, **attrs: Any) -> Any:
-        return core.dispatch.apply(self, inputs, attrs)
+        return core.dispatch.apply(self, inputs, self.defaults | attrs if self.defaults else attrs)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -100,3 +103,27 @@ def compound(name: str, **options: Any) -> Callable[[Callable[..., Any]], OpDef]
 def runtime(name: str, runner: Callable[..., Any], **options: Any) -> OpDef:
     """Define an op that the executor runs. Whoever emits it works out its outputs."""
     return define(name, Kind.RUNTIME, runner, runner=runner, **options)
+
+
+class Record(NamedTuple):
+    """A class of plain data that ops take, as saved programs know it."""
+
+    name: str
+    kind: type
+    fields: dict[str, str]  # each attribute under its stored name
+
+
+RECORDS: dict[str, Record] = {}
+
+
+def record(name: str, *stored_fields: str) -> Callable[[_Class], _Class]:
+    """Let saved programs hold a NamedTuple or a frozen dataclass, under these names."""
+
+    def register(kind: Any) -> Any:
+        if name in RECORDS:
+            raise ValueError(f"the record {name!r} is defined twice")
+        attributes = [each.name for each in fields(kind)] if is_dataclass(kind) else kind._fields
+        RECORDS[name] = Record(name, kind, dict(zip(stored_fields, attributes, strict=True)))
+        return kind
+
+    return register

@@ -51,7 +51,10 @@ def spans(starts: Index, lengths: Index) -> tuple[Index, Index]:
     return offsets, np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
 
 
-@host_op(lambda lod, start, stop: SymbolicLoD(lod.depth and len(range(lod.depth)[start:stop])))
+@host_op(
+    "lod_levels",
+    lambda lod, start, stop: SymbolicLoD(lod.depth and len(range(lod.depth)[start:stop])),
+)
 @cached
 def _lod_levels(lod: LoD, start: int | None, stop: int | None) -> LoD | None:
     return derive(lod.offsets[start:stop], lod)
@@ -66,7 +69,7 @@ def levels(lod: Any, start: int | None, stop: int | None) -> Any:
     return _lod_levels(lod, start, stop)
 
 
-@host_op(lambda lod, level: SymbolicLoD(1, getattr(lod, "known_rows", None)))
+@host_op("lod_segments", lambda lod, level: SymbolicLoD(1, getattr(lod, "known_rows", None)))
 @cached
 def _lod_segments(lod: LoD, level: int) -> LoD:
     return derive([lod.row_offsets(level)], lod)
@@ -77,22 +80,22 @@ def segments(lod: Any, level: int = -1) -> Any:
     return lod if lod.depth == 1 else _lod_segments(lod, level)
 
 
-@index_op
+@index_op("lod_lengths")
 def lod_lengths(lod: LoD, level: int) -> Index:
     return lod.lengths(level)
 
 
-@index_op
+@index_op("lod_row_ids")
 def lod_row_ids(lod: LoD) -> Index:
     return lod.row_ids()
 
 
-@index_op
+@index_op("lod_positions")
 def lod_positions(lod: LoD) -> Index:
     return lod.positions()
 
 
-@index_op
+@index_op("end_rows")
 @cached
 def end_rows(lod: LoD, last: bool) -> Index:
     """Each sequence's first or last row."""
@@ -100,7 +103,7 @@ def end_rows(lod: LoD, last: bool) -> Index:
     return frozen(np.where(lod.lengths() > 0, offsets[1:] - 1 if last else offsets[:-1], -1))
 
 
-@index_op
+@index_op("window_rows")
 @cached
 def window_rows(lod: LoD, size: int, start: int, dilation: int) -> Index:
     """[rows, size]: the rows at `start`, `start + dilation`, ... from each row, in its sequence."""
@@ -110,7 +113,7 @@ def window_rows(lod: LoD, size: int, start: int, dilation: int) -> Index:
     return frozen(np.where(inside, np.arange(lod.rows)[:, None] + shifts, -1))
 
 
-@index_op
+@index_op("padded_places")
 @cached
 def padded_places(lod: LoD, *sizes: int) -> Index:
     """Each row's flat place in an array [sequences, *sizes], which has one size a level."""
@@ -120,7 +123,7 @@ def padded_places(lod: LoD, *sizes: int) -> Index:
     return frozen(places)
 
 
-@index_op
+@index_op("padded_rows")
 @cached
 def padded_rows(lod: LoD, *sizes: int) -> Index:
     """[sequences, *sizes]: the row at each place of the padded array."""
@@ -139,7 +142,7 @@ def _refill(lod: LoD, level: int, offsets: Index, items: Index) -> tuple[Index, 
     return rows, derive([*lod.offsets[:level], offsets, *below], lod)
 
 
-@host_op(_same_depth)
+@host_op("reversed_rows", _same_depth)
 @cached
 def reversed_rows(lod: LoD, level: int) -> tuple[Index, LoD]:
     offsets = lod.offsets[level := level % lod.depth]
@@ -157,7 +160,7 @@ def _one_per_sequence(what: str, name: str, given: Any, count: int) -> Index:
     return np.broadcast_to(array.reshape(-1) if array.ndim else array, count)
 
 
-@host_op(_same_depth)
+@host_op("sliced_rows", _same_depth)
 def sliced_rows(lod: LoD, level: int, start: Any, length: Any, clip: bool) -> tuple[Index, LoD]:
     have = lod.lengths(level := level % lod.depth)
     given = _one_per_sequence("sequence_slice", "start", start, len(have))
@@ -197,14 +200,14 @@ def require_one_depth(what: str, depths: Sequence[int | None]) -> None:
         )
 
 
-@host_op(lambda *lods: SymbolicLoD(getattr(lods[0], "depth", None)))
+@host_op("joined_lods", lambda *lods: SymbolicLoD(getattr(lods[0], "depth", None)))
 def joined_lods(*lods: LoD | None) -> LoD | None:
     """The LoD of batches laid one after another."""
     require_one_depth("concat", [0 if lod is None else lod.depth for lod in lods])
     return None if lods[0] is None else _join([lod for lod in lods if lod is not None])
 
 
-@host_op(lambda level, lod, *rest: _same_depth(lod))
+@host_op("interleaved_rows", lambda level, lod, *rest: _same_depth(lod))
 def interleaved_rows(level: int, *lods: LoD) -> tuple[Index, LoD]:
     """Join sequence i of every LoD. The rows index the inputs laid one after another."""
     require_one_depth("sequence_concat", [lod.depth for lod in lods])
@@ -246,7 +249,7 @@ def resolve_indices(what: str, indices: Any, count: int, noun: str) -> Index:
     return np.where(indices < 0, indices + count, indices)
 
 
-@host_op(_same_depth)
+@host_op("picked_sequences", _same_depth)
 def picked_sequences(lod: LoD, indices: Any) -> tuple[Index, LoD]:
     """Outermost sequences by index or mask."""
     items = resolve_indices("indexing", indices, lod.count(0), "sequence").reshape(-1)
@@ -254,12 +257,12 @@ def picked_sequences(lod: LoD, indices: Any) -> tuple[Index, LoD]:
     return rows, derive(picked, lod)
 
 
-@index_op
+@index_op("sliced_range")
 def sliced_range(count: int, start: int | None, stop: int | None, step: int | None) -> Index:
     return frozen(np.arange(*slice(start, stop, step).indices(count)))
 
 
-@index_op
+@index_op("repeated_range")
 def repeated_range(count: int, repeats: Any) -> Index:
     repeats = _one_per_sequence("sequence_repeat", "repeats", repeats, count)
     if (repeats < 0).any():
@@ -270,34 +273,35 @@ def repeated_range(count: int, repeats: Any) -> Index:
     return frozen(np.repeat(np.arange(count), repeats))
 
 
-@host_op(_same_depth)
+@host_op("filtered_rows", _same_depth)
 def filtered_rows(lod: LoD, keep: Any) -> tuple[Index, LoD]:
     """The rows where `keep` is true, each staying in its sequence."""
     rows = resolve_indices("sequence_filter", keep, lod.rows, "row")
     return frozen(rows), derive([*lod.offsets[:-1], np.searchsorted(rows, lod.offsets[-1])], lod)
 
 
-@index_op
+@index_op("whole_windows")
 def whole_windows(lod: LoD, reach: int) -> Any:
     """Whether each row has `reach` more after it in its sequence."""
     return lod.positions() + reach < lod.lengths()[lod.row_ids()]
 
 
-@host_op(lambda lengths: SymbolicLoD(1))
+@host_op("lod_from_lengths", lambda lengths: SymbolicLoD(1))
 def lod_from_lengths(lengths: Any) -> LoD:
     array = np.asarray(lengths)
     return LoD.from_lengths([array[:, 0] if array.shape[1:] == (1,) else array])
 
 
 @host_op(
-    lambda outer, inner: SymbolicLoD(outer.depth and inner.depth and outer.depth + inner.depth)
+    "nested_lods",
+    lambda outer, inner: SymbolicLoD(outer.depth and inner.depth and outer.depth + inner.depth),
 )
 def nested_lods(outer: LoD, inner: LoD) -> LoD:
     """The levels of `outer`, whose rows are the outermost sequences of `inner`, then `inner`'s."""
     return derive([*outer.offsets, *inner.offsets], inner)
 
 
-@host_op(lambda rows: SymbolicLoD(1, rows))
+@host_op("one_row_each", lambda rows: SymbolicLoD(1, rows))
 def one_row_each(rows: int) -> LoD:
     """A LoD in which every row is a sequence."""
     return LoD._trusted([np.arange(rows + 1)], None)

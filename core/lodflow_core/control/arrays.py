@@ -206,7 +206,7 @@ def _emit_tensor(definition: OpDef, inputs: Sequence[Any], item: Tensor, **attrs
     return _emit(definition, inputs, *prototypes.instantiate([item])[1], item=item, **attrs)
 
 
-@size_op
+@size_op("resolve_array_index")
 def _resolve_array_index(index: int, length: int) -> int:
     if not -length <= index < length:
         raise IndexRangeError(

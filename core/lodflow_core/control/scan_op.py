@@ -26,7 +26,7 @@ from lodflow_core.errors import ShapeError
 from lodflow_core.ops.creation import filled
 from lodflow_core.ops.shapes import narrow, reshaped, widen
 from lodflow_core.program import Block, Op
-from lodflow_core.registry import runtime
+from lodflow_core.registry import record, runtime
 from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.tracing import Renaming, Scope, carries_gradient, view
 from lodflow_core.values import Scalar, identical
@@ -34,6 +34,7 @@ from lodflow_core.values import Scalar, identical
 Stepped = tuple[Tensor, Any]  # a tensor and its steps LoD
 
 
+@record("Layout", "rowwise", "carried", "sliced", "gathered")
 class Layout(NamedTuple):
     """How many of each there are. The row-wise carried values come first."""
 

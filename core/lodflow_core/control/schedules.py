@@ -14,7 +14,7 @@ from lodflow_core.structure import cached, derive, descend
 from lodflow_core.values import Symbol, SymbolicLoD
 
 
-@index_op
+@index_op("longest_first")
 @cached
 def longest_first(lod: LoD) -> Index:
     return frozen(np.argsort(-lod.lengths(0), kind="stable"))
@@ -32,7 +32,7 @@ def _step_items(lod: LoD, reverse: bool) -> tuple[Index, Index]:
     return starts, offsets[sequence + 1] - 1 - step if reverse else offsets[sequence] + step
 
 
-@host_op(lambda lod, reverse: (Symbol(), Symbol(), SymbolicLoD(1)))
+@host_op("time_major", lambda lod, reverse: (Symbol(), Symbol(), SymbolicLoD(1)))
 @cached
 def time_major(lod: LoD, reverse: bool) -> tuple[Index, Index, LoD]:
     """The rows in the order visited, the inverse of that, and a LoD with one sequence a step."""
@@ -45,7 +45,7 @@ def time_major(lod: LoD, reverse: bool) -> tuple[Index, Index, LoD]:
     return rows, frozen(inverse), derive([starts], lod)
 
 
-@host_op(lambda lod, reverse, step: SymbolicLoD(lod.depth - 1))
+@host_op("step_lod", lambda lod, reverse, step: SymbolicLoD(lod.depth - 1))
 @cached
 def step_lod(lod: LoD, reverse: bool, step: int) -> LoD:
     """The LoD of the inner sequences that a step visits."""
@@ -54,7 +54,7 @@ def step_lod(lod: LoD, reverse: bool, step: int) -> LoD:
     return derive(descend(lod, 1, chosen)[0], lod)
 
 
-@host_op(lambda lod, count: SymbolicLoD(lod.depth))
+@host_op("leading_sequences", lambda lod, count: SymbolicLoD(lod.depth))
 @cached
 def leading_sequences(lod: LoD, count: int) -> LoD:
     kept = []
@@ -64,7 +64,7 @@ def leading_sequences(lod: LoD, count: int) -> LoD:
     return derive(kept, lod)
 
 
-@index_op
+@index_op("final_rows")
 @cached
 def final_rows(lod: LoD) -> Index:
     """Each sequence's last state, among the states of all steps followed by the initial ones."""
@@ -75,7 +75,7 @@ def final_rows(lod: LoD) -> Index:
     )
 
 
-@host_op(lambda steps: SymbolicLoD(1))
+@host_op("one_row_a_step", lambda steps: SymbolicLoD(1))
 @cached
 def one_row_a_step(steps: LoD) -> LoD:
     return derive([np.arange(steps.count() + 1)], steps)

@@ -52,7 +52,7 @@ _START_FIX = (
 )
 
 
-@check_op
+@check_op("require_beam_lod")
 def require_beam_lod(what: str, subject: str, lod: LoD | None) -> None:
     if lod is None or lod.depth != 2:
         found = "no LoD" if lod is None else f"a LoD of {plural(lod.depth, 'level')}, {lod}"
@@ -77,7 +77,7 @@ def _ranks(scores: np.ndarray) -> np.ndarray:
     return np.fmax(-scores, -np.inf)
 
 
-@host_op(lambda *inputs: (Symbol(), Symbol(), SymbolicLoD(2)))
+@host_op("best_continuations", lambda *inputs: (Symbol(), Symbol(), SymbolicLoD(2)))
 def _best_continuations(
     sources: LoD, ended: Any, last_scores: Any, scores: Any, beam_size: int, drops_impossible: bool
 ) -> tuple[Index, Index, LoD]:
@@ -102,7 +102,7 @@ def _best_continuations(
     return frozen(rows[order]), frozen(columns[order]), lod
 
 
-@check_op
+@check_op("check_logarithms")
 def _check_logarithms(what: str, ended: Any, last_scores: Any, scores: Any) -> None:
     """Refuse steps that all add a distribution. A logarithm, even with a bonus, is not one."""
     rows = np.flatnonzero(~ended)
@@ -201,7 +201,7 @@ def beam_step(
     )
 
 
-@host_op(lambda lod: SymbolicLoD(2))
+@host_op("two_levels", lambda lod: SymbolicLoD(2))
 def _two_levels(lod: LoD) -> LoD:
     return lod
 

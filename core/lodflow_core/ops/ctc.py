@@ -14,6 +14,7 @@ from lodflow_core.ops.activations import log_softmax_rows
 from lodflow_core.ops.creation import filled, iota
 from lodflow_core.ops.elementwise import cast, maximum, where
 from lodflow_core.ops.indexing import (
+    RANGE_REPORT_FIELDS,
     RangeReport,
     along_last_axis,
     check_range,
@@ -45,6 +46,7 @@ from lodflow_core.ops.segments import (
     spread,
 )
 from lodflow_core.ops.shapes import concat, narrow, reshaped, stack, stretch, unsqueeze
+from lodflow_core.registry import record
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
 from lodflow_core.values import Dim
@@ -93,6 +95,7 @@ def _sum_over_alignments(
     return 0 - log_total(where(is_final, scores, -math.inf), 1)
 
 
+@record("BlankReport", *RANGE_REPORT_FIELDS)
 class _BlankReport(RangeReport):
     """Words the error for the flags that say which labels are the blank."""
 
@@ -102,6 +105,7 @@ class _BlankReport(RangeReport):
         return IndexRangeError(cause, *found.details, fix=self.fix)
 
 
+@record("ShortageReport", *RANGE_REPORT_FIELDS)
 class _ShortageReport(RangeReport):
     """Words the error for the counts of frames that each sequence lacks."""
 

@@ -17,7 +17,7 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
 
 
-@index_op
+@index_op("edit_distances")
 def _edit_distances(first: Index, lod: LoD, second: Index, other_lod: LoD) -> Index:
     """Fills one row of every pair's table at a time. The rows lie end to end, without padding."""
     lengths, other_lengths = lod.lengths(), other_lod.lengths()

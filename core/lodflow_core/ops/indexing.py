@@ -31,7 +31,7 @@ from lodflow_core.ops.misuse import (
     require_last_is_not_rows,
 )
 from lodflow_core.ops.shapes import move_axis, narrow, reshaped, unsqueeze
-from lodflow_core.registry import primitive
+from lodflow_core.registry import primitive, record
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
 from lodflow_core.values import Dim, Scalar, Symbol
@@ -79,6 +79,10 @@ def take_rows(x: Tensor, index: Any, lod: Any, count: Dim | None = None) -> Tens
     return view(rows, rows.shape, lod)
 
 
+RANGE_REPORT_FIELDS = ("what", "noun", "outside", "source", "fix")
+
+
+@record("RangeReport", *RANGE_REPORT_FIELDS)
 @dataclass(frozen=True)
 class RangeReport:
     """How to word the error for a value outside `low <= value < limit`."""
@@ -218,12 +222,12 @@ def one_hot(ids: Any, classes: Any, dtype: Any = "float32") -> Tensor:
     return cast(unsqueeze(checked_ids(ids, classes, report), -1) == iota(classes), dtype)
 
 
-@size_op
+@size_op("resolve_index")
 def _resolve_index(index: int, size: int) -> int:
     return int(structure.resolve_indices("indexing", index, size, "element"))
 
 
-@host_op(lambda *inputs: (Scalar(), Scalar()))
+@host_op("slice_extent", lambda *inputs: (Scalar(), Scalar()))
 def _slice_extent(
     size: int, start: int | None, stop: int | None, step: int | None
 ) -> tuple[int, int]:
@@ -231,7 +235,7 @@ def _slice_extent(
     return picked.start, len(picked)
 
 
-@host_op(lambda *inputs: (Symbol(), Scalar()))
+@host_op("true_places", lambda *inputs: (Symbol(), Scalar()))
 def _true_places(mask: Any, size: int) -> tuple[Any, int]:
     places = structure.resolve_indices("indexing", mask, size, "element")
     return places, len(places)

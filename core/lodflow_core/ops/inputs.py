@@ -112,7 +112,7 @@ def as_tensor(what: str, value: Any, dense: bool = False) -> Tensor:
     return result
 
 
-@check_op
+@check_op("check_fits")
 def _check_fits(what: str, value: float, dtype: np.dtype) -> None:
     core.convert.convert_array(np.asarray(value), dtype, what)
 

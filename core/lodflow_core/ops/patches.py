@@ -117,12 +117,12 @@ def unfold(x: Any, size: Any, *, stride: Any = 1, padding: Any = 0, dilation: An
     return reshaped(transpose(patches, (3, 0, 1, 2, 4, 5)), shape, x.lod)
 
 
-@host_op(lambda count, length: SymbolicLoD(1))
+@host_op("equal_sequences", lambda count, length: SymbolicLoD(1))
 def equal_sequences(count: int, length: int) -> LoD:
     return LoD._trusted([np.arange(count + 1) * length], None)
 
 
-@host_op(lambda *inputs: (Symbol(), SymbolicLoD(1)))
+@host_op("windows_within", lambda *inputs: (Symbol(), SymbolicLoD(1)))
 def _windows_within(
     sizes: Index, stride: Pair, height: int, width: int, *slacks: int
 ) -> tuple[Index, LoD]:

@@ -53,7 +53,7 @@ def _runs(starts: Index, ends: Index, longest: int) -> Index:
     return frozen(np.where(places < ends[:, None], places, -1))
 
 
-@index_op
+@index_op("strided_places")
 def _strided_places(
     extent: int, count: int, size: int, stride: int, before: int, longest: int
 ) -> Index:
@@ -61,18 +61,18 @@ def _strided_places(
     return _runs(np.maximum(starts, 0), np.minimum(starts + size, extent), longest)
 
 
-@index_op
+@index_op("adaptive_places")
 def _adaptive_places(extent: int, count: int, longest: int) -> Index:
     edges = np.arange(count + 1) * extent
     return _runs(edges[:-1] // count, -(-edges[1:] // count), longest)
 
 
-@size_op
+@size_op("longest_adaptive_window")
 def _longest_adaptive_window(extent: int, count: int) -> int:
     return -(-extent // count) + (extent % count > 0 and count > 1)
 
 
-@size_op
+@size_op("ceiled_windows")
 def _ceiled_windows(slack: int, stride: int, end: int) -> int:
     """A last window that hangs over the edge counts if it starts before the image's `end`."""
     whole = max(slack // stride + 1, 0)

@@ -67,7 +67,7 @@ def _picked(x: Tensor, entries: Tensor) -> Tensor:
     return take_rows(x, *structure.picked_sequences(x.lod, to_host(entries)))
 
 
-@host_op(lambda *inputs: (Symbol(), SymbolicLoD(2), Symbol(), Symbol()))
+@host_op("ranked_outputs", lambda *inputs: (Symbol(), SymbolicLoD(2), Symbol(), Symbol()))
 def _ranked_outputs(
     lod: LoD, ids: Index, scores: Any, steps: int, end_id: int, length_penalty: float
 ) -> tuple[Index, LoD, Index, Any]:

@@ -102,7 +102,7 @@ def id_sequences(what: str, role: str, ids: Any) -> Tensor:
     return flat
 
 
-@check_op
+@check_op("check_paired")
 def _check_paired(what: str, names: tuple[str, ...], first: LoD, second: LoD) -> None:
     if first.count() != second.count():
         raise LoDError(

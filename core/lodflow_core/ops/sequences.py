@@ -81,7 +81,7 @@ def _host_integers(what: str, name: str, value: Any) -> Any:
     return to_host(require_integer(what, value, name, dense=True))
 
 
-@size_op
+@size_op("index_length")
 def _index_length(index: Any) -> int:
     return len(index)
 

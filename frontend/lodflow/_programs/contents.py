@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lodflow_core import errors
 from lodflow_core.execution.programs import Input
 from lodflow_core.program import Block
 from lodflow_core.tensor import Variable
@@ -17,8 +14,6 @@ MOST_TEXT_BYTES = 64 << 20
 MOST_NESTING = 32  # of blocks in blocks, and of containers in a literal
 MOST_AXES = 32
 MOST_ELEMENTS = 1 << 40
-
-_RECORD_PACKAGES = ("lodflow_core.", "lodflow.fluid.")
 
 
 @dataclass(frozen=True)
@@ -67,36 +62,3 @@ def leaves_of(nest: Any, path: str) -> Iterator[Leaf]:
             yield from leaves_of(item, f"{path}[{key!r}]")
     else:
         yield Leaf(path, nest)
-
-
-def record_fields(kind: Any) -> tuple[str, ...] | None:
-    """The fields of a class of plain data that ops take: a NamedTuple or a frozen dataclass."""
-    if not kind.__module__.startswith(_RECORD_PACKAGES):
-        return None
-    if issubclass(kind, tuple):
-        return getattr(kind, "_fields", None)
-    is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-    return tuple(field.name for field in dataclasses.fields(kind)) if is_frozen else None
-
-
-def record_key(kind: type) -> tuple[str, ...]:
-    """A record is known by its name and fields, so that its class may move between modules."""
-    return kind.__name__.lstrip("_"), *(record_fields(kind) or ())
-
-
-def known_records() -> dict[tuple[str, ...], type]:
-    """The records of lodflow's loaded modules. A file never chooses what is imported."""
-    return {
-        record_key(kind): kind
-        for name, module in list(sys.modules.items())
-        if name.startswith(_RECORD_PACKAGES)
-        for kind in list(vars(module).values())
-        if isinstance(kind, type) and record_fields(kind) is not None
-    }
-
-
-ERRORS = {
-    name: kind
-    for name, kind in vars(errors).items()
-    if isinstance(kind, type) and issubclass(kind, errors.LodflowError)
-}

@@ -15,26 +15,24 @@ import numpy as np
 
 from lodflow._programs import verifying
 from lodflow._programs.contents import (
-    ERRORS,
     MOST_AXES,
     MOST_ELEMENTS,
     MOST_NESTING,
     MOST_TEXT_BYTES,
     Contents,
     Slot,
-    known_records,
 )
 from lodflow._programs.verifying import Malformed, expect
 from lodflow._tensor_files import PROGRAM
 from lodflow_core import dtypes, prototypes, random_state
 from lodflow_core.context import override
 from lodflow_core.control import TensorArray
-from lodflow_core.errors import CheckpointError, LodflowError, Site, plural
+from lodflow_core.errors import STORED_ERRORS, CheckpointError, LodflowError, Site, plural
 from lodflow_core.execution.programs import Input
 from lodflow_core.lod import MAX_DEPTH, LoD
 from lodflow_core.ops.indexing import RangeReport
 from lodflow_core.program import Block, Op
-from lodflow_core.registry import OPS
+from lodflow_core.registry import OPS, RECORDS
 from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.tracing import Scope
 from lodflow_core.values import Opaque, Scalar, Symbol, SymbolicLoD, Value
@@ -102,7 +100,6 @@ def _require_known_ops(path: Path, block: Any) -> None:
 class _Decoder:
     def __init__(self, path: Path, arrays: Mapping[str, np.ndarray]) -> None:
         self._path, self._arrays = os.path.abspath(path), arrays
-        self._records = known_records()
 
     def array(self, name: Any) -> np.ndarray:
         expect(_a(str, name) in self._arrays, f"the array {name[:60]!r} is missing")
@@ -120,15 +117,16 @@ class _Decoder:
         return Site(os.path.join(self._path, shown[:100]), _count(line, 2**31))
 
     def _record(self, name: str, fields: dict[str, Any]) -> Any:
-        kind: Any = self._records.get((name, *fields))
-        expect(kind is not None, f"the record {name[:60]!r} is unknown")
-        if kind is RangeReport:  # str.format would follow attributes that the text names
+        is_known = name in RECORDS and list(fields) == list(RECORDS[name].fields)
+        expect(is_known, f"the record {name[:60]!r} is unknown")
+        _, kind, attributes = RECORDS[name]
+        if issubclass(kind, RangeReport):  # str.format would follow attributes that the text names
             expect("{" not in fields["outside"].replace("{limit}", ""), "a message is malformed")
         if issubclass(kind, tuple):
             return tuple.__new__(kind, fields.values())
         record = object.__new__(kind)
         for key, value in fields.items():
-            object.__setattr__(record, key, value)
+            object.__setattr__(record, attributes[key], value)
         return record
 
     def item(self, item: Any, values: list[Value], depth: int = 0) -> Any:
@@ -167,7 +165,7 @@ class _Decoder:
             case ["dtype", name]:
                 return _dtype(name)
             case ["error", str(name)]:
-                return ERRORS[name]
+                return STORED_ERRORS[name]
             case ["prototype", *parts]:
                 return _prototype(*parts)
             case ["site", site]:
@@ -203,7 +201,10 @@ class _Decoder:
         }
         outputs = self._define(item.get("out", []), values, block)
         site = self.site(item.get("at"))
-        return Op(OPS[item["op"]], inputs, attrs, outputs, site, not item.get("no_grad"))
+        definition = OPS[item["op"]]
+        return Op(
+            definition, inputs, definition.defaults | attrs, outputs, site, not item.get("no_grad")
+        )
 
     def block(self, item: Any) -> Block:
         scope, values = Scope(), list[Value]()

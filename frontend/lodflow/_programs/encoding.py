@@ -15,22 +15,26 @@ from typing import Any
 import numpy as np
 
 from lodflow._programs.contents import (
-    ERRORS,
     MOST_NESTING,
     MOST_TEXT_BYTES,
     Contents,
     Slot,
     is_named_tuple,
-    record_fields,
-    record_key,
 )
 from lodflow_core import dtypes, prototypes, random_state
 from lodflow_core.control import TensorArray
-from lodflow_core.errors import ArgumentTypeError, CheckpointError, LodflowError, Site
+from lodflow_core.errors import (
+    STORED_ERRORS,
+    ArgumentTypeError,
+    CheckpointError,
+    LodflowError,
+    Site,
+)
+from lodflow_core.guards.conditions import is_same
 from lodflow_core.lod import LoD
 from lodflow_core.nan_check import CHECK
 from lodflow_core.program import Block, Op
-from lodflow_core.registry import OPS
+from lodflow_core.registry import OPS, RECORDS
 from lodflow_core.tensor import Tensor
 from lodflow_core.values import Opaque, Scalar, Symbol, SymbolicLoD, Value
 
@@ -63,6 +67,7 @@ class _Encoder:
         self.arrays: dict[str, np.ndarray] = {}
         self._array_names: dict[int, tuple[str, np.ndarray]] = {}  # the array keeps its id taken
         self._open_blocks = 0
+        self._records = {record.kind: record for record in RECORDS.values()}
 
     def _array(self, array: np.ndarray) -> str:
         if not dtypes.is_supported(array.dtype):
@@ -102,10 +107,11 @@ class _Encoder:
         elif isinstance(item, np.dtype):
             return ["dtype", item.name]
         elif isinstance(item, type) and issubclass(item, LodflowError):
-            return ["error", next(x.__name__ for x in item.__mro__ if x in ERRORS.values())]
-        elif (fields := record_fields(type(item))) is not None:
-            values = each(getattr(item, name) for name in fields)
-            return ["record", record_key(type(item))[0], dict(zip(fields, values, strict=True))]
+            names = {kind: name for name, kind in STORED_ERRORS.items()}
+            return ["error", next(names[kind] for kind in item.__mro__ if kind in names)]
+        elif (record := self._records.get(type(item))) is not None:
+            values = each(getattr(item, name) for name in record.fields.values())
+            return ["record", record.name, dict(zip(record.fields, values, strict=True))]
         elif is_named_tuple(item):
             return ["fields", dict(zip(item._fields, each(item), strict=True))]
         elif type(item) in (tuple, list):
@@ -140,13 +146,18 @@ class _Encoder:
         return [self._type(value, numbers) for value in values]
 
     def _op(self, op: Op, numbers: Numbers) -> dict[str, Any]:
+        defaults = op.definition.defaults  # left out, so that an earlier release can read the op
         try:
             if OPS.get(op.definition.name) is not op.definition:
                 raise _Unstorable("a Python function")
             found = {
                 "op": op.definition.name,
                 "in": [self.item(value, numbers) for value in op.inputs],
-                "attrs": {key: self.item(attr, numbers) for key, attr in op.attrs.items()},
+                "attrs": {
+                    key: self.item(attr, numbers)
+                    for key, attr in op.attrs.items()
+                    if key not in defaults or not is_same(attr, defaults[key])
+                },
                 "out": self._define(op.outputs, numbers),
                 "at": _site(op.site),
                 "no_grad": not op.differentiable,

@@ -65,12 +65,12 @@ def array_of(count: Dim, item: Callable[[Any], Tensor]) -> TensorArray:
     return while_loop(lambda state: state[0] < count, add, (0, TensorArray()))[1]
 
 
-@size_op
+@size_op("running_at")
 def _running_at(sequences: LoD, step: int) -> int:
     return int(np.count_nonzero(sequences.lengths() > step))
 
 
-@host_op(lambda *inputs: Symbol())
+@host_op("items_at", lambda *inputs: Symbol())
 def _items_at(sequences: LoD, step: int) -> Index:
     if not 0 <= step < sequences.longest():
         raise IndexRangeError(

@@ -42,7 +42,7 @@ class Layout(NamedTuple):
         return [axis for axis, size in enumerate(self.shape) if size is None]
 
 
-@check_op
+@check_op("check_plain_array")
 def _check_plain_array(name: str, lod: Any) -> None:
     if lod is not None:
         raise LoDError(

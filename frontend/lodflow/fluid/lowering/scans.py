@@ -118,7 +118,7 @@ def _check_arrays(op: Operator, frame: Frame, found: _Pattern) -> None:
         _expect(array not in frame.values and inside.isdisjoint(readers.get(array, ())))
 
 
-@index_op
+@index_op("ranks")
 def _ranks(sequences: LoD) -> Index:
     """Each sequence's place in the rank order; -1 for an empty one, which never runs."""
     return np.where(sequences.lengths() > 0, np.argsort(schedules.longest_first(sequences)), -1)

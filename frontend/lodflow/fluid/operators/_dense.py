@@ -11,9 +11,10 @@ from lodflow_core import dtypes, ops
 from lodflow_core.errors import ArgumentError, DTypeError, ShapeError
 from lodflow_core.host import host_op, product, require
 from lodflow_core.lod import LoD
-from lodflow_core.ops.indexing import RangeReport, check_range, checked_ids
+from lodflow_core.ops.indexing import RANGE_REPORT_FIELDS, RangeReport, check_range, checked_ids
 from lodflow_core.ops.inputs import one_of, require_integer, subject
 from lodflow_core.ops.shapes import reshaped
+from lodflow_core.registry import record
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
 from lodflow_core.values import Dim, Shape, SymbolicLoD, identical
@@ -31,7 +32,7 @@ def rows_of(x: Tensor, result: Tensor) -> Tensor:
     return view(result, (x.shape[0], *result.shape[1:]), x.lod)
 
 
-@host_op(lambda lod, rows: SymbolicLoD(None))
+@host_op("lod_if_it_covers", lambda lod, rows: SymbolicLoD(None))
 def _lod_if_it_covers(lod: LoD | None, rows: int) -> LoD | None:
     return lod if lod is not None and lod.rows == rows else None
 
@@ -157,6 +158,7 @@ def checked_labels(what: str, labels: Tensor, classes: Dim, ignore: int | None =
     return bare(checked_ids(labels, classes, report, ignore=ignore))
 
 
+@record("BadValueReport", *RANGE_REPORT_FIELDS)
 @dataclass(frozen=True, repr=False)
 class BadValueReport(RangeReport):
     """Words the error for an element that an op cannot use; `outside` says what is wrong."""

@@ -41,7 +41,7 @@ def origin_of(lod: LoD, owner: str) -> str:
     return f"The LoD of {owner}, {lod!r}, goes back to {lod.site}" if lod.site else ""
 
 
-@check_op
+@check_op("check_has_lod")
 def _check_has_lod(what: str, owner: str, lod: LoD | None) -> None:
     if lod is None:
         raise LoDError(
@@ -90,7 +90,7 @@ def as_column(x: Tensor) -> Tensor:
     return reshaped(x, (x.shape[0], 1), x.lod)
 
 
-@host_op(lambda *inputs: SymbolicLoD(1))
+@host_op("lod_within", lambda *inputs: SymbolicLoD(1))
 def _lod_within(what: str, owner: str, lengths: Index, count: int, steps: int) -> LoD:
     lengths = np.asarray(lengths).reshape(-1)
     if len(lengths) != count:

@@ -62,7 +62,7 @@ def _lod_source(variable: Variable) -> Variable:
     return variable
 
 
-@check_op
+@check_op("check_beam_levels")
 def _check_beam_levels(lod: LoD | None, name: str, giver: str, site: Site | None) -> None:
     if lod is not None and lod.depth == 2:
         return
@@ -204,7 +204,7 @@ def _mask_error(what: str, have: Any, count: Any) -> LodflowError:
     )
 
 
-@host_op(lambda mask: (Symbol(), Scalar(), Symbol(), Scalar(), Symbol()))
+@host_op("mask_sides", lambda mask: (Symbol(), Scalar(), Symbol(), Scalar(), Symbol()))
 def _mask_sides(mask: Any) -> tuple[Any, ...]:
     """The true places and their number, the same for false, and each place among the two."""
     flat = np.asarray(mask, bool).reshape(-1)

@@ -30,7 +30,7 @@ from lodflow_core.tracing import view
 from lodflow_core.values import SymbolicLoD
 
 
-@host_op(lambda *inputs: SymbolicLoD(1))
+@host_op("beam_sources", lambda *inputs: SymbolicLoD(1))
 def _beam_sources(owner: str, lod: LoD | None, level: int) -> LoD:
     if lod is None:
         raise LoDError(
@@ -105,7 +105,7 @@ def _beam_search_decode(
     return beams.backtrace("beam_search_decode", Ids, Scores, end_id)
 
 
-@index_op
+@index_op("tree_places")
 def _tree_places(parents: Index) -> Index:
     """For each step of each final beam, the flat place of its ancestor."""
     steps, batch, width = parents.shape

@@ -45,7 +45,7 @@ def _chunks(
     return first, np.flatnonzero(counts & ~joins[1:]), kinds[first]
 
 
-@index_op
+@index_op("chunk_counts")
 def _chunk_counts(owners: tuple[str, str], guess: Index, truth: Index, *rest: Any) -> Index:
     """The number of guessed, true and correct chunks."""
     guessed, true = _chunks(owners[0], guess, *rest), _chunks(owners[1], truth, *rest)

@@ -67,7 +67,7 @@ def batch_shape(what: str, shape: Sequence[int], axis: int, size: Dim) -> Shape:
     return as_shape(what, sizes)
 
 
-@size_op
+@size_op("sequences_or_rows")
 def _sequences_or_rows(lod: LoD | None, rows: int) -> int:
     return rows if lod is None else lod.count(-1)
 
@@ -126,7 +126,7 @@ def _assign_value(
     return Tensor.wrap(np.array(values, numpy_dtype(dtype)).reshape(shape or (1,)))
 
 
-@size_op
+@size_op("range_length")
 def _range_length(start: float, end: float, step: float) -> int:
     if not (step and math.isfinite(end - start) and (end - start) * step >= 0):
         raise ArgumentError(

@@ -47,7 +47,7 @@ from lodflow_core.values import Dim, Scalar, Symbol, identical
 _TO_THE_END = 10_000_000  # what Fluid's own `x[a:]` passes as the end
 
 
-@host_op(lambda *inputs: (Scalar(), Scalar()), "fluid_slice_extent")
+@host_op("fluid_slice_extent", lambda *inputs: (Scalar(), Scalar()))
 def _extent(size: int, start: int, end: int, stride: int) -> tuple[int, int]:
     if stride == 0:
         raise ArgumentError("strided_slice: a stride is 0.", fix="give an int other than 0.")
@@ -374,7 +374,7 @@ def _multiplex(Ids: Tensor, X: Sequence[Tensor]) -> Tensor:
     return reshaped(take(as_matrix(stacked, 2), iota(rows) * len(X) + ids), X[0].shape)
 
 
-@host_op(lambda mask: (Symbol(), Scalar()))
+@host_op("true_coordinates", lambda mask: (Symbol(), Scalar()))
 def _true_coordinates(mask: np.ndarray) -> tuple[np.ndarray, int]:
     found = np.ascontiguousarray(np.argwhere(mask), np.int64)
     return found, len(found)

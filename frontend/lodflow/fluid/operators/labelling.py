@@ -119,7 +119,7 @@ def _ctc_align(
     return ops.where(places < 0, padding_value, take(kept, places)), lengths
 
 
-@check_op
+@check_op("check_no_empty_label")
 def _check_no_empty_label(lod: LoD) -> None:
     if not lod.lengths().all():
         raise LoDError(

@@ -41,7 +41,7 @@ def _cells(channels: int, heights: Index, widths: Index) -> tuple[LoD, Index, In
     return lod, pairs, *np.divmod(lines, heights[pairs]), columns
 
 
-@check_op
+@check_op("check_grids")
 def _check_grids(what: str, lod: LoD, channels: int, rows: LoD, columns: LoD) -> None:
     sizes = channels * rows.lengths() * columns.lengths()
     if not np.array_equal(lod.lengths(), sizes):
@@ -61,7 +61,7 @@ def _grids(what: str, x: Tensor, channels: int, row: Tensor, column: Tensor) -> 
     return x, rows, columns
 
 
-@host_op(lambda *inputs: (Symbol(), Symbol(), SymbolicLoD(1)))
+@host_op("matched_rows", lambda *inputs: (Symbol(), Symbol(), SymbolicLoD(1)))
 def _matched_rows(channels: int, left: LoD, right: LoD) -> tuple[Index, Index, LoD]:
     lod, pairs, channel, row, column = _cells(channels, left.lengths(), right.lengths())
     ours = (left.offsets[0][pairs] + row) * channels + channel
@@ -84,7 +84,7 @@ def _match_matrix_tensor(X: Tensor, Y: Tensor, W: Tensor, *, dim_t: int = 1) -> 
     return as_column(products), lambda: ops.reshape(projected, (-1, 1))
 
 
-@host_op(lambda *inputs: (Symbol(), Scalar(), Symbol(), SymbolicLoD(1)))
+@host_op("grid_windows", lambda *inputs: (Symbol(), Scalar(), Symbol(), SymbolicLoD(1)))
 def _grid_windows(
     rows: LoD, columns: LoD, inputs: int, outputs: int, size: tuple[int, int], step: tuple[int, int]
 ) -> tuple[Index, int, Index, LoD]:
@@ -129,7 +129,7 @@ def _var_conv_2d(
     return {"Out": as_column(take_rows(reshaped(products, (count * OutputChannel,)), order, lod))}
 
 
-@index_op
+@index_op("grid_lines")
 def _grid_lines(rows: LoD, columns: LoD, channels: int, width: int) -> Index:
     """[rows, channels, width]: the values in each row of each grid, and then -1."""
     pairs = rows.row_ids()

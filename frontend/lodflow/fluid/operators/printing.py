@@ -33,7 +33,7 @@ class _Report(NamedTuple):
     counter: Iterator[int]
 
 
-@size_op
+@size_op("print_tensor")
 def _print_tensor(done: int, array: np.ndarray, lod: LoD | None, report: _Report) -> int:
     if report.first_n <= 0 or next(report.counter) < report.first_n:
         shown = array.reshape(-1)[: None if report.summarize < 0 else report.summarize]

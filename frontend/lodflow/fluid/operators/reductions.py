@@ -43,7 +43,7 @@ def _extreme(reduce: Callable[..., Tensor]) -> Reducer:
     return each_tie_gets_the_whole_gradient
 
 
-@index_op
+@index_op("integer_product")
 def _integer_product(values: np.ndarray, axis: int) -> np.ndarray:
     return np.prod(values, axis, values.dtype, keepdims=True)
 
@@ -167,7 +167,7 @@ def _top_k(X: Tensor, K: Tensor | None = None, *, k: int = 1) -> tuple[Tensor, T
     return along_last_axis(x, places), places
 
 
-@host_op(lambda values: (Symbol(), Symbol(), Symbol(), Scalar()))
+@host_op("distinct", lambda values: (Symbol(), Symbol(), Symbol(), Scalar()))
 def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """In the order of first appearance: the first places, each place's value, and the counts."""
     _, firsts, groups, counts = np.unique(values, True, True, True)

@@ -38,7 +38,7 @@ def _reset_outputs(what: str, site: Any, rows: Any, lent: Any, outer: Any, offse
     return SymbolicLoD(1 if outer is None else outer.depth and outer.depth + 1, rows)
 
 
-@host_op(_reset_outputs)
+@host_op("reset_lod", _reset_outputs)
 def _reset_lod(
     what: str, site: Site | None, rows: int, lent: LoD | None, outer: LoD | None, offsets: Any
 ) -> LoD:
@@ -93,7 +93,7 @@ def _lod_reset(
     return view(X, X.shape, lod)
 
 
-@check_op
+@check_op("check_expansion")
 def _check_expansion(
     what: str, names: tuple[str, str], rows: int, own: LoD | None, like: LoD, level: int
 ) -> None:
@@ -134,19 +134,19 @@ def _expanded_outputs(own: Any, like: Any, level: int) -> Any:
     return (Symbol(), SymbolicLoD(own.depth and 1))
 
 
-@host_op(_expanded_outputs)
+@host_op("expanded_sequences", _expanded_outputs)
 def _expanded_sequences(own: LoD | None, like: LoD, level: int) -> tuple[Index, LoD | None]:
     picked = _repeated_places(like, level)
     return (picked, None) if own is None else structure.picked_sequences(own, picked)
 
 
-@host_op(lambda like, level: Symbol())
+@host_op("repeated_places", lambda like, level: Symbol())
 @structure.cached
 def _repeated_places(like: LoD, level: int) -> Index:
     return frozen(np.repeat(np.arange(like.count(level)), like.lengths(level)))
 
 
-@size_op
+@size_op("place_count")
 def _place_count(places: Index) -> int:
     return len(places)
 
@@ -179,7 +179,7 @@ def _sequence_expand_as(X: Tensor, Y: Tensor) -> Tensor:
     return take_rows(X, structure.lod_row_ids(like), like, Y.shape[0])
 
 
-@host_op(lambda lod, width, new_width: SymbolicLoD(lod.depth))
+@host_op("rescaled_lod", lambda lod, width, new_width: SymbolicLoD(lod.depth))
 def _rescaled_lod(lod: LoD, width: int, new_width: int) -> LoD:
     sizes = lod.lengths() * width
     if (sizes % new_width).any():

@@ -29,12 +29,12 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.values import Dim
 
 
-@size_op
+@size_op("scaled_size")
 def _scaled_size(size: int, scale: float) -> int:
     return int(np.float32(size) * np.float32(scale)) if np.isfinite(scale) else 0
 
 
-@index_op
+@index_op("source_places")
 def _source_places(size: int, count: int, corners: bool, centres: bool) -> np.ndarray:
     """Where each of `count` new pixels lies among `size` old ones, rounded as Fluid rounds it."""
     ratio = np.float32(0 if count == 1 else (size - 1) / (count - 1) if corners else size / count)

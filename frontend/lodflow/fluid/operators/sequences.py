@@ -84,7 +84,7 @@ def _sequence_softmax(X: Tensor) -> Tensor:
     return ops.sequence_softmax(X)
 
 
-@index_op
+@index_op("windows_into_padding")
 @structure.cached
 def _windows_into_padding(lod: LoD, size: int, start: int) -> Index:
     """`window_rows` over the rows and then the padding rows, of which those above come first."""
@@ -166,7 +166,7 @@ def _sequence_concat(X: Sequence[Tensor]) -> Tensor:
     return ops.sequence_concat(list(X), level=0)
 
 
-@check_op
+@check_op("check_slices")
 def _check_slices(lod: LoD, offsets: Index, lengths: Index) -> None:
     have = lod.lengths()
     if not len(offsets) == len(lengths) == len(have):

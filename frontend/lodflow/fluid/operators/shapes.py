@@ -41,7 +41,7 @@ def _with_older_form(name: str, **options: Any) -> Callable[[Any], Any]:
     return register
 
 
-@size_op
+@size_op("resolved_size")
 def _resolved_size(axis: int, rank: int, *sizes: int) -> int:
     """One size of a shape that was computed in the program, where 0 and -1 may stand anywhere."""
     have, asked = sizes[:rank], sizes[rank:]

@@ -197,6 +197,7 @@ class _Totals:
 
     def __init__(self) -> None:
         self._sums: dict[Hashable, Any] = {}
+        self._narrow: dict[Hashable, Any] = {}  # the types of the sums that are kept in float32
         self._sparse: dict[Hashable, list[SparseRows]] = {}
         self._slices: dict[Hashable, dict[int, tuple[Tensor, list[Any]]]] = {}  # by axis
         self._slice_counts: Counter[Hashable] = Counter()
@@ -206,7 +207,14 @@ class _Totals:
         if isinstance(gradient, SparseRows):
             self._sparse.setdefault(key, []).append(gradient)
         else:
-            self._sums[key] = accumulate(self._sums.get(key), gradient)
+            self._accumulate(key, gradient)
+
+    def _accumulate(self, key: Hashable, gradient: Any) -> None:
+        total = self._sums.get(key)
+        if total is not None and core.ops.precision.is_narrow(gradient := dense(gradient)):
+            self._narrow[key] = gradient.dtype
+            total, gradient = map(core.ops.precision.widened, (dense(total), gradient))
+        self._sums[key] = accumulate(total, gradient)
 
     def took_slice(self, op: Op, gradient: Tensor) -> bool:
         """Keep the gradient of a `narrow` as it is, if its input has been sliced many times."""
@@ -230,9 +238,11 @@ class _Totals:
             parts, join = self._sparse.pop(key), core.control.carried.concat_steps
             ids, rows = join([x.ids for x in parts]), join([x.rows for x in parts])
             joined = SparseRows(ids, rows, parts[0].height)
-            self._sums[key] = accumulate(self._sums.get(key), joined)
+            self._accumulate(key, joined)
         if key in self._slices:
             self._add_slices(key)
+        if key in self._narrow:
+            self._sums[key] = core.ops.cast(self._sums[key], self._narrow.pop(key))
         return self._sums.get(key) if keep else self._sums.pop(key, None)
 
 

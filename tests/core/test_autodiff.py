@@ -113,3 +113,25 @@ def test_no_grad_decorates_with_or_without_parentheses(decorator):
     weight = nn.Parameter([1.0])
     assert not decorator(lambda: weight * 2)().requires_grad
     assert (weight * 2).requires_grad
+
+
+@pytest.mark.parametrize("wrap", [lf.compile, lambda function: function])
+@pytest.mark.parametrize("loop", ["python", "while_loop", "scan"])
+def test_a_narrow_weights_gradient_keeps_small_shares(wrap, loop):
+    """In float16, 2048 + 1 is 2048. The large share comes first, since the last use is first."""
+    w, factors = lf.nn.Parameter(np.ones(1, "float16")), np.array([1] * 64 + [2048], "float16")
+
+    def total():
+        if loop == "python":
+            return sum((w * float(factor)).astype("float32") for factor in factors)
+        if loop == "scan":
+            items = lf.tensor(factors[:, None], lengths=[65])
+            return ops.scan(lambda s, x: (s, x * w), items, ops.zeros(1))[0].astype("float32")
+
+        def body(state):
+            factor = ops.where(state[0] == 64, 2048.0, 1.0).astype("float16")
+            return state[0] + 1, state[1] + (w * factor).astype("float32")
+
+        return ops.while_loop(lambda state: state[0] < 65, body, (lf.tensor(0), ops.zeros(1)))[1]
+
+    assert wrap(lambda: lf.grad(total().sum(), w))().item() == 2112

@@ -24,7 +24,9 @@ from lodflow_core.control.carried import (
 )
 from lodflow_core.control.partial_gradients import RowSum, partial_axis
 from lodflow_core.errors import api
+from lodflow_core.ops.elementwise import cast
 from lodflow_core.ops.inputs import is_number, operand
+from lodflow_core.ops.precision import is_narrow, widened
 from lodflow_core.program import Op
 from lodflow_core.registry import runtime
 from lodflow_core.tensor import Tensor, Variable
@@ -83,21 +85,26 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
                 assert share is not None
                 totals[at] = total.plus(share, makers, x, axes[at])
             elif total is not None:
-                totals[at] = typed_like(accumulate(total, share), x)
+                totals[at] = typed_like(accumulate(total, widened(share)), x)
         return step - 1, _filled_in(found, carried, moving), totals
 
     assert context.scope is not None
     (length,) = context.scope.append(_TAPE_LENGTH, (tape,), {}, (Scalar(),)).outputs
     zeros = _filled_in([None] * len(captured), captured, captured_needs)
     start = length, _filled_in(cotangents, finals, moving)
-    _, arriving, totals = while_loop(lambda state: state[0] > 0, step_back, (*start, zeros))
+    wide = list(map(widened, zeros))
+    _, arriving, totals = while_loop(lambda state: state[0] > 0, step_back, (*start, wide))
     if axes:  # that loop has shown what to carry; nothing uses it, so it is pruned
-        sums = [RowSum.starting_at(x, axes[at]) if at in axes else x for at, x in enumerate(zeros)]
+        sums = [
+            RowSum.starting_at(x, axes[at]) if at in axes else wide[at]
+            for at, x in enumerate(zeros)
+        ]
         _, arriving, totals = while_loop(lambda state: state[0] > 0, step_back, (*start, sums))
         totals = [
             total.dense(x, axes[at]) if isinstance(total, RowSum) else total
             for at, (total, x) in enumerate(zip(totals, captured, strict=True))
         ]
+    totals = [cast(g, x.dtype) if is_narrow(x) else g for g, x in zip(totals, zeros, strict=True)]
     return [None, *arriving, *totals]
 
 

@@ -22,8 +22,10 @@ from lodflow_core.context import context
 from lodflow_core.control import hoisting
 from lodflow_core.control.carried import concat_steps
 from lodflow_core.control.schedules import one_row_a_step
+from lodflow_core.dtypes import accumulator
 from lodflow_core.errors import ShapeError
 from lodflow_core.ops.creation import filled
+from lodflow_core.ops.precision import widened
 from lodflow_core.ops.shapes import narrow, reshaped, widen
 from lodflow_core.program import Block, Op
 from lodflow_core.registry import record, runtime
@@ -239,11 +241,12 @@ def emit(
         if len(scope.writes) == len(variables):
             break
         variables = list(scope.writes)
-    start += [outer.lift(filled(x.shape, 0, x.dtype)) for x in given.summed]
+    start += [outer.lift(filled(x.shape, 0, accumulator(x.dtype))) for x in given.summed]
     with scope:
-        totals = [Tensor.spec(x.dtype, x.shape) for x in given.summed]
+        totals = [Tensor.spec(accumulator(x.dtype), x.shape) for x in given.summed]
         scope.add_params(totals)
-        following = [*given.carried, *scope.writes.values(), *map(ops.add, totals, given.summed)]
+        following = [*given.carried, *scope.writes.values()]
+        following += map(ops.add, totals, map(widened, given.summed))
         carried += totals
         gathered = list(given.gathered)
         if context.grad_enabled:  # the gradient needs what each step started from
@@ -268,6 +271,6 @@ def emit(
     outer.append(SCAN, inputs, attrs, [*finals, *(y for y, _ in outputs)])
     for variable, value in zip(variables, finals[len(initial) :], strict=False):
         outer.write(variable, value)
-    return Step(
-        finals[: len(initial)], outputs[: len(given.gathered)], finals[len(start) - len(totals) :]
-    )
+    sums = zip(finals[len(start) - len(totals) :], given.summed, strict=True)
+    summed = [ops.cast(total, x.dtype) for total, x in sums]
+    return Step(finals[: len(initial)], outputs[: len(given.gathered)], summed)

@@ -26,7 +26,7 @@ from lodflow_core.ops.precision import widened
 from lodflow_core.ops.shapes import broadcast_to, stretch, stretchable
 from lodflow_core.registry import compound, primitive
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import view
+from lodflow_core.tracing import snapshot, view
 from lodflow_core.values import Dim
 
 
@@ -155,4 +155,4 @@ def dropout(x: Any, rate: float = 0.5, *, training: bool = True) -> Tensor:
     """Zero each element of `x` with probability `rate`, and scale the rest by 1 / (1 - rate)."""
     x, rate = require_float("dropout", x), dropout_rate("dropout", rate)
     drops = flag("dropout", "training", training) and rate > 0
-    return masked_by_key(x, random_state.next_key(), rate=rate) if drops else x
+    return snapshot(masked_by_key(x, random_state.next_key(), rate=rate) if drops else x)

@@ -16,6 +16,7 @@ from lodflow_core.ops.inputs import as_tensor, is_number, operands
 from lodflow_core.ops.precision import in_float32, is_narrow
 from lodflow_core.registry import Kind, OpDef, define, primitive
 from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import snapshot
 from lodflow_core.values import Dim, Scalar, Shape, identical, same_shape, unknown_yet
 
 _ARITHMETIC = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"}
@@ -263,7 +264,7 @@ def clip(x: Any, low: Any = None, high: Any = None) -> Tensor:
     """`x` kept within `low` and `high`, elementwise. Either may be None."""
     x = as_tensor("clip", x)
     x = x if low is None else maximum(*_checked("clip", x, low))
-    return x if high is None else minimum(*_checked("clip", x, high))
+    return snapshot(x if high is None else minimum(*_checked("clip", x, high)))
 
 
 @api
@@ -299,7 +300,7 @@ def cast(x: Any, dtype: Any) -> Tensor:
         return x
     result = _cast(x, dtype=dtype)
     result.name = x.name
-    return result
+    return snapshot(result)
 
 
 @primitive("where")

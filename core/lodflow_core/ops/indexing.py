@@ -33,7 +33,7 @@ from lodflow_core.ops.misuse import (
 from lodflow_core.ops.shapes import move_axis, narrow, reshaped, unsqueeze
 from lodflow_core.registry import primitive, record
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import view
+from lodflow_core.tracing import snapshot, view
 from lodflow_core.values import Dim, Scalar, Symbol
 
 
@@ -339,4 +339,4 @@ def getitem(x: Tensor, key: Any) -> Tensor:
         else:
             x, added = _index_axis(x, axis, each)
         axis += added
-    return x
+    return snapshot(x)

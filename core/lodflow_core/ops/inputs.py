@@ -27,7 +27,7 @@ from lodflow_core.host import check_op, kind_of, require, require_level
 from lodflow_core.lod import LoD
 from lodflow_core.registry import primitive, runtime
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import leaf, view
+from lodflow_core.tracing import leaf, snapshot, view
 from lodflow_core.values import Dim, Scalar, Shape, Symbol, SymbolicLoD, shapes_match
 
 _MOST_ELEMENTS = 2**56
@@ -162,7 +162,9 @@ def operands(what: str, *values: Any, floating: bool = False) -> list[Tensor]:
     if floating and dtype.kind != "f":
         dtype = dtypes.FLOAT32
     return [
-        core.ops.cast(value, dtype) if isinstance(value, Tensor) else operand(what, value, dtype)
+        core.ops.cast(value, dtype)
+        if isinstance(value, Tensor) and value.dtype != dtype
+        else operand(what, value, dtype)
         for value in values
     ]
 
@@ -328,7 +330,7 @@ def with_lod(x: Any, lod: Any) -> Tensor:
     x, lod = as_tensor("with_lod", x, dense=True), as_lod("with_lod", lod)
     if lod is not None:
         core.convert.check_covers("with_lod", lod, x)
-    return view(x, x.shape, lod)
+    return snapshot(view(x, x.shape, lod))
 
 
 @api

@@ -25,7 +25,7 @@ from lodflow_core.ops.misuse import (
 from lodflow_core.program import Op
 from lodflow_core.registry import primitive
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import view
+from lodflow_core.tracing import snapshot, view
 from lodflow_core.values import Dim, Scalar, Shape, identical, same_shape
 
 
@@ -105,7 +105,7 @@ def reshape(x: Any, shape: Any) -> Tensor:
         require(product(x.shape) == product(sizes), error)
     if keeps_rows and x.lod is not None:
         return reshaped(x, (x.shape[0], *sizes[1:]), x.lod)
-    return reshaped(x, tuple(sizes))
+    return snapshot(reshaped(x, tuple(sizes)))
 
 
 @api
@@ -152,7 +152,7 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
             f"transpose: {axes} is not an order of the axes of the shape {x.shape}.",
             fix="name each axis once.",
         )
-    return x if order == tuple(range(x.ndim)) else _transpose(x, axes=order)
+    return snapshot(x if order == tuple(range(x.ndim)) else _transpose(x, axes=order))
 
 
 def move_axis(x: Tensor, source: int, target: int) -> Tensor:
@@ -211,7 +211,7 @@ def broadcast_to(x: Any, shape: Any) -> Tensor:
         ),
     )
     sizes = replaced(sizes, 0, x.shape[0]) if keeps_rows else sizes
-    return view(stretch(x, sizes), sizes, x.lod if keeps_rows else None)
+    return snapshot(view(stretch(x, sizes), sizes, x.lod if keeps_rows else None))
 
 
 @primitive("sum_to", aliases=True)
@@ -305,7 +305,7 @@ def concat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
             "concat: the last axis is that of the rows, so whole batches would follow one another.",
             fix="use ops.sequence_concat to join sequence i of each, or axis=0 to join batches.",
         )
-    return parts[0] if len(parts) == 1 else _concat(*parts, axis=axis)
+    return snapshot(parts[0] if len(parts) == 1 else _concat(*parts, axis=axis))
 
 
 @api

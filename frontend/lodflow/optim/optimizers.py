@@ -30,6 +30,7 @@ from lodflow_core.hints import Absent, Unsettable
 from lodflow_core.ops import updates
 from lodflow_core.ops.indexing import RangeReport, checked_ids
 from lodflow_core.ops.inputs import flag, require_rank, require_shape
+from lodflow_core.ops.precision import widened
 from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.tracing import view
 
@@ -85,7 +86,8 @@ class Optimizer:
         with override(scope=None):
             self.lr = lr
         self._slots: list[dict[str, Any]] = [
-            {name: Variable(np.zeros(x.shape, x.dtype)) for name in slots} for x in self._parameters
+            {name: Variable(np.zeros(x.shape, dtypes.accumulator(x.dtype))) for name in slots}
+            for x in self._parameters
         ]
 
     @api
@@ -193,7 +195,7 @@ class Optimizer:
             gradients = clip_by_global_norm(gradients, self._clip_norm)
         rate, step = self._current_rate(), self._step + 1
         rates = {
-            dtype: ops.cast(rate, dtype)
+            dtype: ops.cast(rate, dtypes.accumulator(dtype))
             for dtype in dict.fromkeys(x.dtype for x in self._parameters)
         }
         for parameter, slots, gradient in zip(
@@ -223,7 +225,7 @@ class Optimizer:
     def _with_l2(self, gradient: Any, parameter: Variable) -> Any:
         if not self._weight_decay:
             return gradient
-        return autodiff.dense(gradient) + self._weight_decay * parameter
+        return widened(autodiff.dense(gradient)) + self._weight_decay * widened(parameter)
 
     def named_variables(self, names: Mapping[Variable, str] | None = None) -> dict[str, Variable]:
         """The optimizer's variables, named after `names[parameter]` or else after its position."""
@@ -350,12 +352,6 @@ class Adam(Optimizer):
             "epsilon": setting(what, "epsilon", epsilon, positive=True),
             "weight_decay": self._weight_decay if self._DECOUPLED else 0.0,
         }
-        for dtype in {x.dtype for x in self._parameters}:
-            if self._settings["epsilon"] < float(np.finfo(dtype).smallest_subnormal):
-                raise ArgumentError(
-                    f"{what}: epsilon {epsilon} is 0 in {dtype}, so zero gradients give NaN.",
-                    fix="raise epsilon, or use wider parameters.",
-                )
 
     def _add_missed_steps(self) -> None:
         for slots in self._slots:

@@ -297,10 +297,10 @@ def cast(x: Any, dtype: Any) -> Tensor:
     """
     x = as_tensor("cast", x)
     if x.dtype is dtype or x.dtype == (dtype := dtypes.as_dtype(dtype)):
-        return x
+        return snapshot(x)
     result = _cast(x, dtype=dtype)
     result.name = x.name
-    return snapshot(result)
+    return result
 
 
 @primitive("where")

@@ -15,7 +15,7 @@ import workloads
 from workloads import WORKLOADS, Step, Workload
 
 SIZES = {"base": (1, 1), "large": (8, 4)}  # times the batch, and times the width
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 
 
 def _builders(side: str, sizes: Workload, precision: str) -> dict[str, Callable[[], Step]]:
@@ -37,9 +37,7 @@ def measure(sizes: Workload, sides: list[str], precision: str, rounds: int) -> d
 
     An untimed pass comes first, so that no side compiles or tunes for a shape while it is timed.
     """
-    batches = workloads.make_batches(
-        dataclasses.replace(sizes, steps=min(sizes.steps, _MOST_STEPS))
-    )
+    batches = workloads.make_batches(dataclasses.replace(sizes, steps=min(sizes.steps, _MAX_STEPS)))
     steps = {
         name: build() for side in sides for name, build in _builders(side, sizes, precision).items()
     }

@@ -12,7 +12,7 @@ from lodflow_core.errors import ArgumentError
 SUMMARY = "check backends' values, gradients and errors against independent references"
 
 _REPORTS = {"json": "JSON", "junit": "JUnit XML", "html": "one HTML page"}
-_MOST_SECONDS = 86400
+_MAX_SECONDS = 86400
 
 
 def _part(text: str) -> tuple[int, int]:
@@ -23,8 +23,8 @@ def _part(text: str) -> tuple[int, int]:
 
 
 def _seconds(text: str) -> float:
-    if not (text.replace(".", "", 1).isdecimal() and 0.1 <= float(text) <= _MOST_SECONDS):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0.1 to {_MOST_SECONDS}")
+    if not (text.replace(".", "", 1).isdecimal() and 0.1 <= float(text) <= _MAX_SECONDS):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0.1 to {_MAX_SECONDS}")
     return float(text)
 
 

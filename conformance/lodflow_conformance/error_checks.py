@@ -10,7 +10,7 @@ from lodflow import ops
 from lodflow_conformance.comparing import as_tensor
 from lodflow_conformance.expectations import Mismatch, expect, expect_good_error
 from lodflow_conformance.records import Check, ErrorCase
-from lodflow_core import random_state
+from lodflow_core.primitives import random_state
 
 
 def _check(case: ErrorCase, compiled: bool) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from lodflow import LodflowError
 from lodflow_core import errors
 
-_MOST_MESSAGE_LINES = 7
+_MAX_MESSAGE_LINES = 7
 _listeners: list[list[str]] = []
 
 
@@ -53,7 +53,7 @@ def expect_good_error(
         raise Mismatch(f"got {type(error).__name__}, expected {kind.__name__}: {text}") from error
     _expect_mention(text, message)
     expect(error.fix, f"the message offers no fix: {text}")
-    expect(len(text.splitlines()) <= _MOST_MESSAGE_LINES, f"the message is too long: {text}")
+    expect(len(text.splitlines()) <= _MAX_MESSAGE_LINES, f"the message is too long: {text}")
     places = {(caller.co_filename, line) for line in _lines_of(caller)}
     expect(error.site in places, f"the message does not point at the caller's line: {text}")
     _expect_printed_alone(error)

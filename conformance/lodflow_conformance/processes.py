@@ -25,7 +25,7 @@ _START = (
     "from lodflow_conformance import worker; worker.main()"
 )
 _GRACE_SECONDS = 5.0  # for a worker to end by itself
-_MOST_OUTPUT_BYTES, _MOST_OUTPUT_LINES = 1 << 16, 24
+_MAX_OUTPUT_BYTES, _MAX_OUTPUT_LINES = 1 << 16, 24
 
 
 class WorkerDied(Exception):
@@ -98,14 +98,14 @@ class Worker:
     def output(self) -> str:
         """The end of what it printed for the last request, with only the top of each stack."""
         with open(self._log, "rb") as log:
-            log.seek(max(self._log_start, self._log.stat().st_size - _MOST_OUTPUT_BYTES))
-            text = log.read(_MOST_OUTPUT_BYTES).decode(errors="replace").replace("\r\n", "\n")
+            log.seek(max(self._log_start, self._log.stat().st_size - _MAX_OUTPUT_BYTES))
+            text = log.read(_MAX_OUTPUT_BYTES).decode(errors="replace").replace("\r\n", "\n")
         if os.environ.get("LODFLOW_TRACEBACK") == "full":
             return text.strip()
         frame = r'(?:  File ".*", line \d+ in .*\n)'
         text = re.sub(rf"({frame}{{3}}){frame}+", r"\1", text)
         lines = [each for each in text.split("\n") if each and "Extension modules:" not in each]
-        return "\n".join(lines[-_MOST_OUTPUT_LINES:])
+        return "\n".join(lines[-_MAX_OUTPUT_LINES:])
 
     def close(self) -> None:
         """Let it end by itself, if it does so soon."""

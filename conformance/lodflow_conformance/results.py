@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 
 # Terminals obey these, XML forbids them, or UTF-8 cannot hold them.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_MOST_CHARACTERS = 8000
+_MAX_CHARACTERS = 8000
 
 
 def printable(text: str) -> str:
     """A backend's text, shortened and with its control characters spelt out."""
-    if len(text) > _MOST_CHARACTERS:
-        text = f"{text[: _MOST_CHARACTERS // 2]}\n[...]\n{text[-_MOST_CHARACTERS // 2 :]}"
+    if len(text) > _MAX_CHARACTERS:
+        text = f"{text[: _MAX_CHARACTERS // 2]}\n[...]\n{text[-_MAX_CHARACTERS // 2 :]}"
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 

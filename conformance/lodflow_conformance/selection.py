@@ -9,7 +9,7 @@ from collections.abc import Callable
 from lodflow_core.errors import ArgumentError
 
 _OPERATORS = ("and", "or", "not", "(", ")")
-_MOST_TOKENS = 200
+_MAX_TOKENS = 200
 
 
 def no_match(pattern: str) -> ArgumentError:
@@ -37,8 +37,8 @@ def matcher(pattern: str) -> Callable[[str], bool]:
     tokens = re.findall(r"[()]|[^\s()]+", pattern)
     if not tokens:
         return lambda name: True
-    if len(tokens) > _MOST_TOKENS:
-        raise ArgumentError(f"-k has over {_MOST_TOKENS} words.", fix="run it in several parts.")
+    if len(tokens) > _MAX_TOKENS:
+        raise ArgumentError(f"-k has over {_MAX_TOKENS} words.", fix="run it in several parts.")
     # In brackets, two words in a row are a call, which is refused, and not one string.
     source = " ".join(each if each in _OPERATORS else f"({each.lower()!r})" for each in tokens)
     try:

@@ -14,8 +14,8 @@ from lodflow_conformance import case_checks, cases, error_checks, scenario_check
 from lodflow_conformance.expectations import expect
 from lodflow_conformance.records import Case, Check, ErrorCase
 from lodflow_core import plugins
-from lodflow_core.backend import Backend
 from lodflow_core.errors import BackendError
+from lodflow_core.plugins import Backend
 
 __all__ = ["Check", "Configuration", "checks", "configurations", "parameters", "records"]
 

@@ -1,9 +1,13 @@
-"""lodflow's contracts: tensor, LoD, ops, programs, autodiff, the executor and plugin hooks.
+"""lodflow's contracts: tensor, LoD, program, executor, plugin hooks and errors.
 
-Users import `lodflow`. Backends import `lodflow_core.backend`.
+Users import `lodflow`. Other packages import only the declared surface:
+
+- Front ends and op libraries: the modules at this level, and what each folder's `__all__` lists.
+- Backends: `backend`, with `compiler` if they compile regions and `collectives` for a transport.
 """
 
-# Tensor's methods reach these modules through the package, since they import Tensor in turn.
-from lodflow_core import control, convert, dispatch, display, execution, host, ops
-
-__all__ = ["control", "convert", "dispatch", "display", "execution", "host", "ops"]
+# These bind methods to classes that lie below them, or install a hook.
+import lodflow_core.base.pickles
+import lodflow_core.debug.display
+import lodflow_core.debug.nan_check
+import lodflow_core.primitives.methods  # noqa: F401

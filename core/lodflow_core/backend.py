@@ -1,26 +1,31 @@
-"""What a backend is made of. This module is all that a backend needs to import."""
+"""The surface for backends: all that a device and its kernels need of core."""
 
-from __future__ import annotations
-
-import contextlib
-import functools
-import os
-import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-
-from lodflow_core.errors import BackendError, LodflowError
+from lodflow_core.dtypes import FLOAT64, accumulator, is_narrow
+from lodflow_core.errors import BackendError
+from lodflow_core.execution.reference import reference_gradient, reference_run
 from lodflow_core.hookspecs import hookimpl
 from lodflow_core.lod import LoD
-from lodflow_core.program import Block, Op
-from lodflow_core.registry import OPS, Kind, OpDef
-from lodflow_core.tensor import Tensor
+from lodflow_core.plugins.discovery import open_backend
+from lodflow_core.plugins.kernels import (
+    Backend,
+    BackendInfo,
+    Compilation,
+    CompiledRegion,
+    Device,
+    Formula,
+    Fusion,
+    Kernel,
+    Kernels,
+    KernelSet,
+    Region,
+    Steady,
+    Term,
+    cache_folder,
+    primitives,
+)
 
 __all__ = [
+    "FLOAT64",
     "Backend",
     "BackendError",
     "BackendInfo",
@@ -36,287 +41,12 @@ __all__ = [
     "Region",
     "Steady",
     "Term",
+    "accumulator",
     "cache_folder",
     "hookimpl",
+    "is_narrow",
+    "open_backend",
     "primitives",
+    "reference_gradient",
+    "reference_run",
 ]
-
-Function = Callable[..., Any]
-
-
-def primitives() -> list[str]:
-    """The names of the ops that every backend must supply."""
-    return sorted(name for name, op in OPS.items() if op.kind is Kind.PRIMITIVE)
-
-
-def cache_folder(name: str) -> Path | None:
-    """Where a backend keeps what it compiled; None if that is switched off or cannot be written."""
-    chosen = os.environ.get("LODFLOW_CACHE_DIR")
-    if chosen == "":
-        return None
-    try:
-        base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
-        folder = Path(chosen or Path(base or Path.home() / ".cache") / "lodflow") / name
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return None
-    return folder if os.access(folder, os.W_OK) else None
-
-
-@dataclass(frozen=True)
-class Compilation:
-    """One compilation by a backend: of what, why, and how long it took."""
-
-    what: str
-    reason: str
-    seconds: float
-    from_cache: bool  # whether the persistent cache had it
-
-    def __str__(self) -> str:
-        source = ", from the cache" if self.from_cache else ""
-        return f"{self.what}: {self.reason} ({self.seconds:.2f} s{source})"
-
-    def record(self, history: list[Compilation]) -> None:
-        """Add this to a device's `compilations`, and print it if the user asked for that."""
-        history.append(self)
-        if os.environ.get("LODFLOW_LOG_COMPILATIONS", "") not in ("", "0"):
-            print(f"lodflow compiled {self}", file=sys.stderr)
-
-
-class Device:
-    """Where a backend keeps its arrays, which need only `shape` and a NumPy `dtype`.
-
-    This base class keeps NumPy arrays on the host.
-    """
-
-    description = "CPU"
-    # If set, kernels run only inside regions, which `lodflow_compile_region` compiles.
-    compiles = False
-    compilations: Sequence[Compilation] = ()
-
-    def from_host(self, array: np.ndarray) -> Any:
-        """The device's form of `array`. They may share memory; kernels never write to inputs."""
-        return array
-
-    def to_host(self, data: Any) -> np.ndarray:
-        """A NumPy array with the values of `data`. They may share memory."""
-        return np.asarray(data)
-
-    def copy(self, data: Any) -> Any:
-        """An array that shares no memory with `data`."""
-        return np.array(data, order="C")
-
-    def session(self) -> contextlib.AbstractContextManager[Any]:
-        """Settings that must hold while kernels run, and no longer."""
-        return np.errstate(all="ignore")
-
-    def synchronize(self) -> None:
-        """Wait until all that was launched is done, so that it can be timed."""
-
-    def settle(self, results: Sequence[Any]) -> None:
-        """Raise the error of the first deferred check that failed; state is written only after.
-
-        The caller is about to get `results`, so a device that has to wait may bring them along.
-        """
-
-    def can_compile(self, op: Op) -> bool:
-        """Whether this loop or branch may stand inside a region. Otherwise the host runs it."""
-        return False
-
-    def run_op(self, backend: Backend, op: Op, arguments: Sequence[Any]) -> Sequence[Any]:
-        """Run one eager op and return its outputs' data. Only a device that compiles is asked."""
-        raise NotImplementedError
-
-
-@dataclass(frozen=True)
-class BackendInfo:
-    """A backend's name, and how to start it."""
-
-    name: str
-    summary: str
-    # Takes what follows the colon in "name:device", or None. Raises if the backend cannot run.
-    open: Callable[[str | None], Device]
-    install: str = ""  # what to install when it cannot
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """One implementation of an op: `run(*inputs, **attrs)` on raw arrays and host values.
-
-    `accepts(*inputs, **attrs)` sees the inputs' types, not their data, and may decline. A compound
-    with a fused gradient also gets `save=`, returns what it wants to keep as a last output, and
-    has `gradient(saved, inputs, outputs, cotangents, needs, **attrs)`, which returns one entry an
-    input. A cotangent is None if that output was not used. An `in_place` kernel may overwrite the
-    state that it updates, and must not fail; its `together(calls, **attrs)`, if it has one, makes
-    several updates at once, given each one's inputs, and leaves the state in the same arrays. A
-    `deferred` check leaves its error to `Device.settle`, and in a program gets `site=` to blame.
-    The inputs at the positions `steady` may come to `run` as a `Steady`.
-    """
-
-    run: Function
-    accepts: Function | None = None
-    gradient: Function | None = None
-    in_place: bool = False
-    together: Function | None = None
-    deferred: bool = False
-    steady: tuple[int, ...] = ()
-
-
-@dataclass(slots=True)
-class Steady:
-    """An input, such as a weight, that comes as the same object for as long as its values stay."""
-
-    array: Any
-    derived: dict[Hashable, Any] = field(default_factory=dict)  # for kernels to fill
-
-
-@dataclass(frozen=True)
-class Fusion:
-    """One kernel for two ops, where only `second` uses `first`'s output, as its first input.
-
-    It is called with the inputs of `first`, the other inputs of `second`, and both ops' attributes.
-    """
-
-    first: str
-    second: str
-    kernel: Kernel
-
-
-class Term(NamedTuple):
-    """One op of a formula. Its `inputs` count through the operands, and then the earlier terms."""
-
-    op: str
-    inputs: tuple[int, ...]
-    run: Function  # the op's own kernel
-
-
-@dataclass(frozen=True)
-class Formula:
-    """Kernels for trees of elementwise ops, which all have the shape and type of the last.
-
-    `accepts(op_name, output, *inputs)` sees types, not data. `build(terms, dtype)` returns a
-    function of the operands, which may need broadcasting.
-    """
-
-    accepts: Function
-    build: Function
-    most_operands: int
-
-
-class Kernels:
-    """The kernels of one set, by op name."""
-
-    def __init__(self) -> None:
-        self.by_op: dict[str, Kernel] = {}
-        self.fusions: list[Fusion] = []
-        self.formula: Formula | None = None
-
-    def add(self, name: str, **options: Any) -> Callable[[Function], Function]:
-        """Register the decorated function as the kernel of an op. Options are those of `Kernel`."""
-
-        def register(run: Function) -> Function:
-            kernel, definition = Kernel(run, **options), OPS.get(name)
-            if definition is None or definition.kind not in (Kind.PRIMITIVE, Kind.COMPOUND):
-                raise BackendError(f"There is no op named {name!r} that a kernel can implement.")
-            if name in self.by_op:
-                raise BackendError(f"One kernel set implements {name!r} twice.")
-            if (definition.gradient_op is None) != (kernel.gradient is None):
-                verb = "needs" if kernel.gradient is None else "cannot have"
-                raise BackendError(f"A kernel for {name!r} {verb} a gradient kernel.")
-            self.by_op[name] = kernel
-            return run
-
-        return register
-
-    def fuse(self, first: str, second: str, **options: Any) -> Callable[[Function], Function]:
-        """Register the decorated function as a `Fusion` of two ops."""
-
-        def register(run: Function) -> Function:
-            self.fusions.append(Fusion(first, second, Kernel(run, **options)))
-            return run
-
-        return register
-
-
-@dataclass(frozen=True)
-class KernelSet:
-    """A named group of kernels. Where sets overlap, the one of higher priority is tried first.
-
-    `known_failures` gives the reason for each conformance check, by name, that fails with this set.
-    """
-
-    name: str
-    load: Callable[[], Kernels]  # heavy imports belong in here
-    priority: int = 0
-    summary: str = ""
-    known_failures: Mapping[str, str] = field(default_factory=dict, compare=False)
-
-
-@dataclass(frozen=True)
-class Region:
-    """Ops to compile as one call. Host values, computed beforehand, are among the block's params.
-
-    `state` pairs the positions of a param and a result that are a variable's old and new value.
-    Those params may be donated. If a check fails, those results must hold the old values.
-    """
-
-    block: Block
-    state: tuple[tuple[int, int], ...] = ()
-
-
-# Takes the arguments and does all that may be slow or fail (compiling, above all). The function
-# it returns launches the work, and gives the results and the error of a failed check, if any.
-CompiledRegion = Callable[..., Callable[[], tuple[Sequence[Any], LodflowError | None]]]
-
-
-@dataclass(eq=False)
-class Backend:
-    """A backend that is ready to run: a device, and its kernel sets resolved to one table."""
-
-    name: str
-    device: Device = field(repr=False)
-    kernel_sets: tuple[str, ...]
-    table: dict[str, list[Kernel]] = field(repr=False)
-    fusions: list[Fusion] = field(repr=False)
-    formula: Formula | None = field(default=None, repr=False)
-    compile_region: Callable[[Region], CompiledRegion] = field(init=False, repr=False)
-
-    def find(
-        self, definition: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]
-    ) -> Kernel | None:
-        """The best kernel that accepts these inputs; None means that the op is decomposed."""
-        if definition.forward_op is not None:
-            attrs = dict(attrs)
-            inputs = inputs[1 : 1 + len(attrs.pop("needs"))]
-            definition = definition.forward_op
-        for kernel in self.table.get(definition.name, ()):
-            if kernel.accepts is None or kernel.accepts(*inputs, **attrs):
-                return kernel
-        if definition.kind is Kind.PRIMITIVE:
-            types = ", ".join(str(x.dtype) for x in inputs if isinstance(x, Tensor))
-            raise BackendError(
-                f"The backend {self.name!r} has no kernel for {definition.name}({types}).",
-                fix="use another element type, or another backend.",
-            )
-        return None
-
-
-def bind(kernel: Kernel, definition: OpDef, attrs: dict[str, Any], save: bool) -> Function:
-    """The kernel as a function of the op's positional inputs alone."""
-    if definition.forward_op is not None:
-        return functools.partial(_run_gradient, kernel.gradient, **attrs)
-    if definition.gradient_op is not None:
-        return functools.partial(kernel.run, **attrs, save=save)
-    return functools.partial(kernel.run, **attrs) if attrs else kernel.run
-
-
-def split_gradient_inputs(flat: Sequence[Any], input_count: int) -> tuple[Any, ...]:
-    """Group a gradient op's inputs: saved, forward inputs, forward outputs, cotangents."""
-    first_output = 1 + input_count
-    first_cotangent = (first_output + len(flat)) // 2
-    return flat[0], flat[1:first_output], flat[first_output:first_cotangent], flat[first_cotangent:]
-
-
-def _run_gradient(gradient: Any, *flat: Any, needs: tuple[bool, ...], **attrs: Any) -> Any:
-    results = gradient(*split_gradient_inputs(flat, len(needs)), needs, **attrs)
-    return tuple(result for result, needed in zip(results, needs, strict=False) if needed)

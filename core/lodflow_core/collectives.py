@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from lodflow_core.backend import Backend, Device, Kernel, Kernels
 from lodflow_core.errors import BackendError
+from lodflow_core.plugins.kernels import Backend, Device, Kernel, Kernels
+from lodflow_core.primitives import random_state
 
-__all__ = ["Collectives", "Job", "kernels_of"]
+__all__ = ["Collectives", "Job", "find", "kernels_of", "share_fresh_seed"]
 
 
 class Job:
@@ -55,6 +56,12 @@ def kernels_of(collectives: Collectives) -> Kernels:
         if hasattr(collectives, name):
             kernels.by_op[name] = Kernel(getattr(collectives, name))
     return kernels
+
+
+def share_fresh_seed(broadcast: Callable[[int], int]) -> None:
+    """Take the first rank's seed, if neither it nor this rank was given one by the user."""
+    if random_state.is_fresh(seed := broadcast(random_state.current_seed())):
+        random_state.replace_own_seed(seed)
 
 
 def find(backend: Backend, name: str) -> Callable[..., Any]:

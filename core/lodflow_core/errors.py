@@ -16,7 +16,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 _OUR_PACKAGES = frozenset(
     {"lodflow", "lodflow_core", "lodflow_datasets", "lodflow_numpy", "lodflow_jax", "lodflow_cupy"}
-    | {"lodflow_mpi"}
+    | {"lodflow_mpi", "lodflow_ops", "lodflow_fluid"}
 )
 # Standard modules whose frames stand between the user's code and ours.
 _GLUE = frozenset({"contextlib", "functools"})

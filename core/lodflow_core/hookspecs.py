@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from lodflow_core.backend import Backend, BackendInfo, CompiledRegion, KernelSet, Region
     from lodflow_core.collectives import Job
+    from lodflow_core.plugins.kernels import Backend, BackendInfo, CompiledRegion, KernelSet, Region
 
 hookspec = pluggy.HookspecMarker("lodflow")
 hookimpl = pluggy.HookimplMarker("lodflow")

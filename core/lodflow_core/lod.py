@@ -15,7 +15,7 @@ Index = NDArray[np.int64]
 _T = TypeVar("_T")
 
 MAX_DEPTH = 32
-_MOST_CHECKED_IN_PYTHON = 256
+_MAX_CHECKED_IN_PYTHON = 256
 
 
 def frozen(array: Any) -> Index:
@@ -79,7 +79,7 @@ def _single_level(given: Any) -> list[int] | None:
     """One short list of ints, which Python checks sooner than NumPy; None for anything else."""
     if type(given) is list and len(given) == 1 and type(given[0]) is list:
         given = given[0]
-    is_short = type(given) is list and 0 < len(given) <= _MOST_CHECKED_IN_PYTHON
+    is_short = type(given) is list and 0 < len(given) <= _MAX_CHECKED_IN_PYTHON
     return given if is_short and set(map(type, given)) == {int} else None
 
 
@@ -272,3 +272,10 @@ class LoD:
 
     def __repr__(self) -> str:
         return f"LoD([{', '.join(brief(level, 12) for level in self._levels)}])"
+
+
+def nest(rows: Any, lod: LoD | None) -> Any:
+    """Cut a list or an array of rows into nested lists."""
+    for offsets in reversed(lod.offsets if lod is not None else ()):
+        rows = [rows[start:stop] for start, stop in pairwise(offsets.tolist())]
+    return rows

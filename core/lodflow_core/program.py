@@ -1,106 +1,100 @@
-"""Ops and blocks: the plain data of which programs are made."""
+"""Program: named inputs, the state that is read and written, and a block of ops between them."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from lodflow_core.errors import Site
-from lodflow_core.registry import Kind, OpDef
-from lodflow_core.values import Value
+from lodflow_core import dtypes
+from lodflow_core.base.arguments import whole_number
+from lodflow_core.base.thread_state import current_site
+from lodflow_core.debug.display import show_program
+from lodflow_core.errors import ArgumentError, Site, api
+from lodflow_core.execution.runner import Runner
+from lodflow_core.lod import MAX_DEPTH
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import abstract
+from lodflow_core.tracing.builder import BlockBuilder
 
-_serials = itertools.count()
+
+class Input:
+    """A program's input: the tensor that stands for it, and the host values that come with it."""
+
+    def __init__(self, name: str, known: Tensor, site: Site | None) -> None:
+        (self.tensor,), self.parts = abstract.instantiate([known])
+        self.tensor.name, self.known, self.site = name, known, site
 
 
-class Op:
-    """One use of an op: in a block, or in the record that eager gradients walk.
+class Program:
+    """Ops recorded once, to run on any backend and for any lengths.
 
-    An input that is not a `Value` is a literal: a number, a LoD, a string or None.
+    Inside `with program:`, ops are added to it instead of run. `Executor.run` runs it. Variables
+    that it uses are its state. `str(program)` lists it.
     """
 
-    __slots__ = (
-        "attrs",
-        "definition",
-        "differentiable",
-        "inputs",
-        "outputs",
-        "serial",
-        "site",
-        "versions",
-    )
+    def __init__(self) -> None:
+        self._builder = BlockBuilder()
+        self._inputs: dict[str, Input] = {}
+        self._runners: dict[Any, Runner] = {}
 
-    def __init__(
-        self,
-        definition: OpDef,
-        inputs: Sequence[Any],
-        attrs: dict[str, Any],
-        outputs: Sequence[Any],
-        site: Site | None,
-        differentiable: bool = True,
-    ) -> None:
-        self.definition = definition
-        self.inputs = tuple(inputs)
-        self.attrs = attrs
-        self.outputs = tuple(outputs)
-        self.site = site
-        self.differentiable = differentiable  # False if it was built under no_grad
-        self.serial = next(_serials)
-        self.versions: Sequence[tuple[Any, int]] = ()  # of the variables an eager op read
+    def __enter__(self) -> Program:
+        self._builder.__enter__()
+        return self
 
-    def blocks(self) -> Iterator[Block]:
-        return (attr for attr in self.attrs.values() if isinstance(attr, Block))
+    def __exit__(self, *exception: object) -> None:
+        closers = self._builder.trace.closers
+        try:
+            while closers:
+                closers.pop(next(iter(closers)))()
+        finally:
+            self._builder.__exit__()
+            self._runners.clear()
 
-    def reads(self) -> Iterator[Value]:
-        """The values it needs: its inputs, and the symbols in its outputs' types."""
-        for value in self.inputs:
-            if isinstance(value, Value):
-                yield value
-        for output in self.outputs:
-            yield from output.symbols()
+    @api
+    def input(
+        self, name: str, shape: Sequence[int | None], dtype: Any = "float32", lod_depth: int = 0
+    ) -> Tensor:
+        """Declare an input. None (or -1) in `shape` is a size that may vary.
 
+        With a `lod_depth`, `shape` is that of the packed rows, so it starts with None.
+        """
+        if not isinstance(name, str) or name in self._inputs:
+            raise ArgumentError(
+                f"Program.input: the name {name!r} is taken, or is not a string.",
+                fix="give each input a name of its own.",
+            )
+        if not isinstance(shape, Sequence):
+            raise ArgumentError(
+                f"Program.input: the shape is {shape!r}.", fix="give a list: [None, 8]."
+            )
+        sizes = [
+            None if size in (None, -1) else whole_number("input", "a size", size) for size in shape
+        ]
+        if whole_number("input", "lod_depth", lod_depth) > MAX_DEPTH or (
+            lod_depth and sizes[:1] != [None]
+        ):
+            raise ArgumentError(
+                f"Program.input: {name!r} cannot be {list(shape)} with lod_depth={lod_depth}.",
+                fix=f"start the shape with None, for the rows; use at most {MAX_DEPTH} levels.",
+            )
+        return self._declare(
+            name, abstract.abstract_tensor(dtypes.as_dtype(dtype), sizes, lod_depth)
+        )
 
-class Cut(Op):
-    """The history of a value that depends on `inputs` in a way that gradients cannot follow.
-
-    It is never part of a block. A gradient that arrives raises `attrs["error"]()`.
-    """
-
-    __slots__ = ()
-
-    def __init__(self, sources: Iterable[Value], error: Callable[[], Exception]) -> None:
-        super().__init__(_CUT, tuple(sources), {"error": error}, (None,), None)
-
-
-_CUT = OpDef("cut", Kind.RUNTIME, Cut)
-
-
-class Block:
-    """A function: ops over values that are assigned once.
-
-    It is called with values for `params` and then for `captured`, the outer values that it uses.
-    The op that owns a sub-block lists the captured values last among its own inputs.
-    """
-
-    __slots__ = ("captured", "ops", "params", "results")
-
-    def __init__(
-        self, params: Iterable[Any] = (), ops: Iterable[Op] = (), results: Iterable[Any] = ()
-    ) -> None:
-        self.params: list[Any] = list(params)
-        self.captured: list[Any] = []
-        self.ops: list[Op] = list(ops)
-        self.results: list[Any] = list(results)
+    def _declare(self, name: str, known: Tensor) -> Tensor:
+        declared = self._inputs[name] = Input(name, known, current_site())
+        self._builder.add_params(declared.parts)
+        return declared.tensor
 
     @property
-    def inputs(self) -> list[Any]:
-        return [*self.params, *self.captured]
+    def input_names(self) -> list[str]:
+        return list(self._inputs)
 
-    def outer_values(self) -> list[Value]:
-        """What the block uses but does not define, together with the symbols in their types."""
-        defined = {*self.params, *(output for op in self.ops for output in op.outputs)}
-        used = [symbol for param in self.params for symbol in param.symbols()]
-        used += [value for op in self.ops for value in op.reads()]
-        used += [result for result in self.results if isinstance(result, Value)]
-        found = dict.fromkeys(part for value in used for part in (*value.symbols(), value))
-        return [value for value in found if value not in defined]
+    def __str__(self) -> str:
+        inputs = {name: each.tensor for name, each in self._inputs.items()}
+        return show_program(
+            self._builder.block, inputs, self._builder.trace.reads, self._builder.writes
+        )
+
+    def __repr__(self) -> str:
+        return f"<Program of {len(self._builder.block.ops)} ops with the inputs {self.input_names}>"

@@ -7,9 +7,10 @@ import random
 
 import numpy as np
 
-from lodflow_core import random_state
+from lodflow_core.base import listed, shorten
 from lodflow_core.errors import ArgumentError, api
-from lodflow_datasets.arguments import listed, shorten, whole_number
+from lodflow_core.primitives import random_state
+from lodflow_datasets.arguments import whole_number
 
 __all__ = [
     "get_multiprocessing_start_method",

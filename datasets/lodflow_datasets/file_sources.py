@@ -9,17 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
+from lodflow_core.files import existing_file
 from lodflow_datasets import arguments
-from lodflow_datasets.arguments import column_list, flag, shorten
+from lodflow_datasets.arguments import column_list, flag
 from lodflow_datasets.dataset import Columns, Dataset
 from lodflow_datasets.formats.columnar import ColumnarRows
 from lodflow_datasets.formats.delimited import Dialect
 from lodflow_datasets.formats.detect import check_file_type, detect_type, type_from_content
-from lodflow_datasets.formats.files import existing_file, existing_files, first_of_set
 from lodflow_datasets.formats.json_lines import JsonLinesRows
 from lodflow_datasets.formats.lines import check_encoding
 from lodflow_datasets.formats.record_reader import has_index
+from lodflow_datasets.formats.shards import existing_files, first_of_set
 from lodflow_datasets.formats.text_rows import DelimitedRows, TextRows
 from lodflow_datasets.pipeline.node import Node
 from lodflow_datasets.sources import (

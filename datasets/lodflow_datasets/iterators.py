@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import (
     ArgumentError,
     CheckpointError,
@@ -17,7 +18,6 @@ from lodflow_core.errors import (
     user_site,
 )
 from lodflow_datasets import config, digests
-from lodflow_datasets.arguments import shorten
 from lodflow_datasets.pipeline.batching import Batching
 from lodflow_datasets.pipeline.holdout import Held
 from lodflow_datasets.pipeline.node import Node, Run

@@ -18,9 +18,9 @@ from lodflow_core.errors import (
     hide_frames,
     runs_user_code,
 )
+from lodflow_core.files import as_path
 from lodflow_datasets import arguments, config
 from lodflow_datasets.formats.detect import check_file_type
-from lodflow_datasets.formats.files import as_path
 from lodflow_datasets.formats.saving import Progress, Saver
 from lodflow_datasets.iterators import DatasetIterator, EpochCounter
 from lodflow_datasets.pipeline.layout import LOOKAHEAD_ROWS

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, api, plural
-from lodflow_datasets.arguments import flag, shorten, whole_number
+from lodflow_datasets.arguments import flag, whole_number
 from lodflow_datasets.pipeline import selection
 from lodflow_datasets.pipeline.node import Node
 

@@ -7,21 +7,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lodflow_core.errors import (
-    ArgumentError,
-    ArgumentTypeError,
-    DataError,
-    api,
-    runs_user_code,
-)
+from lodflow_core.base import shorten
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, api, runs_user_code
 from lodflow_datasets import arguments
-from lodflow_datasets.arguments import column_list, column_places, flag, shorten, whole_number
+from lodflow_datasets.arguments import column_list, column_places, flag, whole_number
 from lodflow_datasets.dataset import Columns, Dataset
 from lodflow_datasets.formats.detect import type_from_content, type_from_name
-from lodflow_datasets.formats.files import existing_files, missing_shard
 from lodflow_datasets.formats.mindrecord_header import is_shape
 from lodflow_datasets.formats.mindrecord_reader import MindRecordFile, settle_shapes
 from lodflow_datasets.formats.record_reader import RecordFile
+from lodflow_datasets.formats.shards import existing_files, missing_shard
 from lodflow_datasets.formats.tables import TableRows
 from lodflow_datasets.notices import warn
 from lodflow_datasets.pipeline import generator, selection

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import DataError
 from lodflow_core.lod import LoD, offsets_of
 from lodflow_core.tensor import Tensor
-from lodflow_datasets.arguments import shorten
 
 Array = NDArray[Any]
 Row = tuple[Any, ...]  # an Array, a LoDArray or Bytes for each column

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lodflow import errors, io, nn, ops, optim
+from lodflow import errors, extend, io, nn, ops, optim
 from lodflow._profiles import profile
 from lodflow.exchange import (
     from_arrow,
@@ -16,14 +16,15 @@ from lodflow.exchange import (
     to_awkward,
     to_torch,
 )
-from lodflow_core.autodiff import SparseRows, grad
-from lodflow_core.context import no_grad
-from lodflow_core.convert import from_padded, tensor
+from lodflow_core.autodiff import grad
+from lodflow_core.base import no_grad
 from lodflow_core.errors import LodflowError
-from lodflow_core.execution import Executor, Program, compile
+from lodflow_core.executor import Executor
+from lodflow_core.jit import compile
 from lodflow_core.lod import LoD
 from lodflow_core.plugins import compilations, get_backend, set_backend, use_backend
-from lodflow_core.random_state import seed
+from lodflow_core.primitives import SparseRows, from_padded, seed, tensor
+from lodflow_core.program import Program
 from lodflow_core.tensor import Tensor, Variable
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ __all__ = [
     "datasets",
     "distributed",
     "errors",
+    "extend",
     "from_arrow",
     "from_awkward",
     "from_dlpack",

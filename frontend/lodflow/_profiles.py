@@ -8,9 +8,9 @@ import time
 from collections import defaultdict
 from typing import Any
 
+from lodflow_core.base import flag, whole_number
 from lodflow_core.errors import api
-from lodflow_core.ops.inputs import flag, whole_number
-from lodflow_core.profiling import Recording, Totals, clock
+from lodflow_core.plugins import Recording, Totals, clock
 
 
 def totals_by_op(recording: Recording) -> dict[str, Totals]:
@@ -35,7 +35,7 @@ def chrome_trace(recording: Recording) -> str:
 
 def write_text(argument: str, path: Any, text: str) -> None:
     """Replace the file, all at once."""
-    from lodflow_datasets.formats import files
+    from lodflow_core import files
 
     target = files.as_path(argument, path)
     with files.Outputs([target], overwrite=True) as outputs, files.system_errors(target, "written"):
@@ -57,7 +57,7 @@ class profile:
         self, trace: str | os.PathLike[str] | None = None, *, top: int = 20, quiet: bool = False
     ) -> None:
         if trace is not None:
-            from lodflow_datasets.formats import files
+            from lodflow_core import files
 
             files.as_path("trace", trace)
         self._trace, self._quiet = trace, flag("profile", "quiet", quiet)

@@ -34,7 +34,7 @@ def write_arrays(
     """Write a safetensors file, which takes its name only once it is whole."""
     import safetensors.numpy
 
-    from lodflow_datasets.formats import files
+    from lodflow_core import files
 
     # safetensors writes an array's memory as it lies, whatever its strides.
     dense = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -121,7 +121,7 @@ def read_arrays(
     """
     from safetensors import SafetensorError, safe_open
 
-    from lodflow_datasets.formats import files
+    from lodflow_core import files
 
     try:
         with files.system_errors(path, "read"), safe_open(path, framework="np") as file:

@@ -6,12 +6,11 @@ import functools
 from typing import Any
 
 from lodflow_core.autodiff import leaves_of
-from lodflow_core.context import context
+from lodflow_core.base import context
 from lodflow_core.errors import GradientError, api
-from lodflow_core.program import Cut
+from lodflow_core.ir import Cut, Value
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import mark_cut
-from lodflow_core.values import Value
 
 
 def _crossing() -> GradientError:
@@ -42,7 +41,7 @@ def _export_function() -> Any:
 
 def mark_export(values: Any, x: Tensor) -> Any:
     """PyTorch's `values` of `x`, with a backward pass that raises if `x` has a gradient."""
-    if not (x.tracked and context.grad_enabled):
+    if not (x.needs_grad and context.grad_enabled):
         return values
     marked = _export_function()(values, leaves_of([x]))
     marked.numpy = values.numpy  # reading the values stays possible without .detach()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lodflow import _torch_gradients
-from lodflow_core import convert, dtypes, ops
+from lodflow_core import dtypes
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -20,10 +20,12 @@ from lodflow_core.errors import (
     ShapeError,
     api,
 )
+from lodflow_core.host import spans
 from lodflow_core.lod import MAX_DEPTH, LoD
 from lodflow_core.plugins import current_backend
-from lodflow_core.structure import spans
+from lodflow_core.primitives import IMPORTERS, as_tensor, check_covers, from_data, given_lod
 from lodflow_core.tensor import DLPACK_CPU, Tensor
+from lodflow_ops import functional as ops
 
 __all__ = [
     "from_arrow",
@@ -59,7 +61,7 @@ def _adopted(what: str, rows: np.ndarray, lod: LoD | None = None) -> Tensor:
         raise DTypeError(f"{what}: a tensor cannot hold {rows.dtype}.", fix=_NUMBERS_ONLY)
     x = Tensor.wrap(np.require(rows, requirements="A"), lod)
     if lod is not None:
-        convert.check_covers(what, lod, x)
+        check_covers(what, lod, x)
     return x
 
 
@@ -95,11 +97,11 @@ def from_dlpack(
 
     Its rows [rows, ...] may be cut by `lengths`, `offsets` or `lod`, as in `lodflow.tensor`.
     """
-    chosen = convert.given_lod("from_dlpack", lengths=lengths, offsets=offsets, lod=lod)
+    chosen = given_lod("from_dlpack", lengths=lengths, offsets=offsets, lod=lod)
     x = _shared_values("from_dlpack", source)
     if chosen is None:
         return x
-    convert.check_covers("from_dlpack", chosen, x)
+    check_covers("from_dlpack", chosen, x)
     return ops.with_lod(x, chosen)
 
 
@@ -198,7 +200,7 @@ def from_arrow(array: Any) -> Tensor:
 
 def _host_rows(what: str, x: Any) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
     """The rows in C order, and the offsets from the innermost level outwards."""
-    x = ops.inputs.as_tensor(what, x)
+    x = as_tensor(what, x)
     if x.ndim == 0:
         raise ShapeError(f"{what}: a scalar has no rows.", fix="add an axis with x[None].")
     return np.ascontiguousarray(x), () if x.lod is None else x.lod.offsets[::-1]
@@ -268,7 +270,7 @@ def from_torch(tensor: Any) -> Tensor:
     if not tensor.is_nested:
         return _torch_values(tensor)
     if tensor.layout != torch.jagged:
-        return convert.from_data([_torch_values(each) for each in tensor.unbind()], lod_depth=1)
+        return from_data([_torch_values(each) for each in tensor.unbind()], lod_depth=1)
     if isinstance(tensor.shape[1], int):
         raise ShapeError(
             f"from_torch: the ragged axis of {tuple(tensor.shape)} is not axis 1.",
@@ -297,7 +299,7 @@ def to_torch(x: Any) -> Any:
     If `x` has a gradient, PyTorch's `backward` through the result is an error.
     Rows [rows, ...] with one LoD level give a jagged tensor [sequences, j, ...].
     """
-    torch, x = _library("to_torch", "torch"), ops.inputs.as_tensor("to_torch", x)
+    torch, x = _library("to_torch", "torch"), as_tensor("to_torch", x)
     values = _torch_gradients.mark_export(torch.from_dlpack(x), x)
     if x.lod is None:
         return values
@@ -314,4 +316,4 @@ def to_torch(x: Any) -> Any:
     )
 
 
-convert.IMPORTERS.update(pyarrow=from_arrow, awkward=from_awkward, torch=from_torch)
+IMPORTERS.update(pyarrow=from_arrow, awkward=from_awkward, torch=from_torch)

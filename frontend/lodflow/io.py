@@ -15,17 +15,15 @@ from lodflow._programs.loaded import LoadedProgram
 from lodflow._tensor_files import CHECKPOINT, PROGRAM
 from lodflow.nn.module import Module, members, uncompiled
 from lodflow.optim import Optimizer
-from lodflow_core import random_state
-from lodflow_core.context import context
-from lodflow_core.control.carried import require_callable
+from lodflow_core.base import context, flag, require_callable
 from lodflow_core.errors import ArgumentTypeError, CheckpointError, TraceError, api
-from lodflow_core.execution import Program
-from lodflow_core.ops.inputs import flag
+from lodflow_core.primitives import random_state
+from lodflow_core.program import Program
 from lodflow_core.tensor import Tensor, Variable
 
 __all__ = ["LoadedProgram", "load_checkpoint", "load_program", "save_checkpoint", "save_program"]
 
-_MOST_EXTRA_BYTES = 16 << 20
+_MAX_EXTRA_BYTES = 16 << 20
 _RANDOM_STATE = "random_state"
 _OUTSIDE_MODEL = "parameter"  # ends the name of a parameter that only an optimizer has
 
@@ -52,7 +50,7 @@ def _is_model(model: Any) -> bool:
 
 
 def _require_eager(what: str) -> None:
-    if context.scope is not None:
+    if context.builder is not None:
         raise TraceError(f"{what} cannot be part of a program.", fix="call it between steps.")
 
 
@@ -98,9 +96,9 @@ def _as_json(extra: Any) -> str:
             f"save_checkpoint: extra cannot be stored as JSON: {error}.",
             fix="give a dict of strings, numbers, lists and dicts.",
         ) from None
-    if len(text) > _MOST_EXTRA_BYTES:
+    if len(text) > _MAX_EXTRA_BYTES:
         raise CheckpointError(
-            f"save_checkpoint: extra takes more than the limit of {_MOST_EXTRA_BYTES >> 20} MiB.",
+            f"save_checkpoint: extra takes more than the limit of {_MAX_EXTRA_BYTES >> 20} MiB.",
             fix="keep large arrays in variables of the model.",
         )
     return text
@@ -120,7 +118,7 @@ def save_checkpoint(
     `extra` is a dict of what JSON can hold, such as the epoch.
     A file already at `path` is replaced only once the new one is whole.
     """
-    from lodflow_datasets.formats import files
+    from lodflow_core import files
 
     variables = {
         **_variables("save_checkpoint", model, _sections("save_checkpoint", optimizer)),
@@ -144,7 +142,7 @@ def load_checkpoint(
     Everything is checked first, so a file that is damaged or does not fit changes nothing. The
     file is the same whatever backend wrote it.
     """
-    from lodflow_datasets.formats import files
+    from lodflow_core import files
 
     what = "load_checkpoint"
     optimizers = _sections(what, optimizer)
@@ -188,7 +186,7 @@ def save_program(path: str | os.PathLike[str], function: Any, /, *args: Any, **k
     A file already at `path` is replaced only once the new one is whole.
     """
     from lodflow._programs import decoding, encoding
-    from lodflow_datasets.formats import files
+    from lodflow_core import files
 
     _require_eager("save_program")
     target = files.as_path("The program's path", path)

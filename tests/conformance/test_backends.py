@@ -3,7 +3,7 @@
 import pytest
 
 from lodflow_conformance import suite
-from lodflow_core import plugins
+from lodflow_core.plugins import discovery as plugins
 
 
 def _parameters():

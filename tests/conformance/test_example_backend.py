@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from lodflow_conformance import suite
-from lodflow_core.backend import primitives
+from lodflow_core.plugins.kernels import primitives
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "toy_backend"

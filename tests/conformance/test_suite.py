@@ -10,9 +10,9 @@ from lodflow import ops
 from lodflow_conformance import scenario_checks, suite
 from lodflow_conformance.expectations import Mismatch, reaches_caller
 from lodflow_conformance.records import Case
-from lodflow_core import plugins
-from lodflow_core.backend import Kernel
-from lodflow_core.registry import OPS, Kind
+from lodflow_core.ir.registry import OPS, Kind
+from lodflow_core.plugins import discovery as plugins
+from lodflow_core.plugins.kernels import Kernel
 from lodflow_core.tensor import Tensor
 
 

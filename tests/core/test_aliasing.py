@@ -9,7 +9,7 @@ import pytest
 
 import lodflow as lf
 from lodflow import errors, nn, ops
-from lodflow_core import trees
+from lodflow_core.base import trees
 
 SHAPES = [(), (1,), (3,), (1, 1), (3, 2)]
 METHODS = ["astype", "reshape", "transpose", "sum", "mean", "max", "__getitem__", "__pow__"]

@@ -7,7 +7,7 @@ import pytest
 
 import lodflow as lf
 from lodflow import errors, nn, ops
-from lodflow_core.context import uninterrupted
+from lodflow_core.base.thread_state import uninterrupted
 
 
 def tagger():

@@ -13,8 +13,8 @@ import pytest
 import lodflow as lf
 from lodflow import fluid, nn, ops, optim
 from lodflow.fluid import layers
-from lodflow_core.backend import Backend, Kernel
-from lodflow_core.control.index_map import IndexMap
+from lodflow_core.control.persistent_map import IndexMap
+from lodflow_core.plugins.kernels import Backend, Kernel
 
 MODES = pytest.mark.parametrize("mode", [lambda f: f, lf.compile], ids=["eager", "compiled"])
 

@@ -8,7 +8,7 @@ import torch
 
 import lodflow as lf
 from lodflow import errors, nn, ops
-from lodflow_core.program import Op
+from lodflow_core.ir.graph import Op
 
 
 @pytest.fixture(params=["eager", "compiled"])

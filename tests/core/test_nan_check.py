@@ -15,7 +15,8 @@ from lodflow import fluid, nn, ops
 from lodflow.errors import NonFiniteError
 from lodflow.fluid import layers
 from lodflow_conformance import suite
-from lodflow_core import nan_check, plugins
+from lodflow_core.debug import nan_check
+from lodflow_core.plugins import discovery as plugins
 
 BACKENDS = {"plain": ("numpy", ["plain"]), "numba": ("numpy", None), "jax": ("jax", None)}
 

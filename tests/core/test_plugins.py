@@ -8,8 +8,9 @@ import pytest
 
 import lodflow as lf
 from lodflow import errors, ops
-from lodflow_core.backend import BackendInfo, Device, Kernels, KernelSet, hookimpl, primitives
-from lodflow_core.plugins import Plugins
+from lodflow_core.hookspecs import hookimpl
+from lodflow_core.plugins.discovery import Plugins
+from lodflow_core.plugins.kernels import BackendInfo, Device, Kernels, KernelSet, primitives
 from lodflow_numpy import plain
 from lodflow_numpy import plugin as numpy_plugin
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lodflow as lf
-from lodflow_core.ops import updates
+from lodflow_ops import updates
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, lf.compile])

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from lodflow_core import plugins
 from lodflow_core.errors import BackendError
+from lodflow_core.plugins import discovery as plugins
 
 sys.path.insert(0, str(Path(__file__).parent))
 

@@ -9,7 +9,7 @@ import pytest
 import lodflow as lf
 from lodflow import ops
 from lodflow.errors import BackendError
-from lodflow_core import plugins
+from lodflow_core.plugins import discovery as plugins
 
 
 @pytest.mark.parametrize(

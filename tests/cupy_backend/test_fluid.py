@@ -9,7 +9,7 @@ import pytest
 import lodflow as lf
 from lodflow import fluid
 from lodflow.errors import BackendError, IndexRangeError
-from lodflow_core import plugins
+from lodflow_core.plugins import discovery as plugins
 
 recorded = runpy.run_path(str(Path(__file__).parents[1] / "fluid" / "test_cases.py"))
 

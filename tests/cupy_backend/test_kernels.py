@@ -8,7 +8,7 @@ from agreeing import Inputs, agree
 
 import lodflow as lf
 from lodflow import ops
-from lodflow_core.ops import indexing
+from lodflow_core.primitives.rows import first_occurrence
 
 DTYPES = [
     "bool",
@@ -117,7 +117,7 @@ def test_segments(cuda, floats, shape):
 def test_embedding(cuda, floats, count, height):
     ids = floats.ids([count], height)
     agree(cuda, lambda *x: ops.embedding(*x, padding_id=2), ids, floats(height, 5))
-    agree(cuda, lambda ids: indexing.first_occurrence(ids.values - 1, height), ids)
+    agree(cuda, lambda ids: first_occurrence(ids.values - 1, height), ids)
 
 
 @pytest.mark.parametrize(("rows", "width"), [(0, 3), (1, 1), (2500, 2), (9, 33), (3, 5000)])

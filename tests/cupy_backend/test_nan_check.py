@@ -6,7 +6,7 @@ import pytest
 import lodflow as lf
 from lodflow import nn, ops
 from lodflow.errors import IndexRangeError, NonFiniteError
-from lodflow_core import nan_check
+from lodflow_core.debug import nan_check
 
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from lodflow_core import random_state
+from lodflow_core.primitives import random_state
 from lodflow_datasets import config
 
 

@@ -9,8 +9,10 @@ import pytest
 
 import lodflow as lf
 from lodflow import distributed, errors, nn
-from lodflow_core import collectives, plugins
-from lodflow_core.backend import KernelSet, hookimpl
+from lodflow_core import collectives
+from lodflow_core.hookspecs import hookimpl
+from lodflow_core.plugins import discovery as plugins
+from lodflow_core.plugins.kernels import KernelSet
 from lodflow_mpi import launchers
 from lodflow_mpi import plugin as mpi_plugin
 from lodflow_numpy import plugin as numpy_plugin

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from lodflow import errors, fluid
-from lodflow_core import nan_check
+from lodflow_core.debug import nan_check
 
 PAGE = (Path(__file__).parents[2] / "docs" / "errors.md").read_text(encoding="utf-8")
 # Examples that fail are marked "py", so that the test of the other pages leaves them alone.

@@ -16,7 +16,7 @@ import pytest
 import lodflow as lf
 import lodflow.datasets as ds
 from lodflow import cli, errors, fluid
-from lodflow_datasets.formats import atomic
+from lodflow_core.files import atomic
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),

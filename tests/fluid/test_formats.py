@@ -170,7 +170,7 @@ def test_a_kind_in_place_of_an_element_type_is_no_type():
 
 def test_a_huge_program_is_refused_unread(tmp_path):
     with open(tmp_path / "__model__", "wb") as file:
-        file.truncate(programs.MOST_PROGRAM_BYTES + 1)
+        file.truncate(programs.MAX_PROGRAM_BYTES + 1)
     with pytest.raises(CheckpointError, match="limit of 128 MiB"):
         formats.read_model(tmp_path)
 

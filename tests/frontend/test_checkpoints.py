@@ -10,7 +10,7 @@ import lodflow as lf
 from lodflow import distributed, errors, nn, ops, optim
 from lodflow._tensor_files import CHECKPOINT
 from lodflow.io import load_checkpoint, save_checkpoint
-from lodflow_core import random_state
+from lodflow_core.primitives import random_state
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "checkpoint-v1.safetensors"
 

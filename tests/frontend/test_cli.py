@@ -7,7 +7,7 @@ import pytest
 
 import lodflow as lf
 from lodflow import cli
-from lodflow_core import plugins
+from lodflow_core.plugins import discovery as plugins
 
 
 @pytest.fixture

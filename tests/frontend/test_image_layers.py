@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lodflow as lf
 from lodflow import nn, ops, optim
 from lodflow.errors import ArgumentError, ShapeError
-from lodflow_core.ops.patches import unfold
+from lodflow_ops.patches import unfold
 
 
 def images(*shape, seed=0):

@@ -8,7 +8,7 @@ import pytest
 
 import lodflow as lf
 from lodflow import errors, nn, ops, optim
-from lodflow_core import random_state
+from lodflow_core.primitives import random_state
 
 X = lf.tensor(np.ones((3, 4), "float32"), lengths=[2, 0, 1])
 

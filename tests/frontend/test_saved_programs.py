@@ -16,8 +16,8 @@ from lodflow_conformance import suite
 from lodflow_conformance.batches import LARGER, MIXED, Draw
 from lodflow_conformance.comparing import as_tensor, flattened
 from lodflow_conformance.records import Case
-from lodflow_core import plugins
-from lodflow_core.host import size_op
+from lodflow_core.host.sizes import size_op
+from lodflow_core.plugins import discovery as plugins
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "program-v1.safetensors"
 WORDS, OTHER_WORDS = [[4, 8, 1], [], [6, 2]], [[1], [2, 3, 4, 5, 9], [7, 7], [0]]

@@ -10,8 +10,8 @@ import lodflow as lf
 from lodflow import fluid
 from lodflow._tensor_files import PROGRAM
 from lodflow.fluid import op_table
-from lodflow_core import registry
 from lodflow_core.errors import STORED_ERRORS
+from lodflow_core.ir.registry import OPS, RECORDS, compound
 from lodflow_core.tensor import Tensor
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -25,12 +25,12 @@ def required_attributes(definition):
 
 def stored_names():
     op_table.known_types(), fluid.Executor
-    own = {name: op for name, op in sorted(registry.OPS.items()) if "." not in name}
+    own = {name: op for name, op in sorted(OPS.items()) if "." not in name}
     return {
         "ops": {
             name: " ".join([op.kind.value, *required_attributes(op)]) for name, op in own.items()
         },
-        "records": {name: " ".join(each.fields) for name, each in sorted(registry.RECORDS.items())},
+        "records": {name: " ".join(each.fields) for name, each in sorted(RECORDS.items())},
         "errors": sorted(STORED_ERRORS),
     }
 
@@ -47,15 +47,13 @@ def test_the_manifest_keeps_every_op_and_error_of_the_release():
 @pytest.fixture
 def define():
     def define(decomposition, **options):
-        registry.OPS.pop("tests.scale", None)
-        op = registry.compound("tests.scale", **options)(
-            lambda x, **_: Tensor.spec(x.dtype, x.shape)
-        )
+        OPS.pop("tests.scale", None)
+        op = compound("tests.scale", **options)(lambda x, **_: Tensor.spec(x.dtype, x.shape))
         op.decomposition(decomposition)
         return op
 
     yield define
-    registry.OPS.pop("tests.scale", None)
+    OPS.pop("tests.scale", None)
 
 
 def test_an_op_may_gain_an_attribute_with_a_default(define, tmp_path):

@@ -5,7 +5,8 @@ import pytest
 
 import lodflow as lf
 from lodflow import ops
-from lodflow_core.ops import indexing, updates
+from lodflow_core.primitives.rows import first_occurrence, take
+from lodflow_ops import updates
 
 LENGTHS = [[3, 0, 7, 1, 7, 2, 0, 5, 4], [0, 0], [], [1], [2] * 100 + [9]]
 WIDTHS = [1, 5, 16, 37]
@@ -114,13 +115,13 @@ def test_embedding(agree, data, lengths, width):
 
 def test_take_from_a_large_strided_table(agree, data):
     ids = lf.tensor(np.array([[5, -1], [99, 5]]))
-    agree(lambda x: indexing.take(x[:, 1:4], ids), data.dense(100, 6))
+    agree(lambda x: take(x[:, 1:4], ids), data.dense(100, 6))
 
 
 @pytest.mark.parametrize("count", [0, 1, 500])
 def test_first_occurrence(agree, count):
     ids = lf.tensor(np.random.default_rng(0).integers(-2, 200, count) * 2**40)
-    agree(lambda ids: indexing.first_occurrence(ids, 2**60), ids, exact=True)
+    agree(lambda ids: first_occurrence(ids, 2**60), ids, exact=True)
 
 
 @pytest.mark.parametrize("width", WIDTHS)

@@ -18,7 +18,7 @@ from lodflow_core.errors import LodflowError
 from lodflow_cupy.memory import Array, duplicate, empty, here, runtime, zeros
 
 _LARGEST_PINNED = 1 << 26  # bytes; CuPy's pool would never give a larger buffer back
-_MOST_IN_FLIGHT = 1 << 28
+_MAX_IN_FLIGHT = 1 << 28
 _LARGEST_PREFETCHED = 1 << 20
 _PRECISIONS = ("float32", "tf32")
 
@@ -117,7 +117,7 @@ class CudaDevice(Device):
             with self._lock:
                 self._in_flight.append(memory)
                 self._bytes_in_flight += max(size, 4096)
-            if self._bytes_in_flight > _MOST_IN_FLIGHT:
+            if self._bytes_in_flight > _MAX_IN_FLIGHT:
                 self._fetch(())
         return result
 

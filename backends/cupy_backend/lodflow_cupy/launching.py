@@ -23,7 +23,7 @@ BOOL, INT64 = np.dtype("bool"), np.dtype("int64")
 
 _DTYPES = {spelling: dtype for dtype, spelling in sources.C_TYPES.items()}
 _SCALARS = {"Int": (int, np.int64), "double": (float,)}
-_MOST_BLOCKS = 1 << 13  # of an elementwise launch; its threads loop over the rest
+_MAX_BLOCKS = 1 << 13  # of an elementwise launch; its threads loop over the rest
 _SHARED_BYTES_BY_DEFAULT = 48 << 10
 
 DECLARED: list[CudaKernel] = []
@@ -126,4 +126,4 @@ def _is(x: Array, dtype: np.dtype | None) -> bool:
 
 def blocks_for(count: int) -> int:
     """The grid of an elementwise launch."""
-    return min(-(-count // THREADS), _MOST_BLOCKS)
+    return min(-(-count // THREADS), _MAX_BLOCKS)

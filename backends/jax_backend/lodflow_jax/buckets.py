@@ -10,7 +10,7 @@ Extents = tuple[int, ...]
 
 SMALLEST = 8
 MAX_SIZE = 3 << 29  # the largest bucket whose places fit the int32 tables
-_MOST_WASTE = 2  # code is reused while no extent is more than this many times its size
+_MAX_WASTE = 2  # code is reused while no extent is more than this many times its size
 _ALWAYS_ACCEPTED = 24  # below this, padding costs less than compiling
 
 
@@ -26,7 +26,7 @@ def bucket(size: int) -> int:
 
 
 def is_wasteful(extent: int, size: int) -> bool:
-    return extent > max(_MOST_WASTE * size, _ALWAYS_ACCEPTED)
+    return extent > max(_MAX_WASTE * size, _ALWAYS_ACCEPTED)
 
 
 def best_fit(compiled: Iterable[Extents], sizes: Sequence[int]) -> Extents | None:

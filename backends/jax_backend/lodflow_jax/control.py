@@ -12,13 +12,19 @@ import numpy as np
 from jax import lax
 
 from lodflow_core.backend import Backend
-from lodflow_core.control.branches import COND
-from lodflow_core.control.scan_op import SCAN, Layout
+from lodflow_core.compiler import (
+    COND,
+    CONSTANT,
+    SCAN,
+    STOP_GRADIENT,
+    VIEW,
+    Block,
+    Kind,
+    Layout,
+    Op,
+    Tensor,
+)
 from lodflow_core.errors import LodflowError
-from lodflow_core.program import Block, Op
-from lodflow_core.registry import Kind
-from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW
 from lodflow_jax.padding import Array, Call, places, resize, resize_axis
 from lodflow_jax.staging import KernelStep, Staged, StagedBlock, Step, lookup
 from lodflow_jax.tables import Table, stacked

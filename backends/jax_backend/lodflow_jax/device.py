@@ -1,4 +1,4 @@
-"""The JAX device, and the padded arrays that it holds."""
+"""The JAX device."""
 
 from __future__ import annotations
 
@@ -12,24 +12,14 @@ import jax
 import numpy as np
 
 from lodflow_core.backend import Backend, BackendError, Compilation, Device
-from lodflow_core.program import Op
+from lodflow_core.compiler import Op
 from lodflow_jax import cache, control
+from lodflow_jax.arrays import DeviceArray
+from lodflow_jax.eager import EagerOps
 from lodflow_jax.padding import resize
 from lodflow_jax.tables import padded
 
 _PRECISIONS = ("highest", "high", "default")
-
-
-class DeviceArray:
-    """A buffer, padded at the end of any axis, and its true shape.
-
-    The buffer is a NumPy array until XLA first needs it.
-    """
-
-    __slots__ = ("buffer", "dtype", "shape")
-
-    def __init__(self, buffer: Any, shape: tuple[int, ...]) -> None:
-        self.buffer, self.shape, self.dtype = buffer, shape, buffer.dtype
 
 
 def _choose_device(which: str | None) -> Any:
@@ -56,8 +46,6 @@ class XlaDevice(Device):
     compiles = True
 
     def __init__(self, which: str | None) -> None:
-        from lodflow_jax.eager import EagerOps  # it builds on this module
-
         self.device = _choose_device(which)
         self.description = f"{self.device.device_kind} ({self.device.platform}:{self.device.id})"
         self.precision = os.environ.get("LODFLOW_JAX_PRECISION") or "highest"

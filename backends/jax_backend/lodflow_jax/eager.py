@@ -8,15 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.backend import Backend, Region
-from lodflow_core.lod import LoD
-from lodflow_core.program import Block, Op
-from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.values import Opaque, Scalar, Symbol, SymbolicLoD
+from lodflow_core.backend import Backend, LoD, Region
+from lodflow_core.compiler import (
+    Block,
+    Op,
+    Residuals,
+    Scalar,
+    Symbol,
+    SymbolicLoD,
+    Tensor,
+    Variable,
+)
 from lodflow_jax.regions import RegionProgram
 
 # Each executable holds memory mappings, of which a process gets only so many.
-_MOST_PROGRAMS = 1024
+_MAX_PROGRAMS = 1024
 
 
 def _row_counts(op: Op) -> list[int]:
@@ -42,7 +48,7 @@ def _symbolic(value: Any, sizes: dict[int, Scalar]) -> Any:
         return Scalar(float if isinstance(value, float | np.floating) else int)
     if isinstance(value, LoD):
         return SymbolicLoD(None)
-    return None if value is None else Opaque() if isinstance(value, Opaque) else Symbol()
+    return None if value is None else Residuals() if isinstance(value, Residuals) else Symbol()
 
 
 class EagerOps:
@@ -61,7 +67,7 @@ class EagerOps:
             block = Block(params, [Op(op.definition, inputs, op.attrs, outputs, None)], outputs)
             program = RegionProgram(backend, Region(block))
         self._programs[key] = program  # now the most recently used
-        if len(self._programs) > _MOST_PROGRAMS:
+        if len(self._programs) > _MAX_PROGRAMS:
             self._programs.popitem(last=False)
         given = (data for x, data in zip(op.inputs, arguments, strict=True) if x is not None)
         results, error = program(*rows, *given)()

@@ -15,8 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from lodflow_core.program import Op
-from lodflow_core.values import Dim, Scalar, Shape, identical
+from lodflow_core.compiler import Dim, Op, Scalar, Shape, identical
 
 Array = jax.Array
 NO_FAILURE = -1

@@ -6,25 +6,26 @@ import itertools
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from lodflow_core.backend import Backend, Region
+from lodflow_core.compiler import Block, Op, Scalar, Symbol, Tensor, Value
 from lodflow_core.errors import LodflowError, plural
-from lodflow_core.ops.updates import sgd_rows
-from lodflow_core.program import Block, Op
-from lodflow_core.tensor import Tensor
-from lodflow_core.values import Scalar, Symbol, Value
 from lodflow_jax import buckets
+from lodflow_jax.arrays import DeviceArray
 from lodflow_jax.buckets import Extents
 from lodflow_jax.control import staged_block
-from lodflow_jax.device import DeviceArray, XlaDevice
 from lodflow_jax.padding import NO_FAILURE, Frame
 from lodflow_jax.staging import Staged, lookup
 from lodflow_jax.tables import padded
+from lodflow_ops.updates import sgd_rows
+
+if TYPE_CHECKING:
+    from lodflow_jax.device import XlaDevice
 
 
 def _sparse_updates(region: Region) -> list[Op]:

@@ -14,14 +14,21 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from lodflow_core.backend import Backend, split_gradient_inputs
+from lodflow_core.backend import Backend
+from lodflow_core.compiler import (
+    CONSTANT,
+    Block,
+    Kind,
+    Op,
+    Scalar,
+    Symbol,
+    Tensor,
+    Value,
+    as_tuple,
+    blame,
+    split_gradient_inputs,
+)
 from lodflow_core.errors import LodflowError
-from lodflow_core.execution.plans import blame
-from lodflow_core.program import Block, Op
-from lodflow_core.registry import Kind
-from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import CONSTANT, as_tuple
-from lodflow_core.values import Scalar, Symbol, Value
 from lodflow_jax.padding import Array, Call, Frame, resize
 from lodflow_jax.tables import Table
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lodflow_core.program import Op
+from lodflow_core.compiler import Op
 
 Function = Callable[..., Any]
 

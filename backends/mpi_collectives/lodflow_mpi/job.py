@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core import random_state
-from lodflow_core.collectives import Job
+from lodflow_core.collectives import Job, share_fresh_seed
 from lodflow_core.errors import DistributedError
 from lodflow_mpi import launchers
 from lodflow_mpi.failures import Failures, time_limit_on_joining
@@ -63,8 +62,7 @@ class MpiJob(Job):
         self.local_rank = machine.rank
         machine.Free()
         # Not every launcher names its job, from which the ranks would have one seed already.
-        if random_state.is_fresh(seed := self.world.bcast(random_state.current_seed())):
-            random_state.replace_own_seed(seed)
+        share_fresh_seed(self.world.bcast)
         self._roll_call = RollCall(self.world)
         self._process = os.getpid()
         self._is_midway = False

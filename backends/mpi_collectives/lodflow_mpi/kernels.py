@@ -14,7 +14,7 @@ from lodflow_mpi.job import MpiJob, joined
 
 # Small arrays share a buffer of up to this size. No message is longer, as MPI counts in 32 bits.
 BUFFER_BYTES = 1 << 25
-_MOST_GATHERED_BYTES = 2**31 - 1
+_MAX_GATHERED_BYTES = 2**31 - 1
 # MPI has no sum of float16 or bool, and Open MPI saturates narrow integers where NumPy wraps.
 _WIDER: dict[Any, Any] = {
     np.dtype(np.float16): np.dtype(np.float32),
@@ -103,7 +103,7 @@ class HostCollectives:
         rows = np.empty((edges[-1], *array.shape[1:]), array.dtype)
         rows[edges[job.rank] : edges[job.rank + 1]] = device.to_host(array)[: counts[job.rank]]
         raw, width = rows.reshape(-1).view(np.uint8), rows[:1].nbytes
-        if len(raw) > _MOST_GATHERED_BYTES:
+        if len(raw) > _MAX_GATHERED_BYTES:
             for rank, (start, stop) in enumerate(pairwise(edges)):
                 for piece in _pieces(raw[start * width : stop * width]):
                     job.world.Bcast(piece, rank)

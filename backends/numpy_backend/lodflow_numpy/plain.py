@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.backend import Kernels, LoD
-from lodflow_core.dtypes import FLOAT64, accumulator, is_narrow
+from lodflow_core.backend import FLOAT64, Kernels, LoD, accumulator, is_narrow
 
 Array = np.ndarray
 KERNELS = Kernels()
@@ -121,7 +120,7 @@ def narrow(x: Array, start: int, size: int, *, axis: int) -> Array:
 
 
 @kernel("widen")
-def widen(x: Array, start: int, size: int, *, axis: int) -> Array:
+def pad(x: Array, start: int, size: int, *, axis: int) -> Array:
     result = np.zeros((*x.shape[:axis], size, *x.shape[axis + 1 :]), x.dtype)
     result[_span(start, x.shape[axis], axis)] = x
     return result

@@ -16,7 +16,7 @@ from lodflow_conformance.comparing import as_tensor, expect_close
 from lodflow_conformance.expectations import expect_equal, refused
 from lodflow_conformance.packed import Array
 from lodflow_conformance.records import Case, Check
-from lodflow_core.ops import updates
+from lodflow_ops import updates
 
 _RATE, _VOCABULARY, _WIDTH, _PADDING_ID = 0.05, 23, 19, 3
 

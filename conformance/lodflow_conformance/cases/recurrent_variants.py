@@ -12,11 +12,7 @@ from lodflow_conformance.cases.elementwise import sigmoid
 from lodflow_conformance.cases.fused import _recur, _with_nan
 from lodflow_conformance.packed import Array, Packed, keeping_lod
 from lodflow_conformance.records import Case, ErrorCase
-from lodflow_core.ops.recurrent_variants import (
-    candidate_first_lstm,
-    regroup_gates,
-    update_first_gru,
-)
+from lodflow_ops.recurrent_variants import candidate_first_lstm, regroup_gates, update_first_gru
 
 
 def _classic_gru(gates: Packed, weight: Array, initial: Any = 0, reverse: bool = False) -> Any:

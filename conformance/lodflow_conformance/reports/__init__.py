@@ -9,7 +9,7 @@ from pathlib import Path
 from lodflow_conformance.reports import documents, page
 from lodflow_conformance.results import Run
 from lodflow_core.errors import ArgumentError
-from lodflow_datasets.formats.files import Outputs, system_errors
+from lodflow_core.files import Outputs, system_errors
 
 _RENDERERS = {"json": documents.as_json, "junit": documents.as_junit, "html": page.as_html}
 

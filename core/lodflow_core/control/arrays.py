@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core import ops, prototypes
-from lodflow_core.context import context
-from lodflow_core.control.carried import concat_steps, handed_on
-from lodflow_core.control.index_map import IndexMap
+from lodflow_core.base.thread_state import context
+from lodflow_core.control.carried import handed_on
+from lodflow_core.control.persistent_map import IndexMap
 from lodflow_core.errors import (
     ArgumentTypeError,
     IndexRangeError,
@@ -19,15 +18,15 @@ from lodflow_core.errors import (
     api,
     plural,
 )
-from lodflow_core.host import size_op
-from lodflow_core.ops.creation import filled
-from lodflow_core.ops.inputs import as_size, as_tensor, require_shape
-from lodflow_core.ops.shapes import narrow, reshaped
-from lodflow_core.program import Op
-from lodflow_core.registry import OpDef, runtime
+from lodflow_core.host.sizes import size_op
+from lodflow_core.ir.graph import Op
+from lodflow_core.ir.registry import OpDef, runtime
+from lodflow_core.ir.values import Dim, Scalar, Value, symbolic_misuse
+from lodflow_core.primitives.creation import filled
+from lodflow_core.primitives.inputs import as_size, as_tensor, require_shape
+from lodflow_core.primitives.shapes import concat_steps, narrow, reshaped, unsqueeze
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import symbolic_misuse
-from lodflow_core.values import Dim, Scalar, Value
+from lodflow_core.tracing import abstract
 
 _WHAT = "An item of a TensorArray"
 
@@ -88,10 +87,17 @@ class TensorArray(Value):
         item = self.item if other.item is None else _covering(self.item, other.item)
         return self if item is self.item else _unbound(item)
 
+    def no_gradient(self) -> TensorArray:
+        """The gradient of an array that nothing has used."""
+        return _emit(_new_op, (), _unbound(None))
+
+    def add_gradient(self, other: TensorArray) -> TensorArray:
+        return _emit(_add_op, (self, other), _unbound(None))
+
     def traced(self) -> TensorArray:
         """This array as a value of the program being traced."""
-        assert context.scope is not None
-        memo, key = context.scope._memo, ("array", self, context.grad_enabled)
+        assert context.builder is not None
+        memo, key = context.builder._memo, ("array", self, context.grad_enabled)
         if key not in memo:  # or each use would write all the items again
             array = _emit(_new_op, (), _unbound(None))
             for index, tensor in self._items.items():
@@ -161,7 +167,7 @@ class TensorArray(Value):
         if item.ndim == 0:
             raise ShapeError("TensorArray.concat: the items are scalars.", fix="use .stack().")
         sizes = [None, *(None if isinstance(size, Scalar) else size for size in item.shape[1:])]
-        joined = prototypes.tensor_prototype(item.dtype, sizes, prototypes.depth_of(item.lod))
+        joined = abstract.abstract_tensor(item.dtype, sizes, abstract.depth_of(item.lod))
         return _emit_tensor(_join_op, (self,), joined, stacks=False)
 
     @api
@@ -172,7 +178,7 @@ class TensorArray(Value):
         item = self._known_item()
         sizes = [None, *(None if isinstance(size, Scalar) else size for size in item.shape)]
         return _emit_tensor(
-            _join_op, (self,), prototypes.tensor_prototype(item.dtype, sizes, 0), stacks=True
+            _join_op, (self,), abstract.abstract_tensor(item.dtype, sizes, 0), stacks=True
         )
 
     def __repr__(self) -> str:
@@ -189,21 +195,21 @@ def _unbound(item: Tensor | None) -> TensorArray:
 def _covering(item: Tensor | None, tensor: Tensor) -> Tensor:
     """A prototype for `item` and `tensor` that mentions no symbol of any block."""
     if item is not None:
-        return prototypes.widen(_WHAT, item, tensor)
+        return abstract.join(_WHAT, item, tensor)
     sizes = [None if isinstance(size, Scalar) else size for size in tensor.shape]
-    return prototypes.tensor_prototype(tensor.dtype, sizes, prototypes.depth_of(tensor.lod))
+    return abstract.abstract_tensor(tensor.dtype, sizes, abstract.depth_of(tensor.lod))
 
 
 def _emit(definition: OpDef, inputs: Sequence[Any], *outputs: Any, **attrs: Any) -> Any:
-    scope = context.scope
-    if scope is None:
+    builder = context.builder
+    if builder is None:
         raise symbolic_misuse(next(x for x in inputs if getattr(x, "block", None)))
-    scope.append(definition, [scope.lift(value) for value in inputs], attrs, outputs)
+    builder.append(definition, [builder.lift(value) for value in inputs], attrs, outputs)
     return outputs[-1]
 
 
 def _emit_tensor(definition: OpDef, inputs: Sequence[Any], item: Tensor, **attrs: Any) -> Tensor:
-    return _emit(definition, inputs, *prototypes.instantiate([item])[1], item=item, **attrs)
+    return _emit(definition, inputs, *abstract.instantiate([item])[1], item=item, **attrs)
 
 
 @size_op("resolve_array_index")
@@ -233,7 +239,7 @@ def _stacked(items: Sequence[Tensor]) -> Tensor:
     for x in items:
         fix = "pad them, or join them with .concat()."
         require_shape("TensorArray.stack", "an item", x, items[0].shape, fix)
-    return concat_steps([ops.unsqueeze(x, 0) for x in items])
+    return concat_steps([unsqueeze(x, 0) for x in items])
 
 
 def _array_op(name: str, **options: Any) -> Callable[[Callable[..., Any]], OpDef]:
@@ -248,7 +254,7 @@ def _array_op(name: str, **options: Any) -> Callable[[Callable[..., Any]], OpDef
     return decorate
 
 
-def _write_pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+def _write_vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
     _, index, tensor, _ = op.inputs
     inputs = (cotangents[0], index, *tensor.shape)
     return [
@@ -260,11 +266,17 @@ def _write_pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) ->
     ]
 
 
-def _read_pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
-    return [_emit(_write_op, (no_gradient(), op.inputs[1], cotangents[-1], None), _unbound(None))]
+def _read_vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+    return [
+        _emit(
+            _write_op,
+            (op.inputs[0].no_gradient(), op.inputs[1], cotangents[-1], None),
+            _unbound(None),
+        )
+    ]
 
 
-def _join_pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+def _join_vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
     return [
         _emit(_split_op, (cotangents[-1], op.inputs[0]), _unbound(None), stacks=op.attrs["stacks"])
     ]
@@ -274,21 +286,21 @@ _new_op = _array_op("array_new")(lambda device: IndexMap())
 _length_op = _array_op("array_length")(lambda device, items: items.length)
 
 
-@_array_op("array_write", pullback=_write_pullback)
+@_array_op("array_write", vjp=_write_vjp)
 def _write_op(device: Any, items: IndexMap, index: int, data: Any, lod: Any) -> Any:
     return items.put(index, (data, lod))
 
 
-@_array_op("array_read", pullback=_read_pullback, many=True)
+@_array_op("array_read", vjp=_read_vjp, many=True)
 def _read_op(device: Any, items: IndexMap, index: int, *, item: Tensor) -> Any:
-    return prototypes.raw_parts(item, *_written(items, index))
+    return abstract.flatten_raw(item, *_written(items, index))
 
 
-@_array_op("array_join", pullback=_join_pullback, many=True)
+@_array_op("array_join", vjp=_join_vjp, many=True)
 def _join_op(device: Any, items: IndexMap, *, item: Tensor, stacks: bool) -> Any:
     tensors = [Tensor.wrap(data, lod, device) for data, lod in _in_order(items)]
     joined = _stacked(tensors) if stacks else concat_steps(tensors)
-    return prototypes.raw_parts(item, joined.storage, joined.lod)
+    return abstract.flatten_raw(item, joined.storage, joined.lod)
 
 
 # The gradient of an array is an array whose missing items are zeros.
@@ -318,14 +330,6 @@ def _split_op(device: Any, joined: Any, like: IndexMap, *, stacks: bool) -> Any:
 @_array_op("array_add")
 def _add_op(device: Any, first: IndexMap, second: IndexMap) -> Any:
     def add(*entries: Any) -> Any:
-        return ops.add(*(Tensor.wrap(data, None, device) for data, _ in entries)).storage, None
+        return add(*(Tensor.wrap(data, None, device) for data, _ in entries)).storage, None
 
     return first.merged(second, add)
-
-
-def no_gradient() -> TensorArray:
-    return _emit(_new_op, (), _unbound(None))
-
-
-def add_gradients(first: TensorArray, second: TensorArray) -> TensorArray:
-    return _emit(_add_op, (first, second), _unbound(None))

@@ -5,32 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import lodflow_core as core
-from lodflow_core import prototypes, trees
-from lodflow_core.autodiff import pull_through, typed_like
-from lodflow_core.context import context
-from lodflow_core.control.carried import (
-    as_carried,
-    as_condition,
-    matching_leaves,
-    require_callable,
-    truth_reader,
-)
+from lodflow_core.autodiff.backward import pull_through, typed_like
+from lodflow_core.base import trees
+from lodflow_core.base.arguments import require_callable
+from lodflow_core.base.thread_state import context
+from lodflow_core.control.carried import as_carried, as_condition, matching_leaves, truth_reader
 from lodflow_core.errors import api
-from lodflow_core.ops.inputs import is_number, operand
-from lodflow_core.program import Block, Op
-from lodflow_core.registry import runtime
+from lodflow_core.ir.graph import Block, Op
+from lodflow_core.ir.registry import runtime
+from lodflow_core.primitives.inputs import is_number, operand
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import Scope
+from lodflow_core.tracing import abstract
+from lodflow_core.tracing.builder import BlockBuilder
 
 
-def _runner(op: Op, backend: Any) -> Callable[..., Any]:
-    if_true, if_false = (core.execution.plans.build(block, backend) for block in op.blocks())
+def _runner(
+    op: Op, backend: Any, if_true: Callable[..., Any], if_false: Callable[..., Any]
+) -> Callable[..., Any]:
     count, is_true = len(op.attrs["if_true"].inputs), truth_reader(backend)
     return lambda flag, *rest: if_true(*rest[:count]) if is_true(flag) else if_false(*rest[count:])
 
 
-def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+def _vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
     wanted = list(dict.fromkeys(x for x, needed in zip(op.inputs, needs, strict=True) if needed))
 
     def backward(block: Block, start: int) -> Callable[[], list[Any]]:
@@ -50,7 +46,7 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
     return [gradients.pop(id(x), None) for x in op.inputs]
 
 
-COND = runtime("cond", _runner, pullback=_pullback, many=True, aliases=True)
+COND = runtime("cond", _runner, vjp=_vjp, many=True, aliases=True)
 
 
 @api
@@ -61,36 +57,36 @@ def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]
     necessarily in size or LoD.
     """
     require_callable("cond", if_true=if_true, if_false=if_false)
-    condition, outer = as_condition("cond", condition), context.scope
+    condition, outer = as_condition("cond", condition), context.builder
     if isinstance(condition, bool) or outer is None:
         leaves, tree = trees.flatten(if_true() if condition else if_false())
         return trees.unflatten(tree, [as_carried("cond", value) for value in leaves])
-    scopes = Scope(outer), Scope(outer)
-    with scopes[0]:
+    builders = BlockBuilder(outer), BlockBuilder(outer)
+    with builders[0]:
         first, tree = trees.flatten(if_true())
         first = [as_carried("cond", value) for value in first]
-    with scopes[1]:
+    with builders[1]:
         fix = "return the same nesting from both branches."
         second = matching_leaves("cond", "the result of if_false", tree, if_false(), fix)
         second = [as_carried("cond", value) for value in second]
-    variables = list({**scopes[0].writes, **scopes[1].writes})
-    for scope, ours, theirs in ((scopes[0], first, second), (scopes[1], second, first)):
-        with scope:
+    variables = list({**builders[0].writes, **builders[1].writes})
+    for builder, ours, theirs in ((builders[0], first, second), (builders[1], second, first)):
+        with builder:
             for at, (value, other) in enumerate(zip(ours, theirs, strict=False)):
                 if is_number(value) and isinstance(other, Tensor):
-                    ours[at] = scope.lift(operand("cond", value, other.dtype))
-            ours += [scope.current(variable) for variable in variables]
+                    ours[at] = builder.lift(operand("cond", value, other.dtype))
+            ours += [builder.current(variable) for variable in variables]
     known = [
-        prototypes.widen(f"cond: result {at}", prototypes.prototype(ours), theirs)
+        abstract.join(f"cond: result {at}", abstract.abstract_value(ours), theirs)
         for at, (ours, theirs) in enumerate(zip(first, second, strict=True))
     ]
     blocks = [
-        scope.close(
-            part for pair in zip(known, values, strict=True) for part in prototypes.parts(*pair)
+        builder.close(
+            part for pair in zip(known, values, strict=True) for part in abstract.flatten(*pair)
         )
-        for scope, values in zip(scopes, (first, second), strict=True)
+        for builder, values in zip(builders, (first, second), strict=True)
     ]
-    results, flat = prototypes.instantiate(known)
+    results, flat = abstract.instantiate(known)
     inputs = [outer.lift(condition), *blocks[0].captured, *blocks[1].captured]
     outer.append(COND, inputs, {"if_true": blocks[0], "if_false": blocks[1]}, flat)
     for variable, value in zip(variables, results[len(results) - len(variables) :], strict=True):

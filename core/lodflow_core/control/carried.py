@@ -2,33 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from lodflow_core import trees
-from lodflow_core.context import context
-from lodflow_core.errors import ArgumentTypeError, ShapeError, TraceError
-from lodflow_core.host import product, require
-from lodflow_core.ops.elementwise import cast
-from lodflow_core.ops.inputs import as_tensor, is_number
-from lodflow_core.ops.shapes import concat, reshaped
-from lodflow_core.plugins import current_backend
+from lodflow_core.base import trees
+from lodflow_core.base.thread_state import context
+from lodflow_core.errors import ShapeError, TraceError
+from lodflow_core.host.sizes import product, require
+from lodflow_core.ir.values import Scalar, Value
+from lodflow_core.primitives.inputs import as_tensor, is_number
+from lodflow_core.primitives.promotion import cast
+from lodflow_core.primitives.shapes import reshaped
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import leaf, snapshot
-from lodflow_core.values import Scalar, Value
-
-_MAX_COMPILED_PARTS = 64
-
-
-def require_callable(what: str, **functions: Any) -> None:
-    for name, function in functions.items():
-        if not callable(function):
-            raise ArgumentTypeError(
-                f"{what}: {name} is a {type(function).__name__}, not a function.",
-                fix="pass the function itself, or a lambda, without calling it.",
-            )
+from lodflow_core.tracing.builder import leaf, snapshot
 
 
 def as_condition(what: str, value: Any) -> Any:
@@ -43,7 +31,7 @@ def as_condition(what: str, value: Any) -> Any:
             fix="reduce it with .any() or .all(), or choose by element with ops.where.",
         ),
     )
-    return bool(x) if context.scope is None else cast(reshaped(x, ()), bool)
+    return bool(x) if context.builder is None else cast(reshaped(x, ()), bool)
 
 
 def truth_reader(backend: Any) -> Callable[[Any], bool]:
@@ -57,22 +45,13 @@ def as_carried(what: str, value: Any) -> Any:
     if is_number(value):
         return value.item() if isinstance(value, np.generic) else value
     value = value if isinstance(value, Value) else as_tensor(what, value)
-    value = value if context.scope is None else context.scope.lift(value)
+    value = value if context.builder is None else context.builder.lift(value)
     return handed_on(value) if isinstance(value, Tensor) else value
 
 
 def handed_on(x: Tensor) -> Tensor:
     """`x` as it is now. Under `no_grad` it is a constant, as it would be after any other op."""
-    return leaf(x) if x.tracked and not context.grad_enabled else snapshot(x)
-
-
-def concat_steps(parts: Sequence[Tensor]) -> Tensor:
-    """`concat` of any number of parts. XLA's time to compile one grows with their square."""
-    if context.scope is None and current_backend().device.compiles:
-        while len(parts) > _MAX_COMPILED_PARTS:
-            starts = range(0, len(parts), _MAX_COMPILED_PARTS)
-            parts = [concat(parts[start : start + _MAX_COMPILED_PARTS]) for start in starts]
-    return concat(parts)
+    return leaf(x) if x.needs_grad and not context.grad_enabled else snapshot(x)
 
 
 def matching_leaves(what: str, role: str, tree: trees.Tree, nest: Any, fix: str) -> list[Any]:

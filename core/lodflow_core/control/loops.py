@@ -10,34 +10,30 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import lodflow_core as core
-from lodflow_core import prototypes, trees
-from lodflow_core.autodiff import accumulate, pull_through, typed_like
-from lodflow_core.context import context
-from lodflow_core.control import hoisting
-from lodflow_core.control.carried import (
-    as_carried,
-    as_condition,
-    matching_leaves,
-    require_callable,
-    truth_reader,
-)
+from lodflow_core.autodiff.backward import pull_through, typed_like
+from lodflow_core.base import trees
+from lodflow_core.base.arguments import require_callable
+from lodflow_core.base.thread_state import context
+from lodflow_core.control import weight_gradients
+from lodflow_core.control.carried import as_carried, as_condition, matching_leaves, truth_reader
 from lodflow_core.control.partial_gradients import RowSum, partial_axis
 from lodflow_core.errors import api
-from lodflow_core.ops.elementwise import cast
-from lodflow_core.ops.inputs import is_number, operand
-from lodflow_core.ops.precision import is_narrow, widened
-from lodflow_core.program import Op
-from lodflow_core.registry import runtime
+from lodflow_core.ir.graph import Op
+from lodflow_core.ir.registry import runtime
+from lodflow_core.ir.values import Residuals, Scalar
+from lodflow_core.primitives.inputs import is_number, operand
+from lodflow_core.primitives.promotion import cast, is_narrow, widened
+from lodflow_core.primitives.rows import accumulate
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.tracing import Renaming, Scope, carries_gradient
-from lodflow_core.values import Opaque, Scalar
+from lodflow_core.tracing import abstract
+from lodflow_core.tracing.builder import BlockBuilder, carries_gradient
+from lodflow_core.tracing.rewrite import Renaming
 
 _WHAT = "while_loop"
 
 
-def _runner(op: Op, backend: Any) -> Callable[..., Any]:
-    body, is_true = core.execution.plans.build(op.attrs["body"], backend), truth_reader(backend)
+def _runner(op: Op, backend: Any, body: Callable[..., Any]) -> Callable[..., Any]:
+    is_true = truth_reader(backend)
     count, records = len(op.outputs) - 1, op.attrs["records"]
 
     def run(again: Any, *rest: Any) -> Any:
@@ -59,7 +55,7 @@ _TAPE_LENGTH = runtime("tape_length", lambda op, backend: len)
 _TAPE_READ = runtime("tape_read", lambda op, backend: list.__getitem__, many=True, aliases=True)
 
 
-def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+def _vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
     body, (*finals, tape) = op.attrs["body"], op.outputs
     captured, captured_needs = op.inputs[1 + len(finals) :], needs[1 + len(finals) :]
     moving = [carries_gradient(param) for param in body.params]
@@ -67,9 +63,9 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
 
     def step_back(state: Any) -> Any:
         step, arriving, totals = state
-        assert context.scope is not None
+        assert context.builder is not None
         carried = Renaming(zip(body.captured, captured, strict=True)).clone(body.params)
-        context.scope.append(_TAPE_READ, (tape, step - 1), {}, carried)
+        context.builder.append(_TAPE_READ, (tape, step - 1), {}, carried)
         found = pull_through(
             body, [*carried, *captured], [*moving, *captured_needs], [None, *arriving]
         )
@@ -77,7 +73,7 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
             g if g is None else typed_like(g, x)
             for g, x in zip(found[len(carried) :], captured, strict=True)
         ]
-        totals, makers = list(totals), hoisting.makers()
+        totals, makers = list(totals), weight_gradients.makers()
         for at, (total, share, x) in enumerate(zip(totals, shares, captured, strict=True)):
             if isinstance(share, Tensor) and (axis := partial_axis(share, makers)) is not None:
                 axes.setdefault(at, axis)
@@ -88,8 +84,8 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
                 totals[at] = typed_like(accumulate(total, widened(share)), x)
         return step - 1, _filled_in(found, carried, moving), totals
 
-    assert context.scope is not None
-    (length,) = context.scope.append(_TAPE_LENGTH, (tape,), {}, (Scalar(),)).outputs
+    assert context.builder is not None
+    (length,) = context.builder.append(_TAPE_LENGTH, (tape,), {}, (Scalar(),)).outputs
     zeros = _filled_in([None] * len(captured), captured, captured_needs)
     start = length, _filled_in(cotangents, finals, moving)
     wide = list(map(widened, zeros))
@@ -115,7 +111,7 @@ def _filled_in(
     return [typed_like(gradient, x) if is_wanted else None for gradient, x, is_wanted in triples]
 
 
-WHILE = runtime("while", _runner, pullback=_pullback, trim=_trim, many=True, aliases=True)
+WHILE = runtime("while", _runner, vjp=_vjp, trim=_trim, many=True, aliases=True)
 
 
 def _next_state(tree: trees.Tree, result: Any) -> list[Any]:
@@ -135,8 +131,8 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init
     leaves, tree = trees.flatten(initial)
     leaves = [as_carried(_WHAT, value) for value in leaves]
     first = as_condition(_WHAT, condition(trees.unflatten(tree, leaves)))
-    if context.scope is not None:
-        return trees.unflatten(tree, _trace(context.scope, first, condition, body, tree, leaves))
+    if context.builder is not None:
+        return trees.unflatten(tree, _trace(context.builder, first, condition, body, tree, leaves))
     while first:
         following = _next_state(tree, body(trees.unflatten(tree, leaves)))
         for at, (old, new) in enumerate(zip(leaves, following, strict=True)):
@@ -145,51 +141,51 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init
             elif is_number(old) and isinstance(new, Tensor):
                 old = operand(_WHAT, old, new.dtype)
             # Refuses what could not be traced.
-            prototypes.widen(f"{_WHAT}: value {at} of the state", prototypes.prototype(old), new)
+            abstract.join(f"{_WHAT}: value {at} of the state", abstract.abstract_value(old), new)
         leaves = following
         first = as_condition(_WHAT, condition(trees.unflatten(tree, leaves)))
     return trees.unflatten(tree, leaves)
 
 
 def _trace(
-    outer: Scope, first: Any, condition: Any, body: Any, tree: trees.Tree, initial: list[Any]
+    outer: BlockBuilder, first: Any, condition: Any, body: Any, tree: trees.Tree, initial: list[Any]
 ) -> list[Any]:
     """Trace the body until the types that go in cover those that come out."""
     count = len(initial)
     variables: list[Variable] = []
-    known = [prototypes.prototype(value) for value in initial]
+    known = [abstract.abstract_value(value) for value in initial]
     while True:
-        with Scope(outer) as scope:
-            carried, flat = prototypes.instantiate(known)
-            scope.add_params(flat)
-            scope.writes.update(zip(variables, carried[count:], strict=True))
+        with BlockBuilder(outer) as builder:
+            carried, flat = abstract.instantiate(known)
+            builder.add_params(flat)
+            builder.writes.update(zip(variables, carried[count:], strict=True))
             following = _next_state(tree, body(trees.unflatten(tree, carried)))
             again = as_condition(_WHAT, condition(trees.unflatten(tree, following)))
             for at, (old, new) in enumerate(zip(known, following, strict=False)):
                 if isinstance(old, Tensor) and is_number(new):
-                    following[at] = scope.lift(operand(_WHAT, new, old.dtype))
-        before, variables = list(known), list(scope.writes)
-        following += scope.writes.values()
+                    following[at] = builder.lift(operand(_WHAT, new, old.dtype))
+        before, variables = list(known), list(builder.writes)
+        following += builder.writes.values()
         initial += [outer.current(variable) for variable in variables[len(initial) - count :]]
-        known += [prototypes.prototype(value) for value in initial[len(known) :]]
+        known += [abstract.abstract_value(value) for value in initial[len(known) :]]
         for at, new in enumerate(following):
             if is_number(initial[at]) and isinstance(new, Tensor):
                 initial[at] = outer.lift(operand(_WHAT, initial[at], new.dtype))
-                known[at] = prototypes.prototype(initial[at])
-            known[at] = prototypes.widen(f"{_WHAT}: value {at} of the state", known[at], new)
+                known[at] = abstract.abstract_value(initial[at])
+            known[at] = abstract.join(f"{_WHAT}: value {at} of the state", known[at], new)
         if len(known) == len(before) and all(a is b for a, b in zip(known, before, strict=True)):
             break
 
     def travelling(values: Sequence[Any]) -> list[Any]:
         return [
-            part for pair in zip(known, values, strict=True) for part in prototypes.parts(*pair)
+            part for pair in zip(known, values, strict=True) for part in abstract.flatten(*pair)
         ]
 
-    with scope:
-        block = scope.close([again, *travelling(following)])
-    results, flat = prototypes.instantiate(known)
+    with builder:
+        block = builder.close([again, *travelling(following)])
+    results, flat = abstract.instantiate(known)
     inputs = [outer.lift(first), *travelling(initial), *block.captured]
-    outer.append(WHILE, inputs, {"body": block, "records": True}, [*flat, Opaque()])
+    outer.append(WHILE, inputs, {"body": block, "records": True}, [*flat, Residuals()])
     for variable, value in zip(variables, results[count:], strict=True):
         outer.write(variable, value)
     return results[:count]

@@ -5,42 +5,22 @@ Making each one dense would cost the size of the whole value at every step.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lodflow_core import ops
-from lodflow_core.control import hoisting
+from lodflow_core.autodiff.totals import scattered, slice_rows
+from lodflow_core.control import weight_gradients
 from lodflow_core.control.arrays import TensorArray
 from lodflow_core.control.branches import cond
-from lodflow_core.control.carried import concat_steps
-from lodflow_core.ops.creation import filled, iota
-from lodflow_core.ops.shapes import move_axis
-from lodflow_core.program import Op
+from lodflow_core.ir.graph import Op
+from lodflow_core.ir.values import Dim, Value
+from lodflow_core.primitives.creation import filled, iota
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import view
-from lodflow_core.values import Dim, Value
-
-
-def _slice_rows(gradient: Tensor, start: Dim, axis: int) -> tuple[Tensor, Tensor]:
-    """The gradient of a slice as ids [n] and rows [n, ...], with the sliced axis first."""
-    rows = move_axis(gradient.values, axis, 0)
-    return iota(rows.shape[0]) + start, rows
-
-
-def _scattered(ids: Tensor, rows: Tensor, x: Tensor, axis: int) -> Tensor:
-    total = move_axis(ops.scatter_add(rows, ids, x.shape[axis]), 0, axis)
-    return view(total, x.shape, x.lod)
-
-
-def sum_of_slices(x: Tensor, axis: int, slices: Sequence[tuple[Tensor, Dim]]) -> Tensor:
-    """The gradient of `x`, from that of each slice along `axis` and the slice's start."""
-    ids, rows = zip(*(_slice_rows(*each, axis) for each in slices), strict=True)
-    return _scattered(concat_steps(ids), concat_steps(rows), x, axis)
+from lodflow_core.tracing.builder import view
 
 
 def partial_axis(gradient: Tensor, makers: dict[Value, Op]) -> int | None:
     """The axis, if a traced gradient is a sum of rows that are placed along one."""
-    terms = hoisting.terms_of(gradient, makers)
+    terms = weight_gradients.terms_of(gradient, makers)
     if not terms or any(op.definition.name not in ("widen", "scatter_add") for op in terms):
         return None
     axis, *others = {op.attrs.get("axis", 0) for op in terms}
@@ -68,10 +48,10 @@ class RowSum(NamedTuple):
         if partial_axis(gradient, makers) != axis:
             return self._replace(total=view(self.total, x.shape, x.lod) + gradient)
         total, ids, rows, pending = self
-        for op in hoisting.terms_of(gradient, makers):
+        for op in weight_gradients.terms_of(gradient, makers):
             first, second, _ = op.inputs
             is_slice = op.definition.name == "widen"
-            new_ids, new_rows = _slice_rows(first, second, axis) if is_slice else (second, first)
+            new_ids, new_rows = slice_rows(first, second, axis) if is_slice else (second, first)
             ids, rows = ids.append(new_ids.values), rows.append(new_rows.values)
             pending += new_ids.shape[0]
         longer = RowSum(total, ids, rows, pending)
@@ -82,5 +62,5 @@ class RowSum(NamedTuple):
         )
 
     def dense(self, x: Tensor, axis: int) -> Tensor:
-        added = _scattered(self.ids.concat(), self.rows.concat(), x, axis)
+        added = scattered(self.ids.concat(), self.rows.concat(), x, axis)
         return view(self.total, x.shape, x.lod) + added

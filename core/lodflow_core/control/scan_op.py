@@ -15,23 +15,23 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-import lodflow_core as core
-from lodflow_core import ops
-from lodflow_core.autodiff import SparseRows, pull_through, typed_like
-from lodflow_core.context import context
-from lodflow_core.control import hoisting
-from lodflow_core.control.carried import concat_steps
+from lodflow_core.autodiff.backward import pull_through, typed_like
+from lodflow_core.base.thread_state import context
+from lodflow_core.control import weight_gradients
 from lodflow_core.control.schedules import one_row_a_step
 from lodflow_core.dtypes import accumulator
 from lodflow_core.errors import ShapeError
-from lodflow_core.ops.creation import filled
-from lodflow_core.ops.precision import widened
-from lodflow_core.ops.shapes import narrow, reshaped, widen
-from lodflow_core.program import Block, Op
-from lodflow_core.registry import record, runtime
+from lodflow_core.ir.graph import Block, Op
+from lodflow_core.ir.registry import record, runtime
+from lodflow_core.ir.values import Scalar, identical
+from lodflow_core.primitives.creation import filled
+from lodflow_core.primitives.elementwise import add
+from lodflow_core.primitives.promotion import cast, widened
+from lodflow_core.primitives.rows import SparseRows
+from lodflow_core.primitives.shapes import concat_steps, narrow, pad, reshaped
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.tracing import Renaming, Scope, carries_gradient, view
-from lodflow_core.values import Scalar, identical
+from lodflow_core.tracing.builder import BlockBuilder, carries_gradient, view
+from lodflow_core.tracing.rewrite import Renaming
 
 Stepped = tuple[Tensor, Any]  # a tensor and its steps LoD
 
@@ -60,11 +60,11 @@ class Step(NamedTuple):
 
 
 def fit_rows(x: Tensor, rows: int) -> Tensor:
-    return x if x.shape[0] == rows else (narrow if rows < x.shape[0] else widen)(x, 0, rows, axis=0)
+    return x if x.shape[0] == rows else (narrow if rows < x.shape[0] else pad)(x, 0, rows, axis=0)
 
 
-def _runner(op: Op, backend: Any) -> Callable[..., Any]:
-    body, device = core.execution.plans.build(op.attrs["body"], backend), backend.device
+def _runner(op: Op, backend: Any, body: Callable[..., Any]) -> Callable[..., Any]:
+    device = backend.device
     layout: Layout = op.attrs["layout"]
 
     def fitted(carried: Sequence[Any], sizes: Sequence[int]) -> list[Any]:
@@ -116,7 +116,7 @@ def _trim(op: Op, used: Sequence[bool]) -> None:
     op.attrs = {**op.attrs, "body": trimmed, "layout": layout._replace(gathered=len(output_steps))}
 
 
-def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+def _vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
     """A scan the other way, which runs each step again from the carried values that were kept."""
     layout: Layout = op.attrs["layout"]
     count = layout.carried
@@ -158,12 +158,12 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
         ]
 
         def stepped(x: Tensor) -> Stepped | None:
-            if identical(x.shape[0], active) and hoisting.is_fixed(x.shape[1:]):
+            if identical(x.shape[0], active) and weight_gradients.is_fixed(x.shape[1:]):
                 return x.values, batch
-            is_fixed = hoisting.is_fixed(x.shape)
+            is_fixed = weight_gradients.is_fixed(x.shape)
             return (reshaped(x, (1, *x.shape)), one_row_a_step(batch)) if is_fixed else None
 
-        summed, factors = [], hoisting.Factors(stepped)
+        summed, factors = [], weight_gradients.Factors(stepped)
         for at, g in enumerate(found[count + layout.sliced :]):
             if g is None:
                 continue
@@ -200,7 +200,7 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
     gradients += [next(outputs) if needed else None for needed in sliced_needs]
     for at, x in enumerate(captured):
         if at in hoisted:
-            gradients.append(hoisting.total([next(outputs) for _ in range(hoisted[at])]))
+            gradients.append(weight_gradients.total([next(outputs) for _ in range(hoisted[at])]))
         elif sparse.get(at):
             gradients.append(SparseRows(next(outputs), next(outputs), x.shape[0]))
         else:
@@ -208,7 +208,7 @@ def _pullback(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
     return gradients
 
 
-SCAN = runtime("scan", _runner, pullback=_pullback, trim=_trim, many=True, aliases=True)
+SCAN = runtime("scan", _runner, vjp=_vjp, trim=_trim, many=True, aliases=True)
 
 
 def emit(
@@ -220,12 +220,12 @@ def emit(
     reverse: bool = False,
 ) -> Step:
     """Add a scan of `body(step, active, carried, slices)`, and return all steps' results."""
-    outer = context.scope
+    outer = context.builder
     assert outer is not None
     variables: list[Variable] = []
     while True:  # twice, if the body turns out to write state, which is then carried too
         start = [*map(outer.lift, initial), *map(outer.current, variables)]
-        with Scope(outer, always_runs=True) as scope:
+        with BlockBuilder(outer, always_runs=True) as builder:
             step, active, sizes = Scalar(), Scalar(), [Scalar() for _ in sliced]
             carried = [
                 Tensor.spec(x.dtype, (active, *x.shape[1:]) if at < rowwise else x.shape)
@@ -235,18 +235,18 @@ def emit(
                 Tensor.spec(x.dtype, (active if steps is batch else size, *x.shape[1:]))
                 for (x, steps), size in zip(sliced, sizes, strict=True)
             ]
-            scope.add_params([step, active, *sizes, *carried, *slices])
-            scope.writes.update(zip(variables, carried[len(initial) :], strict=True))
+            builder.add_params([step, active, *sizes, *carried, *slices])
+            builder.writes.update(zip(variables, carried[len(initial) :], strict=True))
             given = body(step, active, carried[: len(initial)], slices)
-        if len(scope.writes) == len(variables):
+        if len(builder.writes) == len(variables):
             break
-        variables = list(scope.writes)
+        variables = list(builder.writes)
     start += [outer.lift(filled(x.shape, 0, accumulator(x.dtype))) for x in given.summed]
-    with scope:
+    with builder:
         totals = [Tensor.spec(accumulator(x.dtype), x.shape) for x in given.summed]
-        scope.add_params(totals)
-        following = [*given.carried, *scope.writes.values()]
-        following += map(ops.add, totals, map(widened, given.summed))
+        builder.add_params(totals)
+        following = [*given.carried, *builder.writes.values()]
+        following += map(add, totals, map(widened, given.summed))
         carried += totals
         gathered = list(given.gathered)
         if context.grad_enabled:  # the gradient needs what each step started from
@@ -254,8 +254,8 @@ def emit(
             gathered += [
                 (reshaped(x, (1, *x.shape)), one_row_a_step(batch)) for x in carried[rowwise:]
             ]
-        scope.block.params = [step, active, *sizes, *carried, *slices]
-        block = scope.close([*following, *(y for y, _ in gathered)])
+        builder.block.params = [step, active, *sizes, *carried, *slices]
+        block = builder.close([*following, *(y for y, _ in gathered)])
     for y, _ in gathered:
         if any(isinstance(size, Scalar) and size.block is block for size in y.shape[1:]):
             raise ShapeError(
@@ -272,5 +272,5 @@ def emit(
     for variable, value in zip(variables, finals[len(initial) :], strict=False):
         outer.write(variable, value)
     sums = zip(finals[len(start) - len(totals) :], given.summed, strict=True)
-    summed = [ops.cast(total, x.dtype) for total, x in sums]
+    summed = [cast(total, x.dtype) for total, x in sums]
     return Step(finals[: len(initial)], outputs[: len(given.gathered)], summed)

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from lodflow_core.host import host_op, index_op
+from lodflow_core.host.index_maps import cached, derive, descend
+from lodflow_core.host.sizes import host_op, index_op
+from lodflow_core.ir.values import Symbol, SymbolicLoD
 from lodflow_core.lod import Index, LoD, frozen, offsets_of
-from lodflow_core.structure import cached, derive, descend
-from lodflow_core.values import Symbol, SymbolicLoD
 
 
 @index_op("longest_first")

@@ -1,8 +1,8 @@
-"""From a traced program to a plan that runs it."""
+"""From a traced block to a plan that runs it."""
 
-from lodflow_core.execution import plans
-from lodflow_core.execution.compiling import Compiled, compile
-from lodflow_core.execution.executor import Executor
-from lodflow_core.execution.programs import Program
+from lodflow_core.execution.lowering import pruned
+from lodflow_core.execution.passes import COPY
+from lodflow_core.execution.plans import Plan
+from lodflow_core.execution.runner import fetched_value
 
-__all__ = ["Compiled", "Executor", "Program", "compile", "plans"]
+__all__ = ["COPY", "Plan", "fetched_value", "pruned"]

@@ -6,15 +6,16 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lodflow_core.autodiff import backpropagate, typed_like
-from lodflow_core.backend import Backend, split_gradient_inputs
-from lodflow_core.context import override
-from lodflow_core.dispatch import decompose
-from lodflow_core.program import Block, Op
-from lodflow_core.registry import Kind
+from lodflow_core.autodiff.backward import backpropagate, typed_like
+from lodflow_core.base.thread_state import override
+from lodflow_core.dispatch.ops import decompose
+from lodflow_core.ir.graph import Block, Op
+from lodflow_core.ir.registry import Kind
+from lodflow_core.ir.values import Value
+from lodflow_core.plugins.kernels import Backend, split_gradient_inputs
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import CONSTANT, Renaming, Scope, leaf, replay
-from lodflow_core.values import Value
+from lodflow_core.tracing.builder import CONSTANT, BlockBuilder, leaf
+from lodflow_core.tracing.rewrite import Renaming, replay
 
 
 def live_ops(
@@ -96,14 +97,14 @@ def _decompose_once(block: Block, backend: Backend) -> Block:
         with override(grad_enabled=any(wanted)):
             inputs = [leaf(x, True) if w else x for x, w in zip(inputs, wanted, strict=True)]
             parts = decompose(op.definition, inputs, op.attrs, outputs)
-        return [*(leaf(x) if x.tracked else x for x in parts), _Decomposed(inputs, parts)]
+        return [*(leaf(x) if x.needs_grad else x for x in parts), _Decomposed(inputs, parts)]
 
-    with Scope() as scope, override(grad_enabled=False, inside_op=True):
-        scope.add_params(Renaming().clone(block.inputs))
-        for old, new in zip(block.inputs, scope.block.params, strict=True):
+    with BlockBuilder() as builder, override(grad_enabled=False, inside_op=True):
+        builder.add_params(Renaming().clone(block.inputs))
+        for old, new in zip(block.inputs, builder.block.params, strict=True):
             if isinstance(new, Tensor):
                 new.name = old.name
-        return scope.close(replay(block, scope.block.params, rewrite))
+        return builder.close(replay(block, builder.block.params, rewrite))
 
 
 def lower(block: Block, backend: Backend) -> Block:

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.backend import Backend, Kernel, bind
 from lodflow_core.execution.lowering import live_ops
-from lodflow_core.program import Block, Op
-from lodflow_core.registry import Kind, OpDef, primitive
+from lodflow_core.ir.graph import Block, Op
+from lodflow_core.ir.registry import Kind, OpDef, primitive
+from lodflow_core.ir.values import Value
+from lodflow_core.plugins.kernels import Backend, Kernel, bind
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW, keep
-from lodflow_core.values import Value
+from lodflow_core.tracing.builder import CONSTANT, STOP_GRADIENT, VIEW, keep
 
 _MAX_FOLDED_ELEMENTS = 1 << 16
 
@@ -31,7 +31,7 @@ def count_uses(block: Block) -> Counter[Value]:
     return Counter(value for value in used if isinstance(value, Value))
 
 
-def drop_repeats(block: Block) -> None:
+def eliminate_common_subexpressions(block: Block) -> None:
     """Compute a primitive only once for the same inputs, and join reshapes in a row."""
     firsts: dict[Any, Op] = {}
     same: dict[Value, Value] = {}

@@ -7,17 +7,17 @@ from functools import cache, partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from lodflow_core.backend import Backend, Device, Region, bind
-from lodflow_core.context import context, override, uninterrupted, updates
+from lodflow_core.base.thread_state import context, override, uninterrupted, updates
 from lodflow_core.errors import ArgumentError, LodflowError
-from lodflow_core.execution import chains, passes, regions, steady
+from lodflow_core.execution import fusion, passes, prepack, regions
 from lodflow_core.execution.lowering import lower
-from lodflow_core.profiling import clock, timed
-from lodflow_core.program import Block, Op
-from lodflow_core.registry import Kind
+from lodflow_core.ir.graph import Block, Op
+from lodflow_core.ir.registry import Kind
+from lodflow_core.ir.values import Value
+from lodflow_core.plugins.kernels import Backend, Device, Region, bind
+from lodflow_core.plugins.profiler import clock, timed
 from lodflow_core.tensor import Variable
-from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW
-from lodflow_core.values import Value
+from lodflow_core.tracing.builder import CONSTANT, STOP_GRADIENT, VIEW
 
 Function = Callable[..., Any]
 
@@ -30,7 +30,7 @@ def callable_of(
     if definition.kind is Kind.HOST:
         return definition.rule
     if definition.runner is not None:
-        return definition.runner(op, backend)
+        return definition.runner(op, backend, *(build(block, backend) for block in op.blocks()))
     kernel = backend.find(definition, op.inputs, op.attrs)
     assert kernel is not None
     attrs = {**op.attrs, "site": op.site} if kernel.deferred else op.attrs
@@ -63,7 +63,7 @@ def _timed_twin(run: Any, calls: dict[str, Op], device: Device) -> Function:
     """The same code, with a clock around each call."""
     scope = {**run.__globals__, "clock": type(clock)()}
     for name, op in calls.items():
-        if op.definition.name != steady.HOLD:
+        if op.definition.name != prepack.PREPACK:
             scope[name] = timed(scope[name], _name_in_profiles(op), op.site, device)
     return FunctionType(run.__code__, scope)
 
@@ -131,9 +131,11 @@ def _generate_for(
         passes.fold_constants(block, backend, make)
         passes.fuse(block, backend, passes.count_uses(block))
         if backend.formula is not None:
-            chains.join(block, backend.formula, passes.count_uses(block), make)
+            fusion.join(block, backend.formula, passes.count_uses(block), make)
         positions = partial(passes.steady_positions, backend=backend)
-        steady.hold(block, roots, positions, lambda view: generate(view, make, device), remember)
+        prepack.prepack(
+            block, roots, positions, lambda view: generate(view, make, device), remember
+        )
     return generate(block, partial(make, used=passes.count_uses(block)), device)
 
 
@@ -145,7 +147,7 @@ def build(block: Block, backend: Backend) -> Function:
             results = {x for x in block.results if isinstance(x, Value)}
             ops.append(regions.wrapped(regions.region_block(last, results)))
         block = Block(block.inputs, ops, block.results)
-    return _generate_for(block, backend, block.inputs, steady.within_a_run)
+    return _generate_for(block, backend, block.inputs, prepack.within_a_run)
 
 
 class _Update(NamedTuple):
@@ -205,10 +207,10 @@ class Plan:
     ) -> None:
         self.backend = backend
         self._fetch_count = count = len(block.results) - len(written)
-        with override(scope=None, backend=backend), backend.device.session():
+        with override(builder=None, backend=backend), backend.device.session():
             block = lower(block, backend)
             if not backend.device.compiles:
-                passes.drop_repeats(block)
+                passes.eliminate_common_subexpressions(block)
             passes.separate_results(block, range(count, len(block.results)))
             inputs = block.inputs
             olds = [inputs[at] for at in old]
@@ -216,17 +218,17 @@ class Plan:
             split = self._split_region if backend.device.compiles else self._split_updates
             self._finish = split(block, state)
             unchanged = [inputs[at] for at in set(read) - set(old)]
-            self._main = _generate_for(block, backend, unchanged, steady.across_runs)
+            self._main = _generate_for(block, backend, unchanged, prepack.across_runs)
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         # By hand, since `override` would be a tenth of a small step.
-        outer = context.scope, context.backend, context.derived
+        outer = context.builder, context.backend, context.derived
         try:
-            context.scope, context.backend, context.derived = None, self.backend, {}
+            context.builder, context.backend, context.derived = None, self.backend, {}
             with self.backend.device.session():
                 return self._finish(self._main(*arguments))
         finally:
-            context.scope, context.backend, context.derived = outer
+            context.builder, context.backend, context.derived = outer
 
     def _split_updates(self, block: Block, state: list[Any]) -> Function:
         """Take the updates that can work in place out of `block`, to run after all else."""

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lodflow_core import nan_check
-from lodflow_core.backend import Backend, Region
-from lodflow_core.program import Block, Op
-from lodflow_core.registry import Kind, runtime
+from lodflow_core.debug import nan_check
+from lodflow_core.ir.graph import Block, Op
+from lodflow_core.ir.registry import Kind, runtime
+from lodflow_core.ir.values import Value
+from lodflow_core.plugins.kernels import Backend, Region
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import CONSTANT, STOP_GRADIENT, VIEW
-from lodflow_core.values import Value
+from lodflow_core.tracing.builder import CONSTANT, STOP_GRADIENT, VIEW
 
 
 def _region_runner(op: Op, backend: Backend) -> Any:

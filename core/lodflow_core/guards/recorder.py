@@ -24,7 +24,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lodflow_core.context import context
+from lodflow_core.base.thread_state import context
 from lodflow_core.guards import sources
 from lodflow_core.guards.conditions import (
     CONTAINERS,
@@ -38,8 +38,8 @@ from lodflow_core.guards.conditions import (
     Slot,
     is_same,
 )
+from lodflow_core.ir.values import Value
 from lodflow_core.lod import LoD
-from lodflow_core.values import Value
 
 _C = TypeVar("_C", bound=Condition)
 _ARRAY_LAYOUT = frozenset({"shape", "dtype", "ndim", "size"})
@@ -88,7 +88,7 @@ class Recorder:
     @property
     def is_in_body(self) -> bool:
         """Whether a loop's body or a branch is being traced."""
-        return context.scope is not None and context.scope.parent is not None
+        return context.builder is not None and context.builder.parent is not None
 
     def is_outer(self, value: Any) -> bool:
         return id(value) in self._outer

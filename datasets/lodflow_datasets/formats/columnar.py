@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lodflow_core.base import listed
 from lodflow_core.errors import DataError, LodflowError
+from lodflow_core.files import damaged, first_bytes, map_file
 from lodflow_core.lod import Index, offsets_of
-from lodflow_datasets.arguments import column_list, listed
+from lodflow_datasets.arguments import column_list
 from lodflow_datasets.columns import ColumnType, Packed
 from lodflow_datasets.formats.arrow_columns import SHAPED_FIELDS
-from lodflow_datasets.formats.files import damaged, first_bytes, map_file
 from lodflow_datasets.formats.parquet_seal import check_parquet_seal
 from lodflow_datasets.formats.record_reader import ARROW_ERRORS, ARROW_MAGIC
 from lodflow_datasets.pipeline.node import Node, Run

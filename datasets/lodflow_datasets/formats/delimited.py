@@ -10,8 +10,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from lodflow_core.base import listed, shorten
 from lodflow_core.errors import DataError
-from lodflow_datasets.arguments import listed, shorten
 from lodflow_datasets.formats.cells import ESCAPE, Text, literal, unescape, vote
 from lodflow_datasets.formats.fields import (
     Record,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from lodflow_core.base import listed, shorten
 from lodflow_core.errors import ArgumentError, DataError
-from lodflow_datasets.arguments import listed, shorten
+from lodflow_core.files import first_bytes
 from lodflow_datasets.formats.columnar import PARQUET_MAGIC
-from lodflow_datasets.formats.files import first_bytes
 from lodflow_datasets.formats.record_reader import ARROW_MAGIC, is_record_file
 
 TEXT_FILE_TYPES = ("csv", "tsv", "jsonl")

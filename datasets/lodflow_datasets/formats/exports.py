@@ -13,8 +13,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import DataError
-from lodflow_datasets.arguments import shorten
 from lodflow_datasets.columns import Block, ColumnType, join_blocks
 from lodflow_datasets.formats.arrow_columns import arrow_schema, to_record_batch
 from lodflow_datasets.formats.cells import ESCAPE, vote

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
+from lodflow_core.base import listed, shorten
 from lodflow_core.errors import DataError, plural
-from lodflow_datasets.arguments import listed, shorten
 from lodflow_datasets.formats.cells import vote
 from lodflow_datasets.formats.lines import BOM, MAX_LINE, SAMPLE_LINES, Line
 

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from lodflow_core.base import listed, nearest, shorten
 from lodflow_core.errors import DataError
-from lodflow_datasets.arguments import column_list, listed, nearest, shorten
+from lodflow_datasets.arguments import column_list
 from lodflow_datasets.formats.cells import decode_json
 from lodflow_datasets.formats.fields import peek
 from lodflow_datasets.formats.lines import BOM, file_lines

@@ -13,9 +13,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, DataError
-from lodflow_datasets.arguments import shorten
-from lodflow_datasets.formats.files import damaged, system_errors
+from lodflow_core.files import damaged, system_errors
 
 MAX_LINE = 2**26  # characters
 SAMPLE_LINES = 100  # how many lines tell a file's layout

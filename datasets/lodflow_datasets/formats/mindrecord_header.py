@@ -9,11 +9,11 @@ import zlib
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import DataError
-from lodflow_datasets.arguments import shorten
+from lodflow_core.files import damaged
 from lodflow_datasets.columns import ColumnType
 from lodflow_datasets.formats import mindrecord_layout as layout
-from lodflow_datasets.formats.files import damaged
 from lodflow_datasets.values import ELEMENT_TYPES, MAX_RANK
 
 

@@ -12,11 +12,11 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, DataError
+from lodflow_core.files import check_still_whole, damaged, map_file
 from lodflow_core.lod import Index, offsets_of
-from lodflow_datasets.arguments import shorten
 from lodflow_datasets.columns import Block, ColumnType, Packed
-from lodflow_datasets.formats.files import check_still_whole, damaged, map_file
 from lodflow_datasets.formats.mindrecord_header import Header, Page
 from lodflow_datasets.formats.mindrecord_layout import unpack_integers
 from lodflow_datasets.pipeline.node import position_chunks

@@ -7,7 +7,7 @@ import re
 import zlib
 from pathlib import Path
 
-from lodflow_datasets.formats.files import damaged, map_file
+from lodflow_core.files import damaged, map_file
 
 SEAL_KEY = "lodflow.crc32"
 UNSEALED = "at 0000000000000000: 00000000"

@@ -15,12 +15,12 @@ from typing import IO, Any
 import numpy as np
 import pyarrow as pa
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import DataError
+from lodflow_core.files import check_still_whole, damaged, map_file
 from lodflow_core.lod import Index, offsets_of
-from lodflow_datasets.arguments import shorten
 from lodflow_datasets.columns import TEXT_TYPES, Block, ColumnType, Packed, spans
 from lodflow_datasets.formats.arrow_columns import arrow_schema
-from lodflow_datasets.formats.files import check_still_whole, damaged, map_file
 from lodflow_datasets.formats.record_writer import INDEX_KEY, VERSION, VERSION_KEY, seal_of
 from lodflow_datasets.values import ELEMENT_TYPES, MAX_RANK, Array
 

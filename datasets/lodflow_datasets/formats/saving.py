@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from lodflow_core.errors import ArgumentError, DataError, FileAccessError, plural
+from lodflow_core.files import Outputs, map_file, settled, system_errors
 from lodflow_datasets.columns import Block, ColumnType, Packed
 from lodflow_datasets.formats import shards
 from lodflow_datasets.formats.detect import TEXT_FILE_TYPES, type_from_content, type_from_name
 from lodflow_datasets.formats.exports import TextLimits, write_parquet, write_text
-from lodflow_datasets.formats.files import Outputs, map_file, settled, system_errors
 from lodflow_datasets.formats.mindrecord_header import Header
 from lodflow_datasets.formats.mindrecord_writer import MindRecordLimits, MindRecordWriter
 from lodflow_datasets.formats.record_reader import MAX_FILES, RecordFile

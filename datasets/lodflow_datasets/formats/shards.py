@@ -12,8 +12,10 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from lodflow_datasets.formats.atomic import fingerprint
+from lodflow_core.errors import ArgumentError, MissingFileError
+from lodflow_core.files import as_path, existing_file, fingerprint, settled, system_errors
 
 _NUMBERED = re.compile(r"(?is)(.*\.(?:csv|tsv|tab|jsonl?|ndjson|parquet|pq)(?:\.gz)?)[0-9]+")
 
@@ -63,3 +65,34 @@ def saved_with(path: Path) -> list[Path]:
     numbered = (shard_path(name, number) for number in itertools.count())
     paths = list(itertools.takewhile(os.path.isfile, numbered))
     return paths if path in paths else [path]
+
+
+def first_of_set(name: Any) -> Path:
+    """`save("x", num_files=2)` writes x0 and x1, which "x" then stands for."""
+    path = settled(as_path("dataset_files", name))
+    first = Path(f"{path}0")
+    return first if not os.path.exists(path) and os.path.isfile(first) else path
+
+
+def missing_shard(path: Path, opened: Path) -> MissingFileError:
+    return MissingFileError(
+        f"{path} does not exist, and {opened.name} was saved together with it.",
+        fix="restore it, or give a list of the files to read.",
+    )
+
+
+def existing_files(name: str, value: Any) -> list[Path]:
+    """Read a list of data files, or one name, which stands for all that were saved together."""
+    if not isinstance(value, list | tuple):
+        path = existing_file(name, first_of_set(as_path(name, value)))
+        with system_errors(path, "read"):
+            paths = saved_with(path)
+        for each in paths:
+            if not os.path.exists(each):
+                raise missing_shard(each, path)
+        return paths
+    if not value:
+        raise ArgumentError(f"{name} is an empty list.", fix="name at least one file.")
+    paths = [as_path(name, item) for item in value]
+    places = {folder: settled(folder) for folder in {path.parent for path in paths}}
+    return [existing_file(name, places[path.parent] / path.name) for path in paths]

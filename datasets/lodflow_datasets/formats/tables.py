@@ -8,9 +8,9 @@ from typing import Protocol
 
 import numpy as np
 
+from lodflow_core.base import listed
 from lodflow_core.errors import DataError
 from lodflow_core.lod import Index, offsets_of
-from lodflow_datasets.arguments import listed
 from lodflow_datasets.columns import Block, ColumnType, join_blocks
 from lodflow_datasets.pipeline.node import Node, Run
 

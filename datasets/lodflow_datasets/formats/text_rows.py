@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.base import listed, shorten
 from lodflow_core.errors import DataError
-from lodflow_datasets.arguments import listed, shorten
 from lodflow_datasets.columns import ColumnType
 from lodflow_datasets.formats.cells import (
     has_decimal_comma,

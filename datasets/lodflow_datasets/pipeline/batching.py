@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import DataError
-from lodflow_datasets.arguments import shorten, whole_number
+from lodflow_datasets.arguments import whole_number
 from lodflow_datasets.columns import Block, ColumnType, join_blocks, slice_block
 from lodflow_datasets.notices import warn
 from lodflow_datasets.pipeline.calls import RowCalls

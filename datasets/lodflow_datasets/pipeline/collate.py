@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, ArgumentTypeError
-from lodflow_datasets.arguments import column_places, shorten, whole_number
+from lodflow_datasets.arguments import column_places, whole_number
 from lodflow_datasets.columns import TEXT_TYPES, ColumnType, Packed, flatten
 from lodflow_datasets.values import (
     Array,

@@ -8,9 +8,10 @@ from collections.abc import Generator, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+from lodflow_core.base import listed
 from lodflow_core.errors import ArgumentError
 from lodflow_core.lod import Index
-from lodflow_datasets.arguments import column_list, listed
+from lodflow_datasets.arguments import column_list
 from lodflow_datasets.pipeline.node import ENDLESS, Node, Resized, Run
 from lodflow_datasets.pipeline.workers import Crew, Prefetcher
 from lodflow_datasets.values import Row

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from lodflow_core import plugins
-from lodflow_core.context import context
+from lodflow_core.base import context
 from lodflow_core.tensor import Tensor
 from lodflow_datasets.pipeline.reachable import package_of
 

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.base import listed, shorten
 from lodflow_core.errors import ArgumentTypeError, DataError, plural
 from lodflow_core.lod import Index
 from lodflow_core.tensor import Tensor
-from lodflow_datasets.arguments import listed, shorten
 from lodflow_datasets.columns import measure_depths
 from lodflow_datasets.pipeline.batching import Batching
 from lodflow_datasets.pipeline.calls import RowCalls

@@ -9,10 +9,11 @@ from functools import cached_property
 from itertools import count, islice
 from typing import Any
 
+from lodflow_core.base import listed, shorten
 from lodflow_core.errors import DataError, plural
 from lodflow_core.lod import Index
 from lodflow_datasets import config
-from lodflow_datasets.arguments import column_list, listed, shorten
+from lodflow_datasets.arguments import column_list
 from lodflow_datasets.pipeline.calls import RowCalls
 from lodflow_datasets.pipeline.node import ENDLESS, Node, Resized, Run, each_position
 from lodflow_datasets.pipeline.randomness import derive_key

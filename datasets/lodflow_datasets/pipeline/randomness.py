@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lodflow_core import random_state
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.lod import Index
-from lodflow_datasets.arguments import shorten
+from lodflow_core.primitives import random_state
 
 _Words = NDArray[np.uint64]
 _FEISTEL_ROUNDS = 6

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, DataError, IndexRangeError, plural
 from lodflow_core.lod import Index
-from lodflow_datasets.arguments import shorten, whole_number
+from lodflow_datasets.arguments import whole_number
 from lodflow_datasets.pipeline.node import (
     ENDLESS,
     Node,

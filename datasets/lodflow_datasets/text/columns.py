@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.base import listed, nearest, shorten
 from lodflow_core.errors import ArgumentError, api
 from lodflow_datasets import arguments
-from lodflow_datasets.arguments import listed, nearest, shorten
 from lodflow_datasets.sources import FileName
 from lodflow_datasets.text.vocabulary import SMALLEST_ID, Vocabulary
 from lodflow_datasets.values import Array, Bytes, UnfitValueError

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, MissingFileError, api
-from lodflow_datasets.arguments import column_list, flag, shorten
+from lodflow_core.files import as_path, existing_file, system_errors
+from lodflow_datasets.arguments import column_list, flag
 from lodflow_datasets.formats.cells import unescape
 from lodflow_datasets.formats.delimited import is_header
 from lodflow_datasets.formats.fields import fit_fields, tsv_records
-from lodflow_datasets.formats.files import as_path, existing_file, system_errors
 from lodflow_datasets.formats.lines import check_encoding, file_lines, stream_lines
 from lodflow_datasets.pipeline.combining import Repeat
 from lodflow_datasets.pipeline.generator import OneShot

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError
-from lodflow_datasets.arguments import shorten, whole_number
-from lodflow_datasets.formats.files import existing_file
+from lodflow_core.files import existing_file
+from lodflow_datasets.arguments import whole_number
 from lodflow_datasets.formats.lines import EncodingError, check_encoding, file_lines
 
 _BYTE_ORDER_MARK = "\ufeff".encode()

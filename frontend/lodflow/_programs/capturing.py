@@ -13,15 +13,22 @@ import numpy as np
 from lodflow._programs.contents import Contents, Slot
 from lodflow.nn.module import Module, Parameter, members, uncompiled
 from lodflow.nn.serving import serving
-from lodflow_core import random_state, trees
+from lodflow_core.base import trees
 from lodflow_core.errors import ArgumentError, ArgumentTypeError
-from lodflow_core.execution import compiling
-from lodflow_core.execution.lowering import pruned
-from lodflow_core.execution.programs import Program
+from lodflow_core.execution import pruned
+from lodflow_core.ir import Block, SymbolicLoD, Value
+from lodflow_core.jit import (
+    Compiled,
+    LoDArgument,
+    Traced,
+    positional_names,
+    widest_trace_for,
+    widest_traces,
+)
 from lodflow_core.lod import LoD
-from lodflow_core.program import Block
+from lodflow_core.primitives import random_state
+from lodflow_core.program import Program
 from lodflow_core.tensor import Variable
-from lodflow_core.values import SymbolicLoD, Value
 
 
 def _plain_tree(tree: trees.Tree) -> trees.Tree:
@@ -72,14 +79,14 @@ def _named(variables: Sequence[Variable], function: Any) -> dict[Variable, str]:
 def _contents(
     program: Program, arguments: dict[str, Any], results: list[Any], tree: trees.Tree, function: Any
 ) -> Contents:
-    scope, inputs = program._scope, list(program._inputs.values())
+    builder, inputs = program._builder, list(program._inputs.values())
     values = [x for x in results if isinstance(x, Value)]
     slots = map(Slot, range(len(values)))
     returned = [next(slots) if isinstance(x, Value) else x for x in results]
-    parts, reads = [part for each in inputs for part in each.parts], scope.trace.reads
-    whole = Block([*parts, *reads.values()], scope.block.ops, [*values, *scope.writes.values()])
+    parts, reads = [part for each in inputs for part in each.parts], builder.trace.reads
+    whole = Block([*parts, *reads.values()], builder.block.ops, [*values, *builder.writes.values()])
     block, needed = pruned(whole, whole.params)
-    variables = [v for v, x in reads.items() if x in needed or v in scope.writes]
+    variables = [v for v, x in reads.items() if x in needed or v in builder.writes]
     block.params = [*parts, *(reads[variable] for variable in variables)]
     names = _named(variables, function)
     return Contents(
@@ -87,16 +94,16 @@ def _contents(
         trees.unflatten(_plain_tree(tree), returned),
         inputs,
         {name: variable for variable, name in names.items()},
-        [names[variable] for variable in scope.writes],
+        [names[variable] for variable in builder.writes],
         block,
     )
 
 
-def _only_trace(function: Any) -> compiling.Traced | None:
+def _only_trace(function: Any) -> Traced | None:
     """What a compiled function has been called with, if that leaves no doubt."""
-    if not isinstance(function, compiling.Compiled):
+    if not isinstance(function, Compiled):
         return None
-    traces = compiling.widest_traces(function)
+    traces = widest_traces(function)
     if len(traces) > 1:
         raise ArgumentError(
             f"save_program: the function has been called in {len(traces)} ways, each with a "
@@ -120,20 +127,20 @@ def _require_examples(function: Any, args: Any, kwargs: Any) -> None:
 
 
 def _trains(program: Program) -> bool:
-    return any(isinstance(x, Parameter) or x.requires_grad for x in program._scope.writes)
+    return any(isinstance(x, Parameter) or x.requires_grad for x in program._builder.writes)
 
 
-def _for_serving(function: Any, traced: compiling.Traced) -> compiling.Traced:
+def _for_serving(function: Any, traced: Traced) -> Traced:
     """Trace again, for the same arguments and free sizes, with the modules in evaluation mode."""
 
     def example(leaf: Any) -> Any:
         if isinstance(leaf, SymbolicLoD):
-            return compiling.LoDArgument(LoD([[0]] * (leaf.depth or 1)))
+            return LoDArgument(LoD([[0]] * (leaf.depth or 1)))
         return leaf
 
     leaves = list(map(example, traced.arguments))
     with serving():
-        return compiling.Traced(uncompiled(function), leaves, traced.argument_tree, traced.shapes)
+        return Traced(uncompiled(function), leaves, traced.argument_tree, traced.shapes)
 
 
 def _drops_out(block: Block) -> bool:
@@ -164,9 +171,9 @@ def from_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     traced = None if args or kwargs else _only_trace(function)
     if traced is None:
         _require_examples(function, args, kwargs)
-        is_compiled = isinstance(function, compiling.Compiled)
-        compiled = function if is_compiled else compiling.Compiled(function)
-        traced = compiling.widest_trace_for(compiled, args, kwargs)
+        is_compiled = isinstance(function, Compiled)
+        compiled = function if is_compiled else Compiled(function)
+        traced = widest_trace_for(compiled, args, kwargs)
     if not _trains(traced.program):
         traced = _for_serving(function, traced)
     slots = map(Slot, range(len(traced.program.input_names)))
@@ -180,7 +187,7 @@ def from_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
     positional, keyword = trees.unflatten(
         _plain_tree(traced.argument_tree), map(stored, traced.arguments)
     )
-    names = compiling.positional_names(uncompiled(function), len(positional))
+    names = positional_names(uncompiled(function), len(positional))
     arguments = {**dict(zip(names, positional, strict=True)), **keyword}
     # A module or a function among the arguments has become part of the program.
     arguments = {name: nest for name, nest in arguments.items() if nest is not ...}
@@ -195,8 +202,8 @@ def from_program(program: Program, args: Sequence[Any], kwargs: dict[str, Any]) 
             "save_program: a Program is saved with the tensors that it is to return.",
             fix="call save_program(path, program, fetch), with fetch as for Executor.run.",
         )
-    with program._scope:
-        results = [program._scope.lift(leaf) for leaf in leaves]
+    with program._builder:
+        results = [program._builder.lift(leaf) for leaf in leaves]
     arguments = {name: Slot(at) for at, name in enumerate(program.input_names)}
     contents = _contents(program, arguments, results, tree, None)
     if not _trains(program):

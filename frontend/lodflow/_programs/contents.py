@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lodflow_core.execution.programs import Input
-from lodflow_core.program import Block
+from lodflow_core.ir import Block
+from lodflow_core.program import Input
 from lodflow_core.tensor import Variable
 
-MOST_TEXT_BYTES = 64 << 20
-MOST_NESTING = 32  # of blocks in blocks, and of containers in a literal
-MOST_AXES = 32
-MOST_ELEMENTS = 1 << 40
+MAX_TEXT_BYTES = 64 << 20
+MAX_NESTING = 32  # of blocks in blocks, and of containers in a literal
+MAX_AXES = 32
+MAX_ELEMENTS = 1 << 40
 
 
 @dataclass(frozen=True)

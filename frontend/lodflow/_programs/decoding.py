@@ -15,31 +15,29 @@ import numpy as np
 
 from lodflow._programs import verifying
 from lodflow._programs.contents import (
-    MOST_AXES,
-    MOST_ELEMENTS,
-    MOST_NESTING,
-    MOST_TEXT_BYTES,
+    MAX_AXES,
+    MAX_ELEMENTS,
+    MAX_NESTING,
+    MAX_TEXT_BYTES,
     Contents,
     Slot,
 )
 from lodflow._programs.verifying import Malformed, expect
 from lodflow._tensor_files import PROGRAM
-from lodflow_core import dtypes, prototypes, random_state
-from lodflow_core.context import override
+from lodflow_core import dtypes
+from lodflow_core.base import override
 from lodflow_core.control import TensorArray
 from lodflow_core.errors import STORED_ERRORS, CheckpointError, LodflowError, Site, plural
-from lodflow_core.execution.programs import Input
+from lodflow_core.ir import OPS, RECORDS, Block, Op, Residuals, Scalar, Symbol, SymbolicLoD, Value
 from lodflow_core.lod import MAX_DEPTH, LoD
-from lodflow_core.ops.indexing import RangeReport
-from lodflow_core.program import Block, Op
-from lodflow_core.registry import OPS, RECORDS
+from lodflow_core.primitives import RangeReport, random_state
+from lodflow_core.program import Input
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.tracing import Scope
-from lodflow_core.values import Opaque, Scalar, Symbol, SymbolicLoD, Value
+from lodflow_core.tracing import BlockBuilder, abstract
 
 _T = TypeVar("_T")
 _KINDS = {"bool": bool, "int": int, "float": float}
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 # What Python raises when JSON of the wrong form is taken apart.
 _WRONG_FORM = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -60,9 +58,9 @@ def _dtype(name: Any) -> np.dtype:
 
 
 def _checked_shape(shape: list[Any]) -> tuple[Any, ...]:
-    _count(len(shape), MOST_AXES)
+    _count(len(shape), MAX_AXES)
     known = [size for size in shape if size is not None and not isinstance(size, Scalar)]
-    _count(math.prod(_count(size, MOST_ELEMENTS) for size in known), MOST_ELEMENTS)
+    _count(math.prod(_count(size, MAX_ELEMENTS) for size in known), MAX_ELEMENTS)
     return tuple(shape)
 
 
@@ -72,11 +70,11 @@ def _depth(item: Any) -> int | None:
 
 def _prototype(dtype: Any, shape: Any, depth: Any) -> Tensor:
     sizes = _checked_shape(_a(list, shape))
-    return prototypes.tensor_prototype(_dtype(dtype), sizes, _depth(depth))
+    return abstract.abstract_tensor(_dtype(dtype), sizes, _depth(depth))
 
 
 def _unknown_ops(block: Any, depth: int = 0) -> set[str]:
-    expect(depth < MOST_NESTING, f"blocks nest deeper than the limit of {MOST_NESTING}")
+    expect(depth < MAX_NESTING, f"blocks nest deeper than the limit of {MAX_NESTING}")
     found = {_a(str, op["op"]) for op in block["ops"]} - OPS.keys()
     for op in block["ops"]:
         for attr in op.get("attrs", {}).values():
@@ -89,10 +87,10 @@ def _require_known_ops(path: Path, block: Any) -> None:
     if _unknown_ops(block):  # the translation of Fluid's op types defines a few ops of its own
         importlib.import_module("lodflow.fluid.op_table").known_types()
     if unknown := sorted(_unknown_ops(block)):
-        names = ", ".join(repr(name[:60]) for name in unknown[:_MOST_LISTED])
+        names = ", ".join(repr(name[:60]) for name in unknown[:_MAX_LISTED])
         raise CheckpointError(
             f"{path} uses {plural(len(unknown), 'op')} that this lodflow lacks: {names}"
-            f"{' and more' if len(unknown) > _MOST_LISTED else ''}.",
+            f"{' and more' if len(unknown) > _MAX_LISTED else ''}.",
             fix="upgrade lodflow, or import the package that defines them first.",
         )
 
@@ -133,7 +131,7 @@ class _Decoder:
         def each(items: Any) -> list[Any]:
             return [self.item(inner, values, depth + 1) for inner in items]
 
-        expect(depth <= MOST_NESTING, f"lists nest deeper than the limit of {MOST_NESTING}")
+        expect(depth <= MAX_NESTING, f"lists nest deeper than the limit of {MAX_NESTING}")
         match item:
             case None | int() | float() | str():
                 return item
@@ -207,14 +205,14 @@ class _Decoder:
         )
 
     def block(self, item: Any) -> Block:
-        scope, values = Scope(), list[Value]()
-        block = scope.block
+        builder, values = BlockBuilder(), list[Value]()
+        block = builder.block
         inputs = self._define(item["inputs"], values, block)
         split = len(inputs) - _count(item["captured"], len(inputs))
         block.params, block.captured = inputs[:split], inputs[split:]
         for each in item["ops"]:
             block.ops.append(self._op(each, values, block))
-            verifying.check_op(block.ops[-1], scope)
+            verifying.check_op(block.ops[-1], builder)
         block.results = [self.item(each, values) for each in _a(list, item["results"])]
         return block
 
@@ -241,12 +239,12 @@ def _blank(described: list[Any]) -> Value:
         case ["host"]:
             return Symbol()
         case ["opaque"]:
-            return Opaque()
+            return Residuals()
     raise Malformed("a value is of no known type")
 
 
 def _decode(path: Path, arrays: Mapping[str, np.ndarray], text: str) -> Contents:
-    expect(len(text) <= MOST_TEXT_BYTES, f"its ops take more than {MOST_TEXT_BYTES >> 20} MiB")
+    expect(len(text) <= MAX_TEXT_BYTES, f"its ops take more than {MAX_TEXT_BYTES >> 20} MiB")
     document = json.loads(text)
     _require_known_ops(path, document["block"])
     decoder = _Decoder(path, arrays)
@@ -268,7 +266,7 @@ def _decode(path: Path, arrays: Mapping[str, np.ndarray], text: str) -> Contents
 def decode(path: Path, arrays: Mapping[str, np.ndarray], text: str) -> Contents:
     """The program of the file at `path`, checked op by op. None of its ops is run."""
     try:
-        with override(scope=None, grad_enabled=False):
+        with override(builder=None, grad_enabled=False):
             return _decode(path, arrays, text)
     except CheckpointError:
         raise

@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 from lodflow._programs.outline import Outline, Step
+from lodflow_core import files
 from lodflow_core.errors import ArgumentError
-from lodflow_datasets.formats import files
 
 _SOURCE_SUFFIXES = (".dot", ".gv")
 _RENDERED_SUFFIXES = (".svg", ".png", ".pdf")

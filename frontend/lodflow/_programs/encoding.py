@@ -15,14 +15,15 @@ from typing import Any
 import numpy as np
 
 from lodflow._programs.contents import (
-    MOST_NESTING,
-    MOST_TEXT_BYTES,
+    MAX_NESTING,
+    MAX_TEXT_BYTES,
     Contents,
     Slot,
     is_named_tuple,
 )
-from lodflow_core import dtypes, prototypes, random_state
+from lodflow_core import dtypes
 from lodflow_core.control import TensorArray
+from lodflow_core.debug import CHECK
 from lodflow_core.errors import (
     STORED_ERRORS,
     ArgumentTypeError,
@@ -30,13 +31,12 @@ from lodflow_core.errors import (
     LodflowError,
     Site,
 )
-from lodflow_core.guards.conditions import is_same
+from lodflow_core.guards import is_same
+from lodflow_core.ir import OPS, RECORDS, Block, Op, Residuals, Scalar, Symbol, SymbolicLoD, Value
 from lodflow_core.lod import LoD
-from lodflow_core.nan_check import CHECK
-from lodflow_core.program import Block, Op
-from lodflow_core.registry import OPS, RECORDS
+from lodflow_core.primitives import random_state
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Opaque, Scalar, Symbol, SymbolicLoD, Value
+from lodflow_core.tracing import abstract
 
 Numbers = dict[Value, int]
 
@@ -52,12 +52,12 @@ def _site(site: Site | None) -> Any:
 
 def _prototype(known: Tensor) -> list[Any]:
     sizes = [None if isinstance(size, Scalar) else int(size) for size in known.shape]
-    return [known.dtype.name, sizes, prototypes.depth_of(known.lod)]
+    return [known.dtype.name, sizes, abstract.depth_of(known.lod)]
 
 
 def _too_deep() -> CheckpointError:
     return CheckpointError(
-        f"save_program: loops, branches or lists nest deeper than the limit of {MOST_NESTING}.",
+        f"save_program: loops, branches or lists nest deeper than the limit of {MAX_NESTING}.",
         fix="flatten the innermost ones.",
     )
 
@@ -81,7 +81,7 @@ class _Encoder:
         def each(items: Iterable[Any]) -> list[Any]:
             return [self.item(inner, numbers, depth + 1) for inner in items]
 
-        if depth > MOST_NESTING:
+        if depth > MAX_NESTING:
             raise _too_deep()
         if isinstance(item, np.generic) and dtypes.is_supported(item.dtype):
             return ["number", item.dtype.name, *each([item.item()])]
@@ -136,7 +136,7 @@ class _Encoder:
         if isinstance(value, SymbolicLoD):
             rows = numbers.get(value.known_rows) if isinstance(value.known_rows, Scalar) else None
             return ["lod", value.depth, None if rows is None else ["%", rows]]
-        if type(value) in (Symbol, Opaque):
+        if type(value) in (Symbol, Residuals):
             return ["host" if type(value) is Symbol else "opaque"]
         raise _Unstorable(f"a {type(value).__name__}")
 
@@ -173,7 +173,7 @@ class _Encoder:
 
     def block(self, block: Block) -> dict[str, Any]:
         self._open_blocks += 1
-        if self._open_blocks > MOST_NESTING:
+        if self._open_blocks > MAX_NESTING:
             raise _too_deep()
         numbers: Numbers = {}
         found = {
@@ -212,9 +212,9 @@ def encode(contents: Contents) -> tuple[dict[str, np.ndarray], str]:
             fix="use tensors, numbers and strings, in tuples, lists, dicts or dataclasses.",
         ) from None
     text = json.dumps(document, separators=(",", ":"), allow_nan=False)
-    if len(text) > MOST_TEXT_BYTES:
+    if len(text) > MAX_TEXT_BYTES:
         raise CheckpointError(
-            f"save_program: the ops take more than the limit of {MOST_TEXT_BYTES >> 20} MiB.",
+            f"save_program: the ops take more than the limit of {MAX_TEXT_BYTES >> 20} MiB.",
             fix="write long Python loops with ops.scan or ops.while_loop.",
         )
     return encoder.arrays, text

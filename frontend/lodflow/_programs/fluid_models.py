@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lodflow.fluid.inference import LoadedModel
-from lodflow_core.context import context
+from lodflow_core.base import context
 from lodflow_core.errors import TraceError, api
 from lodflow_core.tensor import Tensor
 
@@ -15,7 +15,7 @@ class LoadedFluidModel(LoadedModel):
 
     @api
     def __call__(self, /, *inputs: Any, **named: Any) -> list[Tensor]:
-        if context.scope is not None:
+        if context.builder is not None:
             raise TraceError(
                 "A Fluid model cannot be part of a compiled function or a saved program.",
                 fix="call it outside and pass its results in; it is compiled already.",

@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from lodflow._programs.contents import Contents, Slot, is_named_tuple, leaves_of
-from lodflow_core import nan_check, ops, prototypes, random_state
-from lodflow_core.context import context, override
+from lodflow_core.base import context, override
+from lodflow_core.debug import nan_check
 from lodflow_core.errors import CheckpointError, FeedError, LodflowError, api, plural
-from lodflow_core.execution.compiling import Compiled, LoDArgument
-from lodflow_core.execution.executor import checked_feed
-from lodflow_core.execution.programs import Input
+from lodflow_core.executor import checked_feed
 from lodflow_core.host import require
+from lodflow_core.ir import SymbolicLoD, shapes_match
+from lodflow_core.jit import Compiled, LoDArgument
 from lodflow_core.lod import LoD
+from lodflow_core.primitives import random_state
+from lodflow_core.program import Input
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.tracing import replay, view
-from lodflow_core.values import SymbolicLoD, shapes_match
+from lodflow_core.tracing import abstract, replay, view
+from lodflow_ops import functional as ops
 
 _ABSENT = object()
 
@@ -29,7 +31,7 @@ def describe(x: Any) -> str:
         return getattr(
             getattr(x, "kind", None), "__name__", type(x).__name__.removeprefix("Symbolic")
         )
-    depth = prototypes.depth_of(x.lod)
+    depth = abstract.depth_of(x.lod)
     levels = "a LoD that varies" if depth is None else plural(depth, "LoD level")
     return f"{x.dtype}{list(x.shape)}" + (f", {levels}" if depth != 0 else "")
 
@@ -77,12 +79,12 @@ def _as_feed(declared: Input, value: Any) -> Tensor:
         return ops.with_lod(ops.zeros((value.rows, 0), bool), value)
     if isinstance(value, LoD):
         value = LoDArgument(value)
-    if isinstance(value, Tensor) and (value.tracked or context.scope is not None):
+    if isinstance(value, Tensor) and (value.needs_grad or context.builder is not None):
         is_float = value.dtype.kind == known.dtype.kind == "f"
         value = ops.cast(value, known.dtype) if is_float else value
-        if context.scope is not None:
+        if context.builder is not None:
             return value
-    with override(scope=None):
+    with override(builder=None):
         found = checked_feed(declared, value)
     return Tensor.wrap(found.storage, found.lod) if isinstance(found, LoDArgument) else found
 
@@ -98,12 +100,12 @@ def _fitted(declared: Input, x: Tensor) -> list[Any]:
             fix="pass a tensor of the type that it had when the program was saved.",
         )
 
-    kind = x.dtype, x.ndim, prototypes.depth_of(x.lod)
-    require(kind == (known.dtype, known.ndim, prototypes.depth_of(known.lod)), error)
+    kind = x.dtype, x.ndim, abstract.depth_of(x.lod)
+    require(kind == (known.dtype, known.ndim, abstract.depth_of(known.lod)), error)
     pairs = zip(known.shape, x.shape, strict=True)
-    shape = tuple(have if prototypes.varies(want) else want for want, have in pairs)
+    shape = tuple(have if abstract.varies(want) else want for want, have in pairs)
     require(shapes_match(x.shape, shape), error)
-    return prototypes.parts(known, view(x, shape, x.lod))
+    return abstract.flatten(known, view(x, shape, x.lod))
 
 
 class LoadedProgram:
@@ -129,18 +131,18 @@ class LoadedProgram:
         }
 
     def _replay(self, *feeds: Tensor) -> list[Any]:
-        contents, scope = self._contents, context.scope
-        assert scope is not None
+        contents, builder = self._contents, context.builder
+        assert builder is not None
         arguments = [
             part
             for declared, x in zip(contents.inputs, feeds, strict=True)
-            for part in _fitted(declared, scope.lift(x))
+            for part in _fitted(declared, builder.lift(x))
         ]
-        block = nan_check.with_checks(contents.block) if nan_check.is_on else contents.block
-        results = replay(block, [*arguments, *map(scope.read, contents.variables.values())])
+        block = nan_check.with_checks(contents.block) if nan_check.is_on() else contents.block
+        results = replay(block, [*arguments, *map(builder.read, contents.variables.values())])
         count = len(contents.results)
         for name, value in zip(contents.written, results[count:], strict=True):
-            scope.write(contents.variables[name], value)
+            builder.write(contents.variables[name], value)
         return results[:count]
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from lodflow._programs import decoding
 from lodflow._programs.contents import Contents
 from lodflow._programs.loaded import LoadedProgram
 from lodflow._tensor_files import PROGRAM
+from lodflow_core import files
 from lodflow_core.errors import ArgumentError, CheckpointError
-from lodflow_datasets.formats import files
 
 
 def is_safetensors(path: Path) -> bool:

@@ -12,11 +12,9 @@ from lodflow._programs import opening
 from lodflow._programs.contents import Contents, Slot, leaves_of
 from lodflow._programs.loaded import describe
 from lodflow._tensor_files import CHECKPOINT, PROGRAM, read_arrays
-from lodflow_core import random_state
 from lodflow_core.errors import LodflowError, plural
-from lodflow_core.program import Block
-from lodflow_core.registry import Kind
-from lodflow_core.values import Value
+from lodflow_core.ir import Block, Kind, Value
+from lodflow_core.primitives import random_state
 
 
 @dataclass

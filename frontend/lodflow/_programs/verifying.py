@@ -11,11 +11,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from lodflow._programs.contents import Contents, Slot, leaves_of
-from lodflow_core.program import Op
-from lodflow_core.registry import Kind
+from lodflow_core.ir import Kind, Op, Residuals, Scalar, Symbol, Value
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import Scope, as_tuple
-from lodflow_core.values import Opaque, Scalar, Symbol, Value
+from lodflow_core.tracing import BlockBuilder, as_tuple
 
 
 class Malformed(Exception):
@@ -74,7 +72,7 @@ def _is_sound_runtime_op(op: Op) -> bool:
     return True
 
 
-def check_op(op: Op, scope: Scope) -> None:
+def check_op(op: Op, builder: BlockBuilder) -> None:
     """Apply the op's own rule to its inputs again, and compare the outputs' types."""
     definition = op.definition
     if definition.kind is Kind.RUNTIME:
@@ -82,13 +80,15 @@ def check_op(op: Op, scope: Scope) -> None:
     elif definition.kind is Kind.HOST:
         assert definition.host_outputs is not None
         inspect.signature(definition.rule).bind(*op.inputs)
-        with Scope(scope):
+        with BlockBuilder(builder):
             outputs = as_tuple(definition.host_outputs(*op.inputs))
         is_sound = not op.attrs and _agree(outputs, op.outputs)
     else:
-        with Scope(scope):  # takes the checks that the rule adds; the program has them already
+        with BlockBuilder(
+            builder
+        ):  # takes the checks that the rule adds; the program has them already
             outputs = as_tuple(definition.rule(*op.inputs, **op.attrs))
-        saved = [] if definition.gradient_op is None else [Opaque()]
+        saved = [] if definition.gradient_op is None else [Residuals()]
         is_sound = _agree([*outputs, *saved], op.outputs)
     expect(is_sound, f"the types of an op {definition.name} do not fit together")
 

@@ -36,7 +36,7 @@ def _convert_data(arguments: argparse.Namespace, num_files: int) -> int:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from lodflow_datasets.arguments import listed
+    from lodflow_core.base import listed
 
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()

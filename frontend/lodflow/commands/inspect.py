@@ -13,7 +13,7 @@ from lodflow.commands.reading import add_reader_arguments, open_data, plain_warn
 
 SUMMARY = "Show and verify a data file's columns and rows, or a model's inputs, weights and ops"
 
-_MOST_BARS = 10
+_MAX_BARS = 10
 _BAR_WIDTH = 40
 _UNCHECKED = {
     "parquet": "verified for the pages that have one",
@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _histogram(lengths: Counter[int], block: str) -> Iterator[str]:
     least, most = min(lengths), max(lengths)
-    step = -(-(most - least + 1) // _MOST_BARS)
+    step = -(-(most - least + 1) // _MAX_BARS)
     bars = dict.fromkeys(range(least, most + 1, step), 0)
     for length, rows in lengths.items():
         bars[length - (length - least) % step] += rows

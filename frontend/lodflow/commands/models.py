@@ -31,7 +31,8 @@ def refuse_options(arguments: argparse.Namespace, options: Mapping[str, str], ki
 def is_model(name: str, arguments: argparse.Namespace) -> bool:
     """Whether the file or folder is a model or weights, rather than data."""
     from lodflow._programs import opening
-    from lodflow_datasets.formats import detect, files
+    from lodflow_core import files
+    from lodflow_datasets.formats import detect
 
     path = files.settled(Path(name))
     if arguments.source_type is not None or not name:
@@ -91,7 +92,7 @@ def inspect_model(arguments: argparse.Namespace) -> int:
 def convert_weights(arguments: argparse.Namespace) -> int:
     from lodflow._programs import outline
     from lodflow._tensor_files import write_arrays
-    from lodflow_datasets.formats import files
+    from lodflow_core import files
 
     refuse_options(arguments, {**READER_OPTIONS, "num_files": "--num-files"}, "weights")
     target = files.as_path("OUT", arguments.target)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lodflow.distributed.ranks import first_to_differ, job, meet, together
-from lodflow_core import trees
+from lodflow_core.base import trees
 from lodflow_core.errors import (
     ArgumentTypeError,
     CheckpointError,

@@ -17,10 +17,10 @@ from lodflow.distributed.batches import Batches
 from lodflow.distributed.collectives import copy_from_first_rank
 from lodflow.distributed.ranks import job, meet, together
 from lodflow.distributed.training import DataParallel, separate_random_streams
-from lodflow_core import random_state
+from lodflow_core import files
 from lodflow_core.errors import ArgumentTypeError, CheckpointError, api, plural
+from lodflow_core.primitives import random_state
 from lodflow_core.tensor import Variable
-from lodflow_datasets.formats import files
 
 _KEY, _VERSION = "lodflow.distributed", 1
 

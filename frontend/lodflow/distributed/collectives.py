@@ -10,17 +10,14 @@ import numpy as np
 
 from lodflow.distributed.ranks import job, meet_alike
 from lodflow_core import collectives, dispatch
-from lodflow_core.backend import Backend
-from lodflow_core.context import context, override
+from lodflow_core.base import context, one_of, override, whole_number
 from lodflow_core.errors import ArgumentError, DTypeError, LoDError, ShapeError, api
+from lodflow_core.ir import Kind, Op, OpDef, Scalar, SymbolicLoD, Value, symbolic_misuse
 from lodflow_core.lod import LoD
-from lodflow_core.ops.inputs import as_tensor, one_of, whole_number
-from lodflow_core.plugins import current_backend
-from lodflow_core.program import Op
-from lodflow_core.registry import Kind, OpDef
+from lodflow_core.plugins import Backend, current_backend
+from lodflow_core.primitives import as_tensor
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.tracing import leaf, symbolic_misuse
-from lodflow_core.values import Scalar, SymbolicLoD, Value
+from lodflow_core.tracing import leaf
 
 Work = Callable[..., Sequence[Any]]
 
@@ -47,14 +44,14 @@ def on_host(name: str, work: Work, inputs: Sequence[Any], outputs: Sequence[Valu
 
         return run
 
-    scope = context.scope
-    if scope is None:
+    builder = context.builder
+    if builder is None:
         for value in inputs:
             if isinstance(value, Value) and value.block is not None:
                 raise symbolic_misuse(value)
         return list(checked_work(current_backend(), inputs))
     definition = OpDef(name, Kind.RUNTIME, runner, runner=runner, many=True)
-    scope.append(definition, [scope.lift(value) for value in inputs], {}, outputs)
+    builder.append(definition, [builder.lift(value) for value in inputs], {}, outputs)
     return list(outputs)
 
 

@@ -10,15 +10,14 @@ import numpy as np
 
 from lodflow.distributed.collectives import described, on_host, transfer
 from lodflow.distributed.ranks import first_to_differ, job, meet_alike
-from lodflow_core import dtypes, ops
-from lodflow_core.autodiff import SparseRows, dense
-from lodflow_core.backend import Backend
-from lodflow_core.context import context
+from lodflow_core import dtypes
+from lodflow_core.base import context
 from lodflow_core.errors import ArgumentError, DistributedError
-from lodflow_core.ops.creation import iota
-from lodflow_core.ops.indexing import scatter_add
+from lodflow_core.ir import Scalar, Value
+from lodflow_core.plugins import Backend
+from lodflow_core.primitives import SparseRows, dense, iota, scatter_add
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.values import Scalar, Value
+from lodflow_ops import functional as ops
 
 _ABSENT = -1
 
@@ -130,7 +129,7 @@ def reduce_gradients(
     holds such flags for the sums, since only the run shows whether any rank has a gradient.
     """
     things = [f"a parameter {described(x.dtype, x.shape)}" for x in parameters]
-    loss_dtype, is_traced = getattr(loss, "dtype", dtypes.FLOAT32), context.scope is not None
+    loss_dtype, is_traced = getattr(loss, "dtype", dtypes.FLOAT32), context.builder is not None
     is_mean = count is not None
     flagged = [at for at, x in enumerate(parameters) if x in conditions]
     missing = [at for at, g in enumerate(gradients) if g is None and parameters[at].requires_grad]

@@ -12,16 +12,15 @@ from lodflow.distributed.gradients import checked_count, reduce_gradients
 from lodflow.distributed.ranks import job, meet
 from lodflow.io import _variables
 from lodflow.optim import Optimizer, reach
-from lodflow_core import ops, random_state
-from lodflow_core.backend import Backend
-from lodflow_core.context import context, override
+from lodflow_core.base import context, override
 from lodflow_core.errors import ArgumentTypeError, api
-from lodflow_core.execution.passes import COPY
-from lodflow_core.program import Op
-from lodflow_core.registry import Kind
+from lodflow_core.execution import COPY
+from lodflow_core.ir import Kind, Op, Scalar
+from lodflow_core.plugins import Backend
+from lodflow_core.primitives import random_state
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.tracing import Scope, leaf
-from lodflow_core.values import Scalar
+from lodflow_core.tracing import BlockBuilder, leaf
+from lodflow_ops import functional as ops
 
 _DRAWS_A_RANK = 1 << 40
 
@@ -53,21 +52,21 @@ def _can_fail(op: Op) -> bool:
     return not op.outputs or op.definition.kind is Kind.HOST or any(True for _ in op.blocks())
 
 
-def _meet_before_writing(scope: Scope, step: Variable) -> None:
+def _meet_before_writing(builder: BlockBuilder, step: Variable) -> None:
     """End the program with a meeting: an op after the update may fail on one rank alone."""
-    block, done = scope.block, len(scope.block.ops)
+    block, done = builder.block, len(builder.block.ops)
 
     def work(backend: Backend, *values: Tensor) -> Sequence[Tensor]:
         meet("the end of a compiled step")
         return values
 
     def close() -> None:
-        if scope.parent is None and not any(map(_can_fail, block.ops[done:])):
+        if builder.parent is None and not any(map(_can_fail, block.ops[done:])):
             on_host("meet", work, [], [])
         else:  # a value that passes through it ends the region that holds the checks
             step.assign(on_host("meet", work, [COPY(step)], [Tensor.spec(step.dtype, ())])[0])
 
-    scope.trace.closers[step] = close
+    builder.trace.closers[step] = close
 
 
 class DataParallel:
@@ -120,6 +119,6 @@ class DataParallel:
             call, gradients, optimizer.parameters, count, loss, optimizer._step, flags
         )
         optimizer._apply(gradients, flags)
-        if context.scope is not None and job().size > 1:
-            _meet_before_writing(context.scope, optimizer._step)
+        if context.builder is not None and job().size > 1:
+            _meet_before_writing(context.builder, optimizer._step)
         return loss

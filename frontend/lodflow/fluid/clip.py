@@ -18,8 +18,8 @@ from lodflow.fluid.graph.operator import as_list
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.var_types import VarType
 from lodflow.optim.settings import setting
+from lodflow_core.base import real_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, UnsupportedError, api
-from lodflow_core.ops.inputs import real_number
 
 __all__ = [
     "ErrorClipByValue",

@@ -13,7 +13,6 @@ from lodflow.fluid.framework import Program, require_program
 from lodflow.fluid.graph.operator import as_list
 from lodflow.fluid.graph.variable import name_of
 from lodflow.fluid.places import CUDAPlace, Place, cpu_places, cuda_places, require_place
-from lodflow_core import structure
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -22,6 +21,7 @@ from lodflow_core.errors import (
     UnsupportedError,
     api,
 )
+from lodflow_core.host import index_maps
 from lodflow_core.tensor import Tensor
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
@@ -78,7 +78,7 @@ def _shares(variable: Any, value: Any, count: int) -> list[Tensor]:
             shares.append(Tensor.wrap(rows[start : start + size]))
         else:
             chosen = np.arange(start, min(start + size, total))
-            picked, lod = structure.picked_sequences(x.lod, chosen)
+            picked, lod = index_maps.picked_sequences(x.lod, chosen)
             shares.append(Tensor.wrap(rows[picked], lod))
     return shares or [x]
 

@@ -27,9 +27,9 @@ from lodflow.fluid.places import (
 from lodflow.fluid.results import as_result
 from lodflow.fluid.scope import Scope, global_scope, require_scope, scope_guard
 from lodflow.fluid.unsupported import unsupported
-from lodflow_core import nan_check, ops
-from lodflow_core.context import override
+from lodflow_core.base import override
 from lodflow_core.control import TensorArray
+from lodflow_core.debug import nan_check
 from lodflow_core.errors import (
     ArgumentTypeError,
     FeedError,
@@ -39,10 +39,11 @@ from lodflow_core.errors import (
     runs_user_code,
 )
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
 
 __all__ = ["Executor", "global_scope", "scope_guard"]
 
-_MOST_REQUESTS = 256
+_MAX_REQUESTS = 256
 _HOST_OPS = "host ops"  # their key among a program's requests
 _NO_DATASETS = "its datasets feed a parameter server's trainers", "feed from a fluid.io.DataLoader."
 
@@ -160,7 +161,7 @@ def _new_request(program: Program, key: Any, scope: Scope, fetch_list: Any) -> R
                 f"Executor.run: a key of the feed is a {type(name).__name__}, not a name.",
                 fix="write {variable.name: value}.",
             )
-    if len(program._requests) >= _MOST_REQUESTS:
+    if len(program._requests) >= _MAX_REQUESTS:
         program._changed()
     request = program._requests[key] = Request(program, fed, targets, Options(*options), scope)
     return request
@@ -232,7 +233,7 @@ class Executor:
         count, backend = len(feeds), backend_of(self.place)
         averages = compiled is None or compiled._averages(count)
         options = (backend, return_numpy, use_prune, count, averages)
-        key = (tuple(feeds[0]), _targets(fetch_list), options, nan_check.is_on)
+        key = (tuple(feeds[0]), _targets(fetch_list), options, nan_check.is_on())
         request = program._requests.get(key) or _new_request(program, key, scope, fetch_list)
         values = request.run(feeds, scope)
         for op in after:

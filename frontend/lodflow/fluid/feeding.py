@@ -10,12 +10,12 @@ import numpy as np
 from lodflow.fluid.graph.variable import Variable
 from lodflow.fluid.lod_tensor import LoDTensor
 from lodflow.fluid.var_types import numpy_dtype
-from lodflow_core import convert
-from lodflow_core.context import override
+from lodflow_core.base import override
 from lodflow_core.errors import FeedError, LoDError, LodflowError, plural
 from lodflow_core.lod import LoD
-from lodflow_core.prototypes import depth_of
+from lodflow_core.primitives import convert_array, from_data
 from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import depth_of
 
 _USUAL_TYPES = frozenset(map(np.dtype, ("float32", "float64", "int64", "int32", "bool")))
 LOD_FIX = (
@@ -41,17 +41,17 @@ def _with_declared_rows(variable: Variable, x: Tensor) -> Tensor:
 def _from_lists(variable: Variable, data: Any) -> Tensor:
     dtype, depth = numpy_dtype(variable.dtype), variable.lod_level
     wanted = dtype if dtype.kind == "f" else None
-    x = convert.from_data(data, wanted, dense=True)  # only ragged lists get a LoD
+    x = from_data(data, wanted, dense=True)  # only ragged lists get a LoD
     if depth == 0 and x.lod is not None:
         raise LoDError(
             "its lists differ in length, but the input has no LoD.",
             fix="pad them to one length, or declare the input with lod_level=1.",
         )
     if depth_of(x.lod) < depth < depth_of(x.lod) + x.ndim:  # type: ignore[operator]
-        nested = _with_declared_rows(variable, convert.from_data(data, wanted, depth))
+        nested = _with_declared_rows(variable, from_data(data, wanted, depth))
         x = nested if nested.ndim >= len(variable.shape) else x
     elif len(data) == 0 and depth:
-        x = convert.from_data(data, wanted, depth)
+        x = from_data(data, wanted, depth)
     return with_declared_dtype(variable, _with_declared_rows(variable, x))
 
 
@@ -65,7 +65,7 @@ def as_feed(variable: Variable, value: Any) -> Tensor:
     try:
         if isinstance(value, LoDTensor):
             return value.tensor()
-        with override(scope=None, grad_enabled=False):
+        with override(builder=None, grad_enabled=False):
             if isinstance(value, Tensor) and value.ndim:
                 return LoDTensor.of(value).tensor()
             if isinstance(value, list | tuple | range) or getattr(value, "dtype", 0) == "O":
@@ -77,10 +77,10 @@ def as_feed(variable: Variable, value: Any) -> Tensor:
                     f"it is {'None' if value is None else f'a {type(value).__name__}'}.",
                     fix="feed a NumPy array, a LoDTensor or nested lists of numbers.",
                 )
-            x = convert.from_data(value)
+            x = from_data(value)
             rows = np.atleast_1d(np.asarray(x))
             if rows.dtype.kind == "u" and rows.dtype.itemsize > 1:  # Fluid has no such type
-                rows = convert.convert_array(rows, np.dtype("int64"))
+                rows = convert_array(rows, np.dtype("int64"))
             carried = getattr(value, "lod", None)  # as on the arrays of lodflow's datasets
             return Tensor.wrap(rows, carried if isinstance(carried, LoD) else x.lod)
     except LodflowError as error:
@@ -101,7 +101,7 @@ def with_declared_dtype(variable: Variable, x: Tensor) -> Tensor:
     if x.dtype == dtype:
         return x
     try:
-        return Tensor.wrap(convert.convert_array(np.asarray(x), dtype, "feed"), x.lod)
+        return Tensor.wrap(convert_array(np.asarray(x), dtype, "feed"), x.lod)
     except LodflowError as error:
         raise FeedError(
             f"The input {variable.name!r} is {dtype}, but its feed is {x.dtype}, and "

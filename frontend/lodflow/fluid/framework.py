@@ -25,7 +25,7 @@ from lodflow.fluid.places import (
 )
 from lodflow.fluid.unsupported import missing_name, unsupported
 from lodflow.fluid.var_types import FLOAT_TYPES, var_type
-from lodflow_core import nan_check
+from lodflow_core.debug import nan_check
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, UnsupportedError, api
 
 __all__ = [
@@ -185,7 +185,7 @@ _flags: dict[str, Any] = {
     "FLAGS_eager_delete_tensor_gb": 0.0,
     "FLAGS_fraction_of_gpu_memory_to_use": 0.92,
     "FLAGS_allocator_strategy": "auto_growth",
-    "FLAGS_check_nan_inf": nan_check.is_on,
+    "FLAGS_check_nan_inf": nan_check.is_on(),
     "FLAGS_cudnn_deterministic": False,
     "FLAGS_use_mkldnn": False,
 }
@@ -196,7 +196,7 @@ def set_flags(flags: Mapping[str, Any]) -> None:
     """Record Fluid's tuning flags. FLAGS_check_nan_inf does what LODFLOW_CHECK_NAN does."""
     if not isinstance(flags, Mapping):
         raise ArgumentTypeError("set_flags takes a dict.", fix="give {'FLAGS_name': value}.")
-    nan_check.is_on = bool(flags.get("FLAGS_check_nan_inf", nan_check.is_on))
+    nan_check.switch(bool(flags.get("FLAGS_check_nan_inf", nan_check.is_on())))
     _flags.update(flags)
 
 

@@ -13,17 +13,16 @@ from typing import Any
 import numpy as np
 
 from lodflow.fluid.var_types import VarType, numpy_dtype
-from lodflow_core import ops
-from lodflow_core.context import context
+from lodflow_core.base import context
 from lodflow_core.errors import ShapeError
-from lodflow_core.host import kind_of, product, require
-from lodflow_core.ops.inputs import from_host
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.host import product, require
+from lodflow_core.ir import Scalar, kind_of
+from lodflow_core.primitives import from_host, reshaped, to_host
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import VIEW
-from lodflow_core.values import Scalar
+from lodflow_ops import functional as ops
 
-_MOST_ITEMS = 16
+_MAX_ITEMS = 16
 
 
 class HostTensor(Tensor):
@@ -37,10 +36,10 @@ def as_host_tensor(items: Sequence[Any], dtype: Any = "int64") -> Tensor:
     """The tensor [n] of these sizes or conditions."""
     dtype, tensor = numpy_dtype(dtype), HostTensor.__new__(HostTensor)
     if any(isinstance(item, Scalar) for item in items):
-        assert context.scope is not None
+        assert context.builder is not None
         parts = [reshaped(from_host(item, dtype=dtype), (1,)) for item in items]
         tensor._fill(dtype, (len(items),), None, None)
-        context.scope.append(VIEW, (ops.concat(parts),), {}, (tensor,))
+        context.builder.append(VIEW, (ops.concat(parts),), {}, (tensor,))
         tensor.items = tuple(items)
     else:
         tensor._fill(dtype, (len(items),), None, np.array(items).astype(dtype))
@@ -59,7 +58,7 @@ def sizes_of(x: Tensor) -> list[Any]:
     if x.block is None and type(x) is Tensor:
         return x.numpy().reshape(-1).tolist()
     flat = reshaped(x, (count := product(x.shape),))
-    return [ops.to_host(flat[at]) for at in range(count)]
+    return [to_host(flat[at]) for at in range(count)]
 
 
 def size_of(x: Tensor) -> Any:
@@ -73,7 +72,7 @@ def size_of(x: Tensor) -> Any:
     )
     if isinstance(x, HostTensor) or (x.block is None and type(x) is Tensor):
         return sizes_of(x)[0]
-    return ops.to_host(reshaped(x, ()))
+    return to_host(reshaped(x, ()))
 
 
 Rule = Callable[[Mapping[str, Any], Mapping[str, Any]], "Tensor | None"]
@@ -93,14 +92,14 @@ def _fill_constant(inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> Tenso
         return None
     if attrs.get("str_value") and attrs["str_value"].removesuffix(".0") != f"{value or 0:.0f}":
         return None
-    is_small = _is_whole(value) and 0 < shape[0] <= _MOST_ITEMS
+    is_small = _is_whole(value) and 0 < shape[0] <= _MAX_ITEMS
     return as_host_tensor([int(value)] * shape[0], dtype) if is_small else None  # type: ignore[arg-type]
 
 
 def _assign_value(inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> Tensor | None:
     dtype, values = _integer_type(attrs.get("dtype")), attrs.get("int32_values")
     values = values or attrs.get("int64_values")
-    is_small = values and attrs.get("shape") == [len(values)] and len(values) <= _MOST_ITEMS
+    is_small = values and attrs.get("shape") == [len(values)] and len(values) <= _MAX_ITEMS
     return as_host_tensor(values, dtype) if dtype is not None and values and is_small else None
 
 
@@ -132,11 +131,11 @@ def _concat(inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> Tensor | Non
     if len(inputs) > 1 or attrs.get("axis", 0) not in (0, -1) or None in map(_items, parts):
         return None
     items = [item for part in parts for item in part.items]
-    is_alike = len({part.dtype for part in parts}) == 1 and len(items) <= _MOST_ITEMS
+    is_alike = len({part.dtype for part in parts}) == 1 and len(items) <= _MAX_ITEMS
     return as_host_tensor(items, parts[0].dtype) if is_alike else None
 
 
-def _affine(x: Any, scale: Any, bias: Any) -> Tensor | None:
+def _linear(x: Any, scale: Any, bias: Any) -> Tensor | None:
     if _items(x) is None or x.dtype.kind != "i" or not _is_whole(scale, bias):
         return None
     return as_host_tensor([item * int(scale) + int(bias) for item in x.items], x.dtype)
@@ -145,7 +144,7 @@ def _affine(x: Any, scale: Any, bias: Any) -> Tensor | None:
 def _scale(inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> Tensor | None:
     if len(inputs) > 1 or not attrs.get("bias_after_scale", True):
         return None
-    return _affine(inputs["X"], attrs.get("scale", 1), attrs.get("bias", 0))
+    return _linear(inputs["X"], attrs.get("scale", 1), attrs.get("bias", 0))
 
 
 def _logical_not(inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> Tensor | None:
@@ -192,7 +191,7 @@ _RULES: dict[str, Rule] = {
     "fill_constant": _fill_constant,
     "greater_equal": _pairwise(operator.ge, "i", "bool"),
     "greater_than": _pairwise(operator.gt, "i", "bool"),
-    "increment": lambda inputs, attrs: _affine(inputs["X"], 1, attrs.get("step", 1)),
+    "increment": lambda inputs, attrs: _linear(inputs["X"], 1, attrs.get("step", 1)),
     "is_empty": _is_empty,
     "less_equal": _pairwise(operator.le, "i", "bool"),
     "less_than": _pairwise(operator.lt, "i", "bool"),

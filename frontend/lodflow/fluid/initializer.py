@@ -9,8 +9,8 @@ import numpy as np
 
 from lodflow.fluid.framework import Block, Variable
 from lodflow.fluid.var_types import VarType, numpy_dtype, var_type
+from lodflow_core.base import real_number, whole_number
 from lodflow_core.errors import ArgumentTypeError, ShapeError, api
-from lodflow_core.ops.inputs import real_number, whole_number
 
 __all__ = [
     "MSRA",

@@ -7,9 +7,9 @@ from typing import Any
 from lodflow.fluid.framework import Variable
 from lodflow.fluid.graph.building import building
 from lodflow.fluid.graph.variable import declared_shape
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, TraceError, api
 from lodflow_core.lod import MAX_DEPTH
-from lodflow_core.ops.inputs import whole_number
 
 
 def declare_input(name: str, shape: Any, lod_level: int, **fields: Any) -> Variable:

@@ -9,10 +9,10 @@ import numpy as np
 
 from lodflow.fluid.places import CPUPlace, Place
 from lodflow.fluid.var_types import VarType, numpy_dtype, var_type
-from lodflow_core import convert
-from lodflow_core.backend import Device
 from lodflow_core.errors import ArgumentTypeError, LoDError, TraceError, api, plural
 from lodflow_core.lod import LoD, brief
+from lodflow_core.plugins import Device
+from lodflow_core.primitives import from_data
 from lodflow_core.tensor import Tensor
 
 __all__ = ["create_lod_tensor", "create_random_int_lodtensor"]
@@ -100,7 +100,7 @@ class LoDTensor:
         """Take a copy of `array`. The LoD stays as it is. uint16 holds the bits of float16."""
         if not isinstance(array, np.ndarray) or array.dtype == object:
             array = np.asarray(array) if isinstance(array, LoDTensor | Tensor) else array
-            array = convert.from_data(array, None, 0).storage
+            array = from_data(array, None, 0).storage
         elif array.dtype == np.uint16:
             array = array.view(np.float16)
         dtype = numpy_dtype(array.dtype.newbyteorder("="))
@@ -215,7 +215,7 @@ def create_lod_tensor(data: Any, recursive_seq_lens: Any, place: Place | None = 
                 fix="give one list for each innermost sequence, or one array of all the rows.",
             )
         rows = [np.asarray(each) for each in data if len(each)] or [np.zeros(0, np.int64)]
-        joined = np.asarray(convert.from_data(rows, None, 1))
+        joined = np.asarray(from_data(rows, None, 1))
         data = joined.reshape(*joined.shape, 1) if joined.ndim == 1 else joined
     elif not hasattr(data, "__array__"):
         raise ArgumentTypeError(

@@ -10,8 +10,8 @@ import numpy as np
 from lodflow.fluid.graph.variable import Variable
 from lodflow.fluid.results import as_result
 from lodflow.fluid.unsupported import unsupported
+from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, ShapeError, api
-from lodflow_core.ops.inputs import one_of, whole_number
 
 __all__ = [
     "Accuracy",

@@ -8,8 +8,8 @@ from typing import Any
 from lodflow.fluid import layers
 from lodflow.fluid.framework import Variable
 from lodflow.fluid.layers._building import known_sizes, variable
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ShapeError, api
-from lodflow_core.ops.inputs import whole_number
 
 __all__ = [
     "glu",

@@ -18,8 +18,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from lodflow.fluid.host_tensors import as_host_tensor, folded, size_of, sizes_of
-from lodflow_core.autodiff import dense
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, UnsupportedError
+from lodflow_core.primitives import dense
 
 __all__ = [
     "Long",

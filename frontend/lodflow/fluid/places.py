@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from lodflow_core import plugins
-from lodflow_core.backend import Backend
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, BackendError, api
-from lodflow_core.ops.inputs import whole_number
+from lodflow_core.plugins import Backend
 
 _CUDA_BACKEND = "cupy"
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lodflow._profiles import chrome_trace, totals_by_op, write_text
+from lodflow_core import files
+from lodflow_core.base import one_of
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.inputs import one_of
-from lodflow_core.profiling import Recording, Totals, clock
-from lodflow_datasets.formats import files
+from lodflow_core.plugins import Recording, Totals, clock
 
 __all__ = ["cuda_profiler", "profiler", "reset_profiler", "start_profiler", "stop_profiler"]
 

@@ -26,9 +26,9 @@ from lodflow.fluid.lod_tensor import LoDTensor
 from lodflow.fluid.paddle.batch import batch
 from lodflow.fluid.places import require_place
 from lodflow.fluid.unsupported import unsupported
+from lodflow_core.base import real_number, shorten
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
-from lodflow_core.ops.inputs import real_number
-from lodflow_datasets.arguments import function, shorten, whole_number
+from lodflow_datasets.arguments import function, whole_number
 from lodflow_datasets.pipeline.generator import is_indexable
 
 __all__ = ["BatchSampler", "DataLoader", "Dataset", "PyReader", "default_collate_fn"]

@@ -7,8 +7,8 @@ from typing import Any
 
 from lodflow.fluid.framework import Block, Variable, in_dygraph_mode, name_scope
 from lodflow.fluid.var_types import VarType
+from lodflow_core.base import real_number
 from lodflow_core.errors import ArgumentTypeError, api
-from lodflow_core.ops.inputs import real_number
 
 __all__ = ["L1Decay", "L1DecayRegularizer", "L2Decay", "L2DecayRegularizer"]
 

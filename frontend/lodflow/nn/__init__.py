@@ -9,7 +9,7 @@ from lodflow.nn.layers import Conv1d, Dropout, Embedding, LayerNorm, Linear, Seq
 from lodflow.nn.module import Module, Parameter
 from lodflow.nn.recurrent import GRU, LSTM
 from lodflow_core.errors import UnknownAttributeError, api
-from lodflow_core.guards.watcher import FOLLOWED_MODULES
+from lodflow_core.guards import FOLLOWED_MODULES
 
 FOLLOWED_MODULES.update(
     layer.__module__ for layer in (BatchNorm, CRF, GRU, Linear, MultiHeadAttention)

@@ -6,12 +6,13 @@ from typing import Any
 
 from lodflow.nn.layers import Dropout, LayerNorm, Linear, positive_sizes
 from lodflow.nn.module import Module
-from lodflow_core import ops
+from lodflow_core.base import flag, one_of
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.creation import dropout_rate
-from lodflow_core.ops.inputs import flag, one_of
-from lodflow_core.ops.products import checked_linear
+from lodflow_core.primitives import require_float
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
+from lodflow_ops.dropout import dropout_rate
+from lodflow_ops.linear import checked_linear
 
 
 class MultiHeadAttention(Module):
@@ -119,6 +120,6 @@ class TransformerEncoderLayer(Module):
 
     @api
     def forward(self, x: Any, *, causal: bool = False) -> Tensor:
-        x = ops.require_float("TransformerEncoderLayer", x)
+        x = require_float("TransformerEncoderLayer", x)
         x = self._residual(x, self.attention_norm, lambda y: self.attention(y, causal=causal))
         return self._residual(x, self.feedforward_norm, self._feed_forward)

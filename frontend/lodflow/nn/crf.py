@@ -8,9 +8,9 @@ import numpy as np
 
 from lodflow.nn.layers import positive_sizes
 from lodflow.nn.module import Module, Parameter, parameter_dtype
-from lodflow_core import ops
 from lodflow_core.errors import api
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
 
 
 class CRF(Module):

@@ -9,9 +9,16 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from lodflow_core.guards.bytecode import Constant, Path, Use, lines_of
-from lodflow_core.guards.recorder import attributes_of, cells_of
-from lodflow_core.guards.sources import is_library, is_library_class
+from lodflow_core.guards import (
+    Constant,
+    Path,
+    Use,
+    attributes_of,
+    cells_of,
+    is_library,
+    is_library_class,
+    lines_of,
+)
 from lodflow_core.tensor import Tensor
 
 

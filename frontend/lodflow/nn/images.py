@@ -9,13 +9,13 @@ import numpy as np
 
 from lodflow.nn.layers import positive_sizes
 from lodflow.nn.module import Module, Parameter, parameter_dtype, uniform_parameter
-from lodflow_core import dispatch, ops
-from lodflow_core.context import override
+from lodflow_core import dispatch
+from lodflow_core.base import flag, override, real_number, whole_number
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.host import product, size_max
-from lodflow_core.ops.inputs import flag, real_number, whole_number
-from lodflow_core.ops.windows import as_padding, as_pair
 from lodflow_core.tensor import Tensor, Variable
+from lodflow_ops import functional as ops
+from lodflow_ops.windows import as_padding, as_pair
 
 
 class _Convolution(Module):

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from lodflow.nn.module import Module, Parameter, parameter_dtype, uniform_parameter
-from lodflow_core import ops, random_state
+from lodflow_core.base import flag, one_of, real_number, whole_number
 from lodflow_core.errors import ArgumentTypeError, IndexRangeError, api, plural
-from lodflow_core.ops.creation import dropout_rate
-from lodflow_core.ops.inputs import flag, one_of, real_number, whole_number
-from lodflow_core.ops.products import checked_linear
-from lodflow_core.ops.sequences import PADDINGS
+from lodflow_core.primitives import random_state
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
+from lodflow_ops.dropout import dropout_rate
+from lodflow_ops.linear import checked_linear
+from lodflow_ops.sequences import PADDINGS
 
 
 def positive_sizes(what: str, **sizes: Any) -> list[int]:

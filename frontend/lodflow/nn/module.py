@@ -12,13 +12,12 @@ from typing import Any, Self
 from lodflow import _state
 from lodflow.nn import serving
 from lodflow.nn.enclosed import copy_function, enclosed
-from lodflow_core import dtypes, random_state
-from lodflow_core.context import context, guard, override, set_guarded
+from lodflow_core import dtypes
+from lodflow_core.base import Absent, context, flag, guard, override, set_guarded
 from lodflow_core.errors import ArgumentTypeError, DTypeError, api
-from lodflow_core.execution.compiling import Compiled
-from lodflow_core.guards.conditions import PLAIN
-from lodflow_core.hints import Absent
-from lodflow_core.ops.inputs import flag
+from lodflow_core.guards import PLAIN
+from lodflow_core.jit import Compiled
+from lodflow_core.primitives import random_state
 from lodflow_core.tensor import Tensor, Variable
 
 _CONTAINERS = (list, tuple, dict, deque)
@@ -90,7 +89,7 @@ class Module:
 
     @api
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if context.scope is not None:
+        if context.builder is not None:
             guard(self, "forward")
             with override(recorder=None):
                 for name, variable in self.named_variables().items():  # for the program's listing

@@ -9,14 +9,21 @@ from typing import Any
 
 from lodflow.nn.layers import positive_sizes
 from lodflow.nn.module import Module, uniform_parameter
-from lodflow_core import ops, structure
+from lodflow_core.base import flag
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api, hide_frames, user_site
-from lodflow_core.ops.creation import dropout_rate
-from lodflow_core.ops.inputs import flag, require_rank, require_shape
-from lodflow_core.ops.products import checked_linear
-from lodflow_core.ops.segments import sequence_input
+from lodflow_core.host import index_maps
+from lodflow_core.primitives import (
+    operand,
+    require_float,
+    require_rank,
+    require_shape,
+    sequence_input,
+)
 from lodflow_core.tensor import Marked, Tensor
 from lodflow_core.tracing import alias, view
+from lodflow_ops import functional as ops
+from lodflow_ops.dropout import dropout_rate
+from lodflow_ops.linear import checked_linear
 
 
 class _Outputs(Marked):
@@ -104,7 +111,7 @@ class _Recurrent(Module):
                 raise ArgumentTypeError(
                     f"{what}: the initial state is {part}.", fix="pass return_state= by name."
                 )
-            part = ops.operand(what, part, self.layers[0][0].state_weight.dtype)
+            part = operand(what, part, self.layers[0][0].state_weight.dtype)
             fix = "a state is [sequences, layers * directions * hidden]."
             require_shape(what, "the initial state", part, (sequences, count * self.hidden), fix)
             pieces.append(ops.split(part, count) if count > 1 else [part])
@@ -114,7 +121,7 @@ class _Recurrent(Module):
     def forward(self, x: Any, initial: Any = None, *, return_state: bool = False) -> Any:
         what = type(self).__name__
         return_state = flag(what, "return_state", return_state)
-        x, _ = sequence_input(what, ops.require_float(what, x), -1)
+        x, _ = sequence_input(what, require_float(what, x), -1)
         require_rank(what, "the input", x, "rows", "features")
         starts, finals = iter(self._initial_states(initial, x.lod.count())), []
         for depth, layer in enumerate(self.layers):
@@ -144,9 +151,9 @@ class _Recurrent(Module):
                 f"{what}: a bidirectional layer needs whole sequences.",
                 fix="call the layer itself.",
             )
-        x = ops.require_float(what, x)
+        x = require_float(what, x)
         require_rank(what, "the input", x, "sequences", "features")
-        rows = view(x, x.shape, structure.one_row_each(x.shape[0]))
+        rows = view(x, x.shape, index_maps.one_row_each(x.shape[0]))
         output, state = self(rows, state, return_state=True)
         return view(output, output.shape, x.lod), state
 

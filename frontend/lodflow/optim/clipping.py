@@ -7,13 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from lodflow.optim.settings import listed, setting
-from lodflow_core import ops
-from lodflow_core.autodiff import SparseRows
 from lodflow_core.errors import api
-from lodflow_core.ops.indexing import merged_rows
-from lodflow_core.ops.inputs import require_float
-from lodflow_core.ops.precision import widened
+from lodflow_core.primitives import SparseRows, merged_rows, require_float, widened
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
 
 
 @api

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lodflow_core.context import guard
+from lodflow_core.base import guard
 from lodflow_core.tensor import Tensor, Variable
 
 

@@ -14,10 +14,10 @@ from lodflow.optim.clipping import clip_by_global_norm, clip_by_value
 from lodflow.optim.missed_steps import MissedSteps
 from lodflow.optim.schedules import Schedule
 from lodflow.optim.settings import listed, setting
-from lodflow_core import autodiff, control, dispatch, dtypes, ops
-from lodflow_core.autodiff import SparseRows
-from lodflow_core.context import context, guard, override, set_guarded
-from lodflow_core.context import updates as state_updates
+from lodflow_core import autodiff, dispatch, dtypes
+from lodflow_core.base import Absent, Unsettable, context, flag, guard, override, set_guarded
+from lodflow_core.base import updates as state_updates
+from lodflow_core.control import cond
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -26,13 +26,21 @@ from lodflow_core.errors import (
     api,
     plural,
 )
-from lodflow_core.hints import Absent, Unsettable
-from lodflow_core.ops import updates
-from lodflow_core.ops.indexing import RangeReport, checked_ids
-from lodflow_core.ops.inputs import flag, require_rank, require_shape
-from lodflow_core.ops.precision import widened
+from lodflow_core.primitives import (
+    RangeReport,
+    SparseRows,
+    checked_ids,
+    dense,
+    operand,
+    require_integer,
+    require_rank,
+    require_shape,
+    widened,
+)
 from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.tracing import view
+from lodflow_ops import functional as ops
+from lodflow_ops import updates
 
 _FEWEST_ROWS = -(2**62)  # any negative id marks a row to leave out
 _FIXED = frozenset(
@@ -83,7 +91,7 @@ class Optimizer:
         self._step, self._rate = Variable(0), Variable(0.0, dtypes.FLOAT64)
         self._step.name, self._rate.name = "step", "lr"
         self._schedule: Schedule | None = None
-        with override(scope=None):
+        with override(builder=None):
             self.lr = lr
         self._slots: list[dict[str, Any]] = [
             {name: Variable(np.zeros(x.shape, dtypes.accumulator(x.dtype))) for name in slots}
@@ -100,7 +108,7 @@ class Optimizer:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        rate = self._schedule or ("?" if context.scope is not None else self.lr)
+        rate = self._schedule or ("?" if context.builder is not None else self.lr)
         return f"<{type(self).__name__} of {plural(len(self._parameters), 'parameter')}, lr={rate}>"
 
     @property
@@ -153,8 +161,8 @@ class Optimizer:
                 f"{what}: all of the optimizer's parameters are frozen.",
                 fix="set requires_grad to True on those that are to be trained.",
             )
-        if context.scope is not None:
-            context.scope.trace.trained.update(trained)
+        if context.builder is not None:
+            context.builder.trace.trained.update(trained)
         found = dict(zip(trained, autodiff.gradients(what, loss, trained), strict=True))
         return [found.get(x) for x in self._parameters]
 
@@ -209,7 +217,7 @@ class Optimizer:
             if "missed" in slots:
                 slots["missed"].add(1 - ops.cast(is_reached, dtypes.INT64))
             if is_reached is not False:
-                control.cond(is_reached, partial(dispatch.transaction, update), lambda: None)
+                cond(is_reached, partial(dispatch.transaction, update), lambda: None)
         self._step.assign(step)
 
     def _update(
@@ -225,7 +233,7 @@ class Optimizer:
     def _with_l2(self, gradient: Any, parameter: Variable) -> Any:
         if not self._weight_decay:
             return gradient
-        return widened(autodiff.dense(gradient)) + self._weight_decay * widened(parameter)
+        return widened(dense(gradient)) + self._weight_decay * widened(parameter)
 
     def named_variables(self, names: Mapping[Variable, str] | None = None) -> dict[str, Variable]:
         """The optimizer's variables, named after `names[parameter]` or else after its position."""
@@ -258,11 +266,11 @@ def _checked_gradient(gradient: Any, parameter: Variable) -> Any:
     if gradient is None or isinstance(gradient, autodiff.Unreached):
         return None
     if not isinstance(gradient, SparseRows):
-        gradient = ops.operand(what, gradient, parameter.dtype)
+        gradient = operand(what, gradient, parameter.dtype)
         require_shape(what, "a gradient", gradient, parameter.shape, fix)
         return view(gradient, parameter.shape, None)
-    ids = ops.require_integer(what, gradient.ids, "the ids")
-    rows = ops.operand(what, gradient.rows, parameter.dtype)
+    ids = require_integer(what, gradient.ids, "the ids")
+    rows = operand(what, gradient.rows, parameter.dtype)
     require_rank(what, "the array of ids", ids, "rows")
     require_shape(what, "a sparse gradient", rows, (ids.shape[0], *parameter.shape[1:]), fix)
     height = parameter.shape[0] if parameter.ndim else 0
@@ -306,7 +314,7 @@ class SGD(Optimizer):
     ) -> None:
         gradient = self._with_l2(gradient, parameter)
         if self._momentum:
-            inputs = (parameter, slots["velocity"], autodiff.dense(gradient), rate)
+            inputs = (parameter, slots["velocity"], dense(gradient), rate)
             dispatch.update(
                 updates.momentum, *inputs, decay=self._momentum, nesterov=self._nesterov
             )

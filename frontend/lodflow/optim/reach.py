@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from lodflow_core import ops
 from lodflow_core.autodiff import gradient_key, history
-from lodflow_core.control.branches import COND
+from lodflow_core.control import COND
+from lodflow_core.ir import Value
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.values import Value
+from lodflow_ops import functional as ops
 
 
 def _either(first: Any, second: Any) -> Any:
@@ -39,7 +39,7 @@ def conditions(loss: Tensor, parameters: Sequence[Variable]) -> dict[Variable, T
             for at, value in enumerate(op.inputs[1:], 1):
                 flags[at] = here if gradient_key(value) in shared else flags[at]
         for value, flag in zip(op.inputs, flags, strict=True):
-            if isinstance(value, Value) and value.tracked:
+            if isinstance(value, Value) and value.needs_grad:
                 key = gradient_key(value)
                 reached[key] = _either(reached.get(key), flag)
     found = ((x, reached.get(gradient_key(x))) for x in parameters)

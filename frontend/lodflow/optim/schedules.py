@@ -13,10 +13,11 @@ from itertools import pairwise
 from typing import Any
 
 from lodflow.optim.settings import listed, setting
-from lodflow_core import dtypes, ops
+from lodflow_core import dtypes
+from lodflow_core.base import flag, whole_number
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.inputs import flag, whole_number
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
 
 Schedule = Callable[[Any], Any]
 

@@ -18,8 +18,8 @@ from importlib import metadata
 from pathlib import Path
 
 from cuda_emulation import stand_in
-from lodflow_core.backend import cache_folder
-from lodflow_core.plugins import ENTRY_POINT_GROUP, Plugins
+from lodflow_core.plugins.discovery import ENTRY_POINT_GROUP, Plugins
+from lodflow_core.plugins.kernels import cache_folder
 
 COMPILER = shutil.which(os.environ.get("CXX", "g++"))
 _SHIM = Path(__file__).with_name("shim.h")

@@ -2,7 +2,7 @@ import sys
 from pathlib import Path
 
 import lodflow as lf
-from lodflow_core import plugins
+from lodflow_core.plugins import discovery as plugins
 
 
 def choose(name):

@@ -70,7 +70,7 @@ def check_buffers_of_any_size():
     device, collectives = lf.get_backend().device, kernels.HostCollectives()
     with pytest.MonkeyPatch.context() as patch, device.session():
         patch.setattr(kernels, "BUFFER_BYTES", 64)
-        patch.setattr(kernels, "_MOST_GATHERED_BYTES", 64)
+        patch.setattr(kernels, "_MAX_GATHERED_BYTES", 64)
         sums = collectives.all_reduce(device, list(map(device.from_host, arrays)), 0.5, "sum")
         for found, array in zip(sums, arrays, strict=True):
             np.testing.assert_array_equal(device.to_host(found), array * SIZE / 2)

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.backend import LoD
-from lodflow_core.dtypes import FLOAT64
+from lodflow_core.backend import FLOAT64, LoD
 from lodflow_cupy.kernels.reductions import sum_rows
 from lodflow_cupy.kernels.table import fused
 from lodflow_cupy.kernels.transfers import offsets_of
@@ -22,7 +21,7 @@ _CRF, _CRF_BACKWARD, _CRF_MOVES, _VITERBI, _CTC, _CTC_BACKWARD = (
         *("ctc_forward", "ctc_backward"),
     )
 )
-_ROWS_A_PIECE, _MOST_PARTIAL_SUMS = 32, 1 << 20  # for the gradient of the transitions
+_ROWS_A_PIECE, _MAX_PARTIAL_SUMS = 32, 1 << 20  # for the gradient of the transitions
 
 
 def _threads(width: int) -> int:
@@ -45,7 +44,7 @@ def _crf_gradient(
     _along_chains(_CRF_BACKWARD, inputs, *arrays)
     found: list[Array | None] = [d_emissions, None, None, None]
     if needs[1]:
-        pieces = max(min(rows // _ROWS_A_PIECE, _MOST_PARTIAL_SUMS // tags**2), 1)
+        pieces = max(min(rows // _ROWS_A_PIECE, _MAX_PARTIAL_SUMS // tags**2), 1)
         arguments = (scores, ahead, weights, inputs[1], tags, rows, -(-rows // pieces))
         found[1] = sum_rows(_CRF_MOVES.fill(dtype, (pieces, tags, tags), *arguments))
     if needs[2] or needs[3]:

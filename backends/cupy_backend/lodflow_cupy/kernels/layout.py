@@ -14,7 +14,7 @@ from lodflow_cupy.memory import Array, address, duplicate, empty, here
 _RESTRIDE, _JOIN, _WIDEN = (
     CudaKernel("layout", name, ALL_TYPES) for name in ("restride", "join", "widen")
 )
-_MOST_AXES = 6
+_MAX_AXES = 6
 
 primitive("copy")(duplicate)
 
@@ -35,12 +35,12 @@ def _merged(shape: Sequence[int], strides: Sequence[int]) -> list[list[int]]:
 
 
 def _restride_into(out: Array, x: Array, start: int, axes: list[list[int]]) -> None:
-    if len(axes) > _MOST_AXES:
+    if len(axes) > _MAX_AXES:
         count, stride = axes[-1]
         for at in range(count):
             _restride_into(out.reshape(count, -1)[at], x, start + at * stride, axes[:-1])
         return
-    *inner, (_, last_stride) = axes + [[1, 0]] * (_MOST_AXES - len(axes))
+    *inner, (_, last_stride) = axes + [[1, 0]] * (_MAX_AXES - len(axes))
     numbers = [number for axis in inner for number in axis]
     _RESTRIDE.over(x.dtype, out, out.size, x, start, *numbers, last_stride)
 
@@ -89,7 +89,7 @@ def narrow(x: Array, start: int, size: int, *, axis: int) -> Array:
 
 
 @primitive("widen")
-def widen(x: Array, start: int, size: int, *, axis: int) -> Array:
+def pad(x: Array, start: int, size: int, *, axis: int) -> Array:
     shape, inner = x.shape, math.prod(x.shape[axis + 1 :])
     wide = _resized(shape, axis, size)
     return _WIDEN.fill(x.dtype, wide, size * inner, x, start * inner, shape[axis] * inner)

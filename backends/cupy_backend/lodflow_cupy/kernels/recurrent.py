@@ -26,9 +26,9 @@ from lodflow_cupy.memory import Array, address, empty, here, runtime, zeros
 _FORWARD, _BACKWARD = (CudaKernel("recurrent", name, FLOATS) for name in ("forward", "backward"))
 _REGROUP = CudaKernel("recurrent", "regroup", FLOATS)
 _CELLS = sources.enum("recurrent", "Cell")
-_UNITS, _RANKS, _TEAM, _MOST_TEAMS, _COUNTER_PITCH = (
+_UNITS, _RANKS, _TEAM, _MAX_TEAMS, _COUNTER_PITCH = (
     sources.constant("recurrent", name)
-    for name in ("UNITS", "RANKS", "TEAM", "MOST_TEAMS", "COUNTER_PITCH")
+    for name in ("UNITS", "RANKS", "TEAM", "MAX_TEAMS", "COUNTER_PITCH")
 )
 _COUNTER = np.dtype("uint32")
 LARGE_STEP = 80_000_000  # multiplications
@@ -82,7 +82,7 @@ class _Run:
         self.phases = [(0, 2 * size), (2 * size, size)] if self.is_classic else [(0, width)]
         self.first_resident = schedule.steps
         self.members = -(-size // _UNITS)
-        self.bytes = (_UNITS * width + 2 * _MOST_TEAMS * _TEAM) * self.dtype.itemsize
+        self.bytes = (_UNITS * width + 2 * _MAX_TEAMS * _TEAM) * self.dtype.itemsize
         if 0 < self.members <= here.device.processors and self.bytes <= here.device.resident_bytes:
             least = -(-LARGE_STEP * len(self.phases) // weight.size)
             self.first_resident = int(np.count_nonzero(schedule.active >= least))
@@ -97,7 +97,7 @@ class _Run:
             self.dtype,
             groups * self.members,
             *(*self.layer, *arguments, None, step, 0, zeros((groups, _COUNTER_PITCH), _COUNTER)),
-            threads=_TEAM * min(-(-tiles // groups), _MOST_TEAMS),
+            threads=_TEAM * min(-(-tiles // groups), _MAX_TEAMS),
             resident_bytes=self.bytes,
         )
 

@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from lodflow_core.backend import Kernels
-from lodflow_core.dtypes import is_narrow
+from lodflow_core.backend import Kernels, is_narrow
 from lodflow_jax.padding import Array, Call, resize
 
 KERNELS = Kernels()

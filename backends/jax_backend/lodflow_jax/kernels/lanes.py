@@ -14,9 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from lodflow_core.backend import Kernels, LoD
-from lodflow_core.dtypes import is_narrow
-from lodflow_core.tensor import Tensor
+from lodflow_core.backend import Kernels, LoD, is_narrow
+from lodflow_core.compiler import Tensor
 from lodflow_jax.buckets import SMALLEST
 from lodflow_jax.padding import Array, Call, resize, resize_axis, rows_at
 from lodflow_jax.tables import Table, with_tables

@@ -10,10 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from lodflow_core.backend import Kernels, LoD
-from lodflow_core.dtypes import accumulator, is_narrow
-from lodflow_core.program import Op
-from lodflow_core.values import Scalar, identical
+from lodflow_core.backend import Kernels, LoD, accumulator, is_narrow
+from lodflow_core.compiler import Op, Scalar, identical
 from lodflow_jax.kernels import reshaping
 from lodflow_jax.padding import Array, Call, lowest, places, resize, resize_axis, rows_at
 from lodflow_jax.tables import Table, TableMaker, with_tables
@@ -149,7 +147,7 @@ def _placed(call: Call, parts: list[tuple[Array, Any]], axis: int) -> Array:
 
 
 @kernel("widen")
-def widen(call: Call, x: Array, start: Any, size: Any, *, axis: int) -> Array:
+def pad(call: Call, x: Array, start: Any, size: Any, *, axis: int) -> Array:
     x = call.masked(x, call.op.inputs[0].shape, [axis])
     if isinstance(start, int):
         return jnp.pad(x, [(start * (at == axis), 0) for at in range(x.ndim)])

@@ -7,7 +7,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 
-from lodflow_core.values import Scalar, Shape, identical
+from lodflow_core.compiler import Scalar, Shape, identical
 from lodflow_jax.padding import Array, Call, resize_axis
 
 

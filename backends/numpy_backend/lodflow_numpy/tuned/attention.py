@@ -23,14 +23,14 @@ from lodflow_numpy.tuned.randomness import dropout_settings
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 _BLOCK = 48  # queries
-_MOST_PREFETCHED = 16  # rows
+_MAX_PREFETCHED = 16  # rows
 
 
 @inlined
 def _prefetch_next(x: Floats, rows: int, x_row: int, width: int) -> None:
     """Ask for the same head of the following rows. Short sequences would mostly wait for memory."""
     for at in range(0, width, lanes(x)):
-        prefetch(x + (rows * x_row + at), min(rows, _MOST_PREFETCHED), x_row)
+        prefetch(x + (rows * x_row + at), min(rows, _MAX_PREFETCHED), x_row)
 
 
 # Both loops take a span of the (sequence, head) pairs. A block's scores are rows of `pitch` floats,

@@ -9,18 +9,21 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lodflow_core.autodiff import backpropagate, typed_like
-from lodflow_core.backend import Backend, Formula, Kernel, Kernels, Steady, Term
-from lodflow_core.context import override
-from lodflow_core.plugins import open_backend
-from lodflow_core.registry import OPS, OpDef
-from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import as_tuple, leaf
+from lodflow_core.backend import (
+    Formula,
+    Kernel,
+    Kernels,
+    Term,
+    open_backend,
+    reference_gradient,
+    reference_run,
+)
+from lodflow_core.compiler import OPS, OpDef, as_tuple
 from lodflow_numpy.tuned.jit.compiling import CompileError
 
 Function = Callable[..., Any]
@@ -39,44 +42,8 @@ def _warn_once(error: CompileError) -> None:
         )
 
 
-@contextlib.contextmanager
-def _plain(grad_enabled: bool = False) -> Iterator[Backend]:
-    backend = open_backend("numpy", ["plain"])
-    with override(backend=backend, scope=None, grad_enabled=grad_enabled, inside_op=True):
-        yield backend
-
-
-def _typed(x: Any, backend: Backend) -> Any:
-    x = x.array if isinstance(x, Steady) else x
-    is_array = isinstance(x, np.ndarray | np.generic)
-    return Tensor.wrap(np.asarray(x), None, backend.device) if is_array else x
-
-
 def _run_plain(definition: OpDef, raw: Sequence[Any], attrs: dict[str, Any]) -> Any:
-    with _plain() as backend:
-        inputs = [_typed(x, backend) for x in raw]
-        if kernel := backend.find(definition, inputs, attrs):
-            return kernel.run(*(x.storage if isinstance(x, Tensor) else x for x in inputs), **attrs)
-        assert definition.decompose is not None
-        results = definition.decompose(*inputs, **attrs)
-        arrays = tuple(
-            np.array(x.storage, order="C") for x in as_tuple(results)
-        )  # none is an input
-        return arrays if isinstance(results, tuple) else arrays[0]
-
-
-def _plain_gradient(
-    definition: OpDef, raw: Sequence[Any], cotangents: Any, needs: Any, attrs: dict[str, Any]
-) -> list[Any]:
-    assert definition.decompose is not None
-    with _plain(grad_enabled=True) as backend:
-        pairs = [(_typed(x, backend), needed) for x, needed in zip(raw, needs, strict=True)]
-        inputs = [leaf(x, True) if needed else x for x, needed in pairs]
-        sources = [x for x, needed in zip(inputs, needs, strict=True) if needed]
-        outputs = as_tuple(definition.decompose(*inputs, **attrs))
-        found = backpropagate(outputs, [_typed(g, backend) for g in cotangents], sources)
-        arrays = (typed_like(g, x).storage for g, x in zip(found, sources, strict=True))
-        return [next(arrays) if needed else None for needed in needs]
+    return reference_run(open_backend("numpy", ["plain"]), definition.name, raw, attrs)
 
 
 def _guarded(run: Function, instead: Function) -> Function:
@@ -114,8 +81,8 @@ def _guarded_kernel(definition: OpDef, kernel: Kernel) -> Kernel:
                 return kernel.gradient(saved, inputs, outputs, *rest, **attrs)
             except CompileError as error:
                 _warn_once(error)
-        cotangents, needs = rest
-        return _plain_gradient(definition, inputs, cotangents, needs, attrs)
+        (cotangents, needs), plain = rest, open_backend("numpy", ["plain"])
+        return reference_gradient(plain, definition.name, inputs, cotangents, needs, attrs)
 
     if kernel.in_place:
         return dataclasses.replace(kernel, run=_guarded_update(kernel.run, definition))

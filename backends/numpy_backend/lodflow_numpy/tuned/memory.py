@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 LEAST_BYTES = 1 << 14  # smaller arrays are left to NumPy
-_MOST_KEPT_BYTES = 1 << 28
+_MAX_KEPT_BYTES = 1 << 28
 _CACHE_LINE = 64
 
 
@@ -34,7 +34,7 @@ class _Loan(weakref.ref[np.ndarray]):
 
 # Blocks hold a power of two of bytes; a large one's untouched pages cost nothing. A loan's callback
 # is a method written in C, so it needs no lock and cannot swallow a Ctrl-C.
-_returned: list[deque[Any]] = [deque() for _ in range(_MOST_KEPT_BYTES.bit_length())]
+_returned: list[deque[Any]] = [deque() for _ in range(_MAX_KEPT_BYTES.bit_length())]
 _loans: list[dict[int, _Loan]] = [{} for _ in _returned]  # the latest of each block
 
 
@@ -58,7 +58,7 @@ def kept_bytes() -> int:
 
 def _make_room(size: int) -> bool:
     """Free idle blocks until `size` more bytes may be kept. False if that is not enough."""
-    excess = kept_bytes() + size - _MOST_KEPT_BYTES
+    excess = kept_bytes() + size - _MAX_KEPT_BYTES
     for power in range(len(_returned)):
         while excess > 0 and (block := _idle_block(power)) is not None:
             del _loans[power][id(block)]
@@ -69,7 +69,7 @@ def _make_room(size: int) -> bool:
 def lend(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
     """An array of `size` bytes that starts on a cache line, so that no vector straddles two."""
     power = (size - 1).bit_length()
-    if size <= _MOST_KEPT_BYTES // 8:
+    if size <= _MAX_KEPT_BYTES // 8:
         block = _idle_block(power)
         if block is None and (block := _idle_block(power + 1)) is not None:
             power += 1

@@ -23,8 +23,8 @@ from lodflow_numpy.tuned.table import KERNELS, is_float
 _LEAST_BLAS_SIDE = 1536 if VECTOR_BYTES > 16 else 64
 _ROWS_SUMMED_AT_ONCE = 8
 _ROWS_A_PIECE = RUN * _ROWS_SUMMED_AT_ONCE
-_MOST_TINY_SUMS = 256  # elements; NumPy takes longer to set a reduction up
-_MOST_TINY_PRODUCTS = 1024  # NumPy has finished these before a compiled loop is entered
+_MAX_TINY_SUMS = 256  # elements; NumPy takes longer to set a reduction up
+_MAX_TINY_PRODUCTS = 1024  # NumPy has finished these before a compiled loop is entered
 
 
 def _suits_blas(rows: int, depth: int, columns: int) -> bool:
@@ -38,7 +38,7 @@ def _multiply(
 ) -> Array:
     matrix, known = (b.array, b.derived) if isinstance(b, Steady) else (b, None)
     matrix = matrix.T if transpose_b else matrix
-    if len(a) * matrix.size <= _MOST_TINY_PRODUCTS:
+    if len(a) * matrix.size <= _MAX_TINY_PRODUCTS:
         out = a.dot(matrix)
     elif len(matrix) > plain.MAX_DEPTH:
         out = plain.deep_product(_multiply, a, matrix)
@@ -116,7 +116,7 @@ def _sums_wide_rows(x: Any, axes: tuple[int, ...]) -> bool:
 
 def _sums_one_short_column(x: Any, axes: tuple[int, ...]) -> bool:
     is_column = x.ndim == 2 and isinstance(x.shape[1], int) and x.shape[1] == 1
-    is_short = is_column and isinstance(x.shape[0], int) and x.shape[0] <= _MOST_TINY_SUMS
+    is_short = is_column and isinstance(x.shape[0], int) and x.shape[0] <= _MAX_TINY_SUMS
     return is_short and 0 in axes and is_float(x)
 
 
@@ -127,7 +127,7 @@ def _accepts_sum(x: Any, *, axes: tuple[int, ...]) -> bool:
 @KERNELS.add("sum", accepts=_accepts_sum)
 def sum_rows(x: Array, *, axes: tuple[int, ...]) -> Array:
     dtype, (rows, columns) = x.dtype, x.shape
-    if x.size > _MOST_TINY_SUMS:
+    if x.size > _MAX_TINY_SUMS:
         return column_sums(x).reshape(1, columns)
     out = np.empty((1, columns), dtype)
     _add_rows[dtype](0, columns, rows, columns, np.ascontiguousarray(x), columns, out)

@@ -11,7 +11,7 @@ from lodflow_numpy.tuned.jit.extension import Floats, Ints
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 # Insertion costs up to this many moves an element, which is about what a whole sort does.
-_MOST_KEPT = 64
+_MAX_KEPT = 64
 
 
 @inlined
@@ -37,7 +37,7 @@ def _select(begin: int, end: int, width: int, count: int, x: Floats, out: Ints) 
 
 
 def _keeps_few(x: Any, *, count: int) -> bool:
-    return is_float(x) and 0 < count <= _MOST_KEPT
+    return is_float(x) and 0 < count <= _MAX_KEPT
 
 
 @KERNELS.add("least_places", accepts=_keeps_few)

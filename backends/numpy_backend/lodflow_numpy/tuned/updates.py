@@ -16,7 +16,7 @@ from lodflow_numpy.tuned.jit.maths import sqrt
 from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
 
-_MOST_TINY = 4096  # elements, which take less time than deciding how to share them out
+_MAX_TINY = 4096  # elements, which take less time than deciding how to share them out
 _ROWS_AHEAD = 8  # a table outgrows the caches, so its rows are asked for this long before their use
 _OPTIONS = {"accepts": is_float, "in_place": True}
 
@@ -44,7 +44,7 @@ def _sgd(begin: int, end: int, parameter: Floats, gradient: Floats, rate: float)
 @KERNELS.add("sgd", **_OPTIONS)
 def sgd(parameter: Array, gradient: Array, rate: Array) -> Array:
     dtype, size = parameter.dtype, parameter.size
-    if size <= _MOST_TINY and parameter.flags.carray and type(parameter) is np.ndarray:
+    if size <= _MAX_TINY and parameter.flags.carray and type(parameter) is np.ndarray:
         _sgd[dtype](0, size, parameter, arrays.dense(gradient, dtype, parameter.shape), float(rate))
         return parameter
     parameter = arrays.writable(parameter, dtype, parameter.shape)

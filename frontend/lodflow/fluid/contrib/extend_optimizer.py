@@ -8,8 +8,8 @@ from typing import Any
 from lodflow.fluid import layers
 from lodflow.fluid.framework import Variable, name_scope
 from lodflow.fluid.optimizer.base import Optimizer, Pairs
+from lodflow_core.base import real_number
 from lodflow_core.errors import ArgumentTypeError, api
-from lodflow_core.ops.inputs import real_number
 
 __all__ = ["extend_with_decoupled_weight_decay"]
 

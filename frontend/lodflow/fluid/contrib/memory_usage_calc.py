@@ -6,8 +6,8 @@ import math
 
 from lodflow.fluid.framework import Program, require_program
 from lodflow.fluid.var_types import VarType, numpy_dtype
+from lodflow_core.base import whole_number
 from lodflow_core.errors import api
-from lodflow_core.ops.inputs import whole_number
 
 __all__ = ["memory_usage"]
 

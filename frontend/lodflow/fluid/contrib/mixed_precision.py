@@ -13,8 +13,8 @@ from lodflow.fluid.optimizer.averages import require_static
 from lodflow.fluid.optimizer.base import Optimizer, Pairs, state_variable
 from lodflow.fluid.optimizer.wrappers import require_optimizer
 from lodflow.optim.settings import listed, setting
+from lodflow_core.base import flag, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
-from lodflow_core.ops.inputs import flag, whole_number
 
 __all__ = ["AutoMixedPrecisionLists", "decorate"]
 

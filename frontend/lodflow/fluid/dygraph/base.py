@@ -18,8 +18,6 @@ from lodflow.fluid.graph.operator import as_list
 from lodflow.fluid.lod_tensor import LoDTensor
 from lodflow.fluid.places import Place, require_place
 from lodflow.fluid.var_types import numpy_dtype
-from lodflow_core import convert
-from lodflow_core.autodiff import dense
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -28,7 +26,7 @@ from lodflow_core.errors import (
     UnsupportedError,
     api,
 )
-from lodflow_core.ops.inputs import require_same_dtype, require_shape
+from lodflow_core.primitives import dense, from_data, require_same_dtype, require_shape
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import leaf
 
@@ -123,7 +121,7 @@ def _as_tensor(value: Any, is_shared: bool) -> Tensor:
         )
     if isinstance(value, Tensor) and value.ndim:
         return leaf(value)
-    found = convert.from_data(value, dense=True)
+    found = from_data(value, dense=True)
     return Tensor.wrap(np.array(found, numpy_dtype(found.dtype), ndmin=1), found.lod)
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from lodflow.fluid.dygraph.step_schedules import LearningRateDecay
 from lodflow.fluid.dygraph.variable import VarBase
 from lodflow.optim.settings import listed, setting
+from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
-from lodflow_core.ops.inputs import one_of, whole_number
 
 
 class _HeldRate(LearningRateDecay):

@@ -9,12 +9,12 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from lodflow.fluid.graph.building import building, switched
-from lodflow_core import ops
 from lodflow_core.autodiff import backpropagate, history
-from lodflow_core.context import context, override
+from lodflow_core.base import context, override
 from lodflow_core.errors import ArgumentTypeError, GradientError, user_site
-from lodflow_core.program import Op
+from lodflow_core.ir import Op
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
 
 if TYPE_CHECKING:
     from lodflow.fluid.dygraph.variable import VarBase
@@ -76,7 +76,7 @@ def pulled_back(
     backend = getattr(building.tracer, "backend", None) or context.backend
     with override(backend=backend), ExitStack() as stack:
         for value in blocked:
-            stack.enter_context(switched(value, tracked=False))
+            stack.enter_context(switched(value, needs_grad=False))
         _intact_history(outputs)
         seeds = [
             ops.ones_like(output) if given is None else given
@@ -90,7 +90,7 @@ def run_backward(loss: VarBase, retain_graph: bool) -> None:
     if is_released(root):
         warn("backward() has run from this variable already. Fix: compute it again first.")
         return
-    if not getattr(root, "tracked", False):
+    if not getattr(root, "needs_grad", False):
         warn(
             "backward() has no effect, as no gradient can flow from this variable. Fix: compute "
             "it from parameters, outside no_grad, and call train() after eval()."
@@ -100,7 +100,7 @@ def run_backward(loss: VarBase, retain_graph: bool) -> None:
     for key, variable in list(_watched.items()):
         if is_released(variable._value):
             del _watched[key]
-        elif getattr(variable._value, "tracked", False):
+        elif getattr(variable._value, "needs_grad", False):
             variables.append(variable)
     found = pulled_back([root], [None], [variable._value for variable in variables])
     for variable, gradient in zip(variables, found, strict=True):

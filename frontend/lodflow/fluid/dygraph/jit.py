@@ -24,9 +24,9 @@ from lodflow.fluid.layers.utils import flatten
 from lodflow.fluid.scope import Scope, scope_guard
 from lodflow.fluid.unsupported import unsupported
 from lodflow.optim.settings import listed
-from lodflow_core.autodiff import dense
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
-from lodflow_core.ops.inputs import whole_number
+from lodflow_core.primitives import dense
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import leaf
 

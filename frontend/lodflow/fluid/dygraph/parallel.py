@@ -13,7 +13,7 @@ from lodflow.fluid.dygraph.layers import Layer
 from lodflow.fluid.graph.building import building
 from lodflow.fluid.places import _numbers_in
 from lodflow.fluid.trainers import trainers
-from lodflow_core.context import context, override
+from lodflow_core.base import context, override
 from lodflow_core.errors import UnsupportedError, api, plural
 
 __all__ = ["DataParallel", "ParallelEnv", "prepare_context"]

@@ -14,8 +14,8 @@ from lodflow.fluid.dygraph.variable import VarBase
 from lodflow.fluid.framework import Variable
 from lodflow.fluid.var_types import numpy_dtype
 from lodflow.optim.settings import listed, setting
+from lodflow_core.base import flag, real_number
 from lodflow_core.errors import ArgumentError, CheckpointError, api
-from lodflow_core.ops.inputs import flag, real_number
 from lodflow_core.tensor import Tensor
 
 

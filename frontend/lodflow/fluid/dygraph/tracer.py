@@ -10,7 +10,7 @@ from lodflow.fluid.dygraph.variable import ParamBase, VarBase
 from lodflow.fluid.graph.operator import as_list
 from lodflow.fluid.graph.variable import Variable, name_of
 from lodflow.fluid.places import CPUPlace, CUDAPlace, Place, backend_of
-from lodflow_core.context import context, override
+from lodflow_core.base import context, override
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, ShapeError
 
 Slots = Mapping[str, Sequence[VarBase]]

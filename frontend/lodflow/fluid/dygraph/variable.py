@@ -18,8 +18,8 @@ from lodflow.fluid.lod_tensor import LoDTensor
 from lodflow.fluid.operators._updating import EagerState
 from lodflow.fluid.results import as_result
 from lodflow.fluid.var_types import VarType, numpy_dtype, var_type
-from lodflow_core.autodiff import SparseRows, dense
 from lodflow_core.errors import ArgumentError, DTypeError, ShapeError, TraceError, api
+from lodflow_core.primitives import SparseRows, dense
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import alias, leaf, snapshot
 
@@ -125,7 +125,7 @@ class VarBase(Variable):
         if not isinstance(value, Tensor) or value.dtype.kind != "f":
             return
         if self._was_tracked or isinstance(value, EagerState):
-            value.tracked = not stops
+            value.needs_grad = not stops
         elif not stops:
             self._value = leaf(value, True)
         self._note_tracking()
@@ -134,7 +134,7 @@ class VarBase(Variable):
         """Nothing is declared about a variable that has its value."""
 
     def _note_tracking(self) -> None:
-        if getattr(self._value, "tracked", False):
+        if getattr(self._value, "needs_grad", False):
             self._was_tracked = True
             gradients.watch(self)
 
@@ -161,7 +161,7 @@ class VarBase(Variable):
             value = snapshot(value)
         elif is_borrowed and isinstance(value, Tensor) and type(value) is Tensor:
             value = alias(value)
-        if self._is_stopped_by_user and getattr(value, "tracked", False):
+        if self._is_stopped_by_user and getattr(value, "needs_grad", False):
             value = leaf(value)
         self._value, self._was_tracked = value, False
         self._stop_gradient = stops or self._is_stopped_by_user
@@ -171,7 +171,7 @@ class VarBase(Variable):
         """Copy `value` into memory that updates may write; False if it must stay as it is."""
         if not isinstance(value, Tensor) or value.lod is not None:
             return False
-        if value.tracked and not self._is_stopped_by_user:
+        if value.needs_grad and not self._is_stopped_by_user:
             return False
         self._store(value)
         return True
@@ -180,10 +180,10 @@ class VarBase(Variable):
         old = self._value
         if isinstance(old, EagerState) and (old.shape, old.dtype) == (value.shape, value.dtype):
             data = value.numpy() if value.device is None else value.device.copy(value.storage)
-            old.adopt(data, value.device, changed=old.tracked)
+            old.adopt(data, value.device, changed=old.needs_grad)
         else:
             self._value = EagerState(value.numpy())
-            self._value.tracked = not self._stop_gradient and value.dtype.kind == "f"
+            self._value.needs_grad = not self._stop_gradient and value.dtype.kind == "f"
             self._note_tracking()
 
     @api
@@ -227,7 +227,7 @@ class VarBase(Variable):
         gradients.run_backward(self, retain_graph)
 
     def _awaits_backward(self) -> bool:
-        return getattr(self._value, "tracked", False) and not gradients.is_released(self._value)
+        return getattr(self._value, "needs_grad", False) and not gradients.is_released(self._value)
 
     def _has_new_gradient(self) -> bool:
         return self._gradient is not None and self._gradient is not _CLEARED

@@ -12,6 +12,8 @@ from typing import IO
 from lodflow.fluid.formats.programs import VariableRecord
 from lodflow.fluid.formats.schema import MalformedError
 from lodflow.fluid.formats.tensors import StoredTensor, TensorReader, describe, write_tensor
+from lodflow_core import files
+from lodflow_core.base import listed, nearest, shorten
 from lodflow_core.errors import (
     CheckpointError,
     DataError,
@@ -19,8 +21,6 @@ from lodflow_core.errors import (
     MissingFileError,
     plural,
 )
-from lodflow_datasets.arguments import listed, nearest, shorten
-from lodflow_datasets.formats import files
 
 Writer = Callable[[IO[bytes]], object]
 

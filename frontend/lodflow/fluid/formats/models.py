@@ -15,9 +15,9 @@ import numpy as np
 from lodflow.fluid.formats import folders, pickles, programs
 from lodflow.fluid.formats.programs import OpRecord, ProgramRecord, VariableRecord
 from lodflow.fluid.formats.tensors import StoredTensor
+from lodflow_core import files
+from lodflow_core.base import listed
 from lodflow_core.errors import CheckpointError, LodflowError, MissingFileError
-from lodflow_datasets.arguments import listed
-from lodflow_datasets.formats import files
 from lodflow_datasets.notices import warn
 
 MODEL_FILE = "__model__"

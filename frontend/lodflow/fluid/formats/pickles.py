@@ -17,14 +17,14 @@ from typing import IO, Any
 
 import numpy as np
 
-from lodflow.fluid.formats.programs import MOST_DIMENSIONS, MOST_ITEMS, MOST_NESTING
+from lodflow.fluid.formats.programs import MAX_DIMENSIONS, MAX_ITEMS, MAX_NESTING
 from lodflow.fluid.formats.schema import MalformedError
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentTypeError, CheckpointError
-from lodflow_datasets.arguments import shorten
 
 NAME_TABLE = "StructuredToParameterName@@"
 
-_MOST_OPCODES = 4 * MOST_ITEMS
+_MAX_OPCODES = 4 * MAX_ITEMS
 _PLAIN = (str, bytes, int, float, type(None))
 _LITERAL = re.compile(r"(SHORT_)?(BIN)?(INT|LONG|FLOAT|STRING|UNICODE|BYTES|BYTEARRAY)\d?")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
@@ -83,7 +83,7 @@ class _Machine:
 
     def _array(self, data: Any, dtype: _Built, shape: Any, order: Any) -> np.ndarray:
         data, element = self._bytes(data), dtype.value
-        if not isinstance(element, np.dtype) or len(shape) > MOST_DIMENSIONS:
+        if not isinstance(element, np.dtype) or len(shape) > MAX_DIMENSIONS:
             raise MalformedError("an array has no element type, or too many dimensions")
         if not all(type(size) is int and 0 <= size < 1 << 48 for size in shape):
             raise MalformedError("an array's shape is impossible")
@@ -195,16 +195,16 @@ class _Machine:
         return value
 
 
-def _rebuilt(value: Any, leaf: Callable[[Any], Any], most_items: int = MOST_ITEMS) -> Any:
+def _rebuilt(value: Any, leaf: Callable[[Any], Any], most_items: int = MAX_ITEMS) -> Any:
     """Copy nested dicts, lists and tuples, with `leaf` applied to all else."""
     count = 0
 
     def copy(item: Any, depth: int) -> Any:
         nonlocal count
         count += 1
-        if depth > MOST_NESTING or count > most_items:
+        if depth > MAX_NESTING or count > most_items:
             raise MalformedError(
-                f"it exceeds the limit of {MOST_NESTING} levels or {most_items:,} items"
+                f"it exceeds the limit of {MAX_NESTING} levels or {most_items:,} items"
             )
         if isinstance(item, Mapping):
             return {leaf(key): copy(each, depth + 1) for key, each in item.items()}
@@ -228,10 +228,10 @@ def _unpickle(data: bytes) -> dict[str, Any]:
     machine = _Machine(len(data))
     try:
         for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
-            if count > _MOST_OPCODES:
-                raise MalformedError(f"it has more than the limit of {_MOST_OPCODES:,} opcodes")
+            if count > _MAX_OPCODES:
+                raise MalformedError(f"it has more than the limit of {_MAX_OPCODES:,} opcodes")
             machine.step(opcode.name, argument)
-        state = _rebuilt(machine.result(), _finished, min(MOST_ITEMS, 16 * len(data)))
+        state = _rebuilt(machine.result(), _finished, min(MAX_ITEMS, 16 * len(data)))
     except (ValueError, TypeError, LookupError, AttributeError, DeprecationWarning):
         raise MalformedError("its pickle breaks off or is garbled") from None
     if not isinstance(state, dict) or not all(isinstance(key, str) for key in state):

@@ -20,17 +20,17 @@ from lodflow.fluid.formats.programs import (
 )
 from lodflow.fluid.framework import Block, Operator, Program, Variable
 from lodflow.fluid.var_types import VarType, numpy_dtype
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentTypeError, UnsupportedError, plural
-from lodflow_datasets.arguments import shorten
 from lodflow_datasets.notices import warn
 
 GRADIENT_MARK = "@GRAD"
-MOST_ELEMENTS = 1 << 32
+MAX_ELEMENTS = 1 << 32
 _SIZE_ATTRIBUTES = frozenset({"shape", "expand_times", "ksize", "kernels", "maxlen", "depth"})
 _TRAINING_ROLES = 0b11  # OpRole.Backward and OpRole.Optimize
 # These would let a file call the process's own functions, or read a path of its choice.
 _NEVER_FROM_FILES = frozenset({"py_func", "load"})
-_MOST_LISTED_TYPES = 500  # more than Fluid has
+_MAX_LISTED_TYPES = 500  # more than Fluid has
 
 
 def variable_record(variable: Variable) -> VariableRecord:
@@ -104,7 +104,7 @@ def _require_known_ops(record: ProgramRecord, source: object) -> None:
 
     def line(start: str, in_fluid: bool) -> str:
         types = [x for x in unknown if (x in signatures.signatures()) == in_fluid]
-        entries = [f"{shorten(x)} ({plural(counts[x], 'op')})" for x in types[:_MOST_LISTED_TYPES]]
+        entries = [f"{shorten(x)} ({plural(counts[x], 'op')})" for x in types[:_MAX_LISTED_TYPES]]
         return f"{start}: {', '.join(entries)}." if entries else ""
 
     raise UnsupportedError(
@@ -132,13 +132,13 @@ def _require_possible_sizes(record: ProgramRecord, source: object) -> None:
     for op in record.all_ops():
         for name in _SIZE_ATTRIBUTES & op.attrs.keys():
             sizes = op.attrs[name] if isinstance(op.attrs[name], list) else [op.attrs[name]]
-            if len(sizes) > programs.MOST_DIMENSIONS or (
-                math.prod(max(size, 1) for size in sizes if isinstance(size, int)) > MOST_ELEMENTS
+            if len(sizes) > programs.MAX_DIMENSIONS or (
+                math.prod(max(size, 1) for size in sizes if isinstance(size, int)) > MAX_ELEMENTS
             ):
                 raise programs.not_a_program(
                     source,
                     f"a {op.type!r} op has {name}={shorten(op.attrs[name])}, beyond the limit of "
-                    f"{programs.MOST_DIMENSIONS} dimensions and {MOST_ELEMENTS:,} elements",
+                    f"{programs.MAX_DIMENSIONS} dimensions and {MAX_ELEMENTS:,} elements",
                 )
 
 

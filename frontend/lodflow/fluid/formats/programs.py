@@ -10,14 +10,14 @@ import numpy as np
 
 from lodflow.fluid.formats import schema, signatures
 from lodflow.fluid.formats.schema import MalformedError
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, CheckpointError
-from lodflow_datasets.arguments import shorten
 
 FLUID_VERSION = 1_008_005
-MOST_PROGRAM_BYTES = 128 << 20
-MOST_ITEMS = 1_000_000  # blocks, variables and ops together
-MOST_NESTING = 32
-MOST_DIMENSIONS = 32  # and levels of LoD
+MAX_PROGRAM_BYTES = 128 << 20
+MAX_ITEMS = 1_000_000  # blocks, variables and ops together
+MAX_NESTING = 32
+MAX_DIMENSIONS = 32  # and levels of LoD
 
 NO_VARIABLE = "@EMPTY@"  # stands in a gradient op's slot
 
@@ -128,9 +128,9 @@ def _read_variable(message: Any) -> VariableRecord:
     variable.persistable, variable.need_check_feed = message.persistable, message.need_check_feed
     holder = described.tensor_array if variable.kind == "LOD_TENSOR_ARRAY" else described.lod_tensor
     tensor = described.selected_rows if variable.kind == "SELECTED_ROWS" else holder.tensor
-    if len(tensor.dims) > MOST_DIMENSIONS or not 0 <= holder.lod_level <= MOST_DIMENSIONS:
+    if len(tensor.dims) > MAX_DIMENSIONS or not 0 <= holder.lod_level <= MAX_DIMENSIONS:
         raise MalformedError(
-            f"{shorten(name)} has more than the limit of {MOST_DIMENSIONS} dimensions or LoD levels"
+            f"{shorten(name)} has more than the limit of {MAX_DIMENSIONS} dimensions or LoD levels"
         )
     # Some of Fluid's layers declare a kind of variable where the element type belongs.
     if tensor.HasField("dtype") and tensor.dtype not in schema.KINDS:
@@ -180,8 +180,8 @@ def _check_nesting(program: ProgramRecord) -> None:
         if block.index != index or not (0 <= block.parent < index or block.parent == -1 == ~index):
             raise MalformedError(f"block {index} has a wrong index or parent")
         scope_depths[index] = scope_depths[block.parent] + 1
-        if max(scope_depths[index], call_depths.get(index, 0)) > MOST_NESTING:
-            raise MalformedError(f"its blocks nest deeper than the limit of {MOST_NESTING}")
+        if max(scope_depths[index], call_depths.get(index, 0)) > MAX_NESTING:
+            raise MalformedError(f"its blocks nest deeper than the limit of {MAX_NESTING}")
         for op in block.ops:
             for inner in op.sub_blocks:
                 if not index < inner < len(program.blocks) or inner in call_depths:
@@ -207,10 +207,10 @@ def _read_program(data: bytes) -> ProgramRecord:
     message = schema.parse_message("Program", data)
     if not message.blocks:
         raise MalformedError("it holds no block" if data else "it is empty")
-    if len(message.blocks) > MOST_ITEMS or (
-        sum(1 + len(block.variables) + len(block.ops) for block in message.blocks) > MOST_ITEMS
+    if len(message.blocks) > MAX_ITEMS or (
+        sum(1 + len(block.variables) + len(block.ops) for block in message.blocks) > MAX_ITEMS
     ):
-        raise MalformedError(f"it has more than the limit of {MOST_ITEMS:,} variables and ops")
+        raise MalformedError(f"it has more than the limit of {MAX_ITEMS:,} variables and ops")
     program = ProgramRecord([], message.version.number)
     for block in message.blocks:
         variables = {each.name: each for each in map(_read_variable, block.variables)}
@@ -229,10 +229,8 @@ def not_a_program(source: object, reason: object) -> CheckpointError:
 
 
 def check_program_size(source: object, size: int) -> None:
-    if size > MOST_PROGRAM_BYTES:
-        raise not_a_program(
-            source, f"it is larger than the limit of {MOST_PROGRAM_BYTES >> 20} MiB"
-        )
+    if size > MAX_PROGRAM_BYTES:
+        raise not_a_program(source, f"it is larger than the limit of {MAX_PROGRAM_BYTES >> 20} MiB")
 
 
 def parse_program(data: bytes, source: object) -> ProgramRecord:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lodflow.fluid.formats.schema import MalformedError
-from lodflow_datasets.arguments import shorten
+from lodflow_core.base import shorten
 
 _ON_EVERY_OP: dict[str, list[Any]] = {"op_role": ["INT", 0], "op_role_var": ["STRINGS", []]}
 _INTEGER_BITS = {"INT": 32, "BLOCK": 32, "LONG": 64}

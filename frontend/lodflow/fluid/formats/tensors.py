@@ -11,11 +11,11 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from lodflow.fluid.formats import schema
-from lodflow.fluid.formats.programs import MOST_DIMENSIONS
+from lodflow.fluid.formats.programs import MAX_DIMENSIONS
 from lodflow.fluid.formats.schema import MalformedError
 from lodflow_core.errors import DTypeError
 
-_MOST_DESCRIPTION_BYTES = 1024
+_MAX_DESCRIPTION_BYTES = 1024
 
 
 class StoredTensor(NamedTuple):
@@ -51,17 +51,15 @@ class TensorReader:
 
     def _offsets(self) -> list[list[int]]:
         depth = self._number("<Q")
-        if depth > MOST_DIMENSIONS:
-            raise MalformedError(
-                f"it claims {depth} LoD levels, and the limit is {MOST_DIMENSIONS}"
-            )
+        if depth > MAX_DIMENSIONS:
+            raise MalformedError(f"it claims {depth} LoD levels, and the limit is {MAX_DIMENSIONS}")
         levels = [self._take(self._number("<Q")) for _ in range(depth)]
         if any(len(level) % 8 for level in levels):
             raise MalformedError("a level of its LoD is not a whole number of offsets")
         return [np.frombuffer(level, "<u8").tolist() for level in levels]
 
     def _elements(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> np.ndarray:
-        if len(shape) > MOST_DIMENSIONS or min(shape, default=0) < 0:
+        if len(shape) > MAX_DIMENSIONS or min(shape, default=0) < 0:
             raise MalformedError("its shape is impossible")
         size = math.prod(shape) * dtype.itemsize
         if size > self.bytes_left:
@@ -85,7 +83,7 @@ class TensorReader:
         offsets = self._offsets()
         self._version()
         size = self._number("<I")
-        if size > _MOST_DESCRIPTION_BYTES:
+        if size > _MAX_DESCRIPTION_BYTES:
             raise MalformedError("its header is garbled")
         described = schema.parse_message("Tensor", self._take(size))
         array = self._elements(schema.element_type(described), tuple(described.dims))

@@ -11,13 +11,12 @@ from typing import TYPE_CHECKING, Any
 from lodflow.fluid import op_table
 from lodflow.fluid.graph.variable import Trust, Variable
 from lodflow.fluid.var_types import VarType, numpy_dtype, var_type
-from lodflow_core import prototypes
-from lodflow_core.autodiff import dense
-from lodflow_core.context import override
+from lodflow_core.base import override
 from lodflow_core.control import TensorArray
 from lodflow_core.errors import ArgumentError, DTypeError, LoDError, ShapeError, UnsupportedError
+from lodflow_core.primitives import dense
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import Scope
+from lodflow_core.tracing import BlockBuilder, abstract
 
 if TYPE_CHECKING:
     from lodflow.fluid.graph.operator import Operator
@@ -27,18 +26,20 @@ _CHECKED_BY_FLUID = ("mul", "matmul", "concat", "conv2d", "transpose2", "element
 _STAND_INS = (48, 96)
 
 
-def _symbolic(scope: Scope, variable: Variable, least_depth: int, stand_in: int | None) -> Any:
+def _symbolic(
+    scope: BlockBuilder, variable: Variable, least_depth: int, stand_in: int | None
+) -> Any:
     sizes = [stand_in if size < 0 else size for size in variable.shape]
     depth = max(variable.lod_level, least_depth * (None in sizes[:1]))
-    known = prototypes.tensor_prototype(numpy_dtype(variable.dtype), sizes, depth)
-    (tensor,), parts = prototypes.instantiate([known])
+    known = abstract.abstract_tensor(numpy_dtype(variable.dtype), sizes, depth)
+    (tensor,), parts = abstract.instantiate([known])
     scope.add_params(parts)
     tensor.name = variable.name if variable.is_data else None
     return TensorArray([tensor]) if variable.type == VarType.LOD_TENSOR_ARRAY else tensor
 
 
 def _run(op: Operator, least_depth: int, stand_in: int | None = None) -> dict[str, list[Any]]:
-    with Scope() as scope, override(grad_enabled=False, site=op.site):
+    with BlockBuilder() as scope, override(grad_enabled=False, site=op.site):
         values: dict[Variable, Any] = {}
         for slot in op.inputs:
             for variable in op.input_vars(slot):
@@ -54,9 +55,7 @@ def _with_stand_ins(op: Operator) -> dict[str, list[Any]] | None:
     try:
         first, second = (_run(op, 0, size) for size in _STAND_INS)
         return {
-            slot: [
-                prototypes.widen(op.type, *pair) for pair in zip(listed, second[slot], strict=True)
-            ]
+            slot: [abstract.join(op.type, *pair) for pair in zip(listed, second[slot], strict=True)]
             for slot, listed in first.items()
         }
     except Exception:
@@ -97,7 +96,7 @@ def _declare(variable: Variable, value: Any, trust: Trust) -> None:
         variable._trust = trust
         return
     variable._shape, variable._dtype, variable._trust = shape, var_type(value.dtype), trust
-    variable._lod_level = prototypes.depth_of(value.lod) or 0
+    variable._lod_level = abstract.depth_of(value.lod) or 0
 
 
 def _guess(op: Operator, inputs: list[Variable]) -> None:

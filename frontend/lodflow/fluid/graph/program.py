@@ -12,8 +12,8 @@ from lodflow.fluid.graph.building import building, switched
 from lodflow.fluid.graph.operator import Operator, as_list
 from lodflow.fluid.graph.variable import Parameter, Variable, name_of
 from lodflow.fluid.var_types import OpRole, VarType
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.inputs import whole_number
 
 _TRAINING_ROLES = OpRole.Backward | OpRole.Optimize | OpRole.LRSched
 

@@ -17,9 +17,9 @@ from typing import Any
 from lodflow.fluid.formats import folders
 from lodflow.fluid.formats.models import PathLike
 from lodflow.fluid.io.inference_models import program_file
+from lodflow_core import files
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_datasets.arguments import whole_number
-from lodflow_datasets.formats import files
 
 Source = Path | bytes
 

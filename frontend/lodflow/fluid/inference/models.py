@@ -14,9 +14,9 @@ from lodflow.fluid.io import values
 from lodflow.fluid.io.inference_models import runnable
 from lodflow.fluid.places import CPUPlace, Place
 from lodflow.fluid.scope import Scope
+from lodflow_core.base import listed, nearest, shorten
 from lodflow_core.errors import CheckpointError, FeedError, api, plural
 from lodflow_core.tensor import Tensor
-from lodflow_datasets.arguments import listed, nearest, shorten
 
 
 class Runnable:

@@ -16,8 +16,8 @@ from lodflow.fluid.io.inference_models import load_model
 from lodflow.fluid.lod_tensor import LoDTensor
 from lodflow.fluid.places import CPUPlace, CUDAPlace
 from lodflow.fluid.scope import Scope
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentTypeError, FeedError, LoDError, api
-from lodflow_datasets.arguments import shorten
 
 
 def _holder(name: str, array: np.ndarray, offsets: Offsets) -> LoDTensor:

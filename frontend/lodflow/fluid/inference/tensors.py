@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, FeedError, api
-from lodflow_datasets.arguments import shorten, whole_number
+from lodflow_datasets.arguments import whole_number
 
 Offsets = Sequence[Sequence[int]]
 

@@ -17,9 +17,9 @@ from lodflow.fluid.io import values
 from lodflow.fluid.io.variables import as_filename, as_folder
 from lodflow.fluid.scope import Scope
 from lodflow.fluid.var_types import VarType
+from lodflow_core.base import listed
 from lodflow_core.errors import ArgumentError, CheckpointError, api
 from lodflow_datasets import arguments
-from lodflow_datasets.arguments import listed
 
 _ENDS = {"feed": "FEED_MINIBATCH", "fetch": "FETCH_LIST"}
 

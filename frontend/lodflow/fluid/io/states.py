@@ -16,6 +16,8 @@ from lodflow.fluid.formats.programs import VariableRecord
 from lodflow.fluid.formats.tensors import StoredTensor, describe
 from lodflow.fluid.framework import Program, Variable
 from lodflow.fluid.io import values
+from lodflow_core import files
+from lodflow_core.base import listed, nearest, shorten
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -23,8 +25,6 @@ from lodflow_core.errors import (
     MissingFileError,
     api,
 )
-from lodflow_datasets.arguments import listed, nearest, shorten
-from lodflow_datasets.formats import files
 from lodflow_datasets.notices import warn
 
 

@@ -15,9 +15,8 @@ from lodflow.fluid.framework import Parameter, Program, Variable, default_main_p
 from lodflow.fluid.lod_tensor import LoDTensor
 from lodflow.fluid.scope import Scope, global_scope
 from lodflow.fluid.var_types import VarType
-from lodflow_core.context import uninterrupted
+from lodflow_core.base import listed, nearest, shorten, uninterrupted
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, CheckpointError, api
-from lodflow_datasets.arguments import listed, nearest, shorten
 
 _TENSOR_KINDS = (VarType.LOD_TENSOR, VarType.SELECTED_ROWS)
 _PLUMBING = (VarType.FEED_MINIBATCH, VarType.FETCH_LIST, VarType.READER)

@@ -13,9 +13,9 @@ from lodflow.fluid.formats.models import PathLike
 from lodflow.fluid.framework import Program, Variable
 from lodflow.fluid.io import values
 from lodflow.fluid.scope import global_scope
+from lodflow_core import files
 from lodflow_core.errors import ArgumentError, CheckpointError, api
 from lodflow_datasets import arguments
-from lodflow_datasets.formats import files
 from lodflow_datasets.notices import warn
 
 Predicate = Callable[[Variable], Any]

@@ -14,8 +14,8 @@ from lodflow.fluid.graph.operator import as_list
 from lodflow.fluid.graph.variable import name_of
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.var_types import var_type
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, ShapeError, api
-from lodflow_core.ops.inputs import whole_number
 
 _WANTED = {"INT": "an int", "LONG": "an int", "FLOAT": "a number", "BOOL": "True or False"}
 

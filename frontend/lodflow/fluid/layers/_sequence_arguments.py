@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from lodflow.fluid.framework import Variable
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentTypeError, ShapeError, user_site
-from lodflow_core.ops.inputs import whole_number
 
 
 def require_variable(what: str, role: str, x: Any) -> Variable:

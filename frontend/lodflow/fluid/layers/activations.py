@@ -18,8 +18,8 @@ from lodflow.fluid.layers._building import (
 )
 from lodflow.fluid.layers.creation import assign
 from lodflow.fluid.var_types import var_type
+from lodflow_core.base import one_of, real_number
 from lodflow_core.errors import api
-from lodflow_core.ops.inputs import one_of, real_number
 
 __all__ = [
     "abs", "acos", "asin", "atan", "brelu", "ceil", "cos", "elu", "erf", "exp", "floor", "gelu",

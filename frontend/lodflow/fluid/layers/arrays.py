@@ -9,8 +9,8 @@ from lodflow.fluid.framework import Variable, in_dygraph_mode
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._blocks import require_variable
 from lodflow.fluid.var_types import VarType
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentTypeError, DTypeError, IndexRangeError, api
-from lodflow_core.ops.inputs import whole_number
 
 __all__ = [
     "array_length",

@@ -13,8 +13,8 @@ from lodflow.fluid.layers._sequence_arguments import require_variable, width_of
 from lodflow.fluid.layers.decoding import Decoder
 from lodflow.fluid.layers.utils import flatten, map_structure
 from lodflow.fluid.var_types import numpy_dtype
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.inputs import whole_number
 
 __all__ = ["BeamSearchDecoder"]
 

@@ -6,8 +6,8 @@ from lodflow.fluid.framework import Variable
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._sequence_arguments import require_variable
 from lodflow.fluid.var_types import VarType
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentTypeError, api
-from lodflow_core.ops.inputs import whole_number
 
 __all__ = ["beam_search", "beam_search_decode", "gather_tree"]
 

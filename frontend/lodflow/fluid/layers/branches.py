@@ -11,8 +11,8 @@ from lodflow.fluid.framework import Block, Variable, default_main_program, in_dy
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers import _blocks
 from lodflow.fluid.var_types import FLOAT_TYPES, VarType
-from lodflow_core import trees
-from lodflow_core.control.carried import matching_leaves, require_callable
+from lodflow_core.base import require_callable, trees
+from lodflow_core.control import matching_leaves
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DTypeError, TraceError, api
 
 __all__ = ["IfElse", "Switch", "case", "cond", "switch_case"]

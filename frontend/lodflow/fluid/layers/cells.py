@@ -19,8 +19,8 @@ from lodflow.fluid.layers.utils import (
     require_same_nesting,
 )
 from lodflow.fluid.var_types import FLOAT_TYPES
+from lodflow_core.base import flag
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
-from lodflow_core.ops.inputs import flag
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell", "rnn"]
 

@@ -17,8 +17,8 @@ from lodflow.fluid.layers.branches import (  # noqa: F401
     select_input,
     split_lod_tensor,
 )
+from lodflow_core.base import one_of
 from lodflow_core.errors import api
-from lodflow_core.ops.inputs import one_of
 
 __all__ = ["Print"]
 

@@ -11,8 +11,8 @@ from lodflow.fluid.framework import Variable, default_main_program
 from lodflow.fluid.layers._sequence_arguments import require_variable
 from lodflow.fluid.layers.cells import chosen, swap_batch_and_time
 from lodflow.fluid.layers.utils import flatten, map_structure, require_same_nesting
+from lodflow_core.base import real_number, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
-from lodflow_core.ops.inputs import real_number, whole_number
 
 __all__ = [
     "BasicDecoder",

@@ -18,8 +18,8 @@ from lodflow.fluid.layers._building import (
     variable_or,
 )
 from lodflow.fluid.layers.normalising import channels_of
+from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, ShapeError, api
-from lodflow_core.ops.inputs import one_of, whole_number
 
 __all__ = [
     "adaptive_pool2d",

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from lodflow.fluid import unique_name
 from lodflow.fluid.framework import Variable, default_main_program, in_dygraph_mode
 from lodflow.fluid.var_types import VarType
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, TraceError, UnsupportedError, api
-from lodflow_core.ops.inputs import whole_number
 
 if TYPE_CHECKING:
     from lodflow.fluid.loading.readers import ReaderVariable

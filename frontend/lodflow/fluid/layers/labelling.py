@@ -9,8 +9,8 @@ from lodflow.fluid.framework import Variable
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._sequence_arguments import whole_numbers, width_of
 from lodflow.fluid.param_attr import ParamAttr
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.inputs import whole_number
 
 __all__ = [
     "chunk_eval",

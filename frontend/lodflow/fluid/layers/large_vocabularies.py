@@ -9,8 +9,8 @@ import numpy as np
 from lodflow.fluid.framework import Variable
 from lodflow.fluid.initializer import NumpyArrayInitializer
 from lodflow.fluid.layers._building import Builder, known_sizes, variable
+from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.inputs import one_of, whole_number
 
 __all__ = ["hsigmoid", "nce", "sampled_softmax_with_cross_entropy"]
 

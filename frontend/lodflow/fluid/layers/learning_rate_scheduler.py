@@ -14,8 +14,8 @@ from lodflow.fluid.dygraph import learning_rate_scheduler as decays
 from lodflow.fluid.framework import Variable, default_main_program, in_dygraph_mode
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.var_types import OpRole
+from lodflow_core.base import whole_number
 from lodflow_core.errors import UnsupportedError, api
-from lodflow_core.ops.inputs import whole_number
 
 __all__ = [
     "autoincreased_step_counter",

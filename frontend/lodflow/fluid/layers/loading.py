@@ -6,8 +6,8 @@ import os
 
 from lodflow.fluid.framework import Variable
 from lodflow.fluid.layer_helper import LayerHelper
+from lodflow_core import files
 from lodflow_core.errors import api
-from lodflow_datasets.formats import files
 
 __all__ = ["load"]
 

@@ -15,8 +15,8 @@ from lodflow.fluid.layers._building import (
     variables,
 )
 from lodflow.fluid.layers.creation import zeros
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, IndexRangeError, UnsupportedError, api
-from lodflow_core.ops.inputs import whole_number
 
 __all__ = [
     "embedding",

@@ -11,8 +11,8 @@ from lodflow.fluid.graph import flow
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers import _blocks
 from lodflow.fluid.var_types import VarType
-from lodflow_core import trees
-from lodflow_core.control.carried import matching_leaves, require_callable
+from lodflow_core.base import require_callable, trees
+from lodflow_core.control import matching_leaves
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 
 __all__ = ["While", "while_loop"]

@@ -13,8 +13,8 @@ from lodflow.fluid.layers.products import matmul
 from lodflow.fluid.layers.reductions import reduce_mean, reduce_sum
 from lodflow.fluid.layers.shapes import reshape
 from lodflow.fluid.operators._dense import require_paired_rows
+from lodflow_core.base import real_number
 from lodflow_core.errors import api
-from lodflow_core.ops.inputs import real_number
 
 __all__ = [
     "bpr_loss",

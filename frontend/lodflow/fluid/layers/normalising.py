@@ -9,8 +9,9 @@ from lodflow.fluid.framework import Variable, in_dygraph_mode
 from lodflow.fluid.initializer import Constant, Normal
 from lodflow.fluid.layers._building import Builder, apply, known_sizes, variable, variable_or
 from lodflow.fluid.param_attr import ParamAttr
+from lodflow_core.base import one_of
 from lodflow_core.errors import api
-from lodflow_core.ops.inputs import as_axis, one_of
+from lodflow_core.primitives import as_axis
 
 __all__ = [
     "add_position_encoding",

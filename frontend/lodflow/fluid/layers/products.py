@@ -8,8 +8,8 @@ from typing import Any
 
 from lodflow.fluid.framework import Variable
 from lodflow.fluid.layers._building import Builder, known_sizes, named, variable, variables
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ShapeError, api
-from lodflow_core.ops.inputs import whole_number
 
 __all__ = ["addmm", "bilinear_tensor_product", "bmm", "cos_sim", "dot", "fc", "matmul", "mul"]
 

@@ -16,8 +16,8 @@ from lodflow.fluid.layers._sequence_arguments import (
 )
 from lodflow.fluid.operators.recurrent import ACTIVATIONS, cudnn_shapes
 from lodflow.fluid.param_attr import ParamAttr
+from lodflow_core.base import one_of, real_number, whole_number
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.inputs import one_of, real_number, whole_number
 
 __all__ = ["dynamic_gru", "dynamic_lstm", "dynamic_lstmp", "gru_unit", "lstm", "lstm_unit"]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from lodflow.fluid.framework import Variable
 from lodflow.fluid.layers._building import Builder, known_sizes, variable, variable_or
+from lodflow_core.base import one_of, real_number
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.inputs import one_of, real_number
 
 __all__ = [
     "affine_grid",

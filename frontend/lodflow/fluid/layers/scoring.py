@@ -8,8 +8,8 @@ from lodflow.fluid.framework import Variable
 from lodflow.fluid.initializer import Constant
 from lodflow.fluid.layers._building import Builder
 from lodflow.fluid.layers.reductions import topk as top_classes
+from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.inputs import one_of, whole_number
 
 __all__ = ["accuracy", "auc"]
 

@@ -11,8 +11,8 @@ from lodflow.fluid.layers._sequence_arguments import whole_numbers, width_of
 from lodflow.fluid.layers.utils import convert_to_list
 from lodflow.fluid.unsupported import unsupported
 from lodflow.fluid.var_types import var_type
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
-from lodflow_core.ops.inputs import whole_number
 
 __all__ = [
     "hash",

@@ -21,8 +21,9 @@ from lodflow.fluid.layers._building import (
 )
 from lodflow.fluid.layers.creation import assign
 from lodflow.fluid.var_types import VarType
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ShapeError, api
-from lodflow_core.ops.inputs import as_axis, whole_number
+from lodflow_core.primitives import as_axis
 
 __all__ = [
     "concat", "crop", "crop_tensor", "expand", "expand_as", "flatten", "flip", "pad",

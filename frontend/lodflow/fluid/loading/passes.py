@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentTypeError, LodflowError, hide_frames, user_site
-from lodflow_datasets.arguments import shorten
 from lodflow_datasets.pipeline.processes import Outcome, WorkerProcess, pickle_for_workers
 from lodflow_datasets.pipeline.workers import AbandonedError, Crew, Prefetcher
 

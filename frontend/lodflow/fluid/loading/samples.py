@@ -11,11 +11,11 @@ import numpy as np
 
 from lodflow.fluid.graph.variable import Variable
 from lodflow.fluid.var_types import numpy_dtype
-from lodflow_core.convert import convert_array
+from lodflow_core.base import listed, shorten
 from lodflow_core.errors import DTypeError, FeedError, plural
 from lodflow_core.lod import LoD
+from lodflow_core.primitives import convert_array
 from lodflow_core.tensor import Tensor
-from lodflow_datasets.arguments import listed, shorten
 
 _UNBATCHED = (
     "a batch is a list of samples, and a sample has one value for each input. Group single "

@@ -14,7 +14,7 @@ from lodflow.fluid.graph.variable import Variable
 from lodflow.fluid.loading import samples
 from lodflow.fluid.loading.passes import BackgroundPass, Reader, as_reader, in_process, opened
 from lodflow.fluid.lod_tensor import LoDTensor
-from lodflow_core import convert
+from lodflow_core.base import listed, shorten
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -23,8 +23,9 @@ from lodflow_core.errors import (
     plural,
     user_site,
 )
+from lodflow_core.primitives import from_data
 from lodflow_core.tensor import Tensor
-from lodflow_datasets.arguments import listed, shorten, whole_number
+from lodflow_datasets.arguments import whole_number
 from lodflow_datasets.pipeline.workers import Crew
 from lodflow_datasets.values import LoDArray, to_tensor
 
@@ -62,7 +63,7 @@ def _undeclared(value: Any) -> Tensor:
         return value.tensor() if isinstance(value, LoDTensor) else value
     if isinstance(value, list | tuple):
         value = samples.stacked(0, value)
-    return convert.from_data(np.atleast_1d(value) if np.isscalar(value) else value)
+    return from_data(np.atleast_1d(value) if np.isscalar(value) else value)
 
 
 def _own_copy(value: Any) -> Any:

@@ -11,12 +11,11 @@ from lodflow.fluid.graph.variable import Variable
 from lodflow.fluid.host_tensors import HostTensor, as_host_tensor
 from lodflow.fluid.lowering.frames import EFFECTS, Frame, Maybe
 from lodflow.fluid.var_types import VarType
-from lodflow_core.autodiff import dense
-from lodflow_core.context import context
+from lodflow_core.base import context
 from lodflow_core.lod import LoD
-from lodflow_core.ops.creation import filled
+from lodflow_core.primitives import dense, filled
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import Scope
+from lodflow_core.tracing import BlockBuilder
 
 
 def is_unset(frame: Frame, variable: Variable) -> bool:
@@ -37,7 +36,7 @@ def add_placeholders(
     """Give a stand-in to each variable that has no value until `body` runs, if it ever does."""
     unset = [each for each in variables if is_unset(frame, each)]
     if unset:
-        with Scope(context.scope):  # thrown away: it only tells the types
+        with BlockBuilder(context.builder):  # thrown away: it only tells the types
             trial = frame.branch()
             body(trial)
             found = {each: dense(trial.read(each)) for each in unset if each in trial.values}

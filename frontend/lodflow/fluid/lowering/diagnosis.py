@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from lodflow.fluid.lowering.requests import Request
 
 Finding = tuple[str, str]  # a fact, and its fix
-_MOST_SUSPECTS, _MOST_DETAILS = 3, 4
+_MAX_SUSPECTS, _MAX_DETAILS = 3, 4
 _ABOUT_VALUES = (ArgumentError, DTypeError, IndexRangeError, LoDError, ShapeError)
 # Core's ops word their errors for the native API.
 _FLUIDS_NAMES = {"crf_loss": "linear_chain_crf", "crf_decode": "crf_decoding"}
@@ -208,8 +208,8 @@ def explain(
     found = _findings(error, behind, fed, dict(zip(request.state, holders, strict=True)))
     if (what := error.cause.partition(":")[0]) in _FLUIDS_NAMES:
         error.cause = error.cause.replace(what, _FLUIDS_NAMES[what], 1)
-    room = _MOST_DETAILS - len(error.details)
-    error.details += [fact for fact, _ in found[: max(min(room, _MOST_SUSPECTS), 1)]]
+    room = _MAX_DETAILS - len(error.details)
+    error.details += [fact for fact, _ in found[: max(min(room, _MAX_SUSPECTS), 1)]]
     error.fix = found[0][1] if found else _in_fluids_terms(error.fix)
     sources = [each for each in behind if each in fed]
     if isinstance(error, IndexRangeError):
@@ -218,7 +218,7 @@ def explain(
         sources = [] if is_named else integers or sources
     said = " ".join([error.cause, *error.details])
     line = origins.sources_line(said, failing, [] if found else sources)
-    if line and len(error.details) < _MOST_DETAILS:
+    if line and len(error.details) < _MAX_DETAILS:
         error.details.append(line)
 
 

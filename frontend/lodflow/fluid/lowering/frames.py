@@ -19,14 +19,14 @@ from lodflow.fluid.lowering.gradient_hooks import with_gradient_hook
 from lodflow.fluid.lowering.rank_tables import Steps
 from lodflow.fluid.operators._dense import require_paired_rows
 from lodflow.fluid.var_types import OpRole, VarType
-from lodflow_core import ops as core_ops
-from lodflow_core.autodiff import accumulate
-from lodflow_core.context import context, override
+from lodflow_core.base import context, override
 from lodflow_core.control import TensorArray
 from lodflow_core.errors import ArgumentError, LodflowError, ShapeError, TraceError, user_site
 from lodflow_core.host import require
+from lodflow_core.primitives import accumulate
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import alias, leaf
+from lodflow_ops import functional as core_ops
 
 EFFECTS: Any = "effects"  # the key of a count that ops such as `print` add to, so that they run
 
@@ -133,7 +133,7 @@ class Frame:
         """Give a feed or a piece of state its first value, which no one else holds."""
         self.values[variable] = value
         if variable in self.walk.watched and value.dtype.kind == "f":
-            value.tracked = True
+            value.needs_grad = True
             self.history[variable] = (value,)
 
     def read(self, variable: Variable) -> Any:
@@ -165,7 +165,7 @@ class Frame:
             value = with_gradient_hook(value, lambda g: core_ops.clip(g, low, high))
         if variable in walk.watched or variable.name in walk.sometimes_stopped:
             value = alias(value)  # two variables may hold the same value
-            value.tracked = True
+            value.needs_grad = True
             self.history[variable] = (*self.history.get(variable, ()), value)
         return value
 

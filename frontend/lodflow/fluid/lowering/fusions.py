@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from lodflow.fluid.graph.operator import Operator
 from lodflow_core.host import product
-from lodflow_core.ops.products import affine
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.ir import identical, same_shape
+from lodflow_core.primitives import reshaped
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import identical, same_shape
+from lodflow_ops.linear import linear_op
 
 if TYPE_CHECKING:
     from lodflow.fluid.lowering.frames import Frame
@@ -37,7 +37,7 @@ def fused_linear(ops: Sequence[Operator], at: int, frame: Frame) -> bool:
     fits = identical(product(x.shape[lead:]), weight.shape[0]) and mul.attr("y_num_col_dims") == 1
     if not (is_float and fits and same_shape(bias.shape, weight.shape[1:])):
         return False
-    rows = affine(reshaped(x, (product(x.shape[:lead]), weight.shape[0])), weight, bias.values)
+    rows = linear_op(reshaped(x, (product(x.shape[:lead]), weight.shape[0])), weight, bias.values)
     frame.write(add.output_var("Out"), reshaped(rows, (*x.shape[:lead], weight.shape[1]), x.lod))
     frame.done.add(add)
     return True

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from lodflow_core.context import context, current_site
-from lodflow_core.program import Op
-from lodflow_core.registry import runtime
+from lodflow_core.base import context, current_site
+from lodflow_core.ir import Op, runtime
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import keep, link
 
@@ -16,11 +15,11 @@ _HOOK.gradient(lambda g, y, x, hook: lambda: hook(g))
 
 def with_gradient_hook(x: Tensor, hook: Callable[[Tensor], Tensor]) -> Tensor:
     """`x` again. The gradient that arrives at the result goes on to `x` as `hook(gradient)`."""
-    if not context.grad_enabled or (context.scope is None and not x.tracked):
+    if not context.grad_enabled or (context.builder is None and not x.needs_grad):
         return x
     y = x.clone(keep)
-    if context.scope is not None:
-        context.scope.append(_HOOK, (context.scope.lift(x),), {"hook": hook}, (y,))
+    if context.builder is not None:
+        context.builder.append(_HOOK, (context.builder.lift(x),), {"hook": hook}, (y,))
     else:
         y.storage, y.device = x.storage, x.device
         link(Op(_HOOK, (x,), {"hook": hook}, (y.clone(keep),), current_site()), (y,))

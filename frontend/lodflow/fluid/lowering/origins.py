@@ -9,7 +9,7 @@ from lodflow.fluid.graph import flow
 from lodflow.fluid.graph.operator import Operator
 from lodflow.fluid.graph.variable import Parameter, Variable
 
-_MOST_NAMES = 4
+_MAX_NAMES = 4
 _GENERATED_NAME = re.compile(r".*\.[wb]_\d+")
 
 
@@ -32,8 +32,8 @@ def upstream(ops: Sequence[Operator], failing: Sequence[Operator]) -> Iterator[V
 
 
 def _quoted(variables: Sequence[Variable]) -> str:
-    names = ", ".join(repr(each.name) for each in variables[:_MOST_NAMES])
-    more = len(variables) - _MOST_NAMES
+    names = ", ".join(repr(each.name) for each in variables[:_MAX_NAMES])
+    more = len(variables) - _MAX_NAMES
     return f"{names} and {more} more" if more > 0 else names
 
 

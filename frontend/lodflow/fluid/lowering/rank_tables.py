@@ -8,18 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core import structure
 from lodflow_core.control import TensorArray, schedules, while_loop
 from lodflow_core.errors import IndexRangeError, LoDError, ShapeError, plural
-from lodflow_core.host import check_same_lod, host_op, require, size_op
+from lodflow_core.host import check_same_lod, host_op, index_maps, require, size_op
+from lodflow_core.ir import Dim, Symbol
 from lodflow_core.lod import Index, LoD
-from lodflow_core.ops.indexing import take_rows
-from lodflow_core.ops.inputs import subject
-from lodflow_core.ops.sequences import known_depth
-from lodflow_core.ops.shapes import narrow
+from lodflow_core.primitives import known_depth, narrow, subject, take_rows
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
-from lodflow_core.values import Dim, Symbol
 
 WHAT = "DynamicRNN"
 
@@ -28,7 +24,7 @@ def picked(x: Tensor, order: Any, count: Dim) -> Tensor:
     """`count` outermost sequences of `x`, or rows if it has no LoD, at a host index."""
     if x.lod is None:
         return take_rows(x, order, None, count)
-    rows, lod = structure.picked_sequences(x.lod, order)
+    rows, lod = index_maps.picked_sequences(x.lod, order)
     return take_rows(x, rows, lod)
 
 
@@ -97,7 +93,7 @@ class RankTable:
                 f"{WHAT}: {subject(x, 'the step input')} has {has} to step along.",
                 fix="declare and feed it with a LoD; for padded data, use StaticRNN or layers.rnn.",
             )
-        return RankTable(structure.levels(x.lod, 0, level + 1))
+        return RankTable(index_maps.levels(x.lod, 0, level + 1))
 
     @property
     def level(self) -> int:
@@ -106,7 +102,7 @@ class RankTable:
     @property
     def sequences(self) -> Any:
         """One level, whose rows are the items that the steps visit."""
-        return structure.levels(self.through, self.level, None)
+        return index_maps.levels(self.through, self.level, None)
 
     def running_at(self, step: Any) -> Dim:
         return _running_at(self.sequences, step)
@@ -138,7 +134,7 @@ class RankTable:
         return view(
             y,
             y.shape,
-            self.through if y.lod is None else structure.nested_lods(self.through, y.lod),
+            self.through if y.lod is None else index_maps.nested_lods(self.through, y.lod),
         )
 
 
@@ -156,7 +152,7 @@ class Steps:
 
     def read(self, step: Any) -> Tensor:
         table, x = self.table, self.x
-        items = view(x, x.shape, structure.levels(x.lod, table.level + 1, None))
+        items = view(x, x.shape, index_maps.levels(x.lod, table.level + 1, None))
         return picked(items, _items_at(table.sequences, step), table.running_at(step))
 
     def as_array(self) -> TensorArray:

@@ -23,7 +23,7 @@ from lodflow.fluid.lowering.frames import Walk
 from lodflow.fluid.lowering.runners import Interpreter, Layout, Planned
 from lodflow.fluid.scope import Scope
 from lodflow.fluid.var_types import OpRole, VarType, numpy_dtype
-from lodflow_core.backend import Backend
+from lodflow_core.base import listed
 from lodflow_core.errors import (
     ArgumentError,
     BackendError,
@@ -32,12 +32,12 @@ from lodflow_core.errors import (
     LodflowError,
     user_site,
 )
+from lodflow_core.plugins import Backend
 from lodflow_core.tensor import Tensor
-from lodflow_datasets.arguments import listed
 
 _log = logging.getLogger("lodflow.fluid")
-_MOST_SHAPES, _MOST_PLANS, _MOST_FIXED_PLANS = 4096, 64, 4
-_RUNS_BEFORE_FIXING, _MOST_ELEMENTS_TO_FIX = 100, 1 << 17
+_MAX_SHAPES, _MAX_PLANS, _MAX_FIXED_PLANS = 4096, 64, 4
+_RUNS_BEFORE_FIXING, _MAX_ELEMENTS_TO_FIX = 100, 1 << 17
 _STATE_TYPES = (VarType.LOD_TENSOR, VarType.SELECTED_ROWS)
 
 
@@ -175,12 +175,12 @@ class Request:
             raise
 
     def _add(self, shapes: Any, feeds: Sequence[Tensor], holders: Sequence[Any]) -> _Step:
-        if len(self._steps) >= _MOST_SHAPES:
+        if len(self._steps) >= _MAX_SHAPES:
             self._steps.clear()
         step = self._step_for(feeds, holders)
         sizes = map(math.prod, shapes[::3])
         is_dense = all(x.lod is None for x in feeds) and not self.backend.device.compiles
-        if isinstance(step.run, Planned) and is_dense and sum(sizes) <= _MOST_ELEMENTS_TO_FIX:
+        if isinstance(step.run, Planned) and is_dense and sum(sizes) <= _MAX_ELEMENTS_TO_FIX:
             step = replace(step, runs_until_fixed=_RUNS_BEFORE_FIXING)
         self._steps[shapes] = step
         return step
@@ -190,7 +190,7 @@ class Request:
     ) -> None:
         """Most of a small step goes on sizes and their checks, which a plan for one shape lacks."""
         step.runs_until_fixed -= 1
-        if step.runs_until_fixed < 0 and self._fixed_plans < _MOST_FIXED_PLANS:
+        if step.runs_until_fixed < 0 and self._fixed_plans < _MAX_FIXED_PLANS:
             self._fixed_plans += 1
             layouts = [Layout(x.dtype, x.shape, 0) for x in feeds]
             states = self._state_layouts(holders)
@@ -209,7 +209,7 @@ class Request:
         states = self._state_layouts(holders)
         key = (*layouts, *states)
         if key not in self._steps_by_layout:
-            if len(self._steps_by_layout) >= _MOST_PLANS:
+            if len(self._steps_by_layout) >= _MAX_PLANS:
                 self._steps_by_layout.clear()
                 self._steps.clear()
             self._steps_by_layout[key] = self._lower(layouts, states)

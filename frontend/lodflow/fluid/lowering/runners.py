@@ -14,18 +14,17 @@ from lodflow.fluid.graph.variable import Variable
 from lodflow.fluid.lod_tensor import LoDTensor
 from lodflow.fluid.lowering.frames import EFFECTS, Frame
 from lodflow.fluid.scope import Scope
-from lodflow_core import prototypes, random_state, tracing
-from lodflow_core.autodiff import dense
-from lodflow_core.backend import Backend
-from lodflow_core.context import override, uninterrupted
+from lodflow_core import tracing
+from lodflow_core.base import override, uninterrupted
 from lodflow_core.control import TensorArray
 from lodflow_core.errors import ArgumentTypeError, LoDError
-from lodflow_core.execution.lowering import pruned
-from lodflow_core.execution.plans import Plan
-from lodflow_core.execution.programs import _fetched
+from lodflow_core.execution import Plan, fetched_value, pruned
 from lodflow_core.host import check_op
+from lodflow_core.ir import same_shape
+from lodflow_core.plugins import Backend
+from lodflow_core.primitives import dense, random_state
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import same_shape
+from lodflow_core.tracing import abstract
 
 if TYPE_CHECKING:
     from lodflow.fluid.lowering.requests import Request
@@ -105,7 +104,7 @@ class Interpreter:
         self, feeds: Sequence[Tensor], holders: Sequence[LoDTensor | None], scope: Scope
     ) -> list[Any]:
         device = self._backend.device
-        with override(scope=None, backend=self._backend, grad_enabled=False):
+        with override(builder=None, backend=self._backend, grad_enabled=False):
             for holder in filter(None, holders):
                 holder._data_on(device)
             states = [holder.tensor() if holder else None for holder in holders]
@@ -151,10 +150,10 @@ class Planned:
     ) -> None:
         self._device = backend.device
         self._feeds = [(at, each.varying_axes(), each.depth > 0) for at, each in enumerate(feeds)]
-        scope = tracing.Scope()
+        scope = tracing.BlockBuilder()
 
         def declare(layout: Layout) -> Tensor:
-            (tensor,), parts = prototypes.instantiate([prototypes.tensor_prototype(*layout)])
+            (tensor,), parts = abstract.instantiate([abstract.abstract_tensor(*layout)])
             scope.add_params(parts)
             return tensor
 
@@ -213,7 +212,7 @@ class Planned:
             raw = iter(self._plan(arguments))
         results = []
         for value in self._results:
-            results.append(_fetched(value, raw, device))
+            results.append(fetched_value(value, raw, device))
         if self._replaced:
             count = len(results) - len(self._replaced)
             _store(scope, dict(zip(self._replaced, results[count:], strict=True)))

@@ -17,15 +17,15 @@ from lodflow.fluid.graph.variable import Variable
 from lodflow.fluid.host_tensors import HostTensor, as_host_tensor
 from lodflow.fluid.lowering.frames import Frame
 from lodflow.fluid.lowering.rank_tables import RankTable, Steps, item_count, leading
-from lodflow_core.context import context
+from lodflow_core.base import context
 from lodflow_core.control import TensorArray, scan, schedules
 from lodflow_core.errors import LodflowError
 from lodflow_core.host import index_op
+from lodflow_core.ir import identical
 from lodflow_core.lod import Index, LoD
-from lodflow_core.ops.indexing import take_rows
+from lodflow_core.primitives import take_rows
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import Scope
-from lodflow_core.values import identical
+from lodflow_core.tracing import BlockBuilder
 
 
 class _NotAScan(Exception):
@@ -164,7 +164,9 @@ def lowered_as_scan(op: Operator, frame: Frame) -> bool:
     """Lower a `while` op as a scan if it is one, and say whether it was."""
     try:
         found = _match(op, frame)
-        with Scope(context.scope):  # a trial, since a failure would leave its checks behind
+        with BlockBuilder(
+            context.builder
+        ):  # a trial, since a failure would leave its checks behind
             _emit(found, frame)
     except (_NotAScan, LodflowError):
         return False

@@ -7,19 +7,26 @@ from dataclasses import dataclass
 from typing import Any
 
 from lodflow.fluid.op_table import size_of, sizes_of
-from lodflow_core import dtypes, ops
+from lodflow_core import dtypes
+from lodflow_core.base import one_of
 from lodflow_core.errors import ArgumentError, DTypeError, ShapeError
 from lodflow_core.host import host_op, product, require
+from lodflow_core.ir import Dim, Shape, SymbolicLoD, identical, record
 from lodflow_core.lod import LoD
-from lodflow_core.ops.indexing import RANGE_REPORT_FIELDS, RangeReport, check_range, checked_ids
-from lodflow_core.ops.inputs import one_of, require_integer, subject
-from lodflow_core.ops.shapes import reshaped
-from lodflow_core.registry import record
+from lodflow_core.primitives import (
+    RANGE_REPORT_FIELDS,
+    RangeReport,
+    check_range,
+    checked_ids,
+    require_integer,
+    reshaped,
+    subject,
+)
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
-from lodflow_core.values import Dim, Shape, SymbolicLoD, identical
+from lodflow_ops import functional as ops
 
-MOST_CHANCE = 1.01  # a sum of probabilities may be rounded to a little over 1
+MAX_CHANCE = 1.01  # a sum of probabilities may be rounded to a little over 1
 
 
 def bare(x: Tensor) -> Tensor:
@@ -191,7 +198,7 @@ def binary_labels(what: str, label: Tensor, source: Tensor) -> Tensor:
     report = BadValueReport(
         what, "a number above 1", "so it is not a binary label", subject(source, "the label"), fix
     )
-    return refusing(label > MOST_CHANCE, label, report)
+    return refusing(label > MAX_CHANCE, label, report)
 
 
 def require_paired_rows(x: Tensor, label: Tensor, what: str = "square_error_cost") -> None:

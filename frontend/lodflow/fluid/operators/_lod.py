@@ -6,17 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core import structure
 from lodflow_core.errors import IndexRangeError, LoDError, ShapeError, Site, plural
-from lodflow_core.host import check_op, host_op, require
+from lodflow_core.host import check_op, host_op, index_maps, require
+from lodflow_core.ir import Dim, SymbolicLoD
 from lodflow_core.lod import Index, LoD, offsets_of
-from lodflow_core.ops.indexing import take, take_rows
-from lodflow_core.ops.inputs import index_tensor, require_integer, subject, to_host
-from lodflow_core.ops.patches import equal_sequences
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.primitives import (
+    index_tensor,
+    require_integer,
+    reshaped,
+    subject,
+    take,
+    take_rows,
+    to_host,
+)
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
-from lodflow_core.values import Dim, SymbolicLoD
+from lodflow_ops.patches import equal_sequences
 
 
 class ResetSite(Site):
@@ -67,7 +72,7 @@ def named_like(x: Tensor, source: Tensor) -> Tensor:
 
 def innermost(what: str, x: Tensor, role: str = "the input") -> Tensor:
     """`x` under the last level of its LoD alone."""
-    return view(x, x.shape, structure.segments(lod_of(what, x, role)))
+    return view(x, x.shape, index_maps.segments(lod_of(what, x, role)))
 
 
 def one_per_row(what: str, role: str, x: Tensor) -> Tensor:
@@ -122,12 +127,12 @@ def packed(what: str, x: Tensor, lengths: Tensor, role: str = "the input") -> Te
     given = to_host(require_integer(what, lengths, "the lengths"))
     lod = _lod_within(what, subject(lengths, "the array of lengths"), given, count, steps)
     flat = reshaped(x, (count * steps, *x.shape[2:]))
-    return named_like(take_rows(flat, structure.padded_places(lod, steps), lod), x)
+    return named_like(take_rows(flat, index_maps.padded_places(lod, steps), lod), x)
 
 
 def padded_places(lod: Any, steps: Dim) -> Tensor:
     """[sequences, steps]: the row at each place of a padded batch, or -1."""
-    return index_tensor(structure.padded_rows(lod, steps), lod.count(), steps)
+    return index_tensor(index_maps.padded_rows(lod, steps), lod.count(), steps)
 
 
 def padded(x: Tensor, steps: Dim) -> Tensor:

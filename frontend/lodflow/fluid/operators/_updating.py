@@ -5,14 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from lodflow.fluid.operators._dense import bare, one_number, require_one_dtype
-from lodflow_core import dispatch, dtypes, ops
-from lodflow_core.autodiff import SparseRows
-from lodflow_core.ops import updates
-from lodflow_core.ops.creation import iota
-from lodflow_core.ops.indexing import first_occurrence, scatter_add
-from lodflow_core.ops.inputs import require_float, require_shape
-from lodflow_core.registry import OpDef
+from lodflow_core import dispatch, dtypes
+from lodflow_core.ir import OpDef
+from lodflow_core.primitives import (
+    SparseRows,
+    first_occurrence,
+    iota,
+    require_float,
+    require_shape,
+    scatter_add,
+)
 from lodflow_core.tensor import Tensor, Variable
+from lodflow_ops import functional as ops
+from lodflow_ops import updates
 
 
 class EagerState(Variable):

@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 from lodflow.fluid.op_table import operator
 from lodflow.fluid.operators._dense import along, bare, number_from, rows_of
-from lodflow_core import ops
+from lodflow_core.base import one_of
 from lodflow_core.errors import ArgumentError, ShapeError
 from lodflow_core.host import product, require
-from lodflow_core.ops.inputs import as_axis, one_of, require_float, subject
-from lodflow_core.ops.shapes import replaced, reshaped
+from lodflow_core.primitives import as_axis, replaced, require_float, reshaped, subject
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
 
 
 def _atan(x: Tensor) -> Tensor:

@@ -17,12 +17,12 @@ from lodflow.fluid.operators._updating import (
     updated,
     with_rows_added,
 )
-from lodflow_core import dtypes, ops
-from lodflow_core.autodiff import SparseRows, dense
-from lodflow_core.ops import updates
-from lodflow_core.ops.indexing import take
+from lodflow_core import dtypes
+from lodflow_core.ir import same_shape
+from lodflow_core.primitives import SparseRows, dense, take
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import same_shape
+from lodflow_ops import functional as ops
+from lodflow_ops import updates
 
 # At this step core's bias corrections are 1. Fluid's then go into the rate, which leaves epsilon
 # beside the uncorrected second moment, where Fluid has it.
@@ -52,8 +52,8 @@ def _corrected(
     are_usual = all(x.dtype == rate.dtype and same_shape(x.shape, (1,)) for x in powers)
     if are_usual and all(isinstance(beta, float) for beta in betas):
         return updates.adam_rate(rate, *powers, beta1=betas[0], beta2=betas[1])
-    size = rate * rate_for("adam", parameter, ops.sqrt(1 - powers[1]) / (1 - powers[0]))
-    return size, powers[0] * betas[0], powers[1] * betas[1]
+    step = rate * rate_for("adam", parameter, ops.sqrt(1 - powers[1]) / (1 - powers[0]))
+    return step, powers[0] * betas[0], powers[1] * betas[1]
 
 
 def _lazy_adam(

@@ -15,15 +15,14 @@ from lodflow.fluid.operators._dense import (
     require_one_dtype,
 )
 from lodflow.fluid.var_types import numpy_dtype
-from lodflow_core import dtypes, ops
+from lodflow_core import dtypes
 from lodflow_core.errors import ArgumentError, DTypeError, ShapeError
 from lodflow_core.host import product, require
-from lodflow_core.ops.elementwise import broadcast_shapes
-from lodflow_core.ops.inputs import require_shape, subject
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.ir import identical, same_shape
+from lodflow_core.primitives import broadcast_shapes, require_shape, reshaped, subject
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
-from lodflow_core.values import identical, same_shape
+from lodflow_ops import functional as ops
 
 Binary = Callable[[Tensor, Tensor], Tensor]
 

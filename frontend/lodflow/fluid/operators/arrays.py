@@ -18,18 +18,16 @@ from lodflow.fluid.lowering.rank_tables import (
     picked,
 )
 from lodflow.fluid.op_table import as_host_tensor, control_operator, operator, size_of
-from lodflow_core import ops, structure
-from lodflow_core.autodiff import dense
-from lodflow_core.context import context
+from lodflow_core.base import context
 from lodflow_core.control import TensorArray
 from lodflow_core.errors import IndexRangeError, LoDError, LodflowError, ShapeError, Site, plural
-from lodflow_core.host import check_op, host_op, require, require_level
+from lodflow_core.host import check_op, host_op, index_maps, require, require_level
+from lodflow_core.ir import Scalar, Symbol
 from lodflow_core.lod import LoD, brief
-from lodflow_core.ops.inputs import as_axis, subject
-from lodflow_core.ops.shapes import move_axis
+from lodflow_core.primitives import as_axis, dense, move_axis, subject, to_host
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import keep, leaf, view
-from lodflow_core.values import Scalar, Symbol
+from lodflow_ops import functional as ops
 
 
 def declared_like(slot: str, varying_rows: bool = False, levels: int = 0) -> Any:
@@ -95,7 +93,7 @@ def _write_to_array(op: Operator, frame: Frame) -> None:
     array, index = frame.read(out), size_of(frame.input(op, "I"))
     _require_beam_lod(op, frame, x)
     x = leaf(x) if out.name in frame.walk.always_stopped else x
-    if context.scope is not None or index < 0:
+    if context.builder is not None or index < 0:
         frame.write(out, array.write(index, x))
     else:  # Fluid's items may differ in rank and type too
         written = TensorArray()
@@ -216,8 +214,8 @@ def _mask_sides(mask: Any) -> tuple[Any, ...]:
 def _split_lod_tensor(X: Tensor, Mask: Tensor, *, level: int = 0) -> tuple[Tensor, Tensor]:
     if level:
         require_level("split_lod_tensor", subject(X), X.lod, level)
-        X = view(X, X.shape, structure.levels(X.lod, level, None))
-    true, true_count, false, false_count, _ = _mask_sides(ops.to_host(Mask))
+        X = view(X, X.shape, index_maps.levels(X.lod, level, None))
+    true, true_count, false, false_count, _ = _mask_sides(to_host(Mask))
     have, count = item_count(X), true_count + false_count
     require(have == count, lambda: _mask_error(subject(X), have, count))
     return picked(X, true, true_count), picked(X, false, false_count)
@@ -227,7 +225,7 @@ def _split_lod_tensor(X: Tensor, Mask: Tensor, *, level: int = 0) -> tuple[Tenso
 def _merge_lod_tensor(
     X: Tensor, Mask: Tensor, InTrue: Tensor, InFalse: Tensor, *, level: int = 0
 ) -> Tensor:
-    _, true_count, _, false_count, order = _mask_sides(ops.to_host(Mask))
+    _, true_count, _, false_count, order = _mask_sides(to_host(Mask))
     true_has, false_has = item_count(InTrue), item_count(InFalse)
     require(true_has == true_count, lambda: _mask_error("the true output", true_has, true_count))
     require(false_has == false_count, lambda: _mask_error("the false one", false_has, false_count))
@@ -236,5 +234,5 @@ def _merge_lod_tensor(
         return merged
     require_level("merge_lod_tensor", subject(X), X.lod, level)
     return ops.with_lod(
-        merged, structure.nested_lods(structure.levels(X.lod, 0, level), merged.lod)
+        merged, index_maps.nested_lods(index_maps.levels(X.lod, 0, level), merged.lod)
     )

@@ -8,26 +8,26 @@ import numpy as np
 
 from lodflow.fluid.op_table import operator
 from lodflow.fluid.operators._lod import as_column, one_per_row, origin_of
-from lodflow_core import ops, structure
 from lodflow_core.control import TensorArray
 from lodflow_core.errors import IndexRangeError, LoDError, plural
-from lodflow_core.host import host_op, index_op, product
+from lodflow_core.host import host_op, index_maps, index_op, product
+from lodflow_core.ir import SymbolicLoD
 from lodflow_core.lod import Index, LoD, frozen
-from lodflow_core.ops import beams
-from lodflow_core.ops.indexing import take
-from lodflow_core.ops.inputs import (
+from lodflow_core.primitives import (
     index_tensor,
     require_float,
     require_integer,
     require_rank,
     require_shape,
+    reshaped,
     subject,
+    take,
     to_host,
 )
-from lodflow_core.ops.shapes import reshaped
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
-from lodflow_core.values import SymbolicLoD
+from lodflow_ops import functional as ops
+from lodflow_ops.beam_step import backtrace, select
 
 
 @host_op("beam_sources", lambda *inputs: SymbolicLoD(1))
@@ -43,7 +43,7 @@ def _beam_sources(owner: str, lod: LoD | None, level: int) -> LoD:
             origin_of(lod, owner),
             fix="leave level at 0, which is that of the sources.",
         )
-    return structure.segments(lod, level)
+    return index_maps.segments(lod, level)
 
 
 def _declare_step(op: Any) -> None:
@@ -80,7 +80,7 @@ def _beam_search(
         fix = "give one id for each score."
         require_shape(what, "ids", require_integer(what, ids, "ids"), scores.shape, fix)
         ids = reshaped(ids, totals.shape)
-    chosen, totals, parents = beams.select(
+    chosen, totals, parents = select(
         what, sources, last_ids, last_scores, totals, ids, beam_size, end_id
     )
     # As in Fluid, no gradient flows through the search.
@@ -102,7 +102,7 @@ def _declare_hypotheses(op: Any) -> None:
 def _beam_search_decode(
     Ids: TensorArray, Scores: TensorArray, *, beam_size: int, end_id: int
 ) -> tuple[Tensor, Tensor]:
-    return beams.backtrace("beam_search_decode", Ids, Scores, end_id)
+    return backtrace("beam_search_decode", Ids, Scores, end_id)
 
 
 @index_op("tree_places")

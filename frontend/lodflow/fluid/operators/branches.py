@@ -15,7 +15,7 @@ from lodflow.fluid.lowering.carrying import Carrier, add_placeholders, is_unset
 from lodflow.fluid.lowering.frames import Frame
 from lodflow.fluid.op_table import control_operator, size_of
 from lodflow.fluid.operators.arrays import declared_like
-from lodflow_core.context import context
+from lodflow_core.base import context
 from lodflow_core.control import cond
 from lodflow_core.errors import IndexRangeError
 from lodflow_core.host import require
@@ -36,7 +36,7 @@ def _choose(
     always_written: Sequence[Variable] = (),
 ) -> None:
     """Run the first body if `flag` holds, and the second if not."""
-    if isinstance(flag, Tensor) and (context.scope is None or isinstance(flag, HostTensor)):
+    if isinstance(flag, Tensor) and (context.builder is None or isinstance(flag, HostTensor)):
         flag = size_of(flag)
     if isinstance(flag, int):
         bodies[not flag](frame)

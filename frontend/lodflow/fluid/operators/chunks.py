@@ -9,12 +9,13 @@ import numpy as np
 
 from lodflow.fluid.op_table import operator
 from lodflow.fluid.operators.labelling import id_sequences
-from lodflow_core import ops
+from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import IndexRangeError
 from lodflow_core.host import check_same_lod, index_op
 from lodflow_core.lod import Index, LoD
-from lodflow_core.ops.inputs import index_tensor, one_of, subject, to_host, whole_number
+from lodflow_core.primitives import index_tensor, subject, to_host
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
 
 # What each tag of a chunk type means: begin, inside, end or single.
 SCHEMES = {"IOB": "BI", "IOE": "IE", "IOBES": "BIES", "plain": "I"}

@@ -14,13 +14,10 @@ from lodflow.fluid.op_table import operator
 from lodflow.fluid.operators._dense import flat
 from lodflow.fluid.operators._updating import distinct_rows, norm, squared_norm
 from lodflow.optim.clipping import global_norm
-from lodflow_core import ops
-from lodflow_core.autodiff import SparseRows, dense
 from lodflow_core.host import product
-from lodflow_core.ops.indexing import merged_rows
-from lodflow_core.ops.inputs import require_float
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.primitives import SparseRows, dense, merged_rows, require_float, reshaped
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
 
 _SMALL = 2**14  # joining gradients of fewer elements costs less than the ops that it saves
 

@@ -11,17 +11,15 @@ import numpy as np
 from lodflow.fluid.op_table import Long, as_host_tensor, operator, size_of
 from lodflow.fluid.operators._dense import bare, one_number, require_axes, sizes_from
 from lodflow.fluid.var_types import numpy_dtype
-from lodflow_core import dtypes, ops
-from lodflow_core.autodiff import SparseRows
-from lodflow_core.control.arrays import TensorArray
+from lodflow_core import dtypes
+from lodflow_core.control import TensorArray
 from lodflow_core.errors import ArgumentError, ShapeError
 from lodflow_core.host import product, size_max, size_op
+from lodflow_core.ir import Dim, Shape
 from lodflow_core.lod import LoD
-from lodflow_core.ops.creation import filled, iota
-from lodflow_core.ops.inputs import as_axis, as_shape, as_size
-from lodflow_core.ops.shapes import stretch
+from lodflow_core.primitives import SparseRows, as_axis, as_shape, as_size, filled, iota, stretch
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Dim, Shape
+from lodflow_ops import functional as ops
 
 
 def _fill_value(what: str, value: float, text: str, dtype: np.dtype) -> float:

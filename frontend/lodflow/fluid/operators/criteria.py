@@ -10,12 +10,11 @@ from lodflow.fluid.operators._dense import (
     checked_labels,
     require_one_dtype,
 )
-from lodflow_core import ops
+from lodflow_core.base import one_of
 from lodflow_core.errors import ShapeError
-from lodflow_core.ops.indexing import take
-from lodflow_core.ops.inputs import one_of, require_float, require_shape
-from lodflow_core.ops.shapes import move_axis, reshaped
+from lodflow_core.primitives import move_axis, require_float, require_shape, reshaped, take
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
 
 _LEAST_LOG = -100.0  # as in Fluid, so that a certain and wrong answer has a finite loss
 

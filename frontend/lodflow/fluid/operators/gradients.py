@@ -9,12 +9,12 @@ from lodflow.fluid.graph import flow
 from lodflow.fluid.graph.operator import Operator
 from lodflow.fluid.lowering.frames import Frame
 from lodflow.fluid.op_table import control_operator
-from lodflow_core import ops
-from lodflow_core.autodiff import SparseRows, backpropagate, typed_like
-from lodflow_core.context import context, override
-from lodflow_core.ops.inputs import require_shape
+from lodflow_core.autodiff import backpropagate, typed_like
+from lodflow_core.base import context, override
+from lodflow_core.primitives import SparseRows, require_shape
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import leaf
+from lodflow_ops import functional as ops
 
 
 def _seed(target: Tensor, given: Any) -> Tensor:
@@ -37,15 +37,15 @@ def _backward(
     stopped = [x for each, values in frame.history.items() if each.name in stops for x in values]
     with override(grad_enabled=False):
         seeds = [_seed(target, given.get(at)) for at, target in enumerate(targets)]
-        if context.scope is not None:
-            targets = list(map(context.scope.lift, targets))
+        if context.builder is not None:
+            targets = list(map(context.builder.lift, targets))
         try:
             for value in stopped:
-                value.tracked = False
+                value.needs_grad = False
             found = iter(backpropagate(targets, seeds, sources))
         finally:
             for value in stopped:
-                value.tracked = True
+                value.needs_grad = True
         for source, gradient in pairs:
             # A variable that was written several times has the gradient of its earliest use.
             arrived = [next(found) for _ in frame.history.get(source, ())]

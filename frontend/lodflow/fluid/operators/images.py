@@ -16,14 +16,13 @@ from lodflow.fluid.operators._dense import (
     sizes_from,
 )
 from lodflow.fluid.operators.shapes import padded, taken_along
-from lodflow_core import ops
+from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, ShapeError
 from lodflow_core.host import require, size_max
-from lodflow_core.ops.creation import iota
-from lodflow_core.ops.inputs import as_size, one_of, whole_number
-from lodflow_core.ops.patches import unfold
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.primitives import as_size, iota, reshaped
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
+from lodflow_ops.patches import unfold
 
 _ALGORITHMS = ("EXPLICIT", "SAME", "VALID")
 

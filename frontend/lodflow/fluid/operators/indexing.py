@@ -21,28 +21,29 @@ from lodflow.fluid.operators._dense import (
 )
 from lodflow.fluid.operators.shapes import taken_along
 from lodflow.fluid.var_types import numpy_dtype
-from lodflow_core import ops
 from lodflow_core.errors import ArgumentError, IndexRangeError, ShapeError
 from lodflow_core.host import host_op, product, require
-from lodflow_core.ops.creation import iota
-from lodflow_core.ops.indexing import (
+from lodflow_core.ir import Dim, Scalar, Symbol, identical
+from lodflow_core.primitives import (
     RangeReport,
     along_last_axis,
-    checked_ids,
-    first_occurrence,
-    take,
-)
-from lodflow_core.ops.inputs import (
     as_axis,
     as_size,
+    checked_ids,
+    first_occurrence,
     index_tensor,
+    iota,
+    narrow,
     require_integer,
     require_shape,
+    reshaped,
+    scatter_add,
     subject,
+    take,
+    to_host,
 )
-from lodflow_core.ops.shapes import narrow, reshaped
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Dim, Scalar, Symbol, identical
+from lodflow_ops import functional as ops
 
 _TO_THE_END = 10_000_000  # what Fluid's own `x[a:]` passes as the end
 
@@ -344,7 +345,7 @@ def _scatter_nd_add(X: Tensor, Index: Tensor, Updates: Tensor) -> Tensor:
     wanted = (*places.shape, *X.shape[count:]) or (1,)
     require_shape(what, "updates", Updates, wanted, "give one slice of the input for each index.")
     rows = reshaped(Updates, (product(places.shape), *X.shape[count:]))
-    return X + reshaped(ops.scatter_add(rows, flat(places), product(X.shape[:count])), X.shape)
+    return X + reshaped(scatter_add(rows, flat(places), product(X.shape[:count])), X.shape)
 
 
 @operator("scatter")
@@ -359,8 +360,8 @@ def _scatter(X: Tensor, Ids: Tensor, Updates: Tensor, *, overwrite: bool = True)
         backwards = count - 1 - iota(count)
         is_last = take(first_occurrence(take(ids, backwards), height) == iota(count), backwards)
         ids = ops.where(is_last, ids, -1)
-    hits = ops.scatter_add(ops.ones_like(ids), ids, height)
-    written = ops.scatter_add(reshaped(Updates, wanted), ids, height)
+    hits = scatter_add(ops.ones_like(ids), ids, height)
+    written = scatter_add(reshaped(Updates, wanted), ids, height)
     return ops.where(reshaped(hits > 0, (height, *(1,) * (X.ndim - 1))), written, bare(X))
 
 
@@ -382,7 +383,7 @@ def _true_coordinates(mask: np.ndarray) -> tuple[np.ndarray, int]:
 
 @operator("where_index")
 def _where_index(Condition: Tensor) -> Tensor:
-    found, count = _true_coordinates(ops.to_host(ops.stop_gradient(Condition)))
+    found, count = _true_coordinates(to_host(ops.stop_gradient(Condition)))
     return index_tensor(found, count, Condition.ndim)
 
 

@@ -16,24 +16,25 @@ from lodflow.fluid.operators._lod import (
     padded,
     padded_places,
 )
-from lodflow_core import ops
 from lodflow_core.errors import ArgumentError, LoDError, ShapeError
 from lodflow_core.host import check_op, check_same_lod, require
 from lodflow_core.lod import LoD
-from lodflow_core.ops import ctc
-from lodflow_core.ops.activations import log_softmax_rows
-from lodflow_core.ops.creation import filled
-from lodflow_core.ops.indexing import take
-from lodflow_core.ops.inputs import (
+from lodflow_core.primitives import (
+    filled,
+    lengths_of,
     require_float,
     require_integer,
     require_rank,
     require_shape,
     subject,
+    take,
 )
-from lodflow_core.ops.segments import lengths_of, paired_sequences
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
+from lodflow_ops import functional as ops
+from lodflow_ops.activations import log_softmax_rows
+from lodflow_ops.ctc import alignment_loss, checked_labels, collapsed, require_enough_frames
+from lodflow_ops.labels import paired_sequences
 
 
 def _sequences(what: str, role: str, x: Tensor, lengths: Tensor | None) -> Tensor:
@@ -85,10 +86,10 @@ def _warpctc(
     )
     labels = id_sequences(what, "the label", Label, LabelLength)
     lod, label_lod, _ = paired_sequences(what, logits=logits, labels=labels)
-    ids = ctc.checked_labels(what, named_like(labels, Label), classes, blank)
+    ids = checked_labels(what, named_like(labels, Label), classes, blank)
     fix = "give it more frames (a wider image, a smaller stride), or leave the example out."
-    lacking = ctc.require_enough_frames(what, ids, lod, label_lod, subject(Logits), fix)
-    losses = ctc.alignment_loss(log_softmax_rows(logits), ids, lod, label_lod, blank=blank)
+    lacking = require_enough_frames(what, ids, lod, label_lod, subject(Logits), fix)
+    losses = alignment_loss(log_softmax_rows(logits), ids, lod, label_lod, blank=blank)
     losses = ops.where(lacking > 0, 0, losses)
     if norm_by_times:  # scales the gradient alone
         scaled = losses / ops.cast(ops.maximum(lengths_of(lod), 1), losses.dtype)
@@ -111,7 +112,7 @@ def _ctc_align(
     padding_value: int = 0,
 ) -> Any:
     ids = id_sequences("ctc_greedy_decoder", "the input", Input, InputLength)
-    kept = ctc.collapsed(ids, blank, merge_repeated)
+    kept = collapsed(ids, blank, merge_repeated)
     if InputLength is None:
         return {"Output": as_column(kept)}
     places = padded_places(kept.lod, Input.shape[1])

@@ -17,15 +17,25 @@ from lodflow.fluid.operators._dense import (
     rows_of,
 )
 from lodflow.fluid.operators.randomness import fine_chances
-from lodflow_core import dtypes, ops
+from lodflow_core import dtypes
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError
 from lodflow_core.host import require
-from lodflow_core.ops.creation import iota
-from lodflow_core.ops.indexing import along_last_axis, take
-from lodflow_core.ops.inputs import require_float, require_integer, require_shape, whole_number
-from lodflow_core.ops.shapes import narrow, reshaped, stretch
+from lodflow_core.ir import Dim
+from lodflow_core.primitives import (
+    along_last_axis,
+    as_tensor,
+    iota,
+    narrow,
+    require_float,
+    require_integer,
+    require_shape,
+    reshaped,
+    stretch,
+    take,
+)
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Dim
+from lodflow_ops import functional as ops
 
 
 def _label_rows(what: str, label: Tensor, rows: Dim, classes: Dim) -> Tensor:
@@ -80,9 +90,7 @@ def _nce(
             "nce: the sampler is unknown or lacks its table.", fix="use layers.nce."
         )
     if custom_neg_classes:
-        given = checked_labels(
-            "nce", ops.inputs.as_tensor("nce", list(custom_neg_classes)), classes
-        )
+        given = checked_labels("nce", as_tensor("nce", list(custom_neg_classes)), classes)
         noise = ops.broadcast_to(given, shape)
     else:
         drawn = fine_chances(shape, seed)

@@ -12,7 +12,7 @@ from lodflow.fluid.formats.programs import VariableRecord
 from lodflow.fluid.lod_tensor import LoDTensor
 from lodflow.fluid.op_table import host_operator
 from lodflow_core.errors import UnsupportedError
-from lodflow_datasets.formats.atomic import settled
+from lodflow_core.files import settled
 
 
 @host_operator("load", when="before")

@@ -12,15 +12,14 @@ from lodflow.fluid.lowering import scans
 from lodflow.fluid.lowering.carrying import Carrier, NotOnHost, add_placeholders, is_unset
 from lodflow.fluid.lowering.frames import EFFECTS, Frame
 from lodflow.fluid.op_table import control_operator, operator, size_of
-from lodflow_core import ops, structure
-from lodflow_core.context import context
+from lodflow_core.base import context
 from lodflow_core.control import scan_op, schedules, while_loop
 from lodflow_core.errors import ShapeError, TraceError
-from lodflow_core.host import require
-from lodflow_core.ops.inputs import require_same_dtype, require_shape
-from lodflow_core.ops.shapes import narrow, reshaped
+from lodflow_core.host import index_maps, require
+from lodflow_core.primitives import narrow, require_same_dtype, require_shape, reshaped
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
+from lodflow_ops import functional as ops
 
 Step = Callable[[Frame, Sequence[Tensor], Sequence[Tensor]], tuple[list[Tensor], list[Tensor]]]
 
@@ -50,7 +49,7 @@ def _traced_while(op: Operator, frame: Frame, block: Block) -> None:
 
 @control_operator("while")
 def _while(op: Operator, frame: Frame, *, sub_block: Block, is_test: bool = False) -> None:
-    if context.scope is None:
+    if context.builder is None:
         while size_of(frame.input(op, "Condition")):
             frame.run_block(sub_block)
     elif not scans.lowered_as_scan(op, frame):
@@ -74,7 +73,7 @@ def _scanned(
     frame: Frame, step: Step, xs: list[Tensor], states: list[Tensor], reverse: bool, block: Block
 ) -> Any:
     count, changed = xs[0].shape[0], list(filter(frame.walk.is_used, flow.outer_writes(block)))
-    batch = structure.one_row_each(count)
+    batch = index_maps.one_row_each(count)
 
     def body(at: Any, active: Any, carried: list[Tensor], slices: list[Tensor]) -> scan_op.Step:
         inner = frame.branch()
@@ -137,7 +136,7 @@ def _recurrent(
             for names in (states, op.output("outputs"))
         )
 
-    if context.scope is None:
+    if context.builder is None:
         ys = _looped(frame, step, xs, starts, reverse)
     else:
         ys = _scanned(frame, step, xs, starts, reverse, sub_block)

@@ -6,7 +6,7 @@ from typing import Any
 
 from lodflow.fluid.op_table import operator
 from lodflow.fluid.operators._dense import (
-    MOST_CHANCE,
+    MAX_CHANCE,
     BadValueReport,
     as_matrix,
     bare,
@@ -18,17 +18,25 @@ from lodflow.fluid.operators._dense import (
     require_one_dtype,
     rows_of,
 )
-from lodflow_core import ops
+from lodflow_core.base import one_of
 from lodflow_core.errors import ShapeError
 from lodflow_core.host import product, require, size_max
-from lodflow_core.ops.creation import iota
-from lodflow_core.ops.indexing import along_last_axis
-from lodflow_core.ops.inputs import as_axis, one_of, require_float, require_shape, subject
-from lodflow_core.ops.losses import softmax_cross_entropy
-from lodflow_core.ops.shapes import move_axis, replaced, reshaped
+from lodflow_core.ir import Shape, shapes_match
+from lodflow_core.primitives import (
+    along_last_axis,
+    as_axis,
+    iota,
+    move_axis,
+    replaced,
+    require_float,
+    require_shape,
+    reshaped,
+    subject,
+)
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
-from lodflow_core.values import Shape, shapes_match
+from lodflow_ops import functional as ops
+from lodflow_ops.losses import softmax_cross_entropy
 
 _SURPRISE_AT_ZERO = 1e20  # Fluid's stand-in for -log(0)
 
@@ -70,7 +78,7 @@ def _surprise(x: Tensor, chances: Tensor) -> Tensor:
         subject(x),
         "give the last layer act='softmax', or use layers.softmax_with_cross_entropy on logits.",
     )
-    chances = refusing((chances < 0) | (chances > MOST_CHANCE), chances, report)
+    chances = refusing((chances < 0) | (chances > MAX_CHANCE), chances, report)
     is_zero = chances == 0
     return ops.where(is_zero, _SURPRISE_AT_ZERO, -ops.log(ops.where(is_zero, 1, chances)))
 

@@ -14,23 +14,25 @@ import numpy as np
 
 from lodflow.fluid.op_table import operator
 from lodflow.fluid.operators._lod import as_column, innermost, one_per_row
-from lodflow_core import ops
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, LoDError
 from lodflow_core.host import check_op, host_op, index_op, size_max
+from lodflow_core.ir import Scalar, Symbol, SymbolicLoD
 from lodflow_core.lod import Index, LoD, frozen, offsets_of
-from lodflow_core.ops.indexing import take, take_rows
-from lodflow_core.ops.inputs import (
+from lodflow_core.primitives import (
     index_tensor,
+    narrow,
     require_float,
     require_rank,
     require_same_dtype,
     require_shape,
-    whole_number,
+    reshaped,
+    take,
+    take_rows,
 )
-from lodflow_core.ops.segments import paired_sequences
-from lodflow_core.ops.shapes import narrow, reshaped
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Scalar, Symbol, SymbolicLoD
+from lodflow_ops import functional as ops
+from lodflow_ops.labels import paired_sequences
 
 
 def _cells(channels: int, heights: Index, widths: Index) -> tuple[LoD, Index, Index, Index, Index]:

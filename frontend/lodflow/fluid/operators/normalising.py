@@ -18,14 +18,22 @@ from lodflow.fluid.operators._dense import (
     rows_of,
 )
 from lodflow.fluid.operators.shapes import padded
-from lodflow_core import dtypes, ops
+from lodflow_core import dtypes
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ShapeError
 from lodflow_core.host import product, require, size_max
-from lodflow_core.ops.creation import iota
-from lodflow_core.ops.inputs import as_axis, require_float, subject, whole_number
-from lodflow_core.ops.shapes import move_axis, narrow, reshaped
+from lodflow_core.ir import Dim, Scalar
+from lodflow_core.primitives import (
+    as_axis,
+    iota,
+    move_axis,
+    narrow,
+    require_float,
+    reshaped,
+    subject,
+)
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Dim, Scalar
+from lodflow_ops import functional as ops
 
 
 def _require_width(what: str, x: Tensor, width: Dim, *parameters: Tensor | None) -> None:

@@ -11,11 +11,11 @@ from lodflow.fluid.operators._updating import (
     updated,
     with_rows_added,
 )
-from lodflow_core import dtypes, ops
-from lodflow_core.autodiff import SparseRows
-from lodflow_core.ops import updates
-from lodflow_core.ops.indexing import take
+from lodflow_core import dtypes
+from lodflow_core.primitives import SparseRows, take
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
+from lodflow_ops import updates
 
 _UPDATES_PER_PARTIAL_SUM = 16384  # a longer sum would lose the last terms' digits
 

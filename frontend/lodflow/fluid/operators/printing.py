@@ -14,11 +14,10 @@ from lodflow.fluid.lowering.frames import EFFECTS, Frame
 from lodflow.fluid.lowering.gradient_hooks import with_gradient_hook
 from lodflow.fluid.op_table import control_operator
 from lodflow.fluid.operators.arrays import declared_like
-from lodflow_core import ops
-from lodflow_core.autodiff import dense
-from lodflow_core.context import context
+from lodflow_core.base import context
 from lodflow_core.host import size_op
 from lodflow_core.lod import LoD
+from lodflow_core.primitives import dense, to_host
 from lodflow_core.tensor import Tensor
 
 # An op may be in several plans, and `first_n` counts its prints in all of them.
@@ -71,8 +70,8 @@ def _print(
         report = _Report(
             tuple(heading), tuple(filter(wanted.get, wanted)), summarize, first_n, count
         )
-        value = value if context.scope is None else context.scope.lift(value)
-        return _print_tensor(done, ops.to_host(value), value.lod, report)
+        value = value if context.builder is None else context.builder.lift(value)
+        return _print_tensor(done, to_host(value), value.lod, report)
 
     x, out = dense(frame.input(op, "In")), op.output_var("Out")
     if print_phase != "BACKWARD":

@@ -12,13 +12,20 @@ from lodflow.fluid.operators._dense import (
     require_one_dtype,
     rows_of,
 )
-from lodflow_core import ops
 from lodflow_core.errors import ArgumentError, ShapeError
 from lodflow_core.host import product, require, stretches_to
-from lodflow_core.ops.inputs import as_axis, require_float, require_shape, subject
-from lodflow_core.ops.products import affine, multiply_matrices
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.primitives import (
+    as_axis,
+    move_axis,
+    multiply_matrices,
+    require_float,
+    require_shape,
+    reshaped,
+    subject,
+)
 from lodflow_core.tensor import Tensor
+from lodflow_ops import functional as ops
+from lodflow_ops.linear import linear_op
 
 
 def _require_floats(what: str, first: Tensor, *others: Tensor | None) -> None:
@@ -46,7 +53,7 @@ def _mul(X: Tensor, Y: Tensor, *, x_num_col_dims: int = 1, y_num_col_dims: int =
         ),
     )
     shape = (*X.shape[:x_num_col_dims], *Y.shape[y_num_col_dims:])
-    return reshaped(affine(rows, weight, None), shape, X.lod)
+    return reshaped(linear_op(rows, weight, None), shape, X.lod)
 
 
 def _matrix_product(
@@ -159,7 +166,7 @@ def _spectral_norm(
     if power_iters < 0:
         raise ArgumentError(f"spectral_norm: power_iters is {power_iters}.", fix="give 0 or more.")
     axis = as_axis("spectral_norm", dim, Weight.ndim)
-    matrix = as_matrix(ops.shapes.move_axis(bare(Weight), axis, 0), 1)
+    matrix = as_matrix(move_axis(bare(Weight), axis, 0), 1)
     fixed, u, v = (ops.stop_gradient(each) for each in (matrix, flat(U), flat(V)))
     for _ in range(power_iters):
         v = u @ fixed

@@ -16,14 +16,24 @@ from lodflow.fluid.op_table import Long, operator
 from lodflow.fluid.operators._dense import bare, flat, one_number, require_axes, sizes_from
 from lodflow.fluid.operators.creation import batch_shape
 from lodflow.fluid.var_types import numpy_dtype
-from lodflow_core import dtypes, ops, random_state
+from lodflow_core import dtypes
+from lodflow_core.base import one_of
 from lodflow_core.errors import ArgumentError, DTypeError
 from lodflow_core.host import product
-from lodflow_core.ops.creation import dropout_rate, iota, masked_by_key, uniform
-from lodflow_core.ops.inputs import as_axis, as_shape, as_size, one_of, require_float
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.ir import Shape
+from lodflow_core.primitives import (
+    as_axis,
+    as_shape,
+    as_size,
+    iota,
+    random_state,
+    require_float,
+    reshaped,
+    uniform,
+)
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Shape
+from lodflow_ops import functional as ops
+from lodflow_ops.dropout import dropout_rate, masked_by_key
 
 
 def _key(seed: int, draw: int = 0) -> Tensor:

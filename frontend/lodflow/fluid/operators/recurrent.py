@@ -7,24 +7,29 @@ from typing import Any
 
 from lodflow.fluid.op_table import operator
 from lodflow.fluid.operators._lod import all_steps, lod_of
-from lodflow_core import control, ops, random_state, structure
+from lodflow_core.base import one_of
+from lodflow_core.control import scan
 from lodflow_core.errors import ShapeError
-from lodflow_core.host import product, require
-from lodflow_core.ops.creation import dropout_rate, filled, iota, masked_by_key
-from lodflow_core.ops.inputs import (
-    one_of,
+from lodflow_core.host import index_maps, product, require
+from lodflow_core.ir import Dim
+from lodflow_core.primitives import (
+    filled,
+    iota,
+    narrow,
+    random_state,
     require_float,
     require_rank,
     require_same_dtype,
     require_shape,
+    reshaped,
     subject,
 )
-from lodflow_core.ops.products import affine
-from lodflow_core.ops.recurrent_variants import candidate_first_lstm, update_first_gru
-from lodflow_core.ops.shapes import narrow, reshaped
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
-from lodflow_core.values import Dim
+from lodflow_ops import functional as ops
+from lodflow_ops.dropout import dropout_rate, masked_by_key
+from lodflow_ops.linear import linear_op
+from lodflow_ops.recurrent_variants import candidate_first_lstm, update_first_gru
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -98,10 +103,10 @@ def _gru_step(
     """Returns the new state, the old one once reset, and the activated gates."""
     size = weights[1].shape[0]
     both, candidate = ops.split(given, [2 * size, size])
-    both = gate(both + affine(hidden, weights[0], None))
+    both = gate(both + linear_op(hidden, weights[0], None))
     update, reset = ops.split(both, 2)
     remembered = reset * hidden
-    candidate = squash(candidate + affine(remembered, weights[1], None))
+    candidate = squash(candidate + linear_op(remembered, weights[1], None))
     start, end = (candidate, hidden) if origin_mode else (hidden, candidate)
     return start + update * (end - start), remembered, [both, candidate]
 
@@ -136,7 +141,7 @@ def _gru(
     squash = _activation(what, "candidate_activation", activation)
     x, weights = _checked_gates(what, Input, 3, size, Weight, H0, Bias), _gru_weights(what, Weight)
     bias = None if Bias is None else _flat_bias(what, Bias, 3 * size)
-    lod = structure.segments(lod_of(what, x))
+    lod = index_maps.segments(lod_of(what, x))
     start = _checked_start(what, "h_0", H0, lod, size)
     if (gate, squash) == (ops.sigmoid, ops.tanh):
         operands = (x, *weights, bias, start, lod)
@@ -149,7 +154,7 @@ def _gru(
         return hidden, hidden
 
     given = x if bias is None else x + bias
-    return {"Hidden": control.scan(step, given, _or_zeros(start, x, size), reverse=is_reverse)[0]}
+    return {"Hidden": scan(step, given, _or_zeros(start, x, size), reverse=is_reverse)[0]}
 
 
 @operator("gru_unit", outputs="Hidden ResetHiddenPrev Gate")
@@ -195,7 +200,7 @@ class _Lstm:
         require_rank(what, "the weight", weight, "hidden", "4 * hidden")
         self.weight, self.size = weight, weight.shape[1] // 4
         self.x = _checked_gates(what, x, 4, self.size, weight, bias, *starts)
-        self.lod = structure.segments(lod_of(what, self.x))
+        self.lod = index_maps.segments(lod_of(what, self.x))
         self.starts = (
             _checked_start(what, "h_0", starts[0], self.lod, weight.shape[0]),
             _checked_start(what, "c_0", starts[1], self.lod, self.size),
@@ -222,7 +227,7 @@ class _Lstm:
         def step(state: tuple[Tensor, Tensor], given: Tensor) -> tuple[Any, Any]:
             hidden, cell = state
             candidate, enter, forget, output = ops.split(
-                given + affine(hidden, self.weight, None), 4
+                given + linear_op(hidden, self.weight, None), 4
             )
             cell = gate(forget, cell, 1) * cell + gate(enter, cell, 0) * self.of_candidate(
                 candidate
@@ -235,7 +240,7 @@ class _Lstm:
         start = tuple(
             _or_zeros(x, self.x, size) for x, size in zip(self.starts, sizes, strict=True)
         )
-        return control.scan(step, self.x + self.bias, start, reverse=reverse)[0]
+        return scan(step, self.x + self.bias, start, reverse=reverse)[0]
 
 
 def _clipped(x: Tensor, limit: float) -> Tensor:
@@ -306,7 +311,7 @@ def _lstmp(
     squash = _activation(what, "proj_activation", proj_activation)
 
     def project(hidden: Tensor) -> Tensor:
-        return _clipped(squash(affine(hidden, ProjWeight, None)), proj_clip)
+        return _clipped(squash(linear_op(hidden, ProjWeight, None)), proj_clip)
 
     projection, cell = layer.scanned(is_reverse, project, cell_clip)
     return {"Projection": projection, "Cell": cell}

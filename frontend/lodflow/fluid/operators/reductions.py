@@ -11,14 +11,26 @@ from lodflow.fluid.op_table import Long, operator, size_of
 from lodflow.fluid.operators._dense import bare, require_axes, rows_of
 from lodflow.fluid.operators.arithmetic import require_truth
 from lodflow.fluid.var_types import numpy_dtype
-from lodflow_core import dtypes, ops
+from lodflow_core import dtypes
 from lodflow_core.errors import ShapeError
 from lodflow_core.host import host_op, index_op, product, require, size_max
-from lodflow_core.ops.indexing import along_last_axis, take
-from lodflow_core.ops.inputs import as_axis, as_size, from_host, index_tensor, require_float
-from lodflow_core.ops.shapes import move_axis, narrow, reshaped, widen
+from lodflow_core.ir import Scalar, Symbol
+from lodflow_core.primitives import (
+    along_last_axis,
+    as_axis,
+    as_size,
+    from_host,
+    index_tensor,
+    move_axis,
+    narrow,
+    pad,
+    require_float,
+    reshaped,
+    take,
+    to_host,
+)
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Scalar, Symbol
+from lodflow_ops import functional as ops
 
 # Takes a tensor and sorted axes, and leaves size 1 at each.
 Reducer = Callable[[Tensor, tuple[int, ...]], Tensor]
@@ -35,7 +47,7 @@ def _extreme(reduce: Callable[..., Tensor]) -> Reducer:
     def each_tie_gets_the_whole_gradient(x: Tensor, axes: tuple[int, ...]) -> Tensor:
         fixed = ops.stop_gradient(x)
         best = reduce(fixed, axes, True)
-        if not x.tracked:
+        if not x.needs_grad:
             return best
         zeros = ops.where((fixed == best) & ops.isfinite(best), x - fixed, 0)
         return best + ops.sum(zeros, axes, True)
@@ -59,7 +71,7 @@ def _product_along(x: Tensor, axis: int) -> Tensor:
         return x
     if x.dtype.kind != "f":
         shape = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-        return from_host(_integer_product(ops.to_host(x), axis), *shape, dtype=x.dtype)
+        return from_host(_integer_product(to_host(x), axis), *shape, dtype=x.dtype)
     # An axis of unknown size. A lone zero is kept as a factor, so that it has its gradient.
     wide = ops.cast(x, dtypes.FLOAT64)
     is_zero = wide == 0
@@ -121,7 +133,7 @@ def _cumsum(X: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool
         size = X.shape[axis]
         moved = size_max(size - 1, 0)
         source, target = (size - moved, 0) if reverse else (0, size - moved)
-        totals = widen(narrow(totals, source, moved, axis=axis), target, size, axis=axis)
+        totals = pad(narrow(totals, source, moved, axis=axis), target, size, axis=axis)
     return rows_of(X, totals)
 
 
@@ -178,7 +190,7 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, i
 def _unique(what: str, x: Tensor, dtype: int) -> tuple[Tensor, Tensor, Any]:
     require_axes(what, x, "elements")
     x, kind = ops.stop_gradient(x), numpy_dtype(dtype)
-    firsts, groups, counts, count = _distinct(ops.to_host(x))
+    firsts, groups, counts, count = _distinct(to_host(x))
     return (
         take(x, index_tensor(firsts, count)),
         ops.cast(index_tensor(groups, x.shape[0]), kind),

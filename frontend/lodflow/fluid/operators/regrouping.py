@@ -9,17 +9,14 @@ import numpy as np
 
 from lodflow.fluid.op_table import operator
 from lodflow.fluid.operators._lod import OneLevelResetSite, ResetSite, lod_of, origin_of
-from lodflow_core import structure
-from lodflow_core.context import current_site
+from lodflow_core.base import current_site, whole_number
 from lodflow_core.errors import LoDError, ShapeError, Site, plural
-from lodflow_core.host import check_op, host_op, size_op
+from lodflow_core.host import check_op, host_op, index_maps, size_op
+from lodflow_core.ir import Symbol, SymbolicLoD
 from lodflow_core.lod import Index, LoD, brief, frozen, offsets_of
-from lodflow_core.ops.indexing import take_rows
-from lodflow_core.ops.inputs import require_rank, subject, to_host, whole_number
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.primitives import require_rank, reshaped, subject, take_rows, to_host
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
-from lodflow_core.values import Symbol, SymbolicLoD
 
 
 def _new_level(what: str, given: Any) -> Index:
@@ -137,11 +134,11 @@ def _expanded_outputs(own: Any, like: Any, level: int) -> Any:
 @host_op("expanded_sequences", _expanded_outputs)
 def _expanded_sequences(own: LoD | None, like: LoD, level: int) -> tuple[Index, LoD | None]:
     picked = _repeated_places(like, level)
-    return (picked, None) if own is None else structure.picked_sequences(own, picked)
+    return (picked, None) if own is None else index_maps.picked_sequences(own, picked)
 
 
 @host_op("repeated_places", lambda like, level: Symbol())
-@structure.cached
+@index_maps.cached
 def _repeated_places(like: LoD, level: int) -> Index:
     return frozen(np.repeat(np.arange(like.count(level)), like.lengths(level)))
 
@@ -176,7 +173,7 @@ def _sequence_expand_as(X: Tensor, Y: Tensor) -> Tensor:
     like = lod_of("sequence_expand_as", Y, "y")
     names = subject(X, "x"), subject(Y, "y")
     _check_expansion("sequence_expand_as", names, X.shape[0], None, like, -1)
-    return take_rows(X, structure.lod_row_ids(like), like, Y.shape[0])
+    return take_rows(X, index_maps.lod_row_ids(like), like, Y.shape[0])
 
 
 @host_op("rescaled_lod", lambda lod, width, new_width: SymbolicLoD(lod.depth))
@@ -189,7 +186,7 @@ def _rescaled_lod(lod: LoD, width: int, new_width: int) -> LoD:
             f"not fill rows of {new_width}.",
             fix="choose a new_dim that divides every sequence's length times its width.",
         )
-    return structure.derive([*lod.offsets[:-1], offsets_of(sizes // new_width)], lod)
+    return index_maps.derive([*lod.offsets[:-1], offsets_of(sizes // new_width)], lod)
 
 
 @operator("sequence_reshape")

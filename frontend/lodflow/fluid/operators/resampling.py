@@ -19,14 +19,20 @@ from lodflow.fluid.operators._dense import (
     sizes_from,
 )
 from lodflow.fluid.operators.shapes import taken_along
-from lodflow_core import dtypes, ops
+from lodflow_core import dtypes
 from lodflow_core.host import index_op, size_max, size_op
-from lodflow_core.ops.creation import iota
-from lodflow_core.ops.indexing import take
-from lodflow_core.ops.inputs import as_size, from_host, require_float, require_shape
-from lodflow_core.ops.shapes import reshaped
+from lodflow_core.ir import Dim
+from lodflow_core.primitives import (
+    as_size,
+    from_host,
+    iota,
+    require_float,
+    require_shape,
+    reshaped,
+    take,
+)
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Dim
+from lodflow_ops import functional as ops
 
 
 @size_op("scaled_size")

@@ -6,21 +6,24 @@ import numpy as np
 
 from lodflow.fluid.op_table import as_host_tensor, operator
 from lodflow.fluid.operators._dense import BadValueReport, bare, flat, refusing, require_axes
-from lodflow_core import dtypes, ops
+from lodflow_core import dtypes
+from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ShapeError
 from lodflow_core.host import product, require, size_max
-from lodflow_core.ops.creation import iota
-from lodflow_core.ops.inputs import (
-    one_of,
+from lodflow_core.ir import Dim, identical
+from lodflow_core.primitives import (
+    iota,
+    narrow,
+    pad,
     require_float,
     require_integer,
     require_shape,
+    reshaped,
+    scatter_add,
     subject,
-    whole_number,
 )
-from lodflow_core.ops.shapes import narrow, reshaped, widen
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Dim, identical
+from lodflow_ops import functional as ops
 
 
 def _label_column(what: str, label: Tensor, rows: Dim) -> Tensor:
@@ -60,7 +63,7 @@ def _tallied(state: Tensor, counts: Tensor, steps: int) -> tuple[Tensor, Tensor]
         fix = "keep num_thresholds and slide_steps."
         require_shape("auc", "the statistics", old, (size,), fix)
     if not steps:
-        new = old + widen(counts, 0, old.shape[0], axis=0)
+        new = old + pad(counts, 0, old.shape[0], axis=0)
         return reshaped(new, state.shape), narrow(new, 0, buckets, axis=0)
     seen = narrow(old, size - 1, 1, axis=0)
     ring = reshaped(narrow(old, 0, steps * buckets, axis=0), (steps, buckets))
@@ -105,7 +108,7 @@ def _auc(
     (new_positive, positive), (new_negative, negative) = (
         _tallied(
             state,
-            ops.scatter_add(ops.cast(chosen, state.dtype), buckets, num_thresholds + 1),
+            scatter_add(ops.cast(chosen, state.dtype), buckets, num_thresholds + 1),
             slide_steps,
         )
         for state, chosen in ((StatPos, labels > 0), (StatNeg, labels == 0))

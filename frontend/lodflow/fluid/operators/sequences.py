@@ -18,31 +18,46 @@ from lodflow.fluid.operators._lod import (
     padded_places,
 )
 from lodflow.fluid.var_types import numpy_dtype
-from lodflow_core import ops, structure
+from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, IndexRangeError, LoDError, ShapeError
-from lodflow_core.host import check_op, check_same_lod, index_op, product, require, size_max
+from lodflow_core.host import (
+    check_op,
+    check_same_lod,
+    index_maps,
+    index_op,
+    product,
+    require,
+    size_max,
+)
 from lodflow_core.lod import Index, LoD, frozen
-from lodflow_core.ops.creation import iota
-from lodflow_core.ops.indexing import RangeReport, checked_ids, take, take_rows
-from lodflow_core.ops.inputs import (
+from lodflow_core.primitives import (
+    RangeReport,
+    checked_ids,
+    column,
     index_tensor,
-    one_of,
+    iota,
+    lengths_of,
+    operand,
     require_float,
     require_integer,
     require_rank,
     require_same_dtype,
     require_shape,
+    reshaped,
+    scatter_add,
+    spread,
+    stretchable,
     subject,
+    take,
+    take_rows,
     to_host,
-    whole_number,
 )
-from lodflow_core.ops.patches import patch_sequences
-from lodflow_core.ops.products import checked_linear
-from lodflow_core.ops.segments import column, lengths_of, spread
-from lodflow_core.ops.shapes import reshaped, stretchable
-from lodflow_core.ops.windows import as_pair, images_input, spans_on
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
+from lodflow_ops import functional as ops
+from lodflow_ops.linear import checked_linear
+from lodflow_ops.patches import patch_sequences
+from lodflow_ops.windows import as_pair, images_input, spans_on
 
 POOL_MODES = {
     "AVERAGE": "mean",
@@ -61,7 +76,7 @@ def _declare_pool(op: Any) -> None:
 
 def _rows_of_maxima(x: Tensor, maxima: Tensor) -> Tensor:
     rows = x.shape[0]
-    is_top = x.values == spread(maxima.values, structure.segments(x.lod), rows)
+    is_top = x.values == spread(maxima.values, index_maps.segments(x.lod), rows)
     places = ops.where(is_top, column(iota(rows), x.ndim), rows)
     first = ops.sequence_pool(view(places, x.shape, x.lod), "min", empty_value=-1)
     return ops.cast(first.values, "int32")
@@ -85,12 +100,12 @@ def _sequence_softmax(X: Tensor) -> Tensor:
 
 
 @index_op("windows_into_padding")
-@structure.cached
+@index_maps.cached
 def _windows_into_padding(lod: LoD, size: int, start: int) -> Index:
     """`window_rows` over the rows and then the padding rows, of which those above come first."""
     positions = lod.positions()[:, None] + (start + np.arange(size))
     beyond = np.where(positions < 0, positions, positions - lod.lengths()[lod.row_ids()][:, None])
-    inside = structure.window_rows(lod, size, start, 1)
+    inside = index_maps.window_rows(lod, size, start, 1)
     return frozen(np.where(inside < 0, lod.rows + max(-start, 0) + beyond, inside))
 
 
@@ -112,7 +127,7 @@ def _sequence_conv(
             fix="leave it at 1.",
         )
     lod, size = (
-        structure.segments(lod_of(what, X)),
+        index_maps.segments(lod_of(what, X)),
         whole_number(what, "filter_size", contextLength, 1),
     )
     require_rank(what, "the input", require_float(what, X), "rows", "features")
@@ -130,7 +145,7 @@ def _sequence_conv(
         source = ops.concat([X.values, PaddingData.values])
         places = _windows_into_padding(lod, size, contextStart)
     else:
-        source, places = X, structure.window_rows(lod, size, contextStart, 1)
+        source, places = X, index_maps.window_rows(lod, size, contextStart, 1)
     windows = take(source, index_tensor(places, rows, size))
     return checked_linear(what, reshaped(windows, (rows, size * width), X.lod), Filter, None)
 
@@ -144,7 +159,7 @@ def _row_conv(X: Tensor, Filter: Tensor) -> Tensor:
     size = Filter.shape[0]
     fix = "declare the input with the width that is fed."
     require_shape(what, "the filter", Filter, (size, x.shape[1]), fix)
-    ahead = take(x, index_tensor(structure.window_rows(x.lod, size, 0, 1), x.shape[0], size))
+    ahead = take(x, index_tensor(index_maps.window_rows(x.lod, size, 0, 1), x.shape[0], size))
     return reshaped(ops.sum(ahead * Filter, 1), X.shape, X.lod)
 
 
@@ -199,7 +214,7 @@ def _sequence_slice(X: Tensor, Offset: Tensor, Length: Tensor) -> Tensor:
         for role, x in (("offset", Offset), ("length", Length))
     )
     _check_slices(lod, offsets, lengths)
-    return take_rows(X, *structure.sliced_rows(lod, -1, offsets, lengths, False))
+    return take_rows(X, *index_maps.sliced_rows(lod, -1, offsets, lengths, False))
 
 
 @operator("sequence_reverse", outputs="Y")
@@ -218,7 +233,7 @@ def _declare_pad(op: Any) -> None:
 @operator("sequence_pad", outputs="Out Length", declare=_declare_pad)
 def _sequence_pad(X: Tensor, PadValue: Tensor, *, padded_length: int = -1) -> Any:
     what = "sequence_pad"
-    lod = structure.segments(lod_of(what, X), 0)
+    lod = index_maps.segments(lod_of(what, X), 0)
     longest = steps = lod.longest()
     if padded_length != -1:
         steps = whole_number(what, "maxlen", padded_length)
@@ -281,17 +296,17 @@ def _sequence_scatter(X: Tensor, Ids: Tensor, Updates: Tensor) -> Tensor:
     )
     fix = "keep each index below the width of the input."
     report = RangeReport(what, "index", "a row of {limit} values", subject(ids, "index"), fix)
-    owners = index_tensor(structure.lod_row_ids(lod), ids.shape[0])
+    owners = index_tensor(index_maps.lod_row_ids(lod), ids.shape[0])
     places = checked_ids(ids, width, report).values + owners * width
-    added = ops.scatter_add(view(updates, ids.shape, None), places, count * width)
+    added = scatter_add(view(updates, ids.shape, None), places, count * width)
     return X.values + reshaped(added, X.shape)
 
 
 @operator("sequence_enumerate")
 def _sequence_enumerate(X: Tensor, *, win_size: int, pad_value: int = 0) -> Tensor:
     what = "sequence_enumerate"
-    lod, size = structure.segments(lod_of(what, X)), whole_number(what, "win_size", win_size, 1)
-    places = index_tensor(structure.window_rows(lod, size, 0, 1), X.shape[0], size)
+    lod, size = index_maps.segments(lod_of(what, X)), whole_number(what, "win_size", win_size, 1)
+    places = index_tensor(index_maps.window_rows(lod, size, 0, 1), X.shape[0], size)
     windows = ops.where(places < 0, pad_value, take(one_per_row(what, "the input", X), places))
     return view(windows, windows.shape, X.lod)
 
@@ -328,11 +343,11 @@ def _im2sequence(
     if Y is not None:
         fix = "give one (height, width) for each image."
         require_shape(what, "input_image_size", Y, (x.shape[0], 2), fix)
-        steps = ops.operand(what, as_pair(what, "out_stride", out_stride), np.dtype("int64"))
+        steps = operand(what, as_pair(what, "out_stride", out_stride), np.dtype("int64"))
         sizes = (ops.cast(Y.values, "int64") + (steps - 1)) // steps
         # Fluid reads the whole of an image that is alone in its batch.
-        whole = ops.stack([ops.operand(what, each, sizes.dtype) for each in x.shape[2:]])
-        sizes = ops.where(ops.operand(what, x.shape[0], sizes.dtype) > 1, sizes, whole)
+        whole = ops.stack([operand(what, each, sizes.dtype) for each in x.shape[2:]])
+        sizes = ops.where(operand(what, x.shape[0], sizes.dtype) > 1, sizes, whole)
     return patch_sequences(what, x, spans_on(what, x, size, tuple(strides), padding), sizes)
 
 

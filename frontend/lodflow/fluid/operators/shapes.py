@@ -20,15 +20,25 @@ from lodflow.fluid.operators._dense import (
     rows_of,
     sizes_from,
 )
-from lodflow_core import ops
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ShapeError
 from lodflow_core.host import product, require, size_max, size_op
-from lodflow_core.ops.creation import iota
-from lodflow_core.ops.indexing import take
-from lodflow_core.ops.inputs import as_axis, as_shape, require_shape, subject, whole_number
-from lodflow_core.ops.shapes import move_axis, narrow, reshaped, stretch, widen
+from lodflow_core.ir import Dim, Scalar, identical
+from lodflow_core.primitives import (
+    as_axis,
+    as_shape,
+    iota,
+    move_axis,
+    narrow,
+    pad,
+    require_shape,
+    reshaped,
+    stretch,
+    subject,
+    take,
+)
 from lodflow_core.tensor import Tensor
-from lodflow_core.values import Dim, Scalar, identical
+from lodflow_ops import functional as ops
 
 
 def _with_older_form(name: str, **options: Any) -> Callable[[Any], Any]:
@@ -256,7 +266,7 @@ def padded(x: Tensor, axis: int, before: Dim, after: Dim, value: float) -> Tenso
     if identical(before, 0) and identical(after, 0):
         return bare(x)
     size = x.shape[axis]
-    result = widen(bare(x), before, before + size + after, axis=axis)
+    result = pad(bare(x), before, before + size + after, axis=axis)
     if value == 0:
         return result
     places = reshaped(iota(result.shape[axis]), (result.shape[axis], *(1,) * (x.ndim - axis - 1)))

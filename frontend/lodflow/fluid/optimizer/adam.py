@@ -9,8 +9,8 @@ from lodflow.fluid.framework import Block, Variable
 from lodflow.fluid.optimizer.base import Pairs
 from lodflow.fluid.optimizer.methods import Method, Parameters, Slots
 from lodflow.fluid.var_types import VarType
+from lodflow_core.base import flag
 from lodflow_core.errors import ArgumentTypeError, api
-from lodflow_core.ops.inputs import flag
 
 
 class AdamOptimizer(Method):

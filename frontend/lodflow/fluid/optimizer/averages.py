@@ -19,8 +19,8 @@ from lodflow.fluid.graph.variable import name_of
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.optimizer.base import Optimizer, state_variable
 from lodflow.fluid.scope import global_scope
+from lodflow_core.base import real_number, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, UnsupportedError, api
-from lodflow_core.ops.inputs import real_number, whole_number
 
 _SUMS = ("sum_1", "sum_2", "sum_3")
 _COUNTS = ("num_accumulates", "old_num_accumulates", "num_updates")

@@ -29,9 +29,8 @@ from lodflow.fluid.graph.variable import name_of
 from lodflow.fluid.layer_helper import LayerHelperBase
 from lodflow.fluid.regularizer import append_regularization_ops, require_regularizer
 from lodflow.optim.settings import listed
-from lodflow_core.context import uninterrupted
+from lodflow_core.base import real_number, uninterrupted
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, CheckpointError, api
-from lodflow_core.ops.inputs import real_number
 
 Pairs = list[tuple[Any, Any]]
 _SCHEDULE_KEY, _STEP_KEY = "LR_Scheduler", "global_step"

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 from lodflow.fluid.framework import Block, Variable
 from lodflow.fluid.optimizer.base import Optimizer
 from lodflow.optim.settings import setting
+from lodflow_core.base import flag, real_number
 from lodflow_core.errors import api
-from lodflow_core.ops.inputs import flag, real_number
 
 Parameters = Iterable[Any] | None
 Slots = Mapping[str, tuple[str, str | None]]

@@ -12,8 +12,8 @@ from lodflow.fluid.optimizer.averages import require_static
 from lodflow.fluid.optimizer.base import Optimizer, Pairs, state_variable
 from lodflow.fluid.unsupported import unsupported
 from lodflow.optim.settings import listed
+from lodflow_core.base import real_number, whole_number
 from lodflow_core.errors import ArgumentTypeError, api
-from lodflow_core.ops.inputs import real_number, whole_number
 
 
 def require_optimizer(what: str, given: Any) -> Any:

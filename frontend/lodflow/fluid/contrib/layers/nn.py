@@ -9,8 +9,8 @@ from lodflow.fluid.framework import Variable
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._sequence_arguments import whole_numbers, width_of
 from lodflow.fluid.layers.utils import convert_to_list
+from lodflow_core.base import whole_number
 from lodflow_core.errors import api
-from lodflow_core.ops.inputs import whole_number
 
 __all__ = [
     "fused_embedding_seq_pool",

@@ -16,8 +16,8 @@ from lodflow.fluid.layers._sequence_arguments import (
 )
 from lodflow.fluid.layers.cells import chosen, step_masks, swap_batch_and_time
 from lodflow.fluid.param_attr import ParamAttr
+from lodflow_core.base import real_number, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, ShapeError, api
-from lodflow_core.ops.inputs import real_number, whole_number
 
 __all__ = ["BasicGRUUnit", "BasicLSTMUnit", "basic_gru", "basic_lstm"]
 

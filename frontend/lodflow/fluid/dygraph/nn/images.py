@@ -7,8 +7,8 @@ from typing import Any
 from lodflow.fluid import initializer
 from lodflow.fluid.dygraph.nn.standard import StandardLayer
 from lodflow.fluid.layers.utils import convert_to_list
+from lodflow_core.base import flag, one_of, whole_number
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.inputs import flag, one_of, whole_number
 
 
 def _pair(layer: StandardLayer, name: str, value: Any, least: int = 1) -> list[int]:

@@ -10,8 +10,8 @@ from lodflow.fluid import layers
 from lodflow.fluid.dygraph.nn.standard import StandardLayer
 from lodflow.fluid.framework import Variable, in_dygraph_mode
 from lodflow.fluid.operators._dense import require_paired_rows
+from lodflow_core.base import flag, one_of, whole_number
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.ops.inputs import flag, one_of, whole_number
 
 _SAMPLERS = ("uniform", "log_uniform", "custom_dist")  # in the order of the op's codes
 

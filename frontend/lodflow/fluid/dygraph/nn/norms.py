@@ -11,8 +11,9 @@ from lodflow.fluid.dygraph.nn.standard import StandardLayer
 from lodflow.fluid.graph.operator import as_list
 from lodflow.fluid.param_attr import ParamAttr
 from lodflow.optim.settings import listed
+from lodflow_core.base import flag, one_of, real_number, whole_number
 from lodflow_core.errors import api
-from lodflow_core.ops.inputs import as_axis, flag, one_of, real_number, whole_number
+from lodflow_core.primitives import as_axis
 
 _LAYOUTS = ("NCHW", "NHWC")
 

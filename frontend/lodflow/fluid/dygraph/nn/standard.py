@@ -10,8 +10,8 @@ from lodflow.fluid.dygraph.tracer import require_eager
 from lodflow.fluid.framework import Variable, in_dygraph_mode
 from lodflow.fluid.graph.building import building
 from lodflow.fluid.graph.variable import name_of
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentTypeError, ShapeError
-from lodflow_core.ops.inputs import whole_number
 
 
 class StandardLayer(Layer):

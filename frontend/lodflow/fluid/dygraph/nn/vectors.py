@@ -10,9 +10,9 @@ from lodflow.fluid.dygraph.variable import VarBase
 from lodflow.fluid.framework import default_main_program
 from lodflow.fluid.graph.building import building
 from lodflow.optim.settings import listed
-from lodflow_core import ops
+from lodflow_core.base import flag, one_of, real_number, whole_number
 from lodflow_core.errors import ArgumentError, UnsupportedError, api
-from lodflow_core.ops.inputs import flag, one_of, real_number, whole_number
+from lodflow_ops import functional as ops
 
 _GRU_ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")  # in the order of the op's codes
 

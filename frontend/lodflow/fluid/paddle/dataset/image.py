@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from lodflow.fluid.unsupported import unsupported
+from lodflow_core import files
 from lodflow_core.errors import ArgumentError, DataError, ShapeError, api
 from lodflow_datasets.arguments import whole_number
-from lodflow_datasets.formats import files
 
 __all__ = [
     "batch_images_from_tar",

@@ -19,8 +19,9 @@ from lodflow.fluid.loading.passes import (
     with_user_frames,
 )
 from lodflow.fluid.paddle.batch import as_count
+from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentTypeError, DataError, api
-from lodflow_datasets.arguments import function, shorten
+from lodflow_datasets.arguments import function
 from lodflow_datasets.pipeline.workers import Crew, Pool
 
 __all__ = [
@@ -36,7 +37,7 @@ __all__ = [
     "xmap_readers",
 ]
 
-_MOST_READ_AHEAD = 10_000  # stands for a size of 0, by which Fluid means no bound
+_MAX_READ_AHEAD = 10_000  # stands for a size of 0, by which Fluid means no bound
 
 
 class ComposeNotAligned(DataError):
@@ -119,7 +120,7 @@ def compose(*readers: Any, check_alignment: bool = True) -> Reader:
 @api
 def buffered(reader: Any, size: int) -> Reader:
     """Read up to `size` items ahead in a thread."""
-    source, size = as_reader("buffered", reader), as_count("size", size) or _MOST_READ_AHEAD
+    source, size = as_reader("buffered", reader), as_count("size", size) or _MAX_READ_AHEAD
     return lambda: BackgroundPass(lambda crew: opened_later(source), size)
 
 
@@ -145,7 +146,7 @@ def xmap_readers(
     """Yield `mapper(item)`, computed ahead in `process_num` threads. The order is always kept."""
     mapper, source = function("mapper", mapper), as_reader("xmap_readers", reader)
     threads = as_count("process_num", process_num, 1)
-    size = as_count("buffer_size", buffer_size) or _MOST_READ_AHEAD
+    size = as_count("buffer_size", buffer_size) or _MAX_READ_AHEAD
 
     def mapped(crew: Crew) -> Iterator[Any]:
         return Pool(mapper, threads, use_processes=False).map(opened_later(source), crew)
@@ -162,7 +163,7 @@ def multiprocess_reader(
         raise ArgumentTypeError(
             f"multiprocess_reader: readers is {shorten(readers)}.", fix="pass a list of readers."
         )
-    size = max((as_count("queue_size", queue_size) or _MOST_READ_AHEAD) // len(readers), 1)
+    size = max((as_count("queue_size", queue_size) or _MAX_READ_AHEAD) // len(readers), 1)
     sources = [as_reader("multiprocess_reader", each) for each in readers]
     makers = [functools.partial(in_process, source, size) for source in sources]
     return _reader_of(lambda: in_turn([BackgroundPass(make, size) for make in makers]))

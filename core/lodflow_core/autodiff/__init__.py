@@ -1,0 +1,19 @@
+"""Reverse-mode gradients. Rules are written in ops, so one engine serves eager and traced code."""
+
+from lodflow_core.autodiff.backward import backpropagate, history, leaves_of, typed_like
+from lodflow_core.autodiff.fused import fused_compound
+from lodflow_core.autodiff.public import Unreached, grad, gradients, published
+from lodflow_core.autodiff.totals import gradient_key
+
+__all__ = [
+    "Unreached",
+    "backpropagate",
+    "fused_compound",
+    "grad",
+    "gradient_key",
+    "gradients",
+    "history",
+    "leaves_of",
+    "published",
+    "typed_like",
+]

@@ -1,0 +1,98 @@
+"""Inputs that stay the same from call to call, so that kernels can keep what they derive from them.
+
+Those are state that a plan only reads, until any state is updated in place, and whatever a loop's
+body is given twice in a row, until the run ends.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from lodflow_core.base.thread_state import context, updates
+from lodflow_core.ir.graph import Block, Op
+from lodflow_core.ir.registry import Kind, OpDef
+from lodflow_core.ir.values import Value
+from lodflow_core.plugins.kernels import Backend, Steady
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing.builder import STOP_GRADIENT, VIEW, keep
+
+Function = Callable[..., Any]
+PREPACK = "prepack"  # the name of the ops that give a `Steady`
+_MAX_VIEWS = 16  # in a row; each held value repeats the views between it and its root
+
+
+def across_runs(derive: Function) -> Function:
+    """`derive`, called again only for another array or after an update in place."""
+    latest: tuple[Any, ...] = (None, None, None)
+
+    def run(array: Any) -> Any:
+        nonlocal latest
+        known = latest
+        if known[0] is not array or known[1] is not updates.latest:
+            known = latest = array, updates.latest, derive(array)
+        return known[2]
+
+    return run
+
+
+def within_a_run(derive: Function) -> Function:
+    """`derive`, called again for another array or in another run, since a feed may be refilled."""
+
+    def run(array: Any) -> Any:
+        if context.derived is None:
+            return derive(array)
+        known = context.derived.get(derive)
+        if known is None or known[0] is not array:
+            known = context.derived[derive] = array, derive(array)
+        return known[1]
+
+    return run
+
+
+def _is_fixed_view(op: Op) -> bool:
+    is_view = op.definition.aliases and (
+        op.definition.kind is Kind.PRIMITIVE or op.definition in (VIEW, STOP_GRADIENT)
+    )
+    return is_view and not any(isinstance(x, Value) for x in op.inputs[1:])
+
+
+def _prepack_op(root: Tensor, value: Tensor, run: Function, user: Op) -> Op:
+    def runner(op: Op, backend: Backend) -> Function:
+        return run
+
+    definition = OpDef(PREPACK, Kind.RUNTIME, runner, runner=runner)
+    return Op(definition, (root,), {}, (value.clone(keep),), user.site)
+
+
+def prepack(
+    block: Block,
+    roots: Collection[Any],
+    positions: Callable[[Op], Sequence[int]],
+    function_of: Callable[[Block], Function],
+    remember: Callable[[Function], Function],
+) -> None:
+    """Pass `roots` and their views as `Steady`, at those `positions` of each op that allow it."""
+    views: dict[Value, tuple[Tensor, list[Op]]] = {
+        x: (x, []) for x in roots if isinstance(x, Tensor)
+    }
+    held: dict[Value, Value] = {}
+    ops = []
+    for op in block.ops:
+        inputs = list(op.inputs)
+        if inputs and isinstance(inputs[0], Value) and inputs[0] in views and _is_fixed_view(op):
+            root, path = views[inputs[0]]
+            if len(path) < _MAX_VIEWS:
+                views[op.outputs[0]] = root, [*path, op]
+        for at in positions(op):
+            if isinstance(value := inputs[at], Tensor) and value in views:
+                if value not in held:
+                    root, path = views[value]
+                    view = function_of(Block((root,), path, (value,)))
+                    run = remember(lambda array, view=view: Steady(*view(array)))
+                    ops.append(_prepack_op(root, value, run, op))
+                    held[value] = ops[-1].outputs[0]
+                inputs[at] = held[value]
+        op.inputs = tuple(inputs)
+        ops.append(op)
+    block.ops = ops

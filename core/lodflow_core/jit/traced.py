@@ -1,0 +1,181 @@
+"""One trace of a compiled function, and gradients through its calls."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from lodflow_core.autodiff.backward import (
+    history,
+    leaves_of,
+    passes_cut,
+    pull_through,
+    second_derivative,
+    typed_like,
+)
+from lodflow_core.base import trees
+from lodflow_core.base.thread_state import override, updates
+from lodflow_core.dispatch.ops import record
+from lodflow_core.errors import TraceError
+from lodflow_core.execution.plans import Plan
+from lodflow_core.execution.runner import Runner
+from lodflow_core.guards.watcher import watch
+from lodflow_core.ir.graph import Block, Cut, Op
+from lodflow_core.ir.registry import Kind, OpDef
+from lodflow_core.ir.values import Value
+from lodflow_core.jit.arguments import LoDArgument, changed_settings, is_feed, leaf_names
+from lodflow_core.plugins.discovery import current_backend
+from lodflow_core.plugins.kernels import Backend
+from lodflow_core.program import Program
+from lodflow_core.tensor import Marked, Tensor, Variable
+from lodflow_core.tracing import abstract
+from lodflow_core.tracing.builder import BlockBuilder, mark_cut
+from lodflow_core.tracing.rewrite import Renaming
+
+
+class Impure(Exception):
+    """No program can stand for the function. The message says why."""
+
+
+class Traced:
+    """The program for one signature."""
+
+    def __init__(
+        self, function: Any, leaves: list[Any], tree: trees.Tree, shapes: list[tuple[Any, ...]]
+    ) -> None:
+        self.program, self.shapes = Program(), shapes
+        self._fixed = [leaf for leaf in leaves if not is_feed(leaf)]  # keeps their ids taken
+        self._runners: dict[Backend, Runner] = {}
+        self._gradient_plans: dict[Hashable, Plan] = {}
+        remaining = iter(shapes)
+        # The override undoes `with self.program` even if Ctrl-C strikes as that ends.
+        with override(builder=None, pending=None), self.program:
+            inputs = []
+            for name, leaf in zip(leaf_names(function, tree), leaves, strict=True):
+                if is_feed(leaf):
+                    depth = abstract.depth_of(leaf.lod)
+                    known = abstract.abstract_tensor(leaf.dtype, next(remaining), depth)
+                    declared = self.program._declare(name, known)
+                    declared.needs_grad = leaf.needs_grad
+                    if isinstance(leaf, Marked):
+                        leaf.of(declared)
+                    leaf = declared.lod if isinstance(leaf, LoDArgument) else declared
+                inputs.append(leaf)
+            self.arguments, self.argument_tree = inputs, tree
+            args, kwargs = trees.unflatten(tree, inputs)
+            returned, self.guards = watch(lambda: function(*args, **kwargs), function, *self._fixed)
+            if any(changed_settings(trees.unflatten(tree, inputs), (args, kwargs))):
+                raise Impure("it changes a number or a string in a dict or dataclass it is given")
+            results, self.result_tree = trees.flatten(returned)
+            self.results = [self.program._builder.lift(result) for result in results]
+        builder = self.program._builder
+        builder.block.results = [result for result in self.results if isinstance(result, Value)]
+        self._marks = [(at, type(x)) for at, x in enumerate(results) if isinstance(x, Marked)]
+        self._cut = [at for at, x in enumerate(self.results) if passes_cut(x, builder.block)]
+        self._trains = any(variable.needs_grad for variable in builder.writes)
+        self._is_differentiable = not self._trains and any(
+            x.needs_grad for x in builder.block.results
+        )
+
+    def fits(self, feeds: Sequence[Tensor]) -> bool:
+        for shape, x in zip(self.shapes, feeds, strict=True):
+            for want, have in zip(shape, x.shape, strict=True):
+                if want is not None and want != have:
+                    return False
+        return True
+
+    def is_valid(self) -> bool:
+        return self.guards.hold()
+
+    def run(self, feeds: Sequence[Tensor]) -> Any:
+        for slot, value in self.guards.stores:
+            slot.set(value)
+        if self.program._builder.writes:
+            with updates.lock:
+                results = self._run(feeds)
+        else:
+            results = self._run(feeds)
+        for at, mark in self._marks:
+            mark.of(results[at])
+        return trees.unflatten(self.result_tree, results)
+
+    def _run(self, feeds: Sequence[Tensor]) -> list[Any]:
+        backend = current_backend()
+        runner = self._runners.get(backend)
+        if runner is None:
+            names = self.program.input_names
+            runner = self._runners[backend] = Runner(self.program, names, self.results, backend)
+        if self._trains and any(x.node is not None for x in feeds):
+            _refuse_cut_gradient(runner, feeds, self.program._builder.trace.trained)
+        arguments = runner.arguments(feeds)
+        if not self._is_differentiable:
+            return runner(arguments)
+        # State that the run replaces, such as the random counter, is kept for the gradient.
+        with backend.device.session():
+            before = {v: backend.device.copy(v.storage) for v in runner.written}
+        results = runner(arguments)
+        start = len(arguments) - len(runner.variables)
+        arguments[start:] = [
+            before.get(v, x) for v, x in zip(runner.variables, arguments[start:], strict=True)
+        ]
+        self._record(runner, feeds, arguments, results)
+        return results
+
+    def _record(
+        self, runner: Runner, feeds: Sequence[Tensor], arguments: list[Any], results: list[Any]
+    ) -> None:
+        """Let eager gradients flow through the call, by a second program that repeats it."""
+        pairs = [
+            (x, y)
+            for at, (x, y) in enumerate(zip(runner.fetches, results, strict=True))
+            if isinstance(x, Tensor) and x.needs_grad and at not in self._cut
+        ]
+        sources = [*feeds, *runner.variables]
+        for at in self._cut:
+            mark_cut(results[at], Cut(leaves_of(sources), second_derivative))
+        needs_grads = tuple(x.needs_grad for x in sources)
+        # The others are listed too, so that a change to one of them is noticed.
+        inputs = [x for x in sources if x.needs_grad]
+        inputs += [x for x in runner.variables if not x.needs_grad and x not in runner.written]
+        device = runner.plan.backend.device
+
+        def vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+            key = runner.plan.backend, needs_grads
+            if key not in self._gradient_plans:
+                block = _gradient_block(runner.block, [x for x, _ in pairs], needs_grads)
+                self._gradient_plans[key] = Plan(block, runner.plan.backend)
+            given = [
+                typed_like(g, y).data_on(device)
+                for g, y in zip(cotangents, op.outputs, strict=True)
+            ]
+            sizes = [size for data in given for size in data.shape]
+            found = self._gradient_plans[key]([*arguments, *sizes, *given])
+            return [Tensor.wrap(data, None, device) for data in found]
+
+        definition = OpDef("compiled", Kind.RUNTIME, vjp, vjp)
+        record(definition, inputs, {}, [y for _, y in pairs])
+
+
+def _refuse_cut_gradient(runner: Runner, feeds: Sequence[Tensor], trained: set[Variable]) -> None:
+    trained = trained | runner.written
+    for declared, x in zip(runner.inputs, feeds, strict=True):
+        if any(value in trained for op in history([x]) for value, _ in op.versions):
+            raise TraceError(
+                f"The argument {declared.tensor.name!r} was computed from parameters that this "
+                "compiled function trains, but no gradient can flow back out of it.",
+                fix="compute it inside the function, or cut it off with .detach().",
+            )
+
+
+def _gradient_block(forward: Block, outputs: list[Tensor], needs_grad: Sequence[bool]) -> Block:
+    flags = iter(needs_grad)
+    needs = [isinstance(x, Tensor) and next(flags) for x in forward.inputs]
+    known = [abstract.abstract_tensor(y.dtype, [None] * y.ndim, 0) for y in outputs]
+    cotangents, _ = abstract.instantiate(known)
+    with BlockBuilder() as builder, override(grad_enabled=False):
+        inputs = Renaming().clone(forward.inputs)
+        builder.add_params([*inputs, *(size for g in cotangents for size in g.shape), *cotangents])
+        found = pull_through(Block(forward.inputs, forward.ops, outputs), inputs, needs, cotangents)
+        return builder.close(
+            [typed_like(g, x) for g, x, n in zip(found, inputs, needs, strict=True) if n]
+        )

@@ -1,0 +1,67 @@
+"""Reductions within sequences: pooling and softmax."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow_core.host import index_maps
+from lodflow_core.host.sizes import require_level
+from lodflow_core.ir.registry import compound, primitive
+from lodflow_core.primitives.creation import iota
+from lodflow_core.primitives.elementwise import where
+from lodflow_core.primitives.inputs import as_tensor, index_tensor, subject
+from lodflow_core.primitives.rows import take_rows
+from lodflow_core.primitives.shapes import reshaped
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing.builder import keep
+
+# The ops here take x [rows, ...] and a one-level LoD of those rows.
+
+
+@primitive("segment_sum")
+def segment_sum(x: Tensor, lod: Any) -> Tensor:
+    return Tensor.spec(x.dtype, (lod.count(), *x.shape[1:]))
+
+
+@primitive("segment_max")
+def segment_max(x: Tensor, lod: Any) -> Tensor:
+    """NaN wins, and an empty sequence gives 0."""
+    return Tensor.spec(x.dtype, (lod.count(), *x.shape[1:]))
+
+
+def spread(per_sequence: Tensor, lod: Any, rows: Any) -> Tensor:
+    """Each sequence's row, repeated for every one of its `rows`."""
+    return take_rows(per_sequence, index_maps.lod_row_ids(lod), None, rows)
+
+
+def column(x: Tensor, rank: int) -> Tensor:
+    """`x` [n] with axes of size 1 after it, up to `rank`."""
+    return reshaped(x, (*x.shape, *(1,) * (rank - 1)))
+
+
+@compound("segment_max_backward")
+def _segment_max_backward(g: Tensor, x: Tensor, y: Tensor, lod: Any) -> Tensor:
+    """Send `g` to the first row of each sequence that holds the maximum `y`."""
+    return x.clone(keep)
+
+
+@_segment_max_backward.decomposition
+def _route_to_first(g: Tensor, x: Tensor, y: Tensor, lod: Any) -> Tensor:
+    rows = x.shape[0]
+    earliness = column(rows - iota(rows), x.ndim)
+    first = segment_max(where((x == spread(y, lod, rows)) | (x != x), earliness, 0), lod)
+    return where(earliness == spread(first, lod, rows), spread(g, lod, rows), 0)
+
+
+segment_sum.gradient(lambda g, y, x, lod: lambda: spread(g, lod, x.shape[0]))
+segment_max.gradient(lambda g, y, x, lod: lambda: _segment_max_backward(g, x, y, lod))
+
+
+def sequence_input(what: str, x: Any, level: int, role: str = "the input") -> tuple[Tensor, int]:
+    """`x` as a tensor whose LoD has `level`, and that level."""
+    x = as_tensor(what, x)
+    return x, require_level(what, subject(x, role), x.lod, level)
+
+
+def lengths_of(lod: Any, level: int = -1) -> Tensor:
+    return index_tensor(index_maps.lod_lengths(lod, level), lod.count(level))

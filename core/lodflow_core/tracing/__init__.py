@@ -1,0 +1,31 @@
+"""Building blocks of ops from Python calls."""
+
+from lodflow_core.tracing.abstract import depth_of
+from lodflow_core.tracing.builder import (
+    VIEW,
+    BlockBuilder,
+    alias,
+    as_tuple,
+    keep,
+    leaf,
+    link,
+    mark_cut,
+    snapshot,
+    view,
+)
+from lodflow_core.tracing.rewrite import replay
+
+__all__ = [
+    "VIEW",
+    "BlockBuilder",
+    "alias",
+    "as_tuple",
+    "depth_of",
+    "keep",
+    "leaf",
+    "link",
+    "mark_cut",
+    "replay",
+    "snapshot",
+    "view",
+]

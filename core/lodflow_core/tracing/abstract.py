@@ -1,0 +1,101 @@
+"""Types that cover several values: a loop's carried values, a branch's results, a program's inputs.
+
+An abstract value has a type and no data. Where the values that it covers differ in a size or a LoD,
+it has a symbol, which is passed beside the tensor as a host value of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from lodflow_core.errors import DTypeError, ShapeError, TraceError
+from lodflow_core.ir.values import Scalar, Symbol, SymbolicLoD, Value, identical, kind_of
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing.builder import keep
+from lodflow_core.tracing.rewrite import Renaming
+
+_NUMBER_KINDS = (bool, int, float)
+
+
+def varies(part: Any) -> bool:
+    return isinstance(part, Symbol) and part.block is None
+
+
+def abstract_tensor(dtype: Any, shape: Sequence[int | None], depth: int | None) -> Tensor:
+    """None in `shape` varies. `depth` 0 means no LoD, and None a LoD of any depth or none."""
+    sizes = tuple(Scalar() if size is None else size for size in shape)
+    rows = sizes[0] if depth and isinstance(sizes[0], Scalar) else None
+    return Tensor.spec(dtype, sizes, None if depth == 0 else SymbolicLoD(depth, rows))
+
+
+def depth_of(lod: Any) -> int | None:
+    return 0 if lod is None else lod.depth
+
+
+def abstract_value(value: Any) -> Any:
+    """The narrowest abstract value that covers `value`. Numbers always vary."""
+    is_number = isinstance(value, Scalar) or not isinstance(value, Value)
+    return Scalar(kind_of(value)) if is_number else value.clone(keep)
+
+
+def join(what: str, spec: Any, value: Any) -> Any:
+    """An abstract value that covers both `spec` and `value`; `spec` itself if it does already."""
+    other = abstract_value(value)
+    if type(spec) is not type(other):
+        raise TraceError(
+            f"{what} is a {_kind_name(spec)} in one place and a {_kind_name(other)} in another.",
+            fix="keep each value of one kind.",
+        )
+    if isinstance(spec, Scalar):
+        return max(spec, other, key=lambda each: _NUMBER_KINDS.index(each.kind))
+    if not isinstance(spec, Tensor):
+        return spec.widened(what, other)
+    require_alike(what, spec, other)
+    shape = tuple(
+        ours if varies(ours) or identical(ours, theirs) else Scalar()
+        for ours, theirs in zip(spec.shape, other.shape, strict=True)
+    )
+    lod = spec.lod
+    depth = depth_of(lod) if depth_of(lod) == depth_of(other.lod) else None
+    if depth != depth_of(lod) or not (varies(lod) or identical(lod, other.lod)):
+        lod = SymbolicLoD(depth, shape[0] if depth and varies(shape[0]) else None)
+    is_unchanged = lod is spec.lod and all(map(identical, shape, spec.shape))
+    return spec if is_unchanged else Tensor.spec(spec.dtype, shape, lod)
+
+
+def require_alike(what: str, first: Tensor, second: Tensor) -> None:
+    """Require one element type and one rank."""
+    if first.dtype != second.dtype:
+        raise DTypeError(
+            f"{what} is {first.dtype} in one place and {second.dtype} in another.",
+            fix="keep its type, with .astype() if need be.",
+        )
+    if first.ndim != second.ndim:
+        raise ShapeError(
+            f"{what} has the shape {first.shape} in one place and {second.shape} in another.",
+            fix="its sizes may change, but not its number of axes.",
+        )
+
+
+def _kind_name(value: Any) -> str:
+    return "number" if isinstance(value, Scalar) else type(value).__name__
+
+
+def flatten(spec: Any, value: Any) -> list[Any]:
+    """`value` as it travels: its sizes and LoD where `spec` lets them vary, then itself."""
+    if not isinstance(spec, Tensor):
+        return [value]
+    pairs = zip((*spec.shape, spec.lod), (*value.shape, value.lod), strict=True)
+    return [*(theirs for ours, theirs in pairs if varies(ours)), value]
+
+
+def flatten_raw(spec: Tensor, data: Any, lod: Any) -> list[Any]:
+    """`flatten` for a backend's array."""
+    return [*flatten(spec, Tensor.wrap(data, lod))[:-1], data]
+
+
+def instantiate(specs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """New unbound values for `specs`, and the flat list of all their parts."""
+    groups = [Renaming().clone(flatten(each, each)) for each in specs]
+    return [group[-1] for group in groups], [part for group in groups for part in group]

@@ -1,0 +1,289 @@
+"""Building blocks of ops from Python calls, and replaying them into other blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from lodflow_core.base.thread_state import context, current_site
+from lodflow_core.errors import TraceError
+from lodflow_core.ir.graph import Block, Cut, Op
+from lodflow_core.ir.registry import Kind, OpDef, runtime
+from lodflow_core.ir.values import Symbol, Value, identical, same_shape, symbolic_misuse
+from lodflow_core.tensor import Tensor, Variable
+
+# A running sum of gradients remembers only so many of the batches that it came from.
+MAX_CUT_INPUTS = 16
+
+# The same data under another type: a LoD added or dropped, or equal sizes renamed.
+VIEW = runtime("view", lambda op, backend: lambda x: x, aliases=True)
+VIEW.gradient(lambda g, out, x: lambda: g)
+STOP_GRADIENT = runtime("stop_gradient", lambda op, backend: lambda x: x, aliases=True)
+
+
+def _constant_runner(op: Op, backend: Any) -> Callable[[], Any]:
+    data = backend.device.from_host(op.attrs["value"])
+    return lambda: data
+
+
+CONSTANT = runtime("constant", _constant_runner, aliases=True)
+
+
+class Trace:
+    """What the builders of one program share."""
+
+    def __init__(self) -> None:
+        self.reads: dict[Variable, Tensor] = {}
+        self.trained: set[Variable] = set()  # by an optimizer, even if the loss misses them
+        self.closers: dict[Hashable, Callable[[], None]] = {}  # each adds a program's last ops
+
+
+class BlockBuilder:
+    """A block under construction. Inside `with builder:`, ops are added to it instead of run."""
+
+    def __init__(self, parent: BlockBuilder | None = None, always_runs: bool = False) -> None:
+        self.block = Block()
+        self.parent = parent
+        self.trace: Trace = parent.trace if parent else Trace()
+        self.writes: dict[Variable, Tensor] = {}
+        # Host ops that do not depend on such a block move out of it, checks included.
+        self._always_runs = always_runs
+        self._memo: dict[Hashable, Any] = {}
+        self._outer: list[tuple[BlockBuilder | None, Any]] = []
+
+    def __enter__(self) -> BlockBuilder:
+        self._outer.append((context.builder, context.pending))
+        context.builder, context.pending = self, None
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        context.builder, context.pending = self._outer.pop()
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._outer)
+
+    def _chain(self) -> Iterator[BlockBuilder]:
+        builder: BlockBuilder | None = self
+        while builder is not None:
+            yield builder
+            builder = builder.parent
+
+    def sees(self, value: Value) -> bool:
+        return any(builder.block is value.block for builder in self._chain())
+
+    def add_params(self, values: Iterable[Value]) -> None:
+        for value in values:
+            value.block = self.block
+            self.block.params.append(value)
+
+    def close(self, results: Iterable[Any]) -> Block:
+        """Finish the block and work out what it captures."""
+        self.block.results = [self.lift(result) for result in results]
+        self.block.captured = self.block.outer_values()
+        return self.block
+
+    def lift(self, value: Any) -> Any:
+        """Return `value` as something that this block's ops can take."""
+        if not isinstance(value, Value):
+            return value
+        if value.block is not None:
+            if value.block is not self.block and not self.sees(value):
+                raise symbolic_misuse(value)
+            return value
+        if isinstance(value, Variable):
+            return self.read(value)
+        if isinstance(value, Tensor):
+            return self._constant(value)
+        return value.traced()  # type: ignore[attr-defined]  # a TensorArray
+
+    def _constant(self, tensor: Tensor) -> Tensor:
+        key = ("constant", id(tensor))
+        if key not in self._memo:
+            output = Tensor.spec(tensor.dtype, tensor.shape, tensor.lod)
+            self.append(CONSTANT, (), {"value": np.asarray(tensor)}, (output,))
+            if tensor.needs_grad:  # so that a gradient through it is refused, not lost
+                output.needs_grad = True
+                output.node = Op(CAPTURED, (tensor,), {}, (output,), current_site())
+            self._memo[key] = tensor, output
+        return self._memo[key][1]
+
+    def current(self, variable: Variable) -> Tensor:
+        """The value that `variable` has at this point of the program."""
+        *_, root = builders = list(self._chain())
+        for builder in builders:
+            if variable in builder.writes:
+                return builder.writes[variable]
+        if variable not in self.trace.reads:
+            value = self.trace.reads[variable] = Tensor.spec(variable.dtype, variable.shape)
+            value.variable, value.name = variable, variable.name
+            value.needs_grad = variable.requires_grad
+            root.add_params([value])
+        return self.trace.reads[variable]
+
+    def read(self, variable: Variable) -> Tensor:
+        value = self.current(variable)
+        if value.variable is not variable:
+            value = leaf(value, variable.requires_grad)
+            value.variable = variable
+        return value
+
+    def write(self, variable: Variable, value: Tensor) -> None:
+        self.current(variable)  # state is always read too: a failed run keeps the old value
+        self.writes[variable] = value
+
+    def append(
+        self,
+        definition: OpDef,
+        inputs: Sequence[Any],
+        attrs: dict[str, Any],
+        outputs: Sequence[Any],
+    ) -> Op:
+        """Add an op whose inputs are lifted and whose outputs are unbound."""
+        op = Op(definition, inputs, attrs, outputs, current_site(), context.grad_enabled)
+        self.block.ops.append(op)
+        for output in outputs:
+            output.block = self.block
+        if is_recorded(definition, inputs):
+            link(op, outputs)
+        return op
+
+    def call_host(self, definition: OpDef, inputs: Sequence[Any]) -> Any:
+        """Add a host op, or find the same one among those that ran before it."""
+        symbols = [self.lift(value) for value in inputs if isinstance(value, Symbol)]
+        key = (definition, *map(_memo_key, inputs))
+        for builder in self._chain():
+            if key in builder._memo:
+                return builder._memo[key]
+        home = self
+        while home._always_runs and all(symbol.block is not home.block for symbol in symbols):
+            assert home.parent is not None
+            home = home.parent
+        assert definition.host_outputs is not None
+        outputs = home._memo[key] = definition.host_outputs(*inputs)
+        home.append(definition, inputs, {}, as_tuple(outputs))
+        return outputs
+
+
+def _memo_key(value: Any) -> Any:
+    is_by_identity = isinstance(value, Symbol | np.ndarray)
+    return id(value) if is_by_identity else (type(value), value)
+
+
+def _refuse_captured(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+    raise TraceError(
+        "A gradient would have to flow through a tensor that was computed outside the compiled "
+        "function.",
+        fix="compute that tensor inside the function, or cut it off with .detach().",
+    )
+
+
+CAPTURED = OpDef("captured", Kind.RUNTIME, _refuse_captured, _refuse_captured)
+
+
+def as_tuple(outputs: Any) -> tuple[Any, ...]:
+    return outputs if isinstance(outputs, tuple) else () if outputs is None else (outputs,)
+
+
+def is_recorded(definition: OpDef, inputs: Sequence[Any]) -> bool:
+    """Whether gradients are to flow back through this use of an op."""
+    if not context.grad_enabled or not (definition.vjp or definition.decompose):
+        return False
+    return any(isinstance(value, Value) and value.needs_grad for value in inputs)
+
+
+def link(op: Op, outputs: Sequence[Any]) -> None:
+    """Let gradients flow from `outputs` back through `op`."""
+    cut = _shared_cut(op.inputs)
+    for index, output in enumerate(outputs):
+        if carries_gradient(output):
+            output.needs_grad = True
+            output.node, output.index = (op, index) if cut is None else (cut, 0)
+
+
+def _shared_cut(inputs: Sequence[Any]) -> Cut | None:
+    """One `Cut` for the inputs, if all are cut or constant. Sums of gradients keep no history."""
+    cuts = []
+    for value in inputs:
+        if isinstance(value, Value) and value.needs_grad:
+            if type(value.node) is not Cut:
+                return None
+            cuts.append(value.node)
+    if len(set(cuts)) < 2:
+        return cuts[0] if cuts else None
+    cuts.sort(key=lambda cut: -cut.serial)
+    sources = dict.fromkeys(source for cut in cuts for source in cut.inputs)
+    lasting = {x: None for x in sources if isinstance(x, Variable) or x.block is not None}
+    passing = [x for x in sources if x not in lasting][:MAX_CUT_INPUTS]
+    return Cut([*lasting, *passing], cuts[0].attrs["error"])
+
+
+def mark_cut(value: Value, cut: Cut) -> None:
+    """Give a new value, which has no history, that of `cut`."""
+    if carries_gradient(value):
+        value.needs_grad, value.node, value.index = True, cut, 0
+
+
+def carries_gradient(value: Any) -> bool:
+    dtype = getattr(value, "dtype", None)
+    return isinstance(value, Value) and dtype is not None and dtype.kind == "f"
+
+
+def _relabel(definition: OpDef, value: Any, output: Any) -> Any:
+    builder = context.builder
+    if builder is not None:
+        builder.append(definition, (builder.lift(value),), {}, (output,))
+        return output
+    if value.block is not None:
+        raise symbolic_misuse(value)
+    if isinstance(value, Variable):  # updates write into a variable's own array
+        device = value.device
+        output.storage = np.array(value.storage) if device is None else device.copy(value.storage)
+    else:
+        output.storage = value.storage
+    output.device = value.device
+    if is_recorded(definition, (value,)):
+        link(Op(definition, (value,), {}, (output.clone(keep),), None), (output,))
+    return output
+
+
+def keep(part: Any) -> Any:
+    return part
+
+
+def view(x: Tensor, shape: tuple[Any, ...], lod: Any) -> Tensor:
+    """Give `x` a shape that is known to equal its own, and another LoD. Nothing is checked."""
+    if identical(x.lod, lod) and same_shape(x.shape, shape):
+        return x
+    output = _relabel(VIEW, x, Tensor.spec(x.dtype, shape, lod))
+    output.name = x.name
+    return output
+
+
+def snapshot(x: Tensor) -> Tensor:
+    """`x` as it is now, with its gradient: a later write to a variable leaves the result alone."""
+    return alias(x) if isinstance(x, Variable) else x
+
+
+def alias(x: Tensor) -> Tensor:
+    """The same values as a tensor of its own, at which a gradient can be taken apart from `x`'s."""
+    return _relabel(VIEW, x, x.clone(keep))
+
+
+def leaf(value: Any, needs_grad: bool = False) -> Any:
+    """`value` cut off from its history. With `needs_grad` it is a new source of gradients."""
+    output = _relabel(STOP_GRADIENT, value, value.clone(keep))
+    output.needs_grad = needs_grad
+    return output
+
+
+def call_host(definition: OpDef, inputs: Sequence[Any]) -> Any:
+    """Run a host op now if its inputs are known, and add it to the program otherwise."""
+    for value in inputs:
+        if isinstance(value, Symbol):
+            if context.builder is None:
+                raise symbolic_misuse(value)
+            return context.builder.call_host(definition, inputs)
+    return definition.rule(*inputs)

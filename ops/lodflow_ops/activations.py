@@ -1,0 +1,200 @@
+"""Activations and normalisation."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lodflow_core.autodiff import fused_compound
+from lodflow_core.base import real_number
+from lodflow_core.errors import ShapeError, api
+from lodflow_core.host import product, require
+from lodflow_core.ir import OpDef, compound
+from lodflow_core.primitives import (
+    abs,
+    as_axis,
+    cast,
+    erf,
+    exp,
+    in_float32,
+    is_narrow,
+    log,
+    log1p,
+    mean,
+    move_axis,
+    peak,
+    require_float,
+    require_rivals,
+    require_same_dtype,
+    require_within_sequences,
+    reshaped,
+    sigmoid,
+    sqrt,
+    stop_gradient,
+    subject,
+    sum,
+    where,
+    wide_decomposition,
+    widened,
+)
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import keep, view
+
+
+def _like_first(x: Tensor, *rest: Any, **attrs: Any) -> Tensor:
+    return x.clone(keep)
+
+
+_relu = compound("relu")(_like_first)
+_relu.decomposition(lambda x: where(x <= 0, 0, x))
+_relu_backward = compound("relu_backward")(_like_first)
+_relu_backward.decomposition(lambda g, y: where(y > 0, g, 0))
+_relu.gradient(lambda g, y, x: lambda: _relu_backward(g, y))
+
+
+@api
+def relu(x: Any) -> Tensor:
+    """max(x, 0), elementwise."""
+    return _relu(require_float("relu", x))
+
+
+@api
+def leaky_relu(x: Any, slope: float = 0.01) -> Tensor:
+    """`x` where it is positive and `slope * x` elsewhere."""
+    x = require_float("leaky_relu", x)
+    return where(x > 0, x, x * slope)
+
+
+_gelu = fused_compound("gelu")(_like_first)
+wide_decomposition(_gelu)(lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))))
+
+
+@api
+def gelu(x: Any) -> Tensor:
+    """x times the normal distribution function at x, elementwise (the exact form)."""
+    return _gelu(require_float("gelu", x))
+
+
+@api
+def silu(x: Any) -> Tensor:
+    """x * sigmoid(x), elementwise."""
+    return in_float32(lambda x: x * sigmoid(x))(require_float("silu", x))
+
+
+_softplus = compound("softplus")(_like_first)
+wide_decomposition(_softplus)(lambda x: where(x <= 0, 0, x) + log1p(exp(-abs(x))))
+_softplus.gradient(lambda g, y, x: lambda: g * sigmoid(x))
+
+
+@api
+def softplus(x: Any) -> Tensor:
+    """log(1 + exp(x)), elementwise, without overflow."""
+    return _softplus(require_float("softplus", x))
+
+
+# Both work on the last axis.
+softmax_rows = compound("softmax")(_like_first)
+log_softmax_rows = compound("log_softmax")(_like_first)
+
+
+@wide_decomposition(softmax_rows)
+def _softmax(x: Tensor) -> Tensor:
+    weights = exp(x - peak(x, (x.ndim - 1,)))
+    return weights / sum(weights, -1, keepdims=True)
+
+
+@wide_decomposition(log_softmax_rows)
+def _log_softmax(x: Tensor) -> Tensor:
+    shifted = x - peak(x, (x.ndim - 1,))
+    return shifted - log(sum(exp(shifted), -1, keepdims=True))
+
+
+@in_float32
+def _softmax_backward(g: Tensor, y: Tensor) -> Tensor:
+    return y * (g - sum(g * y, y.ndim - 1, keepdims=True))
+
+
+def _log_softmax_backward(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    # The exponential of a narrow logarithm has too few digits left.
+    chances = softmax_rows(widened(x)) if is_narrow(x) else exp(y)
+    wide = widened(g)
+    return cast(wide - chances * sum(wide, y.ndim - 1, keepdims=True), g.dtype)
+
+
+softmax_rows.gradient(lambda g, y, x: lambda: _softmax_backward(g, y))
+log_softmax_rows.gradient(lambda g, y, x: lambda: _log_softmax_backward(g, y, x))
+
+
+def _along(definition: OpDef, x: Any, axis: int, within: str) -> Tensor:
+    x = require_float(definition.name, x)
+    axis, last = as_axis(definition.name, axis, x.ndim), x.ndim - 1
+    require_within_sequences(definition.name, x, axis, within)
+    if axis:
+        require_rivals(definition.name, x, within)
+    return move_axis(definition(move_axis(x, axis, last)), last, axis)
+
+
+@api
+def softmax(x: Any, axis: int = -1) -> Tensor:
+    """exp(x), scaled to sum to 1 along `axis`."""
+    return _along(softmax_rows, x, axis, "ops.sequence_softmax(x)")
+
+
+@api
+def log_softmax(x: Any, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, without underflow."""
+    return _along(log_softmax_rows, x, axis, "ops.log(ops.sequence_softmax(x))")
+
+
+_SEQUENCE_NORM = (
+    "c / ops.sqrt(m(c * c) + 1e-5), with c = x - m(x) and "
+    "m = lambda x: ops.sequence_expand(ops.sequence_pool(x, 'mean'), x),"
+)
+
+# x [rows, width], scale [width] or None, shift [width] or None
+_layer_norm = fused_compound("layer_norm")(_like_first)
+
+
+@wide_decomposition(_layer_norm)
+def _normalise(x: Tensor, scale: Tensor | None, shift: Tensor | None, *, epsilon: float) -> Tensor:
+    x = x - stop_gradient(x)[:, :1]  # differences keep their digits beside a large mean
+    centred = x - mean(x, 1, keepdims=True)
+    result = centred / sqrt(mean(centred * centred, 1, keepdims=True) + epsilon)
+    result = result if scale is None else result * view(scale, x.shape[1:], None)
+    return result if shift is None else result + view(shift, x.shape[1:], None)
+
+
+@api
+def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, epsilon: float = 1e-5) -> Tensor:
+    """Bring each vector of `x` [..., width] to mean 0 and variance 1, then scale and shift it.
+
+    `weight` and `bias` are [width].
+    """
+    x = require_float("layer_norm", x)
+    epsilon = real_number("layer_norm", "epsilon", epsilon, 0)
+    given = [None if each is None else require_float("layer_norm", each) for each in (weight, bias)]
+    require_same_dtype("layer_norm", x, *given)
+    if x.ndim == 1 and x.lod is not None:
+        raise ShapeError(
+            f"layer_norm: {subject(x)} has the shape {x.shape}, but [rows, width] is needed.",
+            fix=f"use {_SEQUENCE_NORM} within each sequence.",
+        )
+    require_rivals("layer_norm", x, _SEQUENCE_NORM)
+    fits = x.ndim > 0
+    for each in given:
+        if each is not None and fits is not False:
+            fits = fits & (each.ndim == 1 and each.shape[0] == x.shape[-1])
+    require(
+        fits,
+        lambda: ShapeError(
+            f"layer_norm: {subject(x)} has the shape {x.shape}, but [..., width] is needed.",
+            *(
+                f"The {role} has the shape {each.shape}."
+                for role, each in zip(("weight", "bias"), given, strict=True)
+                if each is not None
+            ),
+            fix="make the layer's width equal to the last size of its input.",
+        ),
+    )
+    rows = x if x.ndim == 2 else reshaped(x, (product(x.shape[:-1]), x.shape[-1]))
+    return reshaped(_layer_norm(rows, *given, epsilon=epsilon), x.shape, x.lod)

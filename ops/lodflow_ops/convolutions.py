@@ -1,0 +1,208 @@
+"""Convolutions of images.
+
+A convolution is bilinear, so three compounds are closed under gradients: itself, its transpose,
+and the gradient of its weight. In all of them, window i of an axis starts at `i * stride - before`,
+the shapes say how many windows there are, and whatever lies outside an image is zero.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow_core.base import whole_number
+from lodflow_core.errors import ShapeError, api
+from lodflow_core.host import product, require
+from lodflow_core.ir import Dim, compound
+from lodflow_core.primitives import (
+    as_size,
+    multiply_matrices,
+    require_float,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+    reshaped,
+    subject,
+    sum,
+    transpose,
+    wide_decomposition,
+)
+from lodflow_core.tensor import Tensor
+from lodflow_ops.patches import folded, static_steps, unfolded
+from lodflow_ops.windows import Pair, as_padding, images_input, require_room, spans_on, two_of
+
+
+@compound("conv2d")
+def _conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, *windows: Dim, **attrs: Any) -> Tensor:
+    """x [N, C, H, W], weight [O, C / groups, kh, kw] and bias [O] give [N, O, *windows]."""
+    return Tensor.spec(x.dtype, (x.shape[0], weight.shape[0], *windows), x.lod)
+
+
+@compound("conv2d_transpose")
+def _conv2d_transpose(
+    y: Tensor, weight: Tensor, *extents: Dim, groups: int, **steps: Any
+) -> Tensor:
+    """y [N, O, rows, columns] spread back over images [N, C, *extents]."""
+    return Tensor.spec(y.dtype, (y.shape[0], weight.shape[1] * groups, *extents), y.lod)
+
+
+@compound("conv2d_weight_backward")
+def _conv2d_weight_backward(x: Tensor, y: Tensor, weight: Tensor, **attrs: Any) -> Tensor:
+    """The gradient for images `x` and the output's gradient `y`. `weight` lends only its shape."""
+    return Tensor.spec(x.dtype, weight.shape)
+
+
+_conv2d.gradient(
+    lambda g, y, x, weight, bias, *windows, **attrs: (
+        lambda: _conv2d_transpose(g, weight, *x.shape[2:], **attrs),
+        lambda: _conv2d_weight_backward(x, g, weight, **attrs),
+        lambda: sum(g, (0, 2, 3)),
+    )
+)
+_conv2d_transpose.gradient(
+    lambda g, x, y, weight, *extents, **attrs: (
+        lambda: _conv2d(g, weight, None, *y.shape[2:], **attrs),
+        lambda: _conv2d_weight_backward(g, y, weight, **attrs),
+    )
+)
+
+
+def _matrices(x: Tensor, row_axes: int, groups: int) -> Tensor:
+    """`x` as one matrix a group, whose rows come from its leading axes."""
+    rows, columns = product(x.shape[:row_axes]), product(x.shape[row_axes:])
+    return reshaped(x, (rows, columns) if groups == 1 else (groups, rows // groups, columns))
+
+
+def _channels_first(x: Tensor) -> Tensor:
+    return transpose(x, (1, 0, 2, 3))
+
+
+def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
+    return y if bias is None else y + reshaped(bias, (y.shape[1], 1, 1))
+
+
+@wide_decomposition(_conv2d)
+def _multiply_patches(
+    x: Tensor, weight: Tensor, bias: Tensor | None, *windows: Dim, groups: int, **steps: Pair
+) -> Tensor:
+    patches = unfolded(x, *weight.shape[2:], *windows, **steps)
+    y = multiply_matrices(_matrices(weight, 1, groups), _matrices(patches, 3, groups))
+    return _with_bias(_channels_first(reshaped(y, (weight.shape[0], x.shape[0], *windows))), bias)
+
+
+@wide_decomposition(_conv2d_transpose)
+def _fold_products(y: Tensor, weight: Tensor, *extents: Dim, groups: int, **steps: Pair) -> Tensor:
+    filters, outputs = (_matrices(each, 1, groups) for each in (weight, _channels_first(y)))
+    shape = (weight.shape[1] * groups, *weight.shape[2:], y.shape[0], *y.shape[2:])
+    return folded(
+        reshaped(multiply_matrices(filters, outputs, flip_a=True), shape), *extents, **steps
+    )
+
+
+@wide_decomposition(_conv2d_weight_backward)
+def _correlate_patches(
+    x: Tensor, y: Tensor, weight: Tensor, *, groups: int, **steps: Pair
+) -> Tensor:
+    patches = _matrices(unfolded(x, *weight.shape[2:], *y.shape[2:], **steps), 3, groups)
+    outputs = _matrices(_channels_first(y), 1, groups)
+    return reshaped(multiply_matrices(outputs, patches, flip_b=True), weight.shape)
+
+
+def _checked_weights(
+    what: str, x: Tensor, weight: Any, bias: Any, groups: int, is_transposed: bool
+) -> tuple[Tensor, Tensor | None]:
+    axes = ("inputs", "outputs / groups") if is_transposed else ("outputs", "inputs / groups")
+    weight = require_float(what, weight, "the weight")
+    require_rank(what, "the weight", weight, *axes, "height", "width")
+    whole, grouped = weight.shape[0], weight.shape[1] * groups
+    inputs, outputs = (whole, grouped) if is_transposed else (grouped, whole)
+    require(
+        (whole % groups == 0) & (weight.shape[2] > 0) & (weight.shape[3] > 0),
+        lambda: ShapeError(
+            f"{what}: the weight has the shape {weight.shape}, with groups={groups}.",
+            fix=f"make its {axes[0]} a multiple of the groups, and its height and width 1 or more.",
+        ),
+    )
+    require(
+        x.shape[1] == inputs,
+        lambda: ShapeError(
+            f"{what}: {subject(x)} has the shape {x.shape}, but the weight {weight.shape} takes "
+            f"images of {inputs} channels.",
+            fix="make the layer's inputs equal to axis 1; if the channels come last, use "
+            "ops.transpose(x, (0, 3, 1, 2)).",
+        ),
+    )
+    if bias is not None:
+        bias = require_float(what, bias, "the bias")
+        require_shape(what, "the bias", bias, (outputs,), "give one bias for each output channel.")
+    require_same_dtype(what, x, weight, bias)
+    return weight, bias
+
+
+@api
+def conv2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Convolve images `x` [N, C, H, W] with `weight` [O, C / groups, kh, kw]: [N, O, H', W'].
+
+    `bias` is [O]. `stride` and `dilation` are an int or (height, width). So is `padding`, the zeros
+    on each side; it may also be ((top, bottom), (left, right)), "valid" for none, or "same" for
+    H' = ceil(H / stride), with an odd zero after the image. A LoD over the images stays.
+    """
+    what = "conv2d"
+    x, groups = images_input(what, x), whole_number(what, "groups", groups, 1)
+    weight, bias = _checked_weights(what, x, weight, bias, groups, is_transposed=False)
+    down, across = spans = spans_on(what, x, weight.shape[2:], stride, padding, dilation)
+    require_room(what, x, down, across)
+    x, steps = static_steps(x, spans)
+    return _conv2d(x, weight, bias, down.windows, across.windows, groups=groups, **steps)
+
+
+@api
+def conv2d_transpose(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    output_padding: Any = 0,
+) -> Tensor:
+    """The transpose of `conv2d`: `x` [N, C, H, W] by `weight` [C, O / groups, kh, kw], plus `bias`.
+
+    The result is [N, O, H', W'], where H' = (H - 1) * stride + dilation * (kh - 1) + 1, less the
+    `padding` of both sides, plus `output_padding`. With "same", H' = H * stride before that.
+    """
+    what = "conv2d_transpose"
+    x, groups = images_input(what, x), whole_number(what, "groups", groups, 1)
+    weight, bias = _checked_weights(what, x, weight, bias, groups, is_transposed=True)
+    is_same = as_padding(what, padding) == "same"
+    spans = spans_on(what, x, weight.shape[2:], stride, 0 if is_same else padding, dilation)
+    extents = []
+    for axis, extra in enumerate(two_of(what, "output_padding", output_padding)):
+        span = spans[axis]
+        if is_same:
+            total = whole_number(what, "the window's size", span.reach) - span.stride
+            before = max(total, 0) // 2
+            span = spans[axis] = span._replace(before=before, after=total - before)
+        trimmed = (span.extent - 1) * span.stride + (span.reach - span.before - span.after)
+        extents.append(trimmed + as_size(what, "output_padding", extra))
+    require(
+        (extents[0] > 0) & (extents[1] > 0),
+        lambda: ShapeError(
+            f"{what}: {subject(x)} has the shape {x.shape}, which gives images of {extents[0]} by "
+            f"{extents[1]}.",
+            fix="use less padding: here it is cut from the result.",
+        ),
+    )
+    return _with_bias(
+        _conv2d_transpose(x, weight, *extents, groups=groups, **static_steps(x, spans)[1]), bias
+    )

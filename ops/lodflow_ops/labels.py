@@ -1,0 +1,53 @@
+"""Checks of label sequences, for the ops that compare two batches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow_core.errors import ArgumentError, LoDError, plural
+from lodflow_core.host import check_op, index_maps, made_at, merge_lods
+from lodflow_core.lod import LoD
+from lodflow_core.primitives import require_integer, require_shape, reshaped, sequence_input
+from lodflow_core.tensor import Tensor
+
+
+def id_sequences(what: str, role: str, ids: Any) -> Tensor:
+    """Integers [rows] or [rows, 1] with a LoD, as [rows]."""
+    ids, _ = sequence_input(what, require_integer(what, ids, role), -1, role)
+    if ids.ndim == 1:
+        return ids
+    require_shape(what, role, ids, (ids.shape[0], 1), "give one id in each row.")
+    flat = reshaped(ids, ids.shape[:1], ids.lod)
+    flat.name = ids.name
+    return flat
+
+
+@check_op("check_paired")
+def _check_paired(what: str, names: tuple[str, ...], first: LoD, second: LoD) -> None:
+    if first.count() != second.count():
+        raise LoDError(
+            f"{what}: the {names[0]} have {plural(first.count(), 'sequence')}, but the {names[1]} "
+            f"have {second.count()}.",
+            *made_at(first=first, second=second),
+            fix="give both one sequence for each example, an empty one if need be.",
+        )
+
+
+def paired_sequences(what: str, **pair: Tensor) -> tuple[Any, Any, Any]:
+    """The innermost levels of two tensors whose sequences pair up, and the levels outside."""
+    first, second = (x.lod for x in pair.values())
+    _check_paired(what, tuple(pair), first, second)
+    outer = merge_lods(what, index_maps.levels(first, 0, -1), index_maps.levels(second, 0, -1))
+    return index_maps.segments(first), index_maps.segments(second), outer
+
+
+def require_logits(what: str, x: Tensor, activation: str) -> None:
+    """Refuse what is known to come straight from the `activation` that the op applies itself."""
+    while x.node is not None and x.node.definition.name in ("view", "reshape", "cast"):
+        x = x.node.inputs[0]
+    if x.node is not None and x.node.definition.name == activation:
+        raise ArgumentError(
+            f"{what}: the logits are probabilities, so the {activation} would be applied twice.",
+            f"The first {activation} is at {x.node.site}" if x.node.site else "",
+            fix=f"pass the scores from before the {activation}.",
+        )

@@ -1,0 +1,159 @@
+"""Losses."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from lodflow_core.autodiff import fused_compound
+from lodflow_core.base import one_of, real_number, whole_number
+from lodflow_core.errors import ShapeError, api
+from lodflow_core.host import merge_lods, product
+from lodflow_core.ir import identical
+from lodflow_core.primitives import (
+    RangeReport,
+    cast,
+    checked_ids,
+    exp,
+    iota,
+    log,
+    maximum,
+    mean,
+    operands,
+    peak,
+    require_float,
+    require_integer,
+    require_shape,
+    reshaped,
+    square,
+    squeeze,
+    subject,
+    sum,
+    unsqueeze,
+    where,
+    wide_decomposition,
+    widened,
+)
+from lodflow_core.tensor import Tensor
+from lodflow_ops.activations import log_softmax_rows, softplus
+from lodflow_ops.labels import require_logits
+
+_REDUCTIONS = ("mean", "sum", "none")
+
+
+def reduced(what: str, losses: Tensor, reduction: str, like: Tensor) -> Tensor:
+    """The result of a loss in the type of `like`, from `losses` that may be wider."""
+    if one_of(what, "reduction", reduction, _REDUCTIONS) != "none":
+        losses = mean(losses) if reduction == "mean" else sum(losses)
+    return cast(losses, like.dtype)
+
+
+def log_total(x: Tensor, axis: int) -> Tensor:
+    """`logsumexp` whose gradient is zero, not NaN, where every term is -inf."""
+    top = peak(x, (axis,))
+    total = sum(exp(x - top), axis, keepdims=True)
+    is_nothing = total == 0
+    return squeeze(where(is_nothing, -math.inf, log(where(is_nothing, 1, total)) + top), axis)
+
+
+@fused_compound("softmax_cross_entropy")
+def softmax_cross_entropy(logits: Tensor, labels: Tensor, *, smoothing: float) -> Tensor:
+    """logits [rows, classes] and int64 labels [rows] give [rows]; 0 where a label is negative."""
+    return Tensor.spec(logits.dtype, logits.shape[:1])
+
+
+@wide_decomposition(softmax_cross_entropy)
+def _negative_log_likelihood(logits: Tensor, labels: Tensor, *, smoothing: float) -> Tensor:
+    counted = unsqueeze(labels >= 0, 1)
+    log_chances = log_softmax_rows(where(counted, logits, 0))
+    losses = sum(where(unsqueeze(labels, 1) == iota(logits.shape[1]), -log_chances, 0), 1)
+    if smoothing:
+        losses = (1 - smoothing) * losses - smoothing * mean(where(counted, log_chances, 0), 1)
+    return losses
+
+
+@api
+def cross_entropy(
+    logits: Any,
+    labels: Any,
+    *,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """-log softmax(logits)[label], for `logits` [..., classes] and integer `labels` [...].
+
+    Labels may also be [..., 1]. Those equal to `ignore_index` count neither in the sum nor in the
+    mean, which is 0 if nothing counts. `reduction="none"` gives [...], with the LoD.
+    """
+    what = "cross_entropy"
+    logits = require_float(what, logits, "the logits")
+    labels = require_integer(
+        what, labels, "the labels", dense=logits.ndim > 2 and logits.lod is None
+    )
+    label_smoothing = real_number(what, "label_smoothing", label_smoothing, 0, 1)
+    one_of(what, "reduction", reduction, _REDUCTIONS)
+    require_logits(what, logits, "softmax")
+    is_column = logits.lod is not None and identical(logits.shape[-1], 1)
+    if logits.ndim <= (logits.lod is not None) or is_column:
+        raise ShapeError(
+            f"{what}: the logits have the shape {logits.shape}, but [rows, classes] is needed.",
+            "To pick one row of each sequence, give ops.sequence_pad(scores, -math.inf) of scores "
+            "[rows]."
+            if logits.lod is not None
+            else "",
+            fix="give a score a class; for one score a row, use binary_cross_entropy_with_logits.",
+        )
+    lead, classes = logits.shape[:-1], logits.shape[-1]
+    lod = merge_lods(what, logits.lod, labels.lod) if lead else None
+    fix = (
+        "give one label for each row of logits; for one label a sequence, pool the sequences first."
+    )
+    wanted = (*lead, 1) if labels.ndim == logits.ndim else lead
+    require_shape(what, "the array of labels", labels, wanted, fix)
+    if ignore_index is not None:
+        ignore_index = whole_number(what, "ignore_index", ignore_index, None)
+    report = RangeReport(
+        what,
+        "label",
+        "the {limit} classes of the logits",
+        subject(labels, "the labels"),
+        "number the classes from 0, give the last layer one output a class, or set ignore_index.",
+    )
+    rows = product(lead)
+    flat = reshaped(checked_ids(labels, classes, report, ignore=ignore_index), (rows,))
+    losses = softmax_cross_entropy(
+        reshaped(widened(logits), (rows, classes)), flat, smoothing=label_smoothing
+    )
+    if ignore_index is not None and reduction == "mean":
+        return cast(sum(losses) / cast(maximum(sum(flat >= 0), 1), losses.dtype), logits.dtype)
+    losses = reshaped(losses, lead, lod) if reduction == "none" else losses
+    return reduced(what, losses, reduction, logits)
+
+
+def _paired(what: str, predictions: Any, targets: Any) -> list[Tensor]:
+    pair = operands(what, require_float(what, predictions), targets)
+    merge_lods(what, pair[0].lod, pair[1].lod)
+    fix = "give one target for each prediction; x[..., None] adds an axis and x[..., 0] drops one."
+    require_shape(what, "the array of targets", pair[1], pair[0].shape, fix)
+    return pair
+
+
+@api
+def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Tensor:
+    """The squared difference of two tensors of one shape; they never broadcast."""
+    predictions, targets = _paired("mse_loss", predictions, targets)
+    losses = square(widened(predictions) - widened(targets))
+    return reduced("mse_loss", losses, reduction, predictions)
+
+
+@api
+def binary_cross_entropy_with_logits(
+    logits: Any, targets: Any, *, reduction: str = "mean"
+) -> Tensor:
+    """The cross-entropy of sigmoid(`logits`) against `targets` from 0 to 1, of the same shape."""
+    what = "binary_cross_entropy_with_logits"
+    logits, targets = _paired(what, logits, targets)
+    require_logits(what, logits, "sigmoid")
+    wide = widened(logits)
+    return reduced(what, softplus(wide) - wide * widened(targets), reduction, logits)

@@ -1,0 +1,180 @@
+"""GRU and LSTM over packed sequences, with PyTorch's gate orders and equations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from lodflow_core.autodiff import fused_compound
+from lodflow_core.base import flag
+from lodflow_core.control import scan
+from lodflow_core.errors import ArgumentTypeError, api
+from lodflow_core.host import index_maps
+from lodflow_core.primitives import (
+    column,
+    filled,
+    lengths_of,
+    require_float,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+    sequence_input,
+    sigmoid,
+    split,
+    take_rows,
+    tanh,
+    where,
+    wide_decomposition,
+)
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import view
+from lodflow_ops.linear import linear_op
+
+# Both ops take the input's share of the gates for every row, so that it is one large product
+# outside the loop, and a one-level LoD. A missing initial state is zeros.
+
+
+@fused_compound("gru")
+def _gru(
+    gates: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    initial: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+) -> Tensor:
+    return Tensor.spec(gates.dtype, (gates.shape[0], weight.shape[0]), gates.lod)
+
+
+@fused_compound("lstm")
+def lstm_states(
+    gates: Tensor,
+    weight: Tensor,
+    initial_hidden: Tensor | None,
+    initial_cell: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+) -> tuple[Tensor, Tensor]:
+    """Returns the hidden and the cell state at every row."""
+    shape = (gates.shape[0], weight.shape[0])
+    return Tensor.spec(gates.dtype, shape, gates.lod), Tensor.spec(gates.dtype, shape, gates.lod)
+
+
+def start_state(initial: Tensor | None, weight: Tensor, lod: Any) -> Tensor:
+    return filled((lod.count(), weight.shape[0]), 0, weight.dtype) if initial is None else initial
+
+
+@wide_decomposition(_gru)
+def _scan_gru(
+    gates: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    initial: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+) -> Tensor:
+    def step(hidden: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
+        reset, update, candidate = split(given, 3)
+        own_reset, own_update, own_candidate = split(linear_op(hidden, weight, bias), 3)
+        candidate = tanh(candidate + sigmoid(reset + own_reset) * own_candidate)
+        hidden = candidate + sigmoid(update + own_update) * (hidden - candidate)
+        return hidden, hidden
+
+    start = start_state(initial, weight, lod)
+    return scan(step, view(gates, gates.shape, lod), start, reverse=reverse)[0]
+
+
+@wide_decomposition(lstm_states)
+def _scan_lstm(
+    gates: Tensor,
+    weight: Tensor,
+    initial_hidden: Tensor | None,
+    initial_cell: Tensor | None,
+    lod: Any,
+    *,
+    reverse: bool,
+) -> tuple[Tensor, Tensor]:
+    def step(state: tuple[Tensor, Tensor], given: Tensor) -> tuple[Any, Any]:
+        hidden, cell = state
+        enter, forget, candidate, output = split(given + linear_op(hidden, weight, None), 4)
+        cell = sigmoid(forget) * cell + sigmoid(enter) * tanh(candidate)
+        hidden = sigmoid(output) * tanh(cell)
+        return (hidden, cell), (hidden, cell)
+
+    start = start_state(initial_hidden, weight, lod), start_state(initial_cell, weight, lod)
+    return scan(step, view(gates, gates.shape, lod), start, reverse=reverse)[0]
+
+
+def checked_operands(
+    what: str, parts: int, gates: Any, weight: Any, states: tuple[Any, ...]
+) -> tuple[Tensor, Tensor, list[Tensor | None], Any]:
+    gates, _ = sequence_input(what, require_float(what, gates), -1)
+    weight = require_float(what, weight, "the weight")
+    require_rank(what, "the weight", weight, "hidden", f"{parts} * hidden")
+    size, lod = weight.shape[0], index_maps.segments(gates.lod)
+    fix = f"for H hidden units, the gates are [rows, {parts} * H] and the weight [H, {parts} * H]."
+    require_shape(what, "the weight", weight, (size, parts * size), fix)
+    require_shape(what, "the array of gates", gates, (gates.shape[0], parts * size), fix)
+    starts = [None if each is None else require_float(what, each) for each in states]
+    require_same_dtype(what, gates, weight, *starts)
+    for start in starts:
+        if start is not None:
+            fix = "give one row of the hidden size for each innermost sequence."
+            require_shape(what, "the initial state", start, (lod.count(), size), fix)
+    return gates, weight, starts, lod
+
+
+def state_pair(what: str, initial: Any) -> tuple[Any, ...]:
+    if initial is not None and not (isinstance(initial, tuple | list) and len(initial) == 2):
+        raise ArgumentTypeError(
+            f"{what}: the initial state is not a pair.", fix="pass (hidden, cell)."
+        )
+    return tuple(initial or (None, None))
+
+
+def final_states(states: Tensor, initial: Tensor | None, lod: Any, reverse: bool) -> Tensor:
+    last = take_rows(states, index_maps.end_rows(lod, not reverse), None, lod.count())
+    if initial is not None:
+        last = where(column(lengths_of(lod), 2) > 0, last, view(initial, last.shape, None))
+    return view(last, last.shape, index_maps.levels(states.lod, 0, -1))
+
+
+@api
+def gru(
+    gates: Any, weight: Any, bias: Any = None, initial: Any = None, *, reverse: bool = False
+) -> tuple[Tensor, Tensor]:
+    """Run a GRU along each innermost sequence. `nn.GRU` is the layer to use.
+
+    `gates` [rows, 3H] is the projected input, ordered reset, update, candidate; `weight` [H, 3H]
+    and `bias` [3H] project the state. With p = h @ weight + bias: r = sigmoid(gates_r + p_r),
+    z = sigmoid(gates_z + p_z), n = tanh(gates_n + r * p_n), and h' = (1 - z) * n + z * h.
+    `initial` is [sequences, H]. Returns the states [rows, H] and the final ones [sequences, H].
+    """
+    gates, weight, (initial,), lod = checked_operands("gru", 3, gates, weight, (initial,))
+    if bias is not None:
+        bias = require_float("gru", bias, "the bias")
+        require_same_dtype("gru", gates, bias)
+        require_shape("gru", "the bias", bias, weight.shape[1:], "give one bias for each gate.")
+    states = _gru(gates, weight, bias, initial, lod, reverse=flag("gru", "reverse", reverse))
+    return states, final_states(states, initial, lod, reverse)
+
+
+@api
+def lstm(
+    gates: Any, weight: Any, initial: Any = None, *, reverse: bool = False
+) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """Run an LSTM along each innermost sequence. `nn.LSTM` is the layer to use.
+
+    `gates` [rows, 4H] is the projected input with the bias, ordered input, forget, candidate,
+    output; `weight` [H, 4H] projects the state. `initial` is (hidden, cell), each [sequences, H].
+    Returns the hidden states [rows, H] and the final (hidden, cell).
+    """
+    pair = state_pair("lstm", initial)
+    gates, weight, starts, lod = checked_operands("lstm", 4, gates, weight, pair)
+    hidden, cell = lstm_states(
+        gates, weight, *starts, lod, reverse=flag("lstm", "reverse", reverse)
+    )
+    final_hidden = final_states(hidden, starts[0], lod, reverse)
+    return hidden, (final_hidden, final_states(cell, starts[1], lod, reverse))

@@ -4,6 +4,7 @@ import signal
 import pytest
 
 import lodflow as lf
+from lodflow_core.debug import nan_check
 
 
 def pytest_collection_modifyitems(config, items):
@@ -19,6 +20,12 @@ def _ctrl_c_is_heard():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture(autouse=True)
+def _nan_check_is_off_afterwards():
+    yield
+    nan_check.switch(False)
 
 
 @pytest.fixture(autouse=True)

@@ -23,7 +23,7 @@ BACKENDS = {"plain": ("numpy", ["plain"]), "numba": ("numpy", None), "jax": ("ja
 
 @pytest.fixture(autouse=True)
 def _check_is_on(monkeypatch):
-    monkeypatch.setattr(nan_check, "is_on", True)
+    nan_check.switch(True)
     programs = fluid.program_guard(fluid.Program(), fluid.Program())
     with programs, fluid.scope_guard(fluid.Scope()), fluid.unique_name.guard():
         yield
@@ -179,7 +179,7 @@ def test_deliberate_infinities_are_not_reported(kernels, mode, monkeypatch):
     inputs = x, lf.tensor([[1, 2], [], [1, 2, 3]]), lf.tensor([[0, 1, 2], [], [3]])
     with lf.use_backend("numpy", kernels=kernels):
         checked = mode(losses)(*inputs)
-        monkeypatch.setattr(nan_check, "is_on", False)
+        nan_check.switch(False)
         for ours, theirs in zip(checked, mode(losses)(*inputs), strict=True):
             np.testing.assert_allclose(ours.numpy(), theirs.numpy(), rtol=1e-5, atol=1e-6)
 
@@ -225,7 +225,7 @@ def test_a_saved_program_holds_no_checks_but_gets_them_when_loaded(tmp_path, mon
     lf.io.save_program(tmp_path / "model", lambda x: ops.log(x), lf.tensor([1.0]))
     with pytest.raises(NonFiniteError, match=r"^log made a NaN"):
         lf.io.load_program(tmp_path / "model")(lf.tensor([-1.0]))
-    monkeypatch.setattr(nan_check, "is_on", False)
+    nan_check.switch(False)
     assert math.isnan(lf.io.load_program(tmp_path / "model")(lf.tensor([-1.0])).item())
 
 
@@ -238,7 +238,7 @@ def test_checks_do_not_cut_a_compiled_region_at_every_op():
 
 
 def test_it_adds_nothing_to_a_program_when_off(monkeypatch):
-    monkeypatch.setattr(nan_check, "is_on", False)
+    nan_check.switch(False)
     with lf.Program() as program:
         ops.log(program.input("x", [2]))
     assert "check_nan" not in str(program)

@@ -11,7 +11,7 @@ from lodflow_core.debug import nan_check
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
 def test_the_first_fault_is_named_and_no_state_is_written(cuda, compiled, monkeypatch):
-    monkeypatch.setattr(nan_check, "is_on", True)
+    nan_check.switch(True)
     table = nn.Parameter(np.array([[4], [-1], [0]], "float32"))
     optimizer = lf.optim.SGD([table], lr=4.0)
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from lodflow import errors, fluid
-from lodflow_core.debug import nan_check
 
 PAGE = (Path(__file__).parents[2] / "docs" / "errors.md").read_text(encoding="utf-8")
 # Examples that fail are marked "py", so that the test of the other pages leaves them alone.
@@ -37,7 +36,6 @@ def example_id(at):
 def test_an_example_prints_its_message(at, tmp_path, monkeypatch):
     code, message = EXAMPLES[at]
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(nan_check, "is_on", False)  # one example turns it on
     monkeypatch.setattr(sys, "meta_path", sys.meta_path[:])  # and one calls fluid.install()
     modules = set(sys.modules)
     try:

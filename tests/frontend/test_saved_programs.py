@@ -252,7 +252,7 @@ def test_what_cannot_be_saved_leaves_the_old_file(path):
     assert [each.read_text() for each in path.parent.iterdir()] == ["old"]
 
 
-@size_op("applied")
+@size_op("tests.applied")
 def _applied(function, size):
     return function(size)
 

@@ -6,7 +6,7 @@ import itertools
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -52,8 +52,8 @@ class RegionProgram:
     """A `CompiledRegion`: a call stages the host's half and finds or compiles the executable."""
 
     def __init__(self, backend: Backend, region: Region) -> None:
-        assert isinstance(backend.device, XlaDevice)
-        self.device, self.region = backend.device, region
+        device = cast("XlaDevice", backend.device)
+        self.device, self.region = device, region
         block, self.gated = region.block, _sparse_updates(region)
         ops = [*(op for op in block.ops if op not in self.gated), *self.gated]
         checks = itertools.count()

@@ -4,8 +4,10 @@ from lodflow_core.autodiff.backward import backpropagate, history, leaves_of, ty
 from lodflow_core.autodiff.fused import fused_compound
 from lodflow_core.autodiff.public import Unreached, grad, gradients, published
 from lodflow_core.autodiff.totals import gradient_key
+from lodflow_core.primitives.rows import SparseRows
 
 __all__ = [
+    "SparseRows",
     "Unreached",
     "backpropagate",
     "fused_compound",

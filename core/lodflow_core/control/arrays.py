@@ -23,6 +23,7 @@ from lodflow_core.ir.graph import Op
 from lodflow_core.ir.registry import OpDef, runtime
 from lodflow_core.ir.values import Dim, Scalar, Value, symbolic_misuse
 from lodflow_core.primitives.creation import filled
+from lodflow_core.primitives.elementwise import add
 from lodflow_core.primitives.inputs import as_size, as_tensor, require_shape
 from lodflow_core.primitives.shapes import concat_steps, narrow, reshaped, unsqueeze
 from lodflow_core.tensor import Tensor
@@ -329,7 +330,7 @@ def _split_op(device: Any, joined: Any, like: IndexMap, *, stacks: bool) -> Any:
 
 @_array_op("array_add")
 def _add_op(device: Any, first: IndexMap, second: IndexMap) -> Any:
-    def add(*entries: Any) -> Any:
+    def total(*entries: Any) -> Any:
         return add(*(Tensor.wrap(data, None, device) for data, _ in entries)).storage, None
 
-    return first.merged(second, add)
+    return first.merged(second, total)

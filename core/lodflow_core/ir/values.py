@@ -27,6 +27,10 @@ class Value:
         self.node: Op | None = None  # the op that made it, if that was recorded for gradients
         self.index = 0  # its place among that op's outputs
 
+    def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
+        for name, value in state[1].items():  # pickles may hold a slot's earlier name
+            setattr(self, "needs_grad" if name == "tracked" else name, value)
+
     def symbols(self) -> Iterator[Symbol]:
         """The host values that this value's type mentions."""
         return iter(())

@@ -156,6 +156,8 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
 
 
 def move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    if source == target:  # `transpose` would copy a parameter
+        return x
     order = [axis for axis in range(x.ndim) if axis != source]
     order.insert(target, source)
     return transpose(x, order)

@@ -1,10 +1,32 @@
 import os
+import re
 import signal
 
 import pytest
 
 import lodflow as lf
 from lodflow_core.debug import nan_check
+
+# What CI cannot install. There, a test that skips for any other reason fails.
+ALLOWED_SKIPS = re.compile(r"\b(GPU|x86|Paddle)\b")
+
+
+def _fail_if_skipped(report):
+    if os.environ.get("LODFLOW_NO_SKIPS") != "1" or not report.skipped:
+        return report
+    if not hasattr(report, "wasxfail") and not ALLOWED_SKIPS.search(reason := report.longrepr[2]):
+        report.outcome, report.longrepr = "failed", f"LODFLOW_NO_SKIPS is set. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
 
 
 def pytest_collection_modifyitems(config, items):
@@ -31,3 +53,9 @@ def _nan_check_is_off_afterwards():
 @pytest.fixture(autouse=True)
 def _same_random_numbers():
     lf.seed(0)
+
+
+@pytest.fixture(params=["eager", "compiled"])
+def run(request):
+    """A decorator that leaves a function as it is, or compiles it."""
+    return lf.compile if request.param == "compiled" else lambda function: function

@@ -1,4 +1,4 @@
-"""The suite itself, on every backend that can run here."""
+"""The suite itself, on every backend. tests/cupy_backend runs it on emulated CUDA."""
 
 import pytest
 
@@ -21,3 +21,13 @@ def _parameters():
 @pytest.mark.parametrize(("configuration", "check"), list(_parameters()))
 def test_conformance(configuration, check):
     configuration.run(check)
+
+
+@pytest.mark.parametrize("name", ["numpy", "jax"])
+def test_the_backend_opens(name):
+    """Otherwise the test above would leave it out. The `cuda` fixture does the same for a GPU."""
+    assert plugins.open_backend(name).name == name
+
+
+def test_the_tuned_kernels_are_in_use():
+    assert "numba" in plugins.open_backend("numpy").kernel_sets

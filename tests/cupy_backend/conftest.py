@@ -30,6 +30,15 @@ def emulation(_shared_emulation, monkeypatch):
     return _shared_emulation
 
 
+def _has_gpu():
+    try:
+        import cupy
+
+        return cupy.cuda.runtime.getDeviceCount() > 0
+    except (ImportError, RuntimeError):
+        return False
+
+
 @pytest.fixture(params=["emulated", "gpu"])
 def cuda(request):
     """The backend under emulation, and on a GPU if there is one."""
@@ -38,4 +47,6 @@ def cuda(request):
     try:
         return plugins.open_backend("cupy")
     except BackendError as error:
-        pytest.skip(error.cause)
+        if _has_gpu():
+            raise
+        pytest.skip(f"needs a GPU: {error.cause}")

@@ -179,7 +179,7 @@ def test_recurrent(cuda, floats, monkeypatch, lengths, size, reverse, large_from
 @pytest.mark.parametrize(("count", "size"), [(300, 128), (70, 260), (40, 1024), (3, 1100)])
 def test_recurrent_at_full_size(cuda, floats, request, count, size):
     if "emulated" in request.node.name:
-        pytest.skip("too large to emulate")
+        pytest.skip("needs a GPU: too large to emulate")
     check_cells(cuda, floats, floats.rng.integers(0, 14, count).tolist(), size, count == 70)
 
 

@@ -11,7 +11,7 @@ from lodflow import nn
 from lodflow.cli import main
 from lodflow.fluid import formats
 
-TESTS = Path(__file__).parents[1]
+TESTS = Path(__file__).parents[2]
 PROGRAM = TESTS / "fixtures" / "program-v1.safetensors"
 MODELS, SAVED = (TESTS / "fluid" / "fixtures" / name for name in ("models", "saved"))
 

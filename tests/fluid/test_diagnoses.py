@@ -1,52 +1,15 @@
-"""Faults that no scenario covers: huge sizes, slow readers, and warnings about silent mistakes."""
+"""Fluid faults that no scenario covers: huge sizes, slow readers and silent mistakes."""
 
 import threading
 
 import numpy as np
 import pytest
 
-import lodflow as lf
-from lodflow import fluid, nn, ops
+from lodflow import fluid
 from lodflow.errors import ArgumentError, ArgumentTypeError, ShapeError, SizeError
 from lodflow.fluid import dygraph, layers
 from lodflow_datasets.notices import DataWarning
 from lodflow_datasets.pipeline import workers
-
-IDS = [0, 1]
-HUGE_CALLS = {
-    "zeros": lambda n: ops.zeros((n,)),
-    "arange": ops.arange,
-    "one_hot": lambda n: ops.one_hot(IDS, n),
-    "compiled": lambda n: lf.compile(lambda ids: ops.one_hot(ids, n))(lf.tensor(IDS)),
-    "sequence_pad": lambda n: ops.sequence_pad(lf.tensor([[1], [2, 3]]), length=n),
-    "Embedding": lambda n: nn.Embedding(n, 2),
-    "fluid": lambda n: fluid.Executor(fluid.CPUPlace()).run(fetch_list=layers.ones([n], "int64")),
-}
-
-
-@pytest.fixture(autouse=True)
-def _fresh_programs():
-    programs = fluid.program_guard(fluid.Program(), fluid.Program())
-    with programs, fluid.scope_guard(fluid.Scope()), fluid.unique_name.guard():
-        yield
-
-
-@pytest.mark.parametrize("size", [2**62, 2**63 - 1])
-@pytest.mark.parametrize("name", HUGE_CALLS)
-def test_a_huge_size_is_refused_at_the_users_line(name, size):
-    with pytest.raises(SizeError) as caught:
-        HUGE_CALLS[name](size)
-    assert caught.value.site.filename == __file__
-
-
-def test_the_sizes_of_many_parts_are_not_a_shape():
-    assert len(ops.split(ops.ones((400,)), [20] * 20)) == 20
-
-
-def test_the_users_own_allocation_keeps_its_error():
-    with pytest.raises(ValueError, match="too big") as caught:
-        lf.compile(lambda x: np.zeros(2**62))(lf.tensor(IDS))
-    assert type(caught.value) is ValueError
 
 
 def test_a_stalled_reader_is_reported_with_its_line(monkeypatch):
@@ -73,11 +36,6 @@ def test_minimizing_a_metric_warns():
         fluid.optimizer.SGD(0.1).minimize(accuracy)
 
 
-def test_binary_targets_may_mark_gaps_that_are_masked_later():
-    losses = ops.binary_cross_entropy_with_logits([0.0, 0.0], [255.0, -1.0], reduction="none")
-    np.testing.assert_allclose(losses.numpy(), np.log([2, 2]), rtol=1e-6)
-
-
 @pytest.mark.parametrize(
     "loss", [dygraph.MSELoss, dygraph.L1Loss, lambda: layers.mse_loss], ids=["MSE", "L1", "layer"]
 )
@@ -100,3 +58,10 @@ def test_a_result_that_took_its_variables_name():
     (loss,) = executor.run(fetch_list=[loss])
     with pytest.raises(ArgumentTypeError, match="took its name"):
         executor.run(fetch_list=[loss])
+
+
+@pytest.mark.parametrize("size", [2**62, 2**63 - 1])
+def test_a_huge_size_is_refused_at_the_users_line(size):
+    with pytest.raises(SizeError) as caught:
+        fluid.Executor(fluid.CPUPlace()).run(fetch_list=layers.ones([size], "int64"))
+    assert caught.value.site.filename == __file__

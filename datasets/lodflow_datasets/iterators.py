@@ -22,7 +22,7 @@ from lodflow_datasets.pipeline.batching import Batching
 from lodflow_datasets.pipeline.holdout import Held
 from lodflow_datasets.pipeline.node import Node, Run
 from lodflow_datasets.pipeline.randomness import derive_key
-from lodflow_datasets.pipeline.workers import Crew
+from lodflow_datasets.pipeline.workers import WorkerGroup
 from lodflow_datasets.values import Row
 
 STATE_FORMAT = "lodflow.iterator"
@@ -60,7 +60,7 @@ class DatasetIterator:
         counter: EpochCounter,
         epoch: int | None,
     ) -> None:
-        self._crew = Crew()
+        self._workers = WorkerGroup()
         self._rows: Iterator[Row] | None = None
         self._node, self._present, self._num_epochs = node, present, num_epochs
         self._seed, self._counter, self._epoch = config.get_seed(), counter, counter.claim(epoch)
@@ -110,13 +110,13 @@ class DatasetIterator:
             )
         run = Run.begin(self._seed, self._counter.claim(self._epoch))
         run = dataclasses.replace(run, holds_slices=self._holds_slices)
-        self._crew = run.crew
+        self._workers = run.workers
         self._rows = self._node.rows(run, position)
         return self._rows
 
     def close(self) -> None:
         """Stop the workers and close the files. A further row reopens them at the same place."""
-        self._crew.close()
+        self._workers.close()
         self._rows = None
 
     def __enter__(self) -> DatasetIterator:
@@ -220,7 +220,7 @@ class DatasetIterator:
             return
         found = self._read_last_row()
         if found == self._last_row:
-            self._crew.rest()  # the pass goes on from here, so a generator is run only once
+            self._workers.pause()  # the pass goes on from here, so a generator is run only once
         elif found is not None and found != self._read_last_row():
             self.close()  # the code has randomness of its own, so there is no telling
         else:
@@ -258,4 +258,4 @@ class _Loop:
         return getattr(self._iterator, name)
 
     def __del__(self) -> None:
-        self._iterator._crew.rest()
+        self._iterator._workers.pause()

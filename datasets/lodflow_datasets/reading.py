@@ -215,5 +215,5 @@ class Readable:
             progress and arguments.function("progress", progress),
         )
         run = Run.begin(config.get_seed(), 0)
-        with contextlib.closing(run.crew):
+        with contextlib.closing(run.workers):
             saver.save(map(self._finish, self._node.rows(run)))

@@ -52,7 +52,7 @@ def summarize(dataset: Dataset, path: Path) -> Summary:
     """Decode every row of an unshuffled source, so that any damage raises."""
     node, run = dataset._node, Run.begin(0, 0)
     summary = Summary(0, {name: ColumnSummary() for name in node.columns}, [path], None)
-    with contextlib.closing(run.crew):
+    with contextlib.closing(run.workers):
         if isinstance(node, TableRows):
             _add_tables(summary, node, run)
         else:

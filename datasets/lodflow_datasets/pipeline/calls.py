@@ -138,7 +138,7 @@ class RowCalls:
     def _results(self, run: Run, key: int, items: Iterator[Item]) -> Iterator[Any]:
         if self._in_processes():
             pool = Pool(_InWorker(self._function, key), self._processes, use_processes=True)
-            return pool.map(items, run.crew)
+            return pool.map(items, run.workers)
         self._uses_globals = self._uses_globals or self._names_globals
         if self._uses_globals or (self._threads == 1 and not run.in_background):
             return self._inline(key, items)
@@ -169,7 +169,7 @@ class RowCalls:
         call = functools.partial(_call, self._function, key)
         if self._threads == 1:
             return (call(item) for item in items)
-        return Pool(call, self._threads, use_processes=False).map(items, run.crew)
+        return Pool(call, self._threads, use_processes=False).map(items, run.workers)
 
     def _try_in_threads(self, run: Run, key: int, items: Iterator[Item]) -> Iterator[Any]:
         """Start in threads, and begin again inline if the first row drew from the globals."""

@@ -13,7 +13,7 @@ from lodflow_core.errors import ArgumentError
 from lodflow_core.lod import Index
 from lodflow_datasets.arguments import column_list
 from lodflow_datasets.pipeline.node import ENDLESS, Node, Resized, Run
-from lodflow_datasets.pipeline.workers import Crew, Prefetcher
+from lodflow_datasets.pipeline.workers import Prefetcher, WorkerGroup
 from lodflow_datasets.values import Row
 
 
@@ -54,7 +54,7 @@ class Repeat(Resized):
         size = self.input.size()
         first, start = divmod(start, size) if size else (0, start)
         for lap in itertools.count(first) if self.times is None else range(first, self.times):
-            run.crew.check()  # a filter after this step may never let a row through
+            run.workers.check()  # a filter after this step may never let a row through
             size = yield from _from_row(self.input, run.branch(lap), start, self.packed)
             if size == 0 and self.times is None:
                 return  # repeating nothing for ever would hang
@@ -163,8 +163,10 @@ class Prefetch(Resized):
     def _ahead(self, run: Run, rows_of: Any, where: Any) -> Iterator[Row]:
         if self.input.borrows_globals():  # the caller may draw from them at any moment
             return rows_of(run, where)
-        background = dataclasses.replace(run, crew=Crew(), in_background=True)
-        return Prefetcher(rows_of(background, where), self._size, background.crew).read(run.crew)
+        background = dataclasses.replace(run, workers=WorkerGroup(), in_background=True)
+        return Prefetcher(rows_of(background, where), self._size, background.workers).read(
+            run.workers
+        )
 
     def read(self, run: Run, chunks: Iterator[Index]) -> Iterator[Row]:
         return self._ahead(run, self.input.rows_at, chunks)

@@ -19,7 +19,7 @@ from lodflow_core.lod import Index
 from lodflow_datasets.columns import Block, measure_depths
 from lodflow_datasets.config import common_seed
 from lodflow_datasets.pipeline.randomness import derive_key
-from lodflow_datasets.pipeline.workers import Crew
+from lodflow_datasets.pipeline.workers import WorkerGroup
 from lodflow_datasets.values import Row
 
 ENDLESS = 2**62  # the size of a step that never ends
@@ -36,7 +36,7 @@ class Run:
     common_key: int  # the same, but alike in all processes that were given no seed
     epoch_key: int  # the same without the seed, for a shuffle that has a seed of its own
     draw_key: int  # decides the random numbers of the user's functions
-    crew: Crew
+    workers: WorkerGroup
     in_background: bool = False
     is_preview: bool = False  # a look at sizes or shapes, which must not use up a source
     holds_slices: bool = True  # False for the rest of an epoch whose saved state has no "cuts"
@@ -44,13 +44,15 @@ class Run:
     @staticmethod
     def begin(seed: int, epoch: int) -> Run:
         key = derive_key(seed, epoch)
-        return Run(epoch, key, derive_key(common_seed(seed), epoch), derive_key(epoch), key, Crew())
+        return Run(
+            epoch, key, derive_key(common_seed(seed), epoch), derive_key(epoch), key, WorkerGroup()
+        )
 
     @staticmethod
     @contextlib.contextmanager
     def preview(seed: int) -> Iterator[Run]:
         run = dataclasses.replace(Run.begin(seed, 0), is_preview=True)
-        with contextlib.closing(run.crew):
+        with contextlib.closing(run.workers):
             yield run
 
     def branch(self, label: object) -> Run:

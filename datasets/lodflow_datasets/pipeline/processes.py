@@ -121,14 +121,14 @@ class WorkerProcess:
                 raise EOFError
             results, error = self._connection.recv()
         except (EOFError, OSError):
-            return [], self.obituary()
+            return [], self.exit_error()
         self._has_answered = True
         return results, None if error is None else error.rebuild()
 
     def has_died(self) -> bool:
         return bool(wait([self._process.sentinel], 0))
 
-    def obituary(self) -> WorkerError:
+    def exit_error(self) -> WorkerError:
         self._process.join(1)
         code = self._process.exitcode
         how = f"exited with status {code}"

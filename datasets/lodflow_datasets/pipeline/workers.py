@@ -52,42 +52,42 @@ class AbandonedError(BaseException):
     """Unwinds a background thread whose pass was closed."""
 
 
-class _Team(Protocol):
-    def rest(self) -> None: ...
+class _Member(Protocol):
+    def pause(self) -> None: ...
     def close(self) -> None: ...
 
 
-class Crew:
+class WorkerGroup:
     """All the workers of one pass, so that they can be stopped from outside it."""
 
     def __init__(self) -> None:
-        self._teams: set[_Team] = set()
+        self._members: set[_Member] = set()
         self._process_id = os.getpid()
         self.is_closed = False
 
     def _may_stop(self) -> bool:
-        """Not from a fork's copy, nor at exit, when a frozen thread may hold a team's lock."""
+        """Not from a fork's copy, nor at exit, when a frozen thread may hold a member's lock."""
         return not sys.is_finalizing() and os.getpid() == self._process_id
 
     @contextlib.contextmanager
-    def employing(self, team: _Team) -> Iterator[None]:
-        self._teams.add(team)
+    def managing(self, member: _Member) -> Iterator[None]:
+        self._members.add(member)
         try:
             yield
         finally:
-            self._teams.discard(team)
+            self._members.discard(member)
             if self._may_stop():
-                team.close()
+                member.close()
 
-    def rest(self) -> None:
+    def pause(self) -> None:
         """End the workers. They start again, losing nothing, if the pass goes on."""
-        for team in list(self._teams) if self._teams and self._may_stop() else ():
-            team.rest()
+        for member in list(self._members) if self._members and self._may_stop() else ():
+            member.pause()
 
     def close(self) -> None:
         self.is_closed = True
-        for team in list(self._teams) if self._teams and self._may_stop() else ():
-            team.close()
+        for member in list(self._members) if self._members and self._may_stop() else ():
+            member.close()
 
     def check(self) -> None:
         if self.is_closed:
@@ -138,22 +138,22 @@ class Pool:
         self._work, self._size, self._use_processes = _EachItem(function), size, use_processes
         self._pending: deque[_Job] = deque()
         self._queue: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._resting = threading.Event()
+        self._paused = threading.Event()
         self._threads: list[threading.Thread] = []
         self._processes: list[WorkerProcess] = []
         self._lock = threading.RLock()  # a prefetch thread may be starting what another closes
 
-    def map(self, items: Iterator[Any], crew: Crew) -> Generator[Any, None, None]:
+    def map(self, items: Iterator[Any], workers: WorkerGroup) -> Generator[Any, None, None]:
         items, job_size = deferring_errors(items), 1
-        with crew.employing(self):
+        with workers.managing(self):
             while True:
-                self._wake(crew)
+                self._wake(workers)
                 while len(self._pending) < JOBS_PER_WORKER * self._size:
                     if not self._submit(list(islice(items, job_size))):
                         break
                 if not self._pending:
                     return
-                job = self._next_done(crew)
+                job = self._next_done(workers)
                 if job.seconds < _SHORT_JOB_SECONDS:
                     job_size = min(LARGEST_JOB, max(job_size, 2 * len(job.items)))
                 results, error = job.outcome
@@ -171,21 +171,21 @@ class Pool:
             self._pending[-1].done.set()
         return bool(items)
 
-    def _next_done(self, crew: Crew) -> _Job:
+    def _next_done(self, workers: WorkerGroup) -> _Job:
         # Short waits, because Windows delivers Ctrl-C only between them.
         while not self._pending[0].done.wait(_POLL_SECONDS):
-            crew.check()
+            workers.check()
             for process in self._processes:
                 if process.has_died():
-                    raise process.obituary()
+                    raise process.exit_error()
         return self._pending.popleft()
 
-    def _wake(self, crew: Crew) -> None:
+    def _wake(self, workers: WorkerGroup) -> None:
         with self._lock:
-            crew.check()
+            workers.check()
             if self._threads:
                 return
-            self._queue, self._resting = queue.SimpleQueue(), threading.Event()
+            self._queue, self._paused = queue.SimpleQueue(), threading.Event()
             for job in self._pending:
                 # A thread always finishes the job that it took; a process was killed in it.
                 if not job.done.is_set() and (self._use_processes or not job.is_taken):
@@ -195,23 +195,23 @@ class Pool:
                 for _ in range(self._size):
                     self._processes.append(WorkerProcess(self._work, pickled))
             for work in [*self._processes] if self._processes else [self._work] * self._size:
-                self._threads.append(_start_thread(self._serve, work, self._queue, self._resting))
+                self._threads.append(_start_thread(self._serve, work, self._queue, self._paused))
 
-    def _serve(self, work: Any, jobs: queue.SimpleQueue[Any], resting: threading.Event) -> None:
-        while (job := jobs.get()) is not None and not resting.is_set():
+    def _serve(self, work: Any, jobs: queue.SimpleQueue[Any], paused: threading.Event) -> None:
+        while (job := jobs.get()) is not None and not paused.is_set():
             job.is_taken, started = True, time.perf_counter()
             try:
                 outcome = work(job.items)
             except BaseException as error:
                 outcome = [], error
-            if self._use_processes and resting.is_set():
+            if self._use_processes and paused.is_set():
                 return
             job.outcome, job.seconds = outcome, time.perf_counter() - started
             job.done.set()
 
-    def rest(self) -> None:
+    def pause(self) -> None:
         with self._lock:
-            self._resting.set()
+            self._paused.set()
             threads, self._threads = self._threads, []
             processes, self._processes = self._processes, []
             for _ in threads:
@@ -220,27 +220,27 @@ class Pool:
                 process.kill()
         _join(threads)
 
-    close = rest
+    close = pause
 
 
 class Prefetcher:
-    """Reads up to `size` items ahead in a thread. `upstream` is the crew that makes them."""
+    """Reads up to `size` items ahead in a thread. `upstream` is the group that makes them."""
 
     _END = object()
 
     def __init__(
-        self, items: Iterator[Any], size: int, upstream: Crew, timeout: float | None = None
+        self, items: Iterator[Any], size: int, upstream: WorkerGroup, timeout: float | None = None
     ) -> None:
         self._items, self._size, self._upstream = items, size, upstream
         self._timeout = timeout
         self._ready: deque[Any] = deque()
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
-        self._is_resting = self._has_ended = self._has_warned = False
+        self._is_paused = self._has_ended = self._has_warned = False
 
-    def read(self, crew: Crew) -> Iterator[Any]:
-        with crew.employing(self):
-            while (item := self._next(crew)) is not self._END:
+    def read(self, workers: WorkerGroup) -> Iterator[Any]:
+        with workers.managing(self):
+            while (item := self._next(workers)) is not self._END:
                 if type(item) is Failure:
                     raise item.error
                 yield item
@@ -248,7 +248,7 @@ class Prefetcher:
     def start(self) -> None:
         """Begin to read ahead. Asking for an item does this too."""
         with self._changed:
-            self._is_resting = False
+            self._is_paused = False
             if self._thread is None and not self._has_ended:
                 self._thread = _start_thread(self._fill)
 
@@ -258,11 +258,11 @@ class Prefetcher:
         with self._changed:
             return max(len(self._ready) - self._has_ended, 0)
 
-    def _next(self, crew: Crew) -> Any:
+    def _next(self, workers: WorkerGroup) -> Any:
         asked = time.monotonic()
         with self._changed:
             while True:
-                crew.check()
+                workers.check()
                 self.start()
                 if self._ready:
                     self._changed.notify_all()
@@ -299,25 +299,25 @@ class Prefetcher:
                 self._ready.append(item)
                 self._has_ended = item is self._END or type(item) is Failure
                 self._changed.notify_all()
-        self._upstream.rest()
+        self._upstream.pause()
         with self._changed:
             self._thread = None
             self._changed.notify_all()
 
     def _wait_for_room(self) -> bool:
         with self._changed:
-            while not (self._is_resting or self._has_ended):
+            while not (self._is_paused or self._has_ended):
                 if len(self._ready) < self._size:
                     return True
                 self._changed.wait()
             return False
 
-    def rest(self) -> None:
+    def pause(self) -> None:
         with self._changed:
-            self._is_resting, thread = True, self._thread
+            self._is_paused, thread = True, self._thread
             self._changed.notify_all()
         _join([thread] if thread else [])
 
     def close(self) -> None:
         self._upstream.close()
-        self.rest()
+        self.pause()

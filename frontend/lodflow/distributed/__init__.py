@@ -6,8 +6,8 @@ Start the script with `mpiexec -n N`. Without a launcher it is one rank, and nee
 from lodflow.distributed.batches import Batches, shard
 from lodflow.distributed.checkpoints import load_checkpoint, save_checkpoint
 from lodflow.distributed.collectives import all_gather, all_reduce, broadcast
+from lodflow.distributed.data_parallel import DataParallel
 from lodflow.distributed.ranks import barrier, local_rank, rank, size
-from lodflow.distributed.training import DataParallel
 
 __all__ = [
     "Batches",

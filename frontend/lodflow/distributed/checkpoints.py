@@ -15,8 +15,8 @@ from lodflow import io
 from lodflow._tensor_files import CHECKPOINT
 from lodflow.distributed.batches import Batches
 from lodflow.distributed.collectives import copy_from_first_rank
+from lodflow.distributed.data_parallel import DataParallel, separate_random_streams
 from lodflow.distributed.ranks import job, meet, together
-from lodflow.distributed.training import DataParallel, separate_random_streams
 from lodflow_core import files
 from lodflow_core.errors import ArgumentTypeError, CheckpointError, api, plural
 from lodflow_core.primitives import random_state

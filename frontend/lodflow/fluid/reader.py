@@ -305,7 +305,7 @@ class DataLoader:
     def __iter__(self) -> Iterator[Any]:
         items = converted(passes.opened_later(self._batches), self._inputs, from_arrays)
         timeout = None if self.num_workers else self.timeout or None  # workers keep their own
-        batches = passes.BackgroundPass(lambda crew: items, _BATCHES_PER_WORKER, timeout)
+        batches = passes.BackgroundPass(lambda workers: items, _BATCHES_PER_WORKER, timeout)
         if self._inputs is None and not self._is_dygraph:
             held = (list(map(LoDTensor.of, tensors)) for tensors in batches)
             return passes.with_user_frames(by_place(held, self._place_count, True))

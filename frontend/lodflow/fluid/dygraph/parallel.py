@@ -7,8 +7,8 @@ from typing import Any
 
 from lodflow import distributed
 from lodflow.distributed.collectives import copy_from_first_rank
+from lodflow.distributed.data_parallel import separate_random_streams
 from lodflow.distributed.gradients import reduce_gradients
-from lodflow.distributed.training import separate_random_streams
 from lodflow.fluid.dygraph.layers import Layer
 from lodflow.fluid.graph.building import building
 from lodflow.fluid.places import _numbers_in

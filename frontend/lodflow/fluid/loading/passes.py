@@ -13,7 +13,7 @@ from typing import Any
 from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentTypeError, LodflowError, hide_frames, user_site
 from lodflow_datasets.pipeline.processes import Outcome, WorkerProcess, pickle_for_workers
-from lodflow_datasets.pipeline.workers import AbandonedError, Crew, Prefetcher
+from lodflow_datasets.pipeline.workers import AbandonedError, Prefetcher, WorkerGroup
 
 Reader = Callable[[], Iterable[Any]]
 
@@ -81,18 +81,18 @@ def with_user_frames(items: Iterable[Any]) -> Iterator[Any]:
 
 
 class BackgroundPass:
-    """Reads up to `size` items of `make(crew)` ahead in a thread.
+    """Reads up to `size` items of `make(workers)` ahead in a thread.
 
     It stops when it is closed, when it is dropped, and when Python exits.
     """
 
     def __init__(
-        self, make: Callable[[Crew], Iterator[Any]], size: int, timeout: float | None = None
+        self, make: Callable[[WorkerGroup], Iterator[Any]], size: int, timeout: float | None = None
     ) -> None:
-        self._crew, upstream = Crew(), Crew()
+        self._workers, upstream = WorkerGroup(), WorkerGroup()
         self._prefetcher = Prefetcher(make(upstream), size, upstream, timeout)
-        self._items = self._prefetcher.read(self._crew)
-        self.close = weakref.finalize(self, _stop, self._crew, self._prefetcher)
+        self._items = self._prefetcher.read(self._workers)
+        self.close = weakref.finalize(self, _stop, self._workers, self._prefetcher)
 
     def start(self) -> BackgroundPass:
         """Begin to read now, rather than at the first request."""
@@ -119,9 +119,9 @@ class BackgroundPass:
     next = __next__
 
 
-def _stop(crew: Crew, prefetcher: Prefetcher) -> None:
-    crew.is_closed = True
-    with crew.employing(prefetcher):  # it may have started before anything was asked of it
+def _stop(workers: WorkerGroup, prefetcher: Prefetcher) -> None:
+    workers.is_closed = True
+    with workers.managing(prefetcher):  # it may have started before anything was asked of it
         pass
 
 
@@ -137,8 +137,8 @@ class _Streaming:
 
     def __call__(self, _: list[Any]) -> Outcome:
         if self._ahead is None:
-            self._ahead = Prefetcher(self._pickled(), self._size, Crew())
-            self._items = self._ahead.read(Crew())
+            self._ahead = Prefetcher(self._pickled(), self._size, WorkerGroup())
+            self._items = self._ahead.read(WorkerGroup())
         results: list[bytes] = []
         try:
             results += islice(self._items, 1)
@@ -149,14 +149,14 @@ class _Streaming:
 
 
 class _Process(WorkerProcess):
-    rest = close = WorkerProcess.kill
+    pause = close = WorkerProcess.kill
 
 
-def _received(process: _Process, crew: Crew) -> Iterator[Any]:
-    with crew.employing(process):
+def _received(process: _Process, workers: WorkerGroup) -> Iterator[Any]:
+    with workers.managing(process):
         yield None
         while True:
-            crew.check()
+            workers.check()
             results, error = process([])
             yield from map(pickle.loads, results)
             if error is not None:
@@ -165,14 +165,14 @@ def _received(process: _Process, crew: Crew) -> Iterator[Any]:
                 return
 
 
-def in_process(reader: Reader, size: int, crew: Crew) -> Iterator[Any]:
+def in_process(reader: Reader, size: int, workers: WorkerGroup) -> Iterator[Any]:
     """The items of a reader that runs in a process of its own, `size` items ahead.
 
     The process starts now: a later fork could copy a lock that the training loop holds.
     """
     work = _Streaming(reader, size)
-    items = _received(_Process(work, pickle_for_workers(work)), crew)
-    next(items)  # from here on, closing the crew ends the process
+    items = _received(_Process(work, pickle_for_workers(work)), workers)
+    next(items)  # from here on, closing the group ends the process
     return items
 
 

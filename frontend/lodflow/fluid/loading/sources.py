@@ -26,7 +26,7 @@ from lodflow_core.errors import (
 from lodflow_core.primitives import from_data
 from lodflow_core.tensor import Tensor
 from lodflow_datasets.arguments import whole_number
-from lodflow_datasets.pipeline.workers import Crew
+from lodflow_datasets.pipeline.workers import WorkerGroup
 from lodflow_datasets.values import LoDArray, to_tensor
 
 Inputs = Sequence[Variable] | None  # None in dygraph, where nothing is declared
@@ -151,9 +151,13 @@ class Source:
         make = functools.partial(self._batches, *self._reader, self._reader_site)
         return BackgroundPass(make, self.capacity)
 
-    def _batches(self, reader: Reader, conversion: Conversion, site: Any, crew: Crew) -> Any:
+    def _batches(
+        self, reader: Reader, conversion: Conversion, site: Any, workers: WorkerGroup
+    ) -> Any:
         try:
-            items = in_process(reader, self.capacity, crew) if self.uses_process else opened(reader)
+            items = (
+                in_process(reader, self.capacity, workers) if self.uses_process else opened(reader)
+            )
             yield from converted(items, self.inputs, conversion)
         except (FeedError, ArgumentTypeError) as error:
             if error.site is None and site is not None:

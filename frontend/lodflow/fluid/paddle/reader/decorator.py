@@ -22,7 +22,7 @@ from lodflow.fluid.paddle.batch import as_count
 from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentTypeError, DataError, api
 from lodflow_datasets.arguments import function
-from lodflow_datasets.pipeline.workers import Crew, Pool
+from lodflow_datasets.pipeline.workers import Pool, WorkerGroup
 
 __all__ = [
     "ComposeNotAligned",
@@ -121,7 +121,7 @@ def compose(*readers: Any, check_alignment: bool = True) -> Reader:
 def buffered(reader: Any, size: int) -> Reader:
     """Read up to `size` items ahead in a thread."""
     source, size = as_reader("buffered", reader), as_count("size", size) or _MAX_READ_AHEAD
-    return lambda: BackgroundPass(lambda crew: opened_later(source), size)
+    return lambda: BackgroundPass(lambda workers: opened_later(source), size)
 
 
 @api
@@ -148,8 +148,8 @@ def xmap_readers(
     threads = as_count("process_num", process_num, 1)
     size = as_count("buffer_size", buffer_size) or _MAX_READ_AHEAD
 
-    def mapped(crew: Crew) -> Iterator[Any]:
-        return Pool(mapper, threads, use_processes=False).map(opened_later(source), crew)
+    def mapped(workers: WorkerGroup) -> Iterator[Any]:
+        return Pool(mapper, threads, use_processes=False).map(opened_later(source), workers)
 
     return lambda: BackgroundPass(mapped, size)
 

@@ -25,6 +25,7 @@ class Snapshot(Marked):
             fix="take the variable from named_variables(), or write `x = x + y` for a new tensor.",
         )
 
+    data = vars(Tensor)["data"].setter(assign)
     __iadd__ = __isub__ = __imul__ = __itruediv__ = assign
     __ifloordiv__ = __imod__ = __ipow__ = assign
 
@@ -49,19 +50,21 @@ def _as_array(name: str, value: Any, source: str) -> np.ndarray:
 
 
 def has_enclosed(names: Iterable[Any]) -> bool:
-    """Whether any name is that of a variable inside a function or a plain object."""
+    """Whether any name is that of a variable inside a function."""
     return any(".<" in str(name) for name in names)
 
 
 def is_default(variable: Variable) -> bool:
     """Whether a checkpoint may leave the variable out."""
-    return hasattr(variable, "default") and variable.item() == variable.default
+    return (
+        hasattr(variable, "default") and not variable.shape and variable.item() == variable.default
+    )
 
 
 def _with_later_additions(
     variables: Mapping[str, Variable], values: Mapping[str, Any]
 ) -> tuple[Mapping[str, Variable], Mapping[str, Any]]:
-    """Fit what was saved without counts of missed steps, or without the layers inside functions."""
+    """Fit what was saved without later optimizer state, or without the layers inside functions."""
     if not has_enclosed(values):
         variables = {name: x for name, x in variables.items() if not has_enclosed([name])}
     defaults = {name: x.default for name, x in variables.items() if hasattr(x, "default")}

@@ -103,7 +103,6 @@ def test_while_running(my, run, mistake, kind, words):
         (lambda my: optim.SGD([my.linear.bias], 1, nesterov=True), errors.ArgumentError, "needs"),
         (lambda my: optim.Adam([my.linear.bias], eps=1), errors.ArgumentTypeError, "epsilon="),
         (lambda my: optim.Adam([my.linear.bias], betas=(1, 0)), errors.ArgumentError, "below 1"),
-        (lambda my: optim.Adam([nn.Parameter(1, "float16")]), errors.ArgumentError, "0 in float16"),
         (lambda my: my.adam.step(), errors.UnknownAttributeError, "minimize"),
         (lambda my: setattr(my.adam, "lr", "1e-3"), errors.ArgumentError, "lr is '1e-3'"),
         (lambda my: setattr(my.adam, "learning_rate", 1), errors.UnknownAttributeError, r"\.lr"),

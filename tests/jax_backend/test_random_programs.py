@@ -52,7 +52,7 @@ STEPS = [
     lambda x, w: x * ops.log(own_length(x) * 2),
     lambda x, w: (x - x.mean(0)) / ops.sqrt(ops.square(x - x.mean(0)).mean(0) + 1),
     lambda x, w: x + x.sum() / (x.shape[0] + 1) + ops.concat([x.values, w.T]).max(0),
-    lambda x, w: x * ops.sigmoid(ops.cumsum(x, 0, reverse=True)),
+    lambda x, w: x * ops.sigmoid(ops.cumsum(x.values, 0, reverse=True)),
     lambda x, w: x + over_rows(x, "max") - over_rows(x, "mean"),
     lambda x, w: x * over_rows(x, "first") + over_rows(x, "sqrt") / 4,
     lambda x, w: ops.sequence_softmax(x) + ops.sequence_reverse(x),

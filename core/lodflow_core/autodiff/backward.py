@@ -16,7 +16,7 @@ from lodflow_core.ir.values import Value
 from lodflow_core.primitives.creation import zeros_like
 from lodflow_core.primitives.rows import dense
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing.builder import leaf, view
+from lodflow_core.tracing.builder import keep, leaf, view
 from lodflow_core.tracing.rewrite import replay
 
 
@@ -48,20 +48,26 @@ def history(outputs: Sequence[Any]) -> list[Op]:
 def leaves_of(outputs: Sequence[Any]) -> list[Value]:
     """The parameters and other sources that `outputs` were computed from."""
     values = [*outputs, *(value for op in history(outputs) for value in op.inputs)]
-    return list(dict.fromkeys(value for value in _needing_grad(values) if value.node is None))
+    leaves = {gradient_key(x): x for x in _needing_grad(values) if x.node is None}
+    return [_without_data(x) if x.index and x.block is None else x for x in leaves.values()]
 
 
-def passes_cut(result: Any, block: Block) -> bool:
-    """Whether a gradient of `result` would meet, inside `block`, a value that is cut."""
-    waiting, seen = _needing_grad([result]), set()
-    while waiting:
-        value = waiting.pop()
-        if value.block is block and value.node is not None and value.node not in seen:
-            if type(value.node) is Cut:
-                return True
-            seen.add(value.node)
-            waiting += _needing_grad(value.node.inputs)
-    return False
+def _without_data(source: Value) -> Value:
+    """A stand-in with the same key, so that a kept gradient does not keep its batch alive."""
+    stand_in = source.clone(keep)
+    stand_in.needs_grad, stand_in.index = True, source.index
+    return stand_in
+
+
+def cut_values(block: Block) -> set[Value]:
+    """The values of `block` whose gradient would meet, inside it, a value that is cut."""
+    found: set[Value] = set()
+    for op in block.ops:
+        is_tainted = bool(found) and not found.isdisjoint(_needing_grad(op.inputs))
+        found.update(
+            x for x in op.outputs if type(x.node) is Cut or (is_tainted and x.node is not None)
+        )
+    return found
 
 
 def second_derivative() -> GradientError:
@@ -149,8 +155,9 @@ def pull_through(
     block: Block, arguments: Sequence[Any], needs: Sequence[bool], cotangents: Sequence[Any]
 ) -> list[Any]:
     """Trace `block` again and its gradient after it. Returns one entry for each argument."""
+    cut = cut_values(block)
     for result, cotangent in zip(block.results, cotangents, strict=True):
-        if cotangent is not None and passes_cut(result, block):
+        if cotangent is not None and isinstance(result, Value) and result in cut:
             raise second_derivative()  # replaying would turn that gradient into a constant
     with override(grad_enabled=True):
         inputs = [

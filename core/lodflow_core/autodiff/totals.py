@@ -40,6 +40,8 @@ def gradient_key(value: Value) -> Hashable:
     """What a value's gradient is kept under. All reads of a variable share one."""
     if value.node is not None:
         return value.node.serial, value.index
+    if value.index:
+        return "leaf", value.index
     variable = getattr(value, "variable", None)
     return id(value if variable is None else variable)
 

@@ -4,7 +4,7 @@
 trace and looks those names up. `conditions` checks the results before each call.
 """
 
-from lodflow_core.guards.bytecode import Constant, Path, Use, lines_of
+from lodflow_core.guards.bytecode import Constant, Path, Root, Use, lines_of
 from lodflow_core.guards.conditions import PLAIN, is_same
 from lodflow_core.guards.recorder import attributes_of, cells_of
 from lodflow_core.guards.sources import is_library, is_library_class
@@ -15,6 +15,7 @@ __all__ = [
     "PLAIN",
     "Constant",
     "Path",
+    "Root",
     "Use",
     "attributes_of",
     "cells_of",

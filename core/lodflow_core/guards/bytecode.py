@@ -9,13 +9,24 @@ from __future__ import annotations
 import dis
 import enum
 import functools
+import sys
 from collections import defaultdict
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
 
 _IGNORED = frozenset({"EXTENDED_ARG", "KW_NAMES", "NOP", "NOT_TAKEN", "PRECALL", "RESUME"})
+_FORMATS = frozenset(
+    {"BUILD_STRING", "CONVERT_VALUE", "FORMAT_SIMPLE", "FORMAT_VALUE", "FORMAT_WITH_SPEC"}
+)
+_LOGGING = (".debug", ".info", ".warning", ".error")
 _JUMPS = frozenset({*dis.hasjrel, *dis.hasjabs})
+
+
+class Root(enum.Enum):
+    LOCAL = enum.auto()  # or in a closure
+    GLOBAL = enum.auto()
+    IMPORT = enum.auto()
 
 
 class Use(enum.Enum):
@@ -41,8 +52,9 @@ class Path(NamedTuple):
     """A name, and the attributes and items that are taken from it in turn."""
 
     name: str
-    is_global: bool
+    root: Root
     line: int
+    offset: int  # of the instruction that loads the name
     steps: tuple[Step, ...] = ()
 
     def then(self, kind: str, key: Any) -> Path:
@@ -63,6 +75,12 @@ class _Arithmetic(NamedTuple):
     """The result of an operator whose left operand is `path`."""
 
     path: Path
+
+
+class _Text(NamedTuple):
+    """A string made from `parts`, or a call that prints them. Dropping it reads nothing."""
+
+    parts: list[Any]
 
 
 @dataclass
@@ -99,9 +117,11 @@ class _Interpreter:
             path = item.path if isinstance(item, _Arithmetic) else item
             if isinstance(path, Path):
                 self._use(path, Use.READ)
+            elif isinstance(item, _Text):
+                self._read(*item.parts)
 
     def _extend(self, owner: Any, kind: str, key: Any) -> Path | None:
-        if isinstance(key, _Arithmetic) or not isinstance(owner, Path):
+        if isinstance(key, _Arithmetic | _Text) or not isinstance(owner, Path):
             self._read(key)
         if isinstance(owner, Path):
             return owner.then(kind, key)
@@ -118,7 +138,7 @@ class _Interpreter:
         if target:
             self._use(target, Use.STORE)
 
-    def _call(self, count: int) -> Path | None:
+    def _call(self, count: int) -> Any:
         first, second, *arguments = self._pop(count + 2)
         callee = first or second
         name = str(callee) if isinstance(callee, Path) else ""
@@ -135,6 +155,8 @@ class _Interpreter:
         elif name.endswith(".get") and arguments:
             self._read(*arguments[1:])
             return self._extend(callee._replace(steps=callee.steps[:-1]), "get", subject)
+        elif name == "print" or name.endswith(_LOGGING):
+            return _Text([first, second, *arguments])
         elif name and not arguments:
             self._use(callee, Use.CALL_WITHOUT_ARGUMENTS)
         else:
@@ -144,16 +166,33 @@ class _Interpreter:
     def _run(self, instruction: dis.Instruction) -> None:
         op, value, push = instruction.opname, instruction.argval, self._stack.append
         effect = dis.stack_effect(instruction.opcode, instruction.arg)
-        height = len(self._stack)
+        height, place = len(self._stack), (self._line, instruction.offset)
         if op in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
-            push(Path(value, op != "LOAD_DEREF", self._line))
+            if effect == 2 and sys.version_info < (3, 13):  # a NULL for a call comes first
+                push(None)
+            push(Path(value, Root.LOCAL if op == "LOAD_DEREF" else Root.GLOBAL, *place))
+        elif op == "IMPORT_NAME":
+            self._pop(2)
+            push(Path(value, Root.IMPORT, *place))
+        elif op == "IMPORT_FROM":
+            push(
+                self._extend(self._stack[-1] if self._stack else None, "attribute", Constant(value))
+            )
+        elif op == "MATCH_CLASS":
+            *others, names = self._pop(3)
+            self._read(*others)
+            self.lines[self._line].loose_attributes.update(names.value if names else ())
+        elif op in _FORMATS:
+            push(_Text(self._pop(1 - effect)))
+        elif op == "POP_TOP":
+            self._read(*(item for item in self._pop(1) if not isinstance(item, _Text)))
         elif "LOAD_FAST" in op and op != "LOAD_FAST_AND_CLEAR":
             names = value if isinstance(value, tuple) else (value,)
             if op.startswith("STORE"):
                 self._read(*self._pop(1))
                 names = names[1:]
             for name in names:  # loading a cell itself only builds a closure
-                push(None if name in self._cells else Path(name, False, self._line))
+                push(None if name in self._cells else Path(name, Root.LOCAL, *place))
         elif op in ("LOAD_CONST", "LOAD_SMALL_INT"):
             push(Constant(value))
         elif op in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -166,7 +205,10 @@ class _Interpreter:
             self._read(right, None if isinstance(left, Path) else left)
             push(_Arithmetic(left) if isinstance(left, Path) else None)
         elif op in ("STORE_GLOBAL", "STORE_DEREF"):
-            self._store(Path(value, op == "STORE_GLOBAL", self._line), *self._pop(1))
+            self._store(
+                Path(value, Root.GLOBAL if op == "STORE_GLOBAL" else Root.LOCAL, *place),
+                *self._pop(1),
+            )
         elif op == "STORE_ATTR":
             stored, owner = self._pop(2)
             self._store(self._extend(owner, "attribute", Constant(value)), stored)

@@ -50,6 +50,8 @@ class Slot(Condition):
         self.holder, self.key, self.is_attribute = holder, key, is_attribute
         self.first = self.value()
         self.is_stored = False
+        # Reads that were seen at the start of a line and may be yet to run: (frame, offset).
+        self.early_reads: list[Any] | None = []
 
     def value(self) -> Any:
         holder = self.holder
@@ -125,7 +127,7 @@ class Computed(Condition):
         self._compute, self._first = compute, compute()
 
     def holds(self) -> bool:
-        return bool(self._compute() == self._first)
+        return is_same(self._compute(), self._first)
 
 
 class Guards:

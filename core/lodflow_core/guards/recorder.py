@@ -8,13 +8,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from contextvars import ContextVar
 from types import (
     BuiltinMethodType,
     CellType,
+    FrameType,
     FunctionType,
+    GetSetDescriptorType,
     MappingProxyType,
     MemberDescriptorType,
     MethodType,
@@ -45,6 +49,7 @@ _C = TypeVar("_C", bound=Condition)
 _ARRAY_LAYOUT = frozenset({"shape", "dtype", "ndim", "size"})
 _APPENDS = frozenset({"add", "append", "appendleft", "extend"})
 _WRAPPED = ("__self__", "__func__", "__wrapped__", "fget", "fset", "func", "args", "keywords")
+_CACHED_FUNCTION = type(functools.cache(len))
 _WRAPPERS = (MethodType, BuiltinMethodType, property, staticmethod, classmethod, functools.partial)
 
 
@@ -59,6 +64,23 @@ def cells_of(function: FunctionType) -> Iterator[tuple[str, CellType, Any]]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):
             yield name, cell, cell.cell_contents
+
+
+def _is_stored_in_c(owner: Any, declared: Any) -> bool:
+    """Whether an extension's attribute, such as the value of a ctypes number, is plain state."""
+    if not isinstance(declared, GetSetDescriptorType) or isinstance(owner, np.ndarray):
+        return False
+    with contextlib.suppress(Exception):
+        return is_same(declared.__get__(owner), declared.__get__(owner))
+    return False
+
+
+def _cached_results(function: Any) -> list[Any]:
+    """What a `functools.lru_cache` holds: the values of its table, or the items of its links."""
+    held = [x for x in gc.get_referents(function) if x is not vars(function) and not callable(x)]
+    *items, table = [None, *(x for x in held if type(x) is not object)]
+    is_unbounded = function.cache_parameters()["maxsize"] is None
+    return list(table.values()) if is_unbounded and type(table) is dict else items
 
 
 def _is_immutable_array(array: Any) -> bool:
@@ -80,10 +102,16 @@ class Recorder:
         self._slots: defaultdict[int, list[Slot]] = defaultdict(list)
         self._late: list[Slot] = []
         self._generators: dict[int, tuple[Any, bytes, str, bool]] = {}
-        # Another thread may draw meanwhile. Then a generator counts only if this code names it.
+        self.frame: FrameType | None = None
+        self.position: tuple[FrameType, int] | None = None  # of a read that is yet to run
+        self.discover(*sources.global_generators())
+        # Another thread may draw meanwhile. Then a generator counts only if this code can reach it.
         if threading.active_count() == 1:
-            for generator in sources.global_generators():
-                self._watch_generator(generator, "a global generator")
+            self._watch_global_generators("a global generator")
+
+    def _watch_global_generators(self, label: str) -> None:
+        for generator in sources.global_generators():
+            self._watch_generator(generator, label)
 
     @property
     def is_in_body(self) -> bool:
@@ -164,7 +192,18 @@ class Recorder:
         if not slot.is_stored or value is slot.first:
             slot.is_read = True
             self.discover(slot.first)
+            if self.position is None:
+                slot.early_reads = None
+            elif slot.early_reads is not None:
+                slot.early_reads.append(self.position)
         return value
+
+    def store(self, slot: Slot) -> None:
+        """Note a store. In `model(x) + model.aux`, it comes before the read that was seen first."""
+        slot.is_stored = True
+        callers = [each for each in slot.early_reads or () if each[0] is not self.frame]
+        if callers == slot.early_reads and all(frame.f_lasti < at for frame, at in callers):
+            slot.is_read = False
 
     def attribute_slot(self, owner: Any, name: str) -> Slot | None:
         """Where `owner.name` is stored; None if code computes it."""
@@ -175,7 +214,7 @@ class Recorder:
                 known.append(found := self.slot(vars(owner), name))
             return found
         declared = self._class_member(type(owner), name)[1]
-        if isinstance(declared, MemberDescriptorType):
+        if isinstance(declared, MemberDescriptorType) or _is_stored_in_c(owner, declared):
             return self.slot(owner, name, True)
         own = attributes_of(owner)
         return None if own is None or hasattr(type(declared), "__set__") else self.slot(own, name)
@@ -190,16 +229,18 @@ class Recorder:
         kind = type(owner)
         if kind in PLAIN or issubclass(kind, Value | LoD):
             return MISSING
-        if not self.is_outer(owner):
+        if not self.is_outer(owner) and not issubclass(kind, ModuleType):
             return self._late_attribute(owner, name)
         if issubclass(kind, ModuleType) and sources.is_library(vars(owner)):
+            if sources.may_draw_unseen(owner):
+                self._watch_global_generators(self.label)
             value = vars(owner).get(name, MISSING)
             if callable(value) or isinstance(value, ModuleType) or value is MISSING:
                 self.discover(value)
                 return value
-        if name == "__dict__":
+        if name in ("__dict__", "__reduce_ex__"):  # `copy.copy` calls the second
             self.discover(own := attributes_of(owner))
-            return own
+            return own if name == "__dict__" else self.whole(own) or MISSING
         is_class = issubclass(kind, type)
         base, declared = self._class_member(owner if is_class else kind, name)
         is_library_method = callable(declared) and sources.is_library_class(base)
@@ -224,6 +265,7 @@ class Recorder:
     def note_read(self, owner: Any, name: str) -> None:
         """Guard an attribute that lodflow's own code reads."""
         self.discover(owner)
+        self.position = None
         self.label = f"{type(owner).__name__}.{name.lstrip('_')}"
         if isinstance(owner, Value):
             self.read(self.slot(owner, name, True))
@@ -235,7 +277,8 @@ class Recorder:
         self.label = f"{type(owner).__name__}.{name.lstrip('_')}"
         slot = self.attribute_slot(owner, name)
         assert slot is not None
-        slot.is_stored = True
+        self.frame = None
+        self.store(slot)
 
     def _late_attribute(self, owner: Any, name: str) -> Any:
         """An object of unknown age, as from a cache, must stay as the trace leaves it."""
@@ -294,10 +337,10 @@ class Recorder:
         kind = type(value)
         if issubclass(kind, tuple):
             return value
-        if not self.is_outer(value):
+        owner = value.__self__ if issubclass(kind, MethodType | BuiltinMethodType) else value
+        if not self.is_outer(value) and not self.is_outer(owner):
             is_opened = looks_inside and kind in (list, dict)
             return list(value.values() if kind is dict else value) if is_opened else ()
-        owner = value.__self__ if issubclass(kind, MethodType | BuiltinMethodType) else value
         if issubclass(kind, CONTAINERS):
             contents = self._condition(id(value), lambda: Contents(value))
             if contents.is_read and not looks_inside:
@@ -317,6 +360,12 @@ class Recorder:
             self._watch_generator(owner, self.label)
         elif sources.is_volatile(owner) or sources.is_volatile(value):
             self.refuse_reuse(f"{self.label} gives another value each time")
+        elif kind is ContextVar:
+            self.computed(id(value), lambda: value.get(MISSING))
+        elif kind is _CACHED_FUNCTION:  # a hit runs no Python, so its results are looked up
+            results = _cached_results(value)
+            self.discover(*results)
+            return results
         elif issubclass(kind, functools.partial):
             return value.func, value.args, *value.keywords.values()
         return ()
@@ -336,6 +385,9 @@ class Recorder:
                     slot.is_read = True  # the store may not have run, and is no change anyway
                 elif type(value) in PLAIN or self.is_outer(value):
                     stores.append((slot, value))
+        for slots in self._slots.values():
+            for each_slot in slots:
+                each_slot.early_reads = None  # they hold frames
         conditions = [each for each in self._conditions.values() if each.is_read]
         for each in conditions:
             if not each.holds():

@@ -60,6 +60,12 @@ def global_generators() -> list[Any]:
     return [*(method.__self__ for method in bound), *([torch] if torch else [])]
 
 
+def may_draw_unseen(module: ModuleType) -> bool:
+    """Whether a library, such as PyTorch or SciPy, may draw from a global generator."""
+    package = module.__name__.partition(".")[0]
+    return not (package in sys.stdlib_module_names or package == "numpy" or is_own_module(package))
+
+
 def is_generator(value: Any) -> bool:
     kind = type(value)
     if issubclass(kind, random.Random | np.random.RandomState | np.random.Generator):

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from lodflow_core.base.thread_state import override
+from lodflow_core.base.thread_state import context, override
 from lodflow_core.errors import Site, is_own_module
 from lodflow_core.guards import sources
-from lodflow_core.guards.bytecode import Constant, Line, Path, Step, Use, lines_of
+from lodflow_core.guards.bytecode import Constant, Line, Path, Root, Step, Use, lines_of
 from lodflow_core.guards.conditions import CONTAINERS, MISSING, Guards, Slot
 from lodflow_core.guards.recorder import Recorder, attributes_of
 from lodflow_core.ir.values import Value
@@ -18,7 +18,7 @@ from lodflow_core.ir.values import Value
 # Modules of lodflow whose objects hold settings that users may change, such as layers.
 FOLLOWED_MODULES: set[str] = set()
 # These keep state of their own, which never reaches a result.
-_IGNORED_PACKAGES = frozenset({"importlib", "logging", "random", "threading", "warnings"})
+_IGNORED_PACKAGES = frozenset({"importlib", "logging", "random", "warnings"})
 _NO_LINE = Line()
 
 
@@ -27,14 +27,19 @@ class _Frame:
 
     def __init__(self, recorder: Recorder, has_globals: bool, theirs: Any) -> None:
         self._recorder, self._has_globals, self._theirs = recorder, has_globals, theirs
+        self._line = 0
         self.attributes: set[str] = set()  # to be read from what the present line's calls return
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> _Frame:
         if self._theirs is not None:
             self._theirs = self._theirs(frame, event, argument) or self._theirs
-        # A generator expression yields before the next line event shows its variable.
-        if event == "line" or (event == "return" and frame.f_code.co_name == "<genexpr>"):
-            self._run(frame)
+        # A line is looked at before it runs, for the state that it changes, and again after, for
+        # the names that it binds.
+        if event in ("line", "return"):
+            self._look_at(frame, has_run=True)
+        if event == "line":
+            self._line = frame.f_lineno
+            self._look_at(frame, has_run=False)
         if event == "return":
             caller = frame.f_back
             while caller is not None and not isinstance(caller.f_trace, _Frame):
@@ -43,32 +48,36 @@ class _Frame:
                 self._recorder.whole(argument, attributes)
         return self
 
-    def _run(self, frame: FrameType) -> None:
-        line = lines_of(frame.f_code).get(frame.f_lineno, _NO_LINE)
-        self._frame, self._locals = frame, frame.f_locals
-        self.attributes, values = set(line.loose_attributes), []
-        recorder, place = self._recorder, Site(frame.f_code.co_filename, frame.f_lineno).place
+    def _look_at(self, frame: FrameType, has_run: bool) -> None:
+        line, recorder = lines_of(frame.f_code).get(self._line, _NO_LINE), self._recorder
+        self._frame = recorder.frame = frame
+        self._locals, values = frame.f_locals, []
+        self.attributes = set(line.loose_attributes)
+        place = Site(frame.f_code.co_filename, self._line).place
         for path, use in line.uses:
             recorder.label = f"{path} ({place})"
+            recorder.position = None if has_run else (frame, path.offset)
             if use in (Use.STORE, Use.INCREMENT):
-                self._store(path, use)
+                if not has_run:
+                    self._store(path, use)
             elif use is Use.LENGTH:
                 recorder.length(self._value(path))
             else:
                 values.append(value := self._value(path))
                 recorder.whole(value)
-                if use is Use.CALL_WITHOUT_ARGUMENTS and sources.is_volatile(value, True):
-                    recorder.refuse_reuse(f"{recorder.label} gives other random numbers each time")
+                is_bare = use is Use.CALL_WITHOUT_ARGUMENTS and self._has_globals
+                if is_bare and sources.is_volatile(value, True):
+                    recorder.refuse_reuse(f"{recorder.label} gives another value each time")
         if line.loose_attributes:
             recorder.whole(tuple(values), line.loose_attributes)
+        recorder.position = None
         del self._frame, self._locals
 
     def _root_slots(self, path: Path) -> list[Slot]:
         frame = self._frame
-        if path.is_global:
-            is_guarded = self._has_globals and path.name in frame.f_globals
-            return [self._recorder.slot(frame.f_globals, path.name)] if is_guarded else []
-        if path.name in frame.f_code.co_freevars:
+        if path.root is Root.GLOBAL and self._has_globals and path.name in frame.f_globals:
+            return [self._recorder.slot(frame.f_globals, path.name)]
+        if path.root is Root.LOCAL and path.name in frame.f_code.co_freevars:
             return self._recorder.cell_slots(path.name, self._locals.get(path.name, MISSING))
         return []
 
@@ -81,7 +90,8 @@ class _Frame:
         recorder = self._recorder
         for slot in self._root_slots(path):
             recorder.read(slot)
-        value = (self._frame.f_globals if path.is_global else self._locals).get(path.name, MISSING)
+        names = self._frame.f_globals if path.root is Root.GLOBAL else self._locals
+        value = (sys.modules if path.root is Root.IMPORT else names).get(path.name, MISSING)
         for at, step in enumerate(path.steps):
             owner, key = value, self._key(step)
             if step.kind != "attribute":
@@ -115,8 +125,8 @@ class _Frame:
             slots = [] if slot is None else [slot]
         else:
             slots = self._root_slots(path)
-        for slot in slots:
-            slot.is_stored |= use is Use.STORE
+        for slot in slots if use is Use.STORE else ():
+            recorder.store(slot)
         # `+=` changes a variable or an array in place, and so reads it.
         if use is Use.INCREMENT and not any(_is_counter(slot.value()) for slot in slots):
             recorder.whole(self._value(path))
@@ -155,6 +165,8 @@ class _Watcher:
         if self._theirs is not None:
             theirs = self._theirs(frame, event, argument)
             sys.settrace(self)  # coverage puts itself back whenever it is called
+        if context.builder is None:  # lodflow runs a backend for the moment
+            return theirs
         role = self._roles.get(id(frame.f_globals))
         if role is None:
             role = self._roles[id(frame.f_globals)] = self._role(frame.f_globals)

@@ -25,7 +25,7 @@ class Value:
         self.block: Block | None = None
         self.needs_grad = False  # whether gradients flow to it
         self.node: Op | None = None  # the op that made it, if that was recorded for gradients
-        self.index = 0  # its place among that op's outputs
+        self.index = 0  # its place among that op's outputs; for a leaf, a number of its own
 
     def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
         for name, value in state[1].items():  # pickles may hold a slot's earlier name

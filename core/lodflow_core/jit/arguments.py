@@ -6,13 +6,13 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterator
 from operator import is_, setitem
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from lodflow_core.base import trees
 from lodflow_core.base.thread_state import context
-from lodflow_core.guards.conditions import PLAIN, is_same
+from lodflow_core.guards.conditions import MISSING, is_same
 from lodflow_core.ir.values import Value, symbolic_misuse
 from lodflow_core.lod import MAX_DEPTH, LoD
 from lodflow_core.primitives.inputs import as_tensor
@@ -70,14 +70,33 @@ def _signature(leaf: Any) -> Any:
     return type(leaf), leaf
 
 
-def changed_settings(old: Any, new: Any) -> Iterator[tuple[Any, Any, Any]]:
-    """Numbers and strings that differ in a function's copy of its arguments: holder, key, value."""
-    before, after = trees.members(old) or {}, trees.members(new) or {}
-    for key in before.keys() & after.keys():
-        if type(before[key]) not in PLAIN:
-            yield from changed_settings(before[key], after[key])
-        elif type(after[key]) in PLAIN and not is_same(before[key], after[key]):
-            yield old, key, after[key]
+class Change(NamedTuple):
+    """An entry that a function set in its copy of a dict, list or dataclass among its arguments."""
+
+    keys: tuple[Any, ...]  # the way to it from (args, kwargs)
+    old: Any
+    new: Any
+
+
+def changes(old: Any, new: Any, keys: tuple[Any, ...] = ()) -> Iterator[Change]:
+    before, after = trees.members(old), trees.members(new)
+    is_alike = type(old) is type(new) and (not isinstance(old, tuple) or len(old) == len(new))
+    if before is None or after is None or not is_alike:
+        if not is_same(old, new):
+            yield Change(keys, old, new)
+        return
+    for key, item in after.items():
+        if isinstance(old, tuple) and len(keys) > 1 and next(changes(old[key], item), None):
+            yield Change(keys, old, new)  # a tuple can only be replaced
+            return
+        if key in before or not isinstance(old, list):  # a list that grows is only a log
+            yield from changes(before.get(key, MISSING), item, (*keys, key))
+
+
+def lists_in(nest: Any) -> Iterator[list[Any]]:
+    yield from [nest] if isinstance(nest, list) else []
+    for item in (trees.members(nest) or {}).values():
+        yield from lists_in(item)
 
 
 def positional_names(function: Any, count: int) -> list[str]:
@@ -144,12 +163,18 @@ class Arguments:
 
         kwargs = {name: converted(value) for name, value in self._kwargs.items()}
         args = tuple(map(converted, self._args))
-        result = function(*args, **kwargs)
-        for holder, key, value in list(
-            changed_settings((self._args, self._kwargs), (args, kwargs))
-        ):
-            (setitem if isinstance(holder, dict | list) else setattr)(holder, key, value)
+        leaves, tree = trees.flatten((args, kwargs))
+        before, result = trees.unflatten(tree, leaves), function(*args, **kwargs)
+        for change in list(changes(before, (args, kwargs))):
+            self.write(change.keys, change.new)
         return result
+
+    def write(self, keys: tuple[Any, ...], value: Any) -> None:
+        """Set an entry in the caller's own arguments."""
+        holder: Any = self._args, self._kwargs
+        for key in keys[:-1]:
+            holder = (trees.members(holder) or {})[key]
+        (setitem if isinstance(holder, dict | list) else setattr)(holder, keys[-1], value)
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from lodflow_core.program import Program
 MAX_TRACES = 32
 # A function may fill a cache or build a layer at its first call, and be pure from then on.
 MAX_IMPURE_TRACES = 2
+FIRST_RETRY = 8
 _PURE = (
     "draw with ops.random_uniform or ops.random_normal, keep state in a lodflow.Variable made "
     "outside, and pass anything else that changes as a tensor argument."
@@ -32,7 +33,7 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._traces: dict[Hashable, list[Traced]] = {}
-        self._impure: dict[Hashable, int] = {}  # how many traces in a row could not be kept
+        self._impure: dict[Hashable, int] = {}  # how many calls in a row have found no trace
         self._lock = threading.RLock()
         self.trace_count = 0  # how often the function's Python code has been traced
 
@@ -57,7 +58,7 @@ class Compiled:
         if traced is None:
             with self._lock:
                 traced = self._find(call) or self._trace_if_pure(call)
-        return call.run_eagerly(self._function) if traced is None else traced.run(call.feeds)
+        return call.run_eagerly(self._function) if traced is None else traced.run(call)
 
     @api
     def trace(self, *args: Any, **kwargs: Any) -> Program:
@@ -75,7 +76,9 @@ class Compiled:
     def _trace_if_pure(self, call: Arguments) -> Traced | None:
         """A trace for this call; None if the function has to run eagerly."""
         count = self._impure.get(call.kinds, 0)
-        if count >= MAX_IMPURE_TRACES:
+        # It is tried again ever more rarely, since a cache may be full by now.
+        if count >= MAX_IMPURE_TRACES and (count < FIRST_RETRY or count.bit_count() > 1):
+            self._impure[call.kinds] = count + 1
             return None
         try:
             traced: Traced | None = self._trace(call)
@@ -83,11 +86,11 @@ class Compiled:
                 traced = self._require_trace(call, tries=1)
             reason = traced.guards.impurity if traced else ""
         except Impure as error:
-            traced, reason, count = None, str(error), MAX_IMPURE_TRACES
+            traced, reason, count = None, str(error), max(count, MAX_IMPURE_TRACES - 1)
         self._impure.pop(call.kinds, None)
         if reason:
             self._impure[call.kinds] = count = count + 1
-            if count >= MAX_IMPURE_TRACES:
+            if count == MAX_IMPURE_TRACES:
                 warn(f"{self._name} runs eagerly, which is slower: {reason}.\n  Fix: {_PURE}")
         return traced
 

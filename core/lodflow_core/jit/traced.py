@@ -6,9 +6,9 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from lodflow_core.autodiff.backward import (
+    cut_values,
     history,
     leaves_of,
-    passes_cut,
     pull_through,
     second_derivative,
     typed_like,
@@ -19,11 +19,19 @@ from lodflow_core.dispatch.ops import record
 from lodflow_core.errors import TraceError
 from lodflow_core.execution.plans import Plan
 from lodflow_core.execution.runner import Runner
+from lodflow_core.guards.conditions import PLAIN
 from lodflow_core.guards.watcher import watch
 from lodflow_core.ir.graph import Block, Cut, Op
 from lodflow_core.ir.registry import Kind, OpDef
 from lodflow_core.ir.values import Value
-from lodflow_core.jit.arguments import LoDArgument, changed_settings, is_feed, leaf_names
+from lodflow_core.jit.arguments import (
+    Arguments,
+    LoDArgument,
+    changes,
+    is_feed,
+    leaf_names,
+    lists_in,
+)
 from lodflow_core.plugins.discovery import current_backend
 from lodflow_core.plugins.kernels import Backend
 from lodflow_core.program import Program
@@ -63,15 +71,25 @@ class Traced:
                 inputs.append(leaf)
             self.arguments, self.argument_tree = inputs, tree
             args, kwargs = trees.unflatten(tree, inputs)
-            returned, self.guards = watch(lambda: function(*args, **kwargs), function, *self._fixed)
-            if any(changed_settings(trees.unflatten(tree, inputs), (args, kwargs))):
-                raise Impure("it changes a number or a string in a dict or dataclass it is given")
-            results, self.result_tree = trees.flatten(returned)
-            self.results = [self.program._builder.lift(result) for result in results]
+            before, lists = trees.unflatten(tree, inputs), list(lists_in((args, kwargs)))
+            lengths = list(map(len, lists))
+            returned, self.guards = watch(
+                lambda: function(*args, **kwargs), function, *self._fixed, *lists
+            )
+            changed = list(changes(before, (args, kwargs)))
+            has_grown = self.guards.impurity and lengths != list(map(len, lists))
+            if has_grown or any(type(x.old) in PLAIN and type(x.new) in PLAIN for x in changed):
+                raise Impure("it changes a number, string or list in a container that it is given")
+            self._changed_keys = [change.keys for change in changed]
+            results, self._output_tree = trees.flatten((returned, [x.new for x in changed]))
+            self._outputs = [self.program._builder.lift(result) for result in results]
+        leaves, self.result_tree = trees.flatten(returned)
+        self.results = self._outputs[: len(leaves)]
         builder = self.program._builder
-        builder.block.results = [result for result in self.results if isinstance(result, Value)]
+        builder.block.results = [result for result in self._outputs if isinstance(result, Value)]
         self._marks = [(at, type(x)) for at, x in enumerate(results) if isinstance(x, Marked)]
-        self._cut = [at for at, x in enumerate(self.results) if passes_cut(x, builder.block)]
+        cut = cut_values(builder.block)
+        self._cut = {at for at, x in enumerate(self._outputs) if isinstance(x, Value) and x in cut}
         self._trains = any(variable.needs_grad for variable in builder.writes)
         self._is_differentiable = not self._trains and any(
             x.needs_grad for x in builder.block.results
@@ -87,7 +105,8 @@ class Traced:
     def is_valid(self) -> bool:
         return self.guards.hold()
 
-    def run(self, feeds: Sequence[Tensor]) -> Any:
+    def run(self, call: Arguments) -> Any:
+        feeds = call.feeds
         for slot, value in self.guards.stores:
             slot.set(value)
         if self.program._builder.writes:
@@ -97,14 +116,19 @@ class Traced:
             results = self._run(feeds)
         for at, mark in self._marks:
             mark.of(results[at])
-        return trees.unflatten(self.result_tree, results)
+        if not self._changed_keys:
+            return trees.unflatten(self.result_tree, results)
+        returned, values = trees.unflatten(self._output_tree, results)
+        for keys, value in zip(self._changed_keys, values, strict=True):
+            call.write(keys, value)
+        return returned
 
     def _run(self, feeds: Sequence[Tensor]) -> list[Any]:
         backend = current_backend()
         runner = self._runners.get(backend)
         if runner is None:
             names = self.program.input_names
-            runner = self._runners[backend] = Runner(self.program, names, self.results, backend)
+            runner = self._runners[backend] = Runner(self.program, names, self._outputs, backend)
         if self._trains and any(x.node is not None for x in feeds):
             _refuse_cut_gradient(runner, feeds, self.program._builder.trace.trained)
         arguments = runner.arguments(feeds)

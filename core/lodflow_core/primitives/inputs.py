@@ -23,12 +23,13 @@ from lodflow_core.errors import (
 )
 from lodflow_core.host import index_maps
 from lodflow_core.host.sizes import check_op, require, require_level
+from lodflow_core.ir.graph import Cut
 from lodflow_core.ir.registry import primitive, runtime
 from lodflow_core.ir.values import Dim, Scalar, Shape, Symbol, SymbolicLoD, shapes_match
 from lodflow_core.lod import LoD
 from lodflow_core.primitives.parsing import convert_array, parse
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing.builder import leaf, snapshot, view
+from lodflow_core.tracing.builder import leaf, mark_cut, snapshot, view
 
 _MAX_ELEMENTS = 2**56
 
@@ -126,7 +127,10 @@ def operand(what: str, value: Any, dtype: np.dtype) -> Tensor:
     if not isinstance(value, Tensor):
         _require_data(what, value)
         found = parse(value, dtype if dtype.kind == "f" else None, dense=True)
-        return Tensor.wrap(np.array(convert_array(found.storage, dtype, what)), found.lod)
+        result = Tensor.wrap(np.array(convert_array(found.storage, dtype, what)), found.lod)
+        if type(found.node) is Cut:  # it is PyTorch's, and has a gradient there
+            mark_cut(result, found.node)
+        return result
     if value.dtype != dtype:
         raise dtypes.mismatch(what, value.dtype, dtype)
     return value

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from lodflow_core.base.thread_state import context, current_site
+from lodflow_core.base.thread_state import context, current_site, override
 from lodflow_core.errors import TraceError
 from lodflow_core.ir.graph import Block, Cut, Op
 from lodflow_core.ir.registry import Kind, OpDef, runtime
@@ -29,6 +30,9 @@ def _constant_runner(op: Op, backend: Any) -> Callable[[], Any]:
 
 
 CONSTANT = runtime("constant", _constant_runner, aliases=True)
+
+
+_leaf_serials = itertools.count(1)
 
 
 class Trace:
@@ -103,7 +107,9 @@ class BlockBuilder:
         key = ("constant", id(tensor))
         if key not in self._memo:
             output = Tensor.spec(tensor.dtype, tensor.shape, tensor.lod)
-            self.append(CONSTANT, (), {"value": np.asarray(tensor)}, (output,))
+            with override(builder=None):
+                value = np.asarray(tensor)
+            self.append(CONSTANT, (), {"value": value}, (output,))
             if tensor.needs_grad:  # so that a gradient through it is refused, not lost
                 output.needs_grad = True
                 output.node = Op(CAPTURED, (tensor,), {}, (output,), current_site())
@@ -127,7 +133,7 @@ class BlockBuilder:
         value = self.current(variable)
         if value.variable is not variable:
             value = leaf(value, variable.requires_grad)
-            value.variable = variable
+            value.variable, value.index = variable, 0
         return value
 
     def write(self, variable: Variable, value: Tensor) -> None:
@@ -276,6 +282,8 @@ def leaf(value: Any, needs_grad: bool = False) -> Any:
     """`value` cut off from its history. With `needs_grad` it is a new source of gradients."""
     output = _relabel(STOP_GRADIENT, value, value.clone(keep))
     output.needs_grad = needs_grad
+    if needs_grad:
+        output.index = next(_leaf_serials)
     return output
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from lodflow.nn.layers import Dropout, LayerNorm, Linear, positive_sizes
 from lodflow.nn.module import Module
+from lodflow.nn.outputs import Outputs
 from lodflow_core.base import flag, one_of
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.primitives import require_float
@@ -71,7 +72,7 @@ class MultiHeadAttention(Module):
             causal=causal,
             dropout=self.dropout if self.training else 0.0,
         )
-        return self.output(mixed)
+        return Outputs.only(self.output(mixed))
 
     def _settings(self) -> str:
         return f"{self.output.weight.shape[0]}, {self.heads}"

@@ -6,12 +6,13 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from lodflow_core.guards import (
     Constant,
     Path,
+    Root,
     Use,
     attributes_of,
     cells_of,
@@ -24,7 +25,9 @@ from lodflow_core.tensor import Tensor
 
 def _paths(code: CodeType) -> Iterator[Path]:
     for line in lines_of(code).values():
-        yield from (path for path, use in line.uses if use is not Use.STORE)
+        yield from (
+            path for path, use in line.uses if use is not Use.STORE and path.root is not Root.IMPORT
+        )
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _paths(constant)
@@ -58,26 +61,47 @@ def _referents(function: FunctionType, given: Mapping[str, Any]) -> Iterator[tup
     cells = {name: value for name, _, value in cells_of(function)}
     own = {**_defaults(function), **cells, **given}
     for path in _paths(function.__code__):
-        scope = function.__globals__ if path.is_global else own
+        scope = function.__globals__ if path.root is Root.GLOBAL else own
         if path.name in scope:
             yield path, *_follow(path, scope[path.name])
 
 
+def attributes_held(item: Any) -> dict[str, Any]:
+    """The attributes of an object of the user's own class, or of a namespace."""
+    kind: type = type(item)
+    if isinstance(item, type) or (
+        is_library_class(kind) and not kind.__name__.endswith("Namespace")
+    ):
+        return {}
+    slots = (
+        x for base in kind.__mro__ for x in vars(base).values() if inspect.ismemberdescriptor(x)
+    )
+    held = {
+        slot.__name__: getattr(item, slot.__name__, None)
+        for slot in slots
+        if slot.__name__ != "__dict__"
+    }
+    return {**held, **(attributes_of(item) or {})}
+
+
 def enclosed(item: Any) -> dict[str, Any]:
-    """The objects that a function's code names, or that a user's object holds, by name."""
+    """The objects that a function's code names, or that a callable object holds, by name."""
     if isinstance(item, functools.partial):
         return {"func": item.func, "args": item.args, **item.keywords}
     if not isinstance(item, FunctionType | MethodType):
-        kind: type = type(item)
-        is_plain = kind is SimpleNamespace or not is_library_class(kind)
-        return dict(attributes_of(item) or {}) if is_plain and not isinstance(item, type) else {}
+        return attributes_held(item)
     owner = item.__self__ if isinstance(item, MethodType) else None
-    function = inspect.unwrap(item.__func__ if isinstance(item, MethodType) else item)
-    if not isinstance(function, FunctionType) or is_library(function.__globals__):
+    function = item.__func__ if isinstance(item, MethodType) else item
+    function = inspect.unwrap(function, stop=_is_users_function)
+    if not _is_users_function(function):
         return {} if owner is None else {"self": owner}
     given = {} if owner is None else dict.fromkeys(function.__code__.co_varnames[:1], owner)
     found = ((name, value) for _, name, value in _referents(function, given))
     return {name: value for name, value in found if not isinstance(value, ModuleType)}
+
+
+def _is_users_function(item: Any) -> bool:
+    return isinstance(item, FunctionType) and not is_library(item.__globals__)
 
 
 def copy_function(
@@ -88,8 +112,8 @@ def copy_function(
     `copy.deepcopy` shares functions, so a model's copy would share the layers inside them.
     """
     paths = [path for path, _, value in _referents(function, {}) if is_copied(value)]
-    in_globals = {path.name for path in paths if path.is_global}
-    own = {path.name for path in paths if not path.is_global}
+    in_globals = {path.name for path in paths if path.root is Root.GLOBAL}
+    own = {path.name for path in paths if path.root is Root.LOCAL}
     code, cells = function.__code__, function.__closure__ or ()
     closure = [CellType() if x in own else c for x, c in zip(code.co_freevars, cells, strict=True)]
     namespace = dict(function.__globals__) if in_globals else function.__globals__

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lodflow.nn.module import Module, Parameter, parameter_dtype, uniform_parameter
+from lodflow.nn.outputs import Outputs
 from lodflow_core.base import flag, one_of, real_number, whole_number
 from lodflow_core.errors import ArgumentTypeError, IndexRangeError, api, plural
 from lodflow_core.primitives import random_state
@@ -170,9 +171,11 @@ class Sequential(Module):
 
     @api
     def forward(self, x: Any) -> Any:
+        has_outputs = False
         for layer in self.layers:
             x = layer(x)
-        return x
+            has_outputs |= isinstance(x, Outputs)
+        return Outputs.only(x) if has_outputs and type(x) is Tensor and x.lod is not None else x
 
     def _position(self, index: Any) -> int:
         if not -len(self) <= whole_number("Sequential", "the index", index, None) < len(self):

@@ -6,27 +6,30 @@ import copy
 import textwrap
 from collections import deque
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from types import FunctionType
 from typing import Any, Self
 
 from lodflow import _state
-from lodflow.nn import serving
-from lodflow.nn.enclosed import copy_function, enclosed
+from lodflow.nn import serving, strays
+from lodflow.nn.enclosed import attributes_held, copy_function, enclosed
 from lodflow_core import dtypes
 from lodflow_core.base import Absent, context, flag, guard, override, set_guarded
 from lodflow_core.errors import ArgumentTypeError, DTypeError, api
-from lodflow_core.guards import PLAIN
+from lodflow_core.guards import PLAIN, is_library_class
 from lodflow_core.jit import Compiled
 from lodflow_core.primitives import random_state
 from lodflow_core.tensor import Tensor, Variable
 
+MAX_NESTED_CALLABLES = 8
+MAX_ITEMS_SEARCHED = 64  # in each container of an object that a module holds
 _CONTAINERS = (list, tuple, dict, deque)
 
 
 class Parameter(Variable):
     """A variable that is trained."""
 
-    __slots__ = ()
+    __slots__ = ("__weakref__",)
 
     @api
     def __init__(self, value: Any, dtype: Any = None, *, requires_grad: bool = True) -> None:
@@ -50,9 +53,8 @@ def uniform_parameter(shape: tuple[int, ...], bound: float, dtype: Any) -> Param
 class Module:
     """Base of layers and models. Subclasses set attributes and define `forward`.
 
-    Parameters, variables and modules are found in attributes, and in the containers, functions and
-    objects of your own there.
-    There is no need to call `super().__init__()`.
+    Parameters, variables and modules are found in attributes, and in the containers and functions
+    there. There is no need to call `super().__init__()`.
     """
 
     _training = True
@@ -134,7 +136,10 @@ class Module:
     @api
     def named_variables(self) -> dict[str, Variable]:
         """Every parameter and variable, once, under a name such as `layers.0.weight`."""
-        return {name: member for name, member in members(self) if isinstance(member, Variable)}
+        found = {name: member for name, member in members(self) if isinstance(member, Variable)}
+        if context.builder is None:
+            strays.claim(found.values())
+        return found
 
     @api
     def state_dict(self) -> dict[str, Tensor]:
@@ -144,7 +149,9 @@ class Module:
     @api
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """Every parameter, once, after its name in `state_dict`."""
-        return [(name, x) for name, x in members(self) if isinstance(x, Parameter)]
+        found = members(self)
+        _note_strays(found)
+        return [(name, x) for name, x in found if isinstance(x, Parameter)]
 
     @api
     def parameters(self) -> list[Parameter]:
@@ -177,11 +184,12 @@ class Module:
 
 
 def _items(
-    holder: Any, prefix: str = "", seen: frozenset[int] = frozenset()
+    holder: Any, prefix: str = "", seen: frozenset[int] = frozenset(), limit: int | None = None
 ) -> Iterator[tuple[str, Any]]:
     """All that a module or container holds, apart from plain data, with containers opened."""
     items = vars(holder) if isinstance(holder, Module) else holder
-    for key, item in list(items.items() if isinstance(items, Mapping) else enumerate(items)):
+    pairs = items.items() if isinstance(items, Mapping) else enumerate(items)
+    for key, item in list(islice(pairs, limit)):
         if type(item) in PLAIN:
             continue
         item = uncompiled(item)
@@ -192,19 +200,23 @@ def _items(
             )
         found = [(f"{prefix}{key}", item)]
         if isinstance(item, _CONTAINERS):
-            inner = _items(item, f"{prefix}{key}.", seen | {id(item)})
+            inner = _items(item, f"{prefix}{key}.", seen | {id(item)}, limit)
             found = [] if id(item) in seen else list(inner)
         if isinstance(holder, Module) and any(isinstance(x, Module | Variable) for _, x in found):
             guard(holder, str(key))
         yield from found
 
 
-def _enclosed_members(item: Any, root: Any, seen: set[int]) -> list[tuple[str, Any]] | None:
-    """The modules and variables inside a function or a plain object.
+def _enclosed_members(
+    item: Any, root: Any, seen: frozenset[int] = frozenset()
+) -> list[tuple[str, Any]] | None:
+    """The modules and variables inside a function or another callable.
 
     None if it refers to `root` or to an optimizer: it then uses the model, and is no part of it.
     """
-    seen.add(id(item))
+    if not callable(item) or len(seen) == MAX_NESTED_CALLABLES:
+        return []
+    seen |= {id(item)}
     found: list[tuple[str, Any]] = []
     for name, inner in _items({f"<{key}>": value for key, value in enclosed(item).items()}):
         if inner is root or hasattr(type(inner), "apply_gradients"):
@@ -221,8 +233,7 @@ def _enclosed_members(item: Any, root: Any, seen: set[int]) -> list[tuple[str, A
 
 def _holds_members(item: Any) -> bool:
     return any(
-        isinstance(x, Module | Variable) or _enclosed_members(x, None, set())
-        for _, x in _items([item])
+        isinstance(x, Module | Variable) or _enclosed_members(x, None) for _, x in _items([item])
     )
 
 
@@ -234,7 +245,7 @@ def uncompiled(member: Any) -> Any:
 def members(root: Any) -> list[tuple[str, Any]]:
     """`root` and every module and variable within it, each under the first name that it has.
 
-    Those inside functions and plain objects come last, with names such as `layers.1.<inner>`.
+    Those inside functions come last, with names such as `layers.1.<inner>`.
     """
     found: dict[str, Any] = {}
     seen: set[int] = set()
@@ -257,6 +268,24 @@ def members(root: Any) -> list[tuple[str, Any]]:
     visit("", root)
     while others:
         name, item = others.popleft()
-        for path, member in _enclosed_members(item, root, set()) or ():
+        for path, member in _enclosed_members(item, root) or ():
             visit(f"{name}.{path}", member)
     return list(found.items())
+
+
+def _note_strays(found: list[tuple[str, Any]]) -> None:
+    """Remember the layers that these modules hold where they are not members."""
+    strays.claim(member for _, member in found)
+    for name, module in found:
+        if not isinstance(module, Module):
+            continue
+        classes = (vars(cls) for cls in type(module).__mro__ if not is_library_class(cls))
+        held = {key: x for own in classes for key, x in own.items() if not key.startswith("__")}
+        for key, holder in vars(module).items():
+            if not callable(holder) and not isinstance(holder, Tensor):
+                held |= {f"{key}.{inner}": x for inner, x in attributes_held(holder).items()}
+        for path, item in _items(held, limit=MAX_ITEMS_SEARCHED):
+            if isinstance(item, Module | Parameter):
+                strays.note(
+                    f"{name or type(module).__name__}.{path}", (x for _, x in members(item))
+                )

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import dis
-import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lodflow.nn.layers import positive_sizes
 from lodflow.nn.module import Module, uniform_parameter
+from lodflow.nn.outputs import Outputs
 from lodflow_core.base import flag
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, api, hide_frames, user_site
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_core.host import index_maps
 from lodflow_core.primitives import (
     operand,
@@ -19,32 +18,11 @@ from lodflow_core.primitives import (
     require_shape,
     sequence_input,
 )
-from lodflow_core.tensor import Marked, Tensor
-from lodflow_core.tracing import alias, view
+from lodflow_core.tensor import Tensor
+from lodflow_core.tracing import view
 from lodflow_ops import functional as ops
 from lodflow_ops.dropout import dropout_rate
 from lodflow_ops.linear import checked_linear
-
-
-class _Outputs(Marked):
-    """What a recurrent layer returns. PyTorch's `out, h = gru(x)` would unpack its sequences."""
-
-    __slots__ = ()
-
-    def __iter__(self) -> Iterator[Tensor]:
-        caller = sys._getframe(1)
-        operation, count = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
-        if (dis.opname[operation], count) in (("UNPACK_SEQUENCE", 2), ("UNPACK_EX", 1)):
-            try:
-                raise ArgumentTypeError(
-                    "A recurrent layer returns only its outputs, so this would unpack sequences.",
-                    fix="write `out = layer(x)`, or `out, state = layer(x, return_state=True)`.",
-                    site=user_site(),
-                )
-            except ArgumentTypeError as error:
-                hide_frames(error)
-                raise
-        return super().__iter__()
 
 
 class _Weights(Module):
@@ -135,7 +113,7 @@ class _Recurrent(Module):
                 finals.append(final)
             x = ops.concat(outputs, axis=1)
         if not return_state:
-            return _Outputs.of(alias(x))
+            return Outputs.only(x)
         state = tuple(ops.concat(parts, axis=1) for parts in zip(*finals, strict=True))
         return x, state if self._STATE_PARTS == 2 else state[0]
 

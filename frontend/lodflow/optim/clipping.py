@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from lodflow.optim.settings import listed, setting
+from lodflow_core.autodiff import Unreached
 from lodflow_core.errors import api
 from lodflow_core.primitives import SparseRows, merged_rows, require_float, widened
 from lodflow_core.tensor import Tensor
@@ -56,6 +57,8 @@ def clip_by_value(gradients: Iterable[Any], limit: float) -> list[Any]:
     def clipped(gradient: Any) -> Any:
         if isinstance(gradient, SparseRows):
             return SparseRows(gradient.ids, clipped(merged_rows(gradient)), gradient.height)
+        if isinstance(gradient, Unreached):
+            return gradient
         return ops.clip(require_float("clip_by_value", gradient), -limit, limit)
 
     return [None if gradient is None else clipped(gradient) for gradient in gradients]

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from lodflow import _state
+from lodflow.nn import strays
 from lodflow.optim import reach
 from lodflow.optim.clipping import clip_by_global_norm, clip_by_value
+from lodflow.optim.master_weights import MasterWeights, update_with
 from lodflow.optim.missed_steps import MissedSteps
 from lodflow.optim.schedules import Schedule
 from lodflow.optim.settings import listed, setting
@@ -83,6 +85,7 @@ class Optimizer:
                 else "pass model.parameters(), or a list of nn.Parameter.",
             )
         self._parameters = tuple(dict.fromkeys(given))
+        strays.claim(self._parameters)
         self._weight_decay = setting(what, "weight_decay", weight_decay)
         self._clip_norm, self._clip_value = (
             None if limit is None else setting(what, name, limit, positive=True)
@@ -97,6 +100,9 @@ class Optimizer:
             {name: Variable(np.zeros(x.shape, dtypes.accumulator(x.dtype))) for name in slots}
             for x in self._parameters
         ]
+        for x, own in zip(self._parameters, self._slots, strict=True):
+            if dtypes.is_narrow(x.dtype):
+                own["master"] = MasterWeights(np.zeros(x.shape, dtypes.accumulator(x.dtype)))
 
     @api
     def __setattr__(self, name: str, value: Any) -> None:
@@ -164,6 +170,7 @@ class Optimizer:
         if context.builder is not None:
             context.builder.trace.trained.update(trained)
         found = dict(zip(trained, autodiff.gradients(what, loss, trained), strict=True))
+        strays.require_none_in(loss)
         return [found.get(x) for x in self._parameters]
 
     @api
@@ -315,13 +322,19 @@ class SGD(Optimizer):
         gradient = self._with_l2(gradient, parameter)
         if self._momentum:
             inputs = (parameter, slots["velocity"], dense(gradient), rate)
-            dispatch.update(
-                updates.momentum, *inputs, decay=self._momentum, nesterov=self._nesterov
+            update_with(
+                slots.get("master"),
+                updates.momentum,
+                *inputs,
+                decay=self._momentum,
+                nesterov=self._nesterov,
             )
         elif isinstance(gradient, SparseRows):
-            dispatch.update(updates.sgd_rows, parameter, gradient.ids, gradient.rows, rate)
+            update_with(
+                slots.get("master"), updates.sgd_rows, parameter, gradient.ids, gradient.rows, rate
+            )
         else:
-            dispatch.update(updates.sgd, parameter, gradient, rate)
+            update_with(slots.get("master"), updates.sgd, parameter, gradient, rate)
 
 
 class Adam(Optimizer):
@@ -388,7 +401,12 @@ class Adam(Optimizer):
             rate,
             slots["missed"].own_step(step),
         )
-        dispatch.update(updates.adam_rows if is_sparse else updates.adam, *inputs, **self._settings)
+        update_with(
+            slots.get("master"),
+            updates.adam_rows if is_sparse else updates.adam,
+            *inputs,
+            **self._settings,
+        )
 
 
 class AdamW(Adam):

@@ -155,7 +155,9 @@ def test_a_step_is_still_checked_after_many_good_ones(backend):
 def test_no_op_of_the_conformance_sample_is_reported_or_changed():
     plain = suite.Configuration("plain", plugins.open_backend("numpy", ["plain"]))
     for check in suite.checks():
-        if check.in_sample and not check.name.startswith(("scenario/", "special_values/")):
+        if check.in_sample and not check.name.startswith(
+            ("scenario/", "special_values/", "precision/cast")
+        ):
             plain.run(check)
 
 

@@ -181,7 +181,8 @@ class _Interpreter:
         elif op == "MATCH_CLASS":
             *others, names = self._pop(3)
             self._read(*others)
-            self.lines[self._line].loose_attributes.update(names.value if names else ())
+            line = others[0].line if isinstance(others[0], Path) else self._line
+            self.lines[line].loose_attributes.update(names.value if names else ())
         elif op in _FORMATS:
             push(_Text(self._pop(1 - effect)))
         elif op == "POP_TOP":

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
@@ -360,6 +361,8 @@ class Recorder:
             self._watch_generator(owner, self.label)
         elif sources.is_volatile(owner) or sources.is_volatile(value):
             self.refuse_reuse(f"{self.label} gives another value each time")
+        elif value is os.getenv:
+            self.computed(id(value), lambda: tuple(os.environ.items()))
         elif kind is ContextVar:
             self.computed(id(value), lambda: value.get(MISSING))
         elif kind is _CACHED_FUNCTION:  # a hit runs no Python, so its results are looked up

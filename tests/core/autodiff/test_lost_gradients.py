@@ -101,7 +101,9 @@ def test_numpy_may_ask_what_has_no_gradient():
     assert not np.zeros_like(x).any() and np.isfinite(x).all() and np.sum(x).requires_grad
 
 
-@pytest.mark.parametrize("convert", [lf.from_torch, lf.tensor, ops.tanh, lf.compile(ops.tanh)])
+@pytest.mark.parametrize(
+    "convert", [lf.from_torch, lf.tensor, ops.tanh, lf.compile(ops.tanh), lambda t: ops.ones(2) * t]
+)
 def test_pytorchs_backward_does_not_stop_at_lodflow(convert):
     result = lf.to_torch(convert(torch.ones(2, requires_grad=True)) * 2)
     assert result.numpy().shape == np.asarray(result).shape == (2,)

@@ -113,6 +113,22 @@ CHANGES = {
         "c.k += 1",
     ),
     "module": ("m = type(os)('settings'); m.k = 1\nf = lambda x: x * m.k", "m.k += 1"),
+    "cached dict": (
+        "g = functools.lru_cache(lambda: {'k': 1})\nf = lambda x: x * g()['k']",
+        "g()['k'] += 1",
+    ),
+    "walrus": ("c = NS(k=1)\nf = lambda x: (d := c) and x * d.k", "c.k += 1"),
+    "copy": ("import copy\nc = NS(k=1)\nf = lambda x: x * copy.copy(c).k", "c.k += 1"),
+    "match": (
+        "c = NS(k=1)\ndef f(x):\n  match c:\n    case NS(k=k):\n      return x * k",
+        "c.k += 1",
+    ),
+    "event": ("import threading\ne = threading.Event()\nf = lambda x: x * e.is_set()", "e.set()"),
+    "ctypes": ("import ctypes\nc = ctypes.c_int(1)\nf = lambda x: x * c.value", "c.value += 1"),
+    "context variable": (
+        "import contextvars\nc = contextvars.ContextVar('k', default=1)\nf = lambda x: x * c.get()",
+        "c.set(c.get() + 1)",
+    ),
     "rebound model": ("m = nn.Linear(2, 1)\nf = lambda x: m(x)", "m = nn.Linear(2, 1)"),
     "layer's setting": ("f = nn.Sequential(nn.LayerNorm(2), nn.Dropout(0.0))", "f[1].rate = 0.5"),
     "closure in a model": ("k = 1\nf = nn.Sequential(lambda x: x * k)", "k += 1"),
@@ -151,10 +167,23 @@ def flat(nest):
     return [x for item in nest for x in flat(item)] if isinstance(nest, list) else [nest]
 
 
+@pytest.fixture(params=[False, True], ids=["alone", "beside a thread"])
+def other_threads(request):
+    done = threading.Event()
+    if request.param:
+        threading.Thread(target=done.wait).start()
+    yield
+    done.set()
+
+
 IMPURE = {
     "numpy": "f = lambda x: x + np.random.normal()",
     "random": "f = lambda x: x * 2 if random.random() < 0.5 else x",
     "imported name": "from random import choice\nf = lambda x: x * choice([1, 2, 3])",
+    "imported module": "import random\nf = lambda x: x * random.random()",
+    "local import": "def f(x):\n  import random\n  return x * random.random()",
+    "cached generator": "g = functools.cache(lambda: random.Random(0))\n"
+    "g()\nf = lambda x: x * g().random()",
     "generator": "g = np.random.default_rng(0)\nf = lambda x: x + g.random()",
     "generator in an object": "c = NS(g=random.Random(0))\nf = lambda x: x + c.g.gauss()",
     "counter": "c = NS(n=0)\ndef f(x):\n  c.n += 1\n  return x * c.n",
@@ -171,7 +200,7 @@ IMPURE = {
 
 
 @pytest.mark.parametrize("source", IMPURE.values(), ids=IMPURE)
-def test_a_function_that_no_program_can_repeat_runs_eagerly(source):
+def test_a_function_that_no_program_can_repeat_runs_eagerly(source, other_threads):
     expected, _ = results(source, "", lambda function: function)
     with pytest.warns(RuntimeWarning, match="runs eagerly") as caught:
         found, compiled = results(source, "", lf.compile)
@@ -186,7 +215,7 @@ def test_a_function_that_no_program_can_repeat_runs_eagerly(source):
     "value", ["np.random.default_rng().random()", "time.perf_counter() % 1", "os.urandom(1)[0]"]
 )
 def test_entropy_and_clocks_do_not_repeat(value):
-    function = lf.compile(program(f"f = lambda x: x * ({value})")["f"])
+    function = lf.compile(program(f"import os, time\nf = lambda x: x * ({value})")["f"])
     assert len({function(X).sum().item() for _ in range(8)}) > 3
 
 
@@ -203,6 +232,8 @@ HARMLESS = {
     "count in a dict": "c = collections.Counter()\ndef f(x):\n  c['n'] += len(x.shape)\n  return x",
     "log": "c = []\ndef f(x):\n  c.append(x.shape)\n  print(x.shape)\n  return x",
     "logging": "def f(x):\n  logging.getLogger('a').info('traced')\n  return x",
+    "printed": "c = NS(epoch=0)\ndef f(x):\n  print(f'{c.epoch}', c.epoch)\n  return x",
+    "stashed loss": "c = NS(k=0)\ndef g(x):\n  c.k = x * 2\n  return x\nf = lambda x: g(x) + c.k",
     "kept value": "c = NS()\ndef f(x):\n  c.last = x * 2\n  return x",
     "seed": "R = np.random\nf = lambda x: x * R.RandomState(0).rand() * R.default_rng(1).random()",
     "locals": "def f(x):\n  c = NS(n=0, o=[])\n  for _ in 'ab':\n    c.n += 1\n    c.o.append(x)\n"
@@ -222,7 +253,8 @@ def test_what_cannot_change_a_result_is_traced_once(source):
 
 
 def test_another_threads_draws_are_not_blamed_on_the_trace():
-    asked, drawn = threading.Semaphore(0), threading.Semaphore(0)
+    asked, drawn = threading.Lock(), threading.Lock()
+    asked.acquire(), drawn.acquire()
     thread = threading.Thread(target=lambda: (asked.acquire(), random.random(), drawn.release()))
     thread.start()
     function = lf.compile(lambda x: (asked.release(), drawn.acquire(timeout=5), x)[2])
@@ -240,6 +272,33 @@ def test_a_counter_in_an_argument_reaches_the_caller(extra):
 
     state = {"n": 0, **extra}
     assert [step(X, state).sum().item() for _ in range(3)] == [6, 12, 18] and state["n"] == 3
+
+
+def test_tensors_that_a_function_stores_in_an_argument_reach_the_caller():
+    @lf.compile
+    def step(x, state):
+        state["total"] = x.sum() if state["total"] is None else state["total"] + x.sum()
+        state["last"] = x, x * 2
+
+    state = {"total": None}
+    for _ in range(4):
+        step(X, state)
+    assert state["total"].item() == 24 and state["last"][1].lod == X.lod and step.trace_count == 2
+
+
+@pytest.mark.filterwarnings("ignore:.*runs eagerly")
+def test_a_function_is_compiled_again_once_its_cache_is_full():
+    cache, runs = {}, []
+
+    @lf.compile
+    def scale(x, key):
+        runs.append(key)
+        if key not in cache:
+            cache[key] = key * 2
+        return x * cache[key]
+
+    assert [scale(X, at % 2 + 1).sum().item() for at in range(40)] == [12, 24] * 20
+    assert len(runs) < 12
 
 
 def test_modes_that_a_function_sets_are_set_at_each_call_without_new_traces():

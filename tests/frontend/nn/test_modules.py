@@ -219,6 +219,7 @@ class Holder:
         lambda inner: functools.partial(lambda layer, x: layer(x), inner),
         lambda inner: inner.forward,
         lambda inner: lf.compile(lambda x: inner(x)),
+        lambda inner: functools.wraps(ops.tanh)(lambda x: inner(x)),
         Holder,
     ],
 )
@@ -246,6 +247,25 @@ def test_a_function_brings_only_the_layers_that_it_names():
     assert list(model.state_dict()) == list(teacher.state_dict())
 
 
+@pytest.mark.parametrize("place", ["namespace", "class"])
+def test_a_layer_that_nothing_lists_is_not_left_untrained(run, place):
+    class Model(nn.Module):
+        shared = nn.Linear(2, 2)
+
+        def __init__(self):
+            self.out, self.parts = nn.Linear(2, 1), types.SimpleNamespace(head=nn.Linear(2, 2))
+
+    model = Model()
+    stray = model.shared if place == "class" else model.parts.head
+    optimizer = lf.optim.SGD(model.parameters(), 0.1)
+    step = run(lambda: optimizer.minimize(model.out(stray(X)).sum()))
+    with pytest.raises(errors.GradientError, match=r"depends on Model\.(shared|parts\.head)"):
+        step()
+    stray.parameters()  # as a teacher or a discriminator is, for its own optimizer
+    step()
+    assert optimizer.steps == 1 and len(model.parameters()) == 2
+
+
 def test_a_state_dict_keeps_its_values_and_refuses_writes():
     model = Model()
     optimizer = lf.optim.Adam(model.parameters(), 0.1)
@@ -258,7 +278,15 @@ def test_a_state_dict_keeps_its_values_and_refuses_writes():
         best["first.bias"] *= 0.5
 
 
-@pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.GRU,
+        nn.LSTM,
+        lambda *sizes: nn.Sequential(nn.GRU(*sizes), ops.tanh),
+        lambda *_: nn.MultiHeadAttention(2, 1),
+    ],
+)
 def test_a_recurrent_layers_outputs_are_not_unpacked_as_a_pair(run, layer):
     outputs = run(layer(2, 3))(X[[0, 2]])
     with pytest.raises(errors.ArgumentTypeError, match="return_state=True"):

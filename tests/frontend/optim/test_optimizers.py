@@ -265,3 +265,16 @@ def test_heads_that_take_turns_move_as_in_pytorch(run, way, name, options):
     resumed.load_state_dict(optimizer.state_dict())
     optimizer.minimize(loss(ours, 2)), resumed.minimize(loss(copies, 2))
     np.testing.assert_array_equal(np.array(ours), np.array(copies))
+
+
+@pytest.mark.parametrize("kind", [lf.optim.Adam, lf.optim.SGD])
+def test_a_float16_weight_follows_updates_that_are_too_small_for_it(run, kind):
+    narrow, wide = nn.Parameter([1.0, 1.0], "float16"), nn.Parameter([1.0, 1.0])
+    for p in (narrow, wide):
+        optimizer = kind([p], 1e-4)
+        step = run(lambda p=p, optimizer=optimizer: optimizer.minimize(p.sum()))
+        for at in range(60):
+            if at == 10:
+                p.assign([2.0, p.numpy()[1]])
+            step()
+    np.testing.assert_allclose(narrow.numpy(), wide.numpy(), atol=6e-4)

@@ -187,7 +187,7 @@ def test_state_lives_on_the_chosen_device_and_products_keep_full_precision():
     code = (
         "import jax, lodflow as lf; w = lf.Variable([[1.0]]); seen = [];"
         "real = jax.numpy.matmul;"
-        "jax.numpy.matmul = lambda *a, precision: seen.append(precision) or real(*a);"
+        "jax.numpy.matmul = lambda *a, precision, **_: seen.append(precision) or real(*a);"
         "lf.compile(lambda: w.assign(w @ w))(); print(w.storage.buffer.device.id, *seen)"
     )
     two = {"JAX_NUM_CPU_DEVICES": "2", "LODFLOW_BACKEND": "jax:cpu:1"}

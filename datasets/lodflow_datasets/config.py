@@ -38,7 +38,12 @@ def set_seed(seed: int) -> None:
 
 
 def get_seed() -> int:
-    """Return the seed that a new iterator will use."""
+    """Return the seed that was set here or by `lodflow.seed`, or 0 if none was."""
+    return common_seed(current_seed())
+
+
+def current_seed() -> int:
+    """The seed that a new iterator will use, which is a fresh one if none was set."""
     return random_state.current_seed() if _seed is None else _seed
 
 
@@ -49,7 +54,7 @@ def common_seed(seed: int) -> int:
 
 def seeding() -> tuple[int, int]:
     """Return something that changes whenever the seed in use is set, even to the same number."""
-    return get_seed(), -random_state.times_seeded if _seed is None else _times_seeded
+    return current_seed(), -random_state.times_seeded if _seed is None else _times_seeded
 
 
 @api

@@ -165,7 +165,7 @@ class Dataset(Readable):
 
         The parts follow the seed. With none given, they are the same in every process.
         """
-        total, seed = self.get_dataset_size(), config.common_seed(config.get_seed())
+        total, seed = self.get_dataset_size(), config.get_seed()
         bounds = pairwise(accumulate(selection.split_sizes(sizes, total), initial=0))
         parts = []
         for first, stop in bounds:

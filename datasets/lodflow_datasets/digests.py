@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -20,8 +19,6 @@ from lodflow_datasets.pipeline.node import Node, Run
 _MAX_ROWS = 2**17
 _MAX_ELEMENTS = 4096
 _MAX_BLOCKS, _BLOCK_BYTES = 1024, 2**16
-
-_known: weakref.WeakKeyDictionary[Node, list[int]] = weakref.WeakKeyDictionary()
 
 
 def _spread(size: int, most: int) -> range:
@@ -73,17 +70,15 @@ def covers(pipeline: Node) -> bool:
     return pipeline.is_countable and all(_is_list(n) or n.identity() is not None for n in sources)
 
 
-def source_digests(pipeline: Node, in_order: bool) -> list[int]:
-    """A checksum for each source that is a list or files. Each is read once, at the first call."""
+def source_digests(pipeline: Node) -> list[tuple[int, int]]:
+    """Two checksums for each source that is a list or files: without and with the order."""
     digests = []
     for node in pipeline.walk():
-        if node not in _known:
-            if isinstance(node, Indexed) and node.is_in_memory:
-                parts = _list_digests(node)
-            elif paths := _files_of(node):
-                parts = [_file_digest(path) for path in paths]
-            else:
-                continue
-            _known[node] = [sum(parts), zlib.crc32(np.array(parts, "<u4").data)]
-        digests.append(_known[node][in_order])
+        if isinstance(node, Indexed) and node.is_in_memory:
+            parts = _list_digests(node)
+        elif paths := _files_of(node):
+            parts = [_file_digest(path) for path in paths]
+        else:
+            continue
+        digests.append((sum(parts), zlib.crc32(np.array(parts, "<u4").data)))
     return digests

@@ -63,12 +63,17 @@ class DatasetIterator:
         self._workers = WorkerGroup()
         self._rows: Iterator[Row] | None = None
         self._node, self._present, self._num_epochs = node, present, num_epochs
-        self._seed, self._counter, self._epoch = config.get_seed(), counter, counter.claim(epoch)
+        self._seed, self._counter, self._epoch = (
+            config.current_seed(),
+            counter,
+            counter.claim(epoch),
+        )
         self._position = self._passes = 0
         self._holds_slices = True
         # Data that the user's code makes is known by the last row that it gave.
         self._notes_rows = not digests.covers(node)
         self._last_row: int | None = None
+        self._source_digests: list[int] | None = None  # computed once an epoch
         self._has_failed = False
 
     @property
@@ -99,7 +104,7 @@ class DatasetIterator:
         self.close()
         self._has_failed = False
         self._epoch, self._passes, self._position = self._epoch + 1, self._passes + 1, 0
-        self._holds_slices, self._last_row = True, None
+        self._holds_slices, self._last_row, self._source_digests = True, None, None
         raise StopIteration
 
     def _open(self, position: int) -> Iterator[Row]:
@@ -134,8 +139,12 @@ class DatasetIterator:
         return [node.cuts for node in self._node.walk() if isinstance(node, Held)]
 
     def _digests(self) -> list[int]:
-        # Between epochs the order of a list does not matter, and a script may have shuffled it.
-        return digests.source_digests(self._node, in_order=self._position > 0)
+        """A script may shuffle its list between epochs, so the order counts only within one."""
+        if not self._position:
+            return [unordered for unordered, _ in digests.source_digests(self._node)]
+        if self._source_digests is None:
+            self._source_digests = [ordered for _, ordered in digests.source_digests(self._node)]
+        return self._source_digests
 
     def _fingerprint(self) -> str:
         identities = [node.identity() for node in self._node.walk()]
@@ -144,15 +153,21 @@ class DatasetIterator:
     @api
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last row delivered, as a small dict that JSON can hold."""
-        counters = (self._seed, self._epoch, self._position, self._passes)
         return {
             "format": STATE_FORMAT,
             "version": STATE_VERSION,
             "pipeline": self._fingerprint(),
+            **self._place(),
+            "sources": list(self._digests()),
+        }
+
+    def _place(self) -> dict[str, Any]:
+        """The part of the state that `_restore` sets."""
+        counters = (self._seed, self._epoch, self._position, self._passes)
+        return {
             **dict(zip(_COUNTERS, counters, strict=True)),
             "layouts": [layout.state() for layout in self._layouts()],
             **({"cuts": [cuts.seed for cuts in self._cuts()]} if self._holds_slices else {}),
-            "sources": self._digests(),
             "last_row": self._last_row,
         }
 
@@ -176,7 +191,8 @@ class DatasetIterator:
                 "before a split(), set the same seed.",
             )
         self.close()
-        before = self.state_dict()
+        self._source_digests = None
+        before = self._place()
         try:
             self._restore(state)
             self._check_sources(state.get("sources"))

@@ -128,7 +128,7 @@ class Readable:
         size = self._node.size()
         if size is None:
             if self._counted is None:
-                with Run.preview(config.get_seed()) as run:
+                with Run.preview(config.current_seed()) as run:
                     self._counted = self._node.count(run)
             size = self._counted
         if size >= ENDLESS:
@@ -147,7 +147,7 @@ class Readable:
                 fix="use skip and take for a range of rows, and project for columns.",
             )
         position = int(index) if index >= 0 else index + self.get_dataset_size()
-        with Run.preview(config.get_seed()) as run:
+        with Run.preview(config.current_seed()) as run:
             row = None
             if self._node.random_access and 0 <= position < self._node.count(run):
                 row = next(self._node.rows_at(run, iter([np.array([position])])))
@@ -164,7 +164,7 @@ class Readable:
         return list(self._node.columns)
 
     def _first_rows(self, count: int) -> list[Row]:
-        with Run.preview(config.get_seed()) as run:
+        with Run.preview(config.current_seed()) as run:
             return [self._finish(row) for row in islice(self._node.rows(run), count)]
 
     @runs_user_code
@@ -214,6 +214,6 @@ class Readable:
             arguments.flag("overwrite", overwrite),
             progress and arguments.function("progress", progress),
         )
-        run = Run.begin(config.get_seed(), 0)
+        run = Run.begin(config.current_seed(), 0)
         with contextlib.closing(run.workers):
             saver.save(map(self._finish, self._node.rows(run)))

@@ -30,7 +30,8 @@ rows = lambda data: [x.item() for (x,) in data]
 data = ds.GeneratorDataset(range(40), "x")
 print(json.dumps({
     "weights": lf.nn.Linear(2, 2).weight.tolist(),
-    "seed": ds.config.get_seed(),
+    "seed": data.create_tuple_iterator(epoch=5).state_dict()["seed"],
+    "given": ds.config.get_seed(),
     "order": rows(data),
     "split": sorted(rows(data.split([30, 10])[1])),
     "take": sorted(rows(data.take(10))),
@@ -45,6 +46,7 @@ def test_processes_without_a_seed_differ_but_divide_the_rows_alike():
 
     first, second = run("0"), run("1")
     assert first["weights"] != second["weights"] and first["order"] != second["order"]
+    assert first["given"] == second["given"] == 0  # so np.random.seed accepts it
     assert first["split"] == second["split"] and first["take"] == second["take"]
     assert sorted(first["shard"] + second["shard"]) == list(range(40))
     assert run("0", str(first["seed"])) == first

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -87,3 +88,37 @@ def test_deleting_the_shards_frees_their_name():
     os.remove("d.csv0"), os.remove("d.csv1")
     save("d.csv", 3)
     assert read("d.csv") == ROWS
+
+
+def test_a_gap_among_shards_without_a_manifest_is_named():
+    save("d.csv", 4)
+    os.remove(".d.csv.shards"), os.remove("d.csv2")
+    with pytest.raises(errors.MissingFileError, match=r"d\.csv2 does not exist"):
+        read("d.csv")
+
+
+def test_a_manifest_of_version_1_stays_valid_and_a_later_one_is_refused(fixtures):
+    shutil.copytree(fixtures / "shards_1", "old")
+    assert read("old/part1", "csv") == ROWS
+    Path("old/.part.shards").write_text('{"version": 2}')
+    with pytest.raises(errors.DataError, match=r"version 2.*\n(.*\n)*.*upgrade lodflow"):
+        read("old/part1", "csv")
+    assert len(ds.CSVDataset(["old/part0", "old/part1"])) == len(ROWS)
+
+
+@pytest.mark.parametrize("source", [{"data_dir": "old"}, {"data_file": "old/a.tsv1"}])
+def test_labelled_text_is_read_after_an_interrupted_save_is_finished(source, fixtures):
+    shutil.copytree(fixtures / "journal_1", "old")
+    columns = ds.FeatureColumns([ds.LabelColumn("a")])
+    rows = [a.item() for (a,) in columns.build_dataset("train", repeat=False, **source)]
+    assert sorted(rows) == (ROWS if "data_dir" in source else ROWS[6:])
+
+
+def test_a_journal_of_version_1_stays_valid_and_a_later_one_is_refused(fixtures):
+    """The fixture is a save of two shards over three, killed just after its commit."""
+    shutil.copytree(fixtures / "journal_1", "old"), shutil.copytree("old", "later")
+    assert read("old/a.tsv") == ROWS
+    assert sorted(os.listdir("old")) == [".a.tsv.shards", "a.tsv0", "a.tsv1"]
+    next(Path("later/.lodflow-commits").iterdir()).write_text('{"version": 2}')
+    with pytest.raises(errors.DataError, match=r"version 2.*\n(.*\n)*.*upgrade lodflow"):
+        read("later/a.tsv")

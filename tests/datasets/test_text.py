@@ -184,8 +184,8 @@ def test_white_space_is_an_entry_of_a_vocabulary(tmp_path, end, has_ids):
 def test_empty_lines_of_a_vocabulary(tmp_path):
     assert vocabulary(tmp_path, "[CLS]\n[SEP]\n\na\n\n") == {b"[CLS]": 0, b"[SEP]": 1, b"a": 3}
     assert vocabulary(tmp_path, "a\t0\n\nb\t1\n\nc\t3\n") == {b"a": 0, b"b": 1, b"c": 3}
-    with pytest.raises(errors.DataError, match=r"line 2 is empty.*'b' could be 1 or 2"):
-        vocabulary(tmp_path, "a\n\nb\n")
+    assert vocabulary(tmp_path, "a\n\nb\n") == {b"a": 0, b"b": 1}
+    assert vocabulary(tmp_path, "a\n \nb\n") == {b"a": 0, b" ": 1, b"b": 2}
     assert ds.LabelColumn("l", vocab_file=tmp_path / "vocab.txt").vocab == {b"a": 0, b"b": 1}
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import lodflow.datasets as ds
 from lodflow_core import errors
+from lodflow_datasets.columns import measure_depths
 from lodflow_datasets.values import to_nested_lists
 
 CLEAN = {"text": ["a cat", "dog"], "score": [1234.5, 2.0]}
@@ -190,3 +191,24 @@ def test_other_readers_see_text_of_digits_unchanged(tmp_path, suffix):
         seen = list(map(tuple, csv.reader(file, delimiter=",\t"[suffix == "tsv"])))
     assert seen == [("text", "label"), *rows]
     assert table(ds.open_dataset(tmp_path / f"f.{suffix}"))["label"] == ["1", "0"]
+
+
+def test_a_padded_title_above_a_table_of_text(read):
+    assert read("csv", "Export,,\na,b,c\nx,y,z\n") == {"a": ["x"], "b": ["y"], "c": ["z"]}
+
+
+def test_a_plain_value_does_not_pass_for_the_field_of_an_object(read):
+    with pytest.raises(errors.DataError, match=r"line 2, column 'a\.x': 5 stands where"):
+        read("jsonl", '{"a": {"x": 1}}\n{"a": 5}\n')
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_pass_that_finds_types_finds_the_same_depths_as_the_rows(seed, tmp_path):
+    rng = random.Random(seed)
+    kinds = [[1, 2.5], [[1, 2], [3, 4], [5]], [[[1, 2]], [[3, 4]], [[1], [2, 3]], [[1], [2]]]]
+    values = kinds[seed % 3] + [None] + [[]] * (seed % 3 > 0)
+    lines = [json.dumps({"a": value}) for value in [values[0], *rng.choices(values, k=2)]]
+    (tmp_path / "f.jsonl").write_text("\n".join(rng.sample(lines, 3)))
+    dataset = ds.JSONLinesDataset(tmp_path / "f.jsonl")
+    rows = dataset.create_tuple_iterator(output_numpy=True)
+    assert dataset._node.depths() == measure_depths(["a"], rows)

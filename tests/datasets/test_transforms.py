@@ -432,3 +432,20 @@ def test_bad_samplers_are_refused():
             numbers(3, sampler=ds.WeightedRandomSampler(weights))
     with pytest.raises(errors.IndexRangeError, match="gave 3"):
         numbers(3, sampler=ds.SubsetSampler([3]))
+
+
+def test_a_list_that_the_script_shuffles_between_epochs_resumes():
+    def iterator(rows):
+        dataset = ds.GeneratorDataset(rows, ["x"], shuffle=False)
+        return dataset.create_tuple_iterator(output_numpy=True)
+
+    rows = list(range(6))
+    original = iterator(rows)
+    next(original), original.state_dict(), list(original), original.state_dict()
+    rows.reverse()
+    next(original)
+    resumed = iterator(list(rows))
+    resumed.load_state_dict(original.state_dict())
+    assert [x.item() for (x,) in resumed] == rows[1:]
+    with pytest.raises(errors.CheckpointError, match="another order"):
+        iterator(sorted(rows)).load_state_dict(original.state_dict())

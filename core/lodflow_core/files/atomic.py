@@ -134,7 +134,11 @@ def _read_steps(journal: Path) -> list[_Step]:
     try:
         content = json.loads(journal.read_bytes())
         if content["version"] != _VERSION:
-            raise ValueError("it has another version")
+            raise DataError(
+                f"A save into {folder} was interrupted. Its journal has version "
+                f"{content['version']!r:.20}, and this lodflow reads version {_VERSION}.",
+                fix="upgrade lodflow.",
+            )
         for number, (name, old, new) in enumerate(content["files"]):
             path = folder / name
             # A link is written through. That is safe, since its draft must be beside the real file.
@@ -143,6 +147,8 @@ def _read_steps(journal: Path) -> list[_Step]:
             if not inside.is_relative_to(folder):
                 raise ValueError("it names a file outside its folder")
             steps.append(_Step(target, _draft_path(target, journal.name, number), old, new))
+    except DataError:
+        raise
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise DataError(
             f"A save into {folder} was interrupted, and its journal cannot be used: {error}.",

@@ -21,12 +21,12 @@ from lodflow_datasets.columns import ColumnType, Packed
 from lodflow_datasets.formats.arrow_columns import SHAPED_FIELDS
 from lodflow_datasets.formats.parquet_seal import check_parquet_seal
 from lodflow_datasets.formats.record_reader import ARROW_ERRORS, ARROW_MAGIC
+from lodflow_datasets.formats.text_rows import LEAVE_OUT
 from lodflow_datasets.pipeline.node import Node, Run
 from lodflow_datasets.values import MAX_RANK, Row, UnfitValueError, from_levels
 
 PARQUET_MAGIC = b"PAR1"
 _ROWS_AT_ONCE = 1024
-_LEAVE_OUT = "leave the column out with columns_list= (--columns)"
 _TEXT_NAMES = {"str": ("string",), "bytes": ("binary", "fixed_size_binary")}
 _TYPES = pa.types
 _LIST_KINDS = (
@@ -77,7 +77,7 @@ def _packed(array: Any) -> Packed:
     if _TYPES.is_integer(kind) or _TYPES.is_floating(kind) or _TYPES.is_boolean(kind):
         values = array.to_numpy(zero_copy_only=False)
         return Packed.of_scalars(values.dtype.name, values)
-    raise UnfitValueError(f"no tensor can hold Arrow's type {kind}", f"{_LEAVE_OUT}.")
+    raise UnfitValueError(f"no tensor can hold Arrow's type {kind}", f"{LEAVE_OUT}.")
 
 
 def _is_list(kind: Any) -> bool:
@@ -295,7 +295,7 @@ class ColumnarRows(Node):
         except _NullError as null:
             unfit = UnfitValueError(
                 f"the value is or holds null, for which {batch[name].type} has no NaN",
-                f"fill it in, or {_LEAVE_OUT}.",
+                f"fill it in, or {LEAVE_OUT}.",
             )
             raise unfit.at(f"{path}, row {first + null.args[0]}", name) from None
         except UnfitValueError as unfit:

@@ -202,7 +202,9 @@ def _title_length(head: list[Record], names: Sequence[str] | None) -> int:
         is_apart = record.line > above[-1].line + 1 and below[0].line == record.line + 1
         is_phrase = all(len(_filled(t)) == 1 and " " in _filled(t)[0] for t in above)
         are_words = all(re.fullmatch(r"[\w.-]*", field) for field in record.fields)
-        if is_narrower and (heads_numbers or is_apart or (is_phrase and are_words)):
+        # A spreadsheet pads a title to the table's width. No header has so many empty names.
+        is_padded = all(len(t.fields) == width > len(_filled(t)) + 1 for t in above)
+        if is_narrower and (heads_numbers or is_apart or is_padded or (is_phrase and are_words)):
             return count
         if count == 1 and heads_numbers and is_apart and are_words:  # a title with a comma in it
             return count

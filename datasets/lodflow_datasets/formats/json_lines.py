@@ -73,7 +73,13 @@ class JsonLinesRows(TextRows):
                         )
                 if not self._has_chosen_columns:
                     self.unread_keys.update(dict.fromkeys(extra))
-            yield path, line, [_follow(record, way) for way in ways]
+            cells = []
+            try:
+                for way in ways:
+                    cells.append(_follow(record, way))
+            except UnfitValueError as unfit:
+                raise unfit.at(f"{path}, line {line}", self.columns[len(cells)]) from None
+            yield path, line, cells
 
     def parse(self, cell: Any, kind: Any) -> Any:
         if isinstance(cell, dict):
@@ -109,6 +115,11 @@ def _follow(value: Any, way: _Keys, depth: int = 0) -> Any:
         return _follow(value.get(way[0]), way[1:], depth)
     if way and isinstance(value, list) and depth < MAX_RANK:
         return [_follow(item, way, depth + 1) for item in value]
+    if way and value is not None:
+        raise UnfitValueError(
+            f"{shorten(value)} stands where other lines have an object",
+            f"mend the line, or {LEAVE_OUT}.",
+        )
     return value
 
 

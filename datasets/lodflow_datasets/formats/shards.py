@@ -6,7 +6,6 @@ lies beside them. Without one, the names decide: `x.csv0`, `x.csv1`, but never `
 
 from __future__ import annotations
 
-import itertools
 import json
 import os
 import re
@@ -14,9 +13,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from lodflow_core.errors import ArgumentError, MissingFileError
+from lodflow_core.errors import ArgumentError, DataError, MissingFileError
 from lodflow_core.files import as_path, existing_file, fingerprint, settled, system_errors
+from lodflow_datasets.formats.record_reader import MAX_FILES
 
+_VERSION = 1
 _NUMBERED = re.compile(r"(?is)(.*\.(?:csv|tsv|tab|jsonl?|ndjson|parquet|pq)(?:\.gz)?)[0-9]+")
 
 
@@ -29,15 +30,23 @@ def manifest_path(name: Path) -> Path:
 
 
 def write_manifest(path: Path, shards: Sequence[Path]) -> None:
-    path.write_text(json.dumps({"version": 1, "files": [*map(fingerprint, shards)]}), "utf-8")
+    content = {"version": _VERSION, "files": [*map(fingerprint, shards)]}
+    path.write_text(json.dumps(content), "utf-8")
 
 
 def _listed_set(name: Path) -> list[Path]:
     """The files in the manifest of `name`. It is out of date if none of them is as it was saved."""
     try:
-        prints = list(json.loads(manifest_path(name).read_bytes())["files"])
+        content = json.loads(manifest_path(name).read_bytes())
+        version, prints = content["version"], list(content.get("files", ()))
     except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return []
+    if version != _VERSION:
+        raise DataError(
+            f"{manifest_path(name)} has version {version!r:.20}, and this lodflow reads version "
+            f"{_VERSION}.",
+            fix="upgrade lodflow, or give a list of the files to read.",
+        )
     paths = [name] if len(prints) == 1 else [shard_path(name, n) for n in range(len(prints))]
     return paths if any(fingerprint(x) == y for x, y in zip(paths, prints, strict=True)) else []
 
@@ -62,8 +71,11 @@ def saved_with(path: Path) -> list[Path]:
     found = _NUMBERED.fullmatch(path.name)
     if found is None or len(_listed_set(name := path.with_name(found[1]))) > 1:
         return [path]
-    numbered = (shard_path(name, number) for number in itertools.count())
-    paths = list(itertools.takewhile(os.path.isfile, numbered))
+    if not os.path.isfile(shard_path(name, 0)):
+        return [path]
+    paths = [shard_path(name, number) for number in range(MAX_FILES)]
+    while not os.path.isfile(paths[-1]):
+        paths.pop()
     return paths if path in paths else [path]
 
 

@@ -92,6 +92,7 @@ class _Inference:
     def __init__(self, name: str) -> None:
         self.name, self.rank = name, 0
         self._element: str | None = None
+        self._shape: tuple[int, ...] | None = None  # -1 on each axis that varies
         self._saw_empty_list = self._saw_gap = False
         self._inexact: DataError | None = None  # for the first integer that a float would round
 
@@ -117,11 +118,21 @@ class _Inference:
                 + (f", or {_as_text(self.name)}." if rank == self.rank else "."),
             )
         self._element = min(kinds, key=["float64", "uint64", self._element, element].index)
+        if (shape := shape_of(value)) != self._shape:
+            pairs = zip(shape, self._shape or shape, strict=True)
+            self._shape = tuple(size if size == earlier else -1 for size, earlier in pairs)
         if self._inexact is None and element in ("int64", "uint64"):
             try:
                 check_exact(_leaves(item) if _is_large(value) else ())
             except InexactIntegerError as unfit:
                 self._inexact = _located(unfit, place, self.name)
+
+    def depth(self) -> int | None:
+        """How many leading axes vary, or None if no line had a value."""
+        if self._shape is None:
+            return None
+        has_empty_rows = self.rank > 0 and (self._saw_gap or self._saw_empty_list)
+        return max(ColumnType(None, self._shape).depth, int(has_empty_rows))
 
     def dtype(self) -> np.dtype[Any]:
         element = self._element or "float64"
@@ -177,10 +188,10 @@ class TextRows(Rereadable):
         return sum(1 for _ in self.records())
 
     @cached_property
-    def _kinds(self) -> list[Any]:
-        # np.dtype("str") stands for parsed strings, and "str" for a cell's own text.
-        kinds = dict.fromkeys(self.text_columns, "str") | self.declared
-        sought = {name: _Inference(name) for name in self.columns if name not in kinds}
+    def _inferred(self) -> dict[str, _Inference]:
+        """What one pass shows of the columns that are neither declared nor text."""
+        known = self.text_columns | self.declared.keys()
+        sought = {name: _Inference(name) for name in self.columns if name not in known}
         for path, line, cells in self.records() if sought else ():
             place = f"{path}, line {line}"
             for name, cell in zip(self.columns, cells, strict=True):
@@ -189,7 +200,20 @@ class TextRows(Rereadable):
                         sought[name].add(self.parse(cell, None), place)
                 except UnfitValueError as unfit:
                     raise _located(unfit, place, name) from None
-        return [kinds[name] if name in kinds else sought[name].dtype() for name in self.columns]
+        return sought
+
+    @cached_property
+    def _kinds(self) -> list[Any]:
+        # np.dtype("str") stands for parsed strings, and "str" for a cell's own text.
+        inferred = {name: column.dtype() for name, column in self._inferred.items()}
+        kinds = dict.fromkeys(self.text_columns, "str") | self.declared | inferred
+        return [kinds[name] for name in self.columns]
+
+    def depths(self) -> dict[str, int]:
+        if len(self._inferred) < len(self.columns):
+            return super().depths()
+        found = {name: column.depth() for name, column in self._inferred.items()}
+        return {name: depth for name, depth in found.items() if depth is not None}
 
     def _filled_shape(self, name: str) -> tuple[int, ...] | None:
         """The shape of the column's first value that is neither a gap nor `[]`."""

@@ -68,12 +68,15 @@ def prepare_child() -> None:
     with contextlib.suppress(KeyError, AttributeError):
         sys.modules["torch"].set_num_threads(1)
     # Ops give the same results on every backend, and this one works in a fork.
-    chosen = plugins.current_backend().name if plugins._process_backend or context.backend else ""
-    if (chosen or os.environ.get("LODFLOW_BACKEND") or "numpy") != "numpy":
-        context.backend = plugins._process_backend = None
-        # Every worker of every epoch would have to load the tuned kernels anew.
+    in_environment = os.environ.get("LODFLOW_BACKEND", "").strip() or "numpy"
+    if in_environment != "numpy" or (
+        plugins.is_backend_chosen() and plugins.current_backend().name != "numpy"
+    ):
+        # Leave out the tuned kernels, which every worker would load again in every epoch.
         disabled = ",".join(plugins.disabled_sets() | {"numba"})
         os.environ.update(LODFLOW_BACKEND="numpy", LODFLOW_DISABLE_KERNELS=disabled)
+        context.backend = None
+        plugins.set_backend("numpy")
     if broken := broken_packages() - {"torch", "numba"}:
         threading.Thread(target=_exit_if_stuck, args=(broken,), daemon=True).start()
 

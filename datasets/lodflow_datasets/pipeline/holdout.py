@@ -47,7 +47,7 @@ def sliced(source: Node, skip: int = 0, take: int | None = None) -> Node:
     is_whole = not skip and (take is None or take >= (source.size() or ENDLESS))
     if not shufflers or is_whole or _repeats_shuffled_rows(steps, shufflers):
         return plain
-    cuts = _cuts.setdefault(shufflers[0], Cuts(config.common_seed(config.get_seed())))
+    cuts = _cuts.setdefault(shufflers[0], Cuts(config.get_seed()))
     if any(isinstance(node, Batching | Sampled) or _draws_again(node) for node in steps):
         sides = cuts.orders.setdefault((source.salt, skip or take), {})
         return _Watched(plain, "skip" if skip else "take", skip or take or 0, sides)

@@ -157,7 +157,7 @@ def numbered_columns(count: int) -> tuple[str, ...]:
 
 def first_row(node: Node) -> Row | None:
     """Look at the first row, without using up a source or an epoch."""
-    with Run.preview(config.get_seed()) as run:
+    with Run.preview(config.current_seed()) as run:
         return next(node.rows(run), None)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, MissingFileError, api
-from lodflow_core.files import as_path, existing_file, system_errors
+from lodflow_core.files import as_path, existing_file, settled, system_errors
 from lodflow_datasets.arguments import column_list, flag
 from lodflow_datasets.formats.cells import unescape
 from lodflow_datasets.formats.delimited import is_header
@@ -84,7 +84,7 @@ def _interleaved(sources: Sequence[Iterator[_Line]]) -> Iterator[_Line]:
 
 
 def _files_in(data_dir: FileName) -> list[Path]:
-    folder = as_path("data_dir", data_dir)
+    folder = settled(as_path("data_dir", data_dir))
     if folder.is_file():
         raise ArgumentError(f"data_dir is the file {folder}.", fix="pass it as data_file.")
     if not folder.is_dir():
@@ -168,7 +168,10 @@ class FeatureColumns:
                 "build_dataset needs either data_dir or data_file.",
                 "A cache that propeller left in gz_dir cannot be read." if gz_dir else "",
             )
-        paths = [existing_file("data_file", data_file)] if data_dir is None else _files_in(data_dir)
+        if data_dir is None:
+            paths = [existing_file("data_file", settled(as_path("data_file", data_file)))]
+        else:
+            paths = _files_in(data_dir)
         self._prepare(encoding, header)
 
         def lines(run: Run) -> Iterator[_Line]:

@@ -11,9 +11,8 @@ from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError
 from lodflow_core.files import existing_file
 from lodflow_datasets.arguments import whole_number
-from lodflow_datasets.formats.lines import EncodingError, check_encoding, file_lines
+from lodflow_datasets.formats.lines import BOM, EncodingError, check_encoding, file_lines
 
-_BYTE_ORDER_MARK = "\ufeff".encode()
 _SPACE = " \t\r\v\f"  # not U+3000 and the like, which are parts of tokens
 _NAME_ENCODING = "give the column the vocabulary's encoding, such as encoding='gbk' or 'utf-16'."
 SMALLEST_ID = -(2**63)
@@ -57,8 +56,8 @@ def _split(line: str) -> tuple[str, str]:
 
 
 def _from_lines(lines: list[str], path: Path, is_of_labels: bool) -> dict[bytes, int]:
-    """One entry a line; its id is its place, from 0."""
-    entries = [_split(line) for line in lines]
+    """One entry a line, numbered from 0. An empty line takes no id, unless stated ids skip it."""
+    entries = [_split(line.rstrip(_SPACE) if is_of_labels else line) for line in lines]
     # The weights of BERT and ERNIE have a row for every line, even an empty one.
     counts_empty_lines = {"[CLS]", "[SEP]"} <= {entry for entry, _ in entries}
     ids, place, empty = {}, 0, 0
@@ -73,13 +72,6 @@ def _from_lines(lines: list[str], path: Path, is_of_labels: bool) -> dict[bytes,
                 f"{path}, line {number}: {shorten(lines[number - 1])} has a tab, and what follows "
                 f"is not the entry's id, {place}.",
                 fix="write one entry a line, or read the file yourself and pass vocab_dict.",
-            )
-        elif empty and not stated and not is_of_labels:
-            raise DataError(
-                f"{path}, line {number - empty} is empty, so the id of {shorten(entry)} could be "
-                f"{place} or {place + empty}.",
-                fix="delete the line; or, if trained weights have a row for it, write a "
-                "placeholder such as [unused] on it.",
             )
         ids[entry.encode()] = place
         place, empty = place + 1, 0
@@ -109,6 +101,6 @@ def _from_dict(entries: Mapping[Any, Any], encoding: str | None) -> dict[bytes, 
         ids[key] = whole_number(f"The id of {shorten(key)}", value, SMALLEST_ID)
     # Keys that the user read from a file may still carry its line ends or its mark.
     for key, value in list(ids.items()):
-        if clean := key.removeprefix(_BYTE_ORDER_MARK).strip():
+        if clean := key.removeprefix(BOM.encode()).strip():
             ids.setdefault(clean, value)
     return ids

@@ -44,7 +44,7 @@ def shard(dataset: Any) -> Any:
         return dataset
     steps = list(dataset._node.walk())
     shuffles = any(node.reorders for node in steps)
-    own: list[object] = [config.common_seed(config.get_seed())] * shuffles
+    own: list[object] = [config.get_seed()] * shuffles
     own += [node.identity() for node in steps if isinstance(node, Part)]
     own += [node.cuts.seed for node in steps if isinstance(node, Held)]
     seeds = meet("shard", list(dict.fromkeys(own)))

@@ -33,7 +33,7 @@ for dtype, value in [("uint8", 200), ("int8", 100), ("int16", 30000)]:
     terms = np.full((distributed.size(), 256), value, dtype)
     assert distributed.all_reduce(terms[0]).tolist() == terms.sum(0, dtype).tolist()
 if distributed.rank() == 0:
-    print(datasets.config.get_seed())
+    print(datasets.config.current_seed())
 
 lf.seed(distributed.rank())
 try:

@@ -41,8 +41,16 @@ def _require_target(target: str, is_module: bool) -> None:
         )
 
 
+def _pass_on_to_children() -> None:
+    """Have the Pythons that the script starts find `paddle` and the old environment too."""
+    folders = [os.path.join(os.path.dirname(__file__), "on_start"), os.environ.get("PYTHONPATH")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    os.environ["LODFLOW_RUN_PREFIX"] = sys.prefix
+    sys.path.insert(1, os.path.join(os.path.dirname(__file__), "on_path"))
+
+
 def run(arguments: argparse.Namespace) -> int:
-    from lodflow import fluid
+    from lodflow import _old_environment, fluid
 
     command = arguments.command[arguments.command[:1] == ["--"] :]
     if not command:
@@ -55,9 +63,10 @@ def run(arguments: argparse.Namespace) -> int:
     sys.path[:1] = [
         os.getcwd() if arguments.is_module else os.path.dirname(os.path.realpath(target))
     ]
-    _require_target(target, arguments.is_module)
     fluid.install()
-    sys.path.insert(1, os.path.join(os.path.dirname(__file__), "on_path"))
+    _require_target(target, arguments.is_module)
+    _old_environment.restore()
+    _pass_on_to_children()
     try:
         if arguments.is_module:
             runpy.run_module(target, run_name="__main__", alter_sys=True)

@@ -35,7 +35,7 @@ def test_dropped_spellings_give_their_old_values(run):
     done = run(
         """
         from collections import Iterable, Mapping
-        import base64, fractions, inspect, io, json, random, threading, time
+        import base64, fractions, inspect, io, json, logging, random, threading, time
         import numpy as np
         from PIL import Image
 
@@ -46,6 +46,9 @@ def test_dropped_spellings_give_their_old_values(run):
         assert json.load(io.StringIO("[1]"), encoding="utf8") == [1]
         assert sorted(random.sample({1, 2}, 2)) == [1, 2]
         assert threading.current_thread().isAlive() and time.clock() > 0
+        assert not logging.root.handlers
+        logging.root.handlers[0] = logging.root.handlers[0] = logging.NullHandler()
+        assert len(logging.root.handlers) == 1
         assert (np.int, np.float, np.object, np.str) == (int, float, object, str)
         assert np.product([2, 3]) == 6 and np.asscalar(np.array([4])) == 4 and np.NINF == -np.Inf
         assert np.asfarray([1], "int32").dtype == np.float_

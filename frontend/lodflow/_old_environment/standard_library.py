@@ -9,6 +9,7 @@ import fractions
 import functools
 import inspect
 import json
+import logging
 import math
 import random
 import threading
@@ -24,6 +25,19 @@ class ArgSpec(NamedTuple):
     varargs: str | None
     keywords: str | None
     defaults: tuple[Any, ...] | None
+
+
+class _RootHandlers(list[logging.Handler]):
+    """Some programs assign to `handlers[0]`, expecting that an import has set up logging.
+
+    Adding a handler for them would disable the `basicConfig` of all other programs.
+    """
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if index == 0 and not self:
+            self.append(value)
+        else:
+            super().__setitem__(index, value)
 
 
 def _gcd(a: int, b: int) -> int:
@@ -61,3 +75,4 @@ def restore() -> None:
     add_missing(time, clock=time.perf_counter)
     json.loads = _without_encoding(json.loads)
     random.sample = _taking_sets(random.sample)
+    logging.root.handlers = _RootHandlers(logging.root.handlers)

@@ -6,7 +6,7 @@ Users import `lodflow`. Other packages import only the declared surface:
 - Backends: `backend`, with `compiler` if they compile regions and `collectives` for a transport.
 """
 
-# These bind methods to classes that lie below them, or install a hook.
+# Imported for their effects: they attach methods to lower layers' classes, or install a hook.
 import lodflow_core.base.pickles
 import lodflow_core.debug.display
 import lodflow_core.debug.nan_check

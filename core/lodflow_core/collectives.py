@@ -50,7 +50,7 @@ class Collectives(Protocol):
 
 
 def kernels_of(collectives: Collectives) -> Kernels:
-    """What a `KernelSet` of collectives loads. Other sets serve those that it leaves out."""
+    """The kernels of `collectives`, for a `KernelSet`. Missing ones come from other sets."""
     kernels = Kernels()
     for name in ("all_reduce", "all_gather", "broadcast"):
         if hasattr(collectives, name):

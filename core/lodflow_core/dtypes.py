@@ -17,16 +17,17 @@ _PYTHON_TYPES = {bool: BOOL, int: INT64, float: FLOAT32}
 
 
 def is_supported(dtype: np.dtype) -> bool:
+    """Whether tensors can have this type: bool, or an integer or float of up to 64 bits."""
     return dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
 def is_narrow(dtype: np.dtype) -> bool:
-    """Whether this is a float with too few digits to add up in."""
+    """Whether this is a float narrower than float32, and so too imprecise to accumulate in."""
     return dtype.itemsize < 4 and dtype.kind not in "biu"
 
 
 def accumulator(dtype: np.dtype) -> np.dtype:
-    """The narrowest type in which values of `dtype` may be added up."""
+    """The type in which values of `dtype` are accumulated: float32 for narrow floats."""
     return FLOAT32 if is_narrow(dtype) else dtype
 
 
@@ -46,7 +47,7 @@ def as_dtype(given: Any) -> np.dtype:
     return dtype.newbyteorder("=")
 
 
-def promote(what: str, first: np.dtype, second: np.dtype) -> np.dtype:
+def promote(op_name: str, first: np.dtype, second: np.dtype) -> np.dtype:
     """The type in which two tensors are combined. Floats of two widths are never mixed."""
     if first == second:
         return first
@@ -54,14 +55,15 @@ def promote(what: str, first: np.dtype, second: np.dtype) -> np.dtype:
         return first if first.kind == "f" else second
     common = np.promote_types(first, second)
     if common.kind == "f":
-        raise mismatch(what, first, second)
+        raise mismatch(op_name, first, second)
     return common
 
 
-def mismatch(what: str, first: np.dtype, second: np.dtype) -> DTypeError:
+def mismatch(op_name: str, first: np.dtype, second: np.dtype) -> DTypeError:
+    """The error for two inputs whose types cannot be combined."""
     wanted = FLOAT32 if FLOAT32 in (first, second) else second
     return DTypeError(
-        f"{what}: one input is {first} and another is {second}.",
+        f"{op_name}: one input is {first} and another is {second}.",
         "NumPy makes float64 by default; layers are float32." if FLOAT64 in (first, second) else "",
         fix=f"give them one type, for instance with .astype('{wanted}').",
     )

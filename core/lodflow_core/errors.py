@@ -18,7 +18,7 @@ _OUR_PACKAGES = frozenset(
     {"lodflow", "lodflow_core", "lodflow_datasets", "lodflow_numpy", "lodflow_jax", "lodflow_cupy"}
     | {"lodflow_mpi", "lodflow_ops", "lodflow_fluid"}
 )
-# Standard modules whose frames stand between the user's code and ours.
+# Standard modules whose frames may lie between the user's code and ours.
 _GLUE = frozenset({"contextlib", "functools"})
 _hidden_modules: dict[str, bool] = {}
 
@@ -31,6 +31,7 @@ class Site(NamedTuple):
 
     @property
     def place(self) -> str:
+        """The file's base name and the line number, such as `train.py:31`."""
         return f"{os.path.basename(self.filename)}:{self.line}"
 
     def __str__(self) -> str:
@@ -108,7 +109,7 @@ class LodflowError(Exception):
         return "\n  ".join(lines)
 
 
-# The names by which saved programs know the errors that their checks raise.
+# Error classes by the names under which saved programs store them.
 STORED_ERRORS: dict[str, type[LodflowError]] = {"LodflowError": LodflowError}
 
 
@@ -219,7 +220,7 @@ def hide_frames(error: BaseException) -> None:
 
 
 def _wrong_call(function: Any, args: tuple[Any, ...], error: TypeError) -> ArgumentTypeError:
-    """Python's complaint about a call's arguments, with the arguments that there are."""
+    """Reword Python's TypeError for wrong arguments, and show the function's signature."""
     parameters = inspect.signature(function).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in parameters]
     name = function.__name__

@@ -23,15 +23,15 @@ from lodflow_core.tracing.builder import snapshot
 
 
 def checked_feed(declared: Input, value: Any) -> Tensor:
-    """`value` as a tensor of the input's type."""
-    known, depth = declared.known, depth_of(declared.known.lod)
+    """Convert a feed to a tensor of the input's type, and check its shape and LoD depth."""
+    spec, depth = declared.known, depth_of(declared.known.lod)
     about = f"The input {declared.tensor.name!r}"
     place = f"It was declared at {declared.site}"
     if not isinstance(value, Tensor):
         is_list = isinstance(value, list | tuple)
         is_foreign = importer_of(value) is not None  # it may have a LoD of its own
         try:
-            wanted = known.dtype if is_list and known.dtype.kind == "f" else None
+            wanted = spec.dtype if is_list and spec.dtype.kind == "f" else None
             value = from_data(value, wanted, depth if is_list else None if is_foreign else 0)
         except LodflowError as error:
             reason = error.cause.removeprefix("tensor: ")
@@ -46,26 +46,33 @@ def checked_feed(declared: Input, value: Any) -> Tensor:
             if depth
             else "feed x.values.",
         )
-    pairs = zip(known.shape, value.shape, strict=False)
-    if value.ndim != known.ndim or any(not varies(want) and want != have for want, have in pairs):
+    pairs = zip(spec.shape, value.shape, strict=False)
+    if value.ndim != spec.ndim or any(not varies(want) and want != have for want, have in pairs):
         raise FeedError(
-            f"{about} has the shape {known.shape}, but its feed has {value.shape}.",
+            f"{about} has the shape {spec.shape}, but its feed has {value.shape}.",
             place,
             fix="feed a batch of that shape, or declare None for a size that varies.",
         )
-    if value.dtype == known.dtype:
+    if value.dtype == spec.dtype:
         return snapshot(value)
-    if value.dtype.kind == "f" and known.dtype.kind != "f" and 0 not in value.shape:
+    if value.dtype.kind == "f" and spec.dtype.kind != "f" and 0 not in value.shape:
         raise FeedError(
-            f"{about} is {known.dtype}, but its feed is {value.dtype}.",
+            f"{about} is {spec.dtype}, but its feed is {value.dtype}.",
             place,
-            fix=f"build the feed from ints, or convert it with .astype('{known.dtype}').",
+            fix=f"build the feed from ints, or convert it with .astype('{spec.dtype}').",
         )
-    return Tensor.wrap(convert_array(value.numpy(), known.dtype, about), value.lod)
+    return Tensor.wrap(convert_array(value.numpy(), spec.dtype, about), value.lod)
 
 
 class Executor:
-    """Runs programs on one backend; by default, on whichever is current at each run."""
+    """Runs programs on one backend; by default, on whichever is current at each run.
+
+    >>> import lodflow as lf
+    >>> with lf.Program() as program:
+    ...     total = program.input("x", [None], "int64", lod_depth=1).sum()
+    >>> lf.Executor().run(program, feed={"x": [[1, 2], [3]]}, fetch=total).item()
+    6
+    """
 
     @api
     def __init__(self, backend: str | Backend | None = None) -> None:
@@ -73,6 +80,7 @@ class Executor:
 
     @property
     def backend(self) -> Backend:
+        """The backend that the next run uses."""
         return self._backend or current_backend()
 
     @api

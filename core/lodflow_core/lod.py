@@ -44,11 +44,12 @@ def _has_axes(item: Any) -> bool:
     return getattr(item, "ndim", 1) > 0 and not isinstance(item, str | bytes)
 
 
-def _parse_levels(given: Any, what: str) -> list[Index]:
+def _parse_levels(given: Any, argument: str) -> list[Index]:
     """Read one flat list of whole numbers, or a list of such lists."""
-    example = "[0, 3, 5]" if what == "offsets" else "[3, 2]"
+    example = "[0, 3, 5]" if argument == "offsets" else "[3, 2]"
     fix = (
-        f"give the {what} as a list of whole numbers, such as {example}, or one such list a level."
+        f"give the {argument} as a list of whole numbers, such as {example}, "
+        "or one such list a level."
     )
     if getattr(given, "lod", None) is not None:  # a tensor made from one list a level
         given = given.tolist()
@@ -57,7 +58,7 @@ def _parse_levels(given: Any, what: str) -> list[Index]:
     elif isinstance(given, Iterable) and not isinstance(given, str | bytes | dict | set):
         given = list(given)
     if not isinstance(given, list | np.ndarray) or getattr(given, "ndim", 1) == 0:
-        raise LoDError(f"LoD: the {what} are {given!r:.60}, not a list.", fix=fix)
+        raise LoDError(f"LoD: the {argument} are {given!r:.60}, not a list.", fix=fix)
     is_nested = len(given) > 0 and isinstance(given[0], Iterable) and _has_axes(given[0])
     if is_nested and len(given) > MAX_DEPTH:
         raise LoDError(f"LoD: {len(given)} levels are more than the limit of {MAX_DEPTH}.", fix=fix)
@@ -69,14 +70,15 @@ def _parse_levels(given: Any, what: str) -> list[Index]:
             array = np.asarray(None)
         if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
             raise LoDError(
-                f"LoD: level {number} of the {what} is not a flat list of whole numbers.", fix=fix
+                f"LoD: level {number} of the {argument} is not a flat list of whole numbers.",
+                fix=fix,
             )
         levels.append(array.astype(np.int64))
     return levels
 
 
 def _single_level(given: Any) -> list[int] | None:
-    """One short list of ints, which Python checks sooner than NumPy; None for anything else."""
+    """`given` if it is one short list of ints, which Python checks faster than NumPy; else None."""
     if type(given) is list and len(given) == 1 and type(given[0]) is list:
         given = given[0]
     is_short = type(given) is list and 0 < len(given) <= _MAX_CHECKED_IN_PYTHON
@@ -113,6 +115,10 @@ class LoD:
     Level 0 is the outermost. Each level's offsets index the sequences of the next level, and the
     last level's index rows: `LoD([[0, 2, 3], [0, 1, 1, 4]])` is two documents of two sentences
     and one, over 4 rows. A flat list is one level. Negative levels count from the innermost.
+
+    >>> lod = LoD([[0, 2, 3], [0, 1, 1, 4]])
+    >>> lod.depth, lod.rows, lod.lengths().tolist(), lod.lengths(0).tolist()
+    (2, 4, [1, 0, 3], [2, 1])
     """
 
     __slots__ = ("_derived", "_levels", "_rows", "site")

@@ -18,11 +18,15 @@ from lodflow_core.tracing.builder import BlockBuilder
 
 
 class Input:
-    """A program's input: the tensor that stands for it, and the host values that come with it."""
+    """A program's input.
 
-    def __init__(self, name: str, known: Tensor, site: Site | None) -> None:
-        (self.tensor,), self.parts = abstract.instantiate([known])
-        self.tensor.name, self.known, self.site = name, known, site
+    `tensor` stands for it in the program, and `spec` is its abstract value. `flat_args` are the
+    block's params for it: its symbolic sizes and LoD, then `tensor`.
+    """
+
+    def __init__(self, name: str, spec: Tensor, site: Site | None) -> None:
+        (self.tensor,), self.parts = abstract.instantiate([spec])
+        self.tensor.name, self.known, self.site = name, spec, site
 
 
 class Program:
@@ -30,6 +34,11 @@ class Program:
 
     Inside `with program:`, ops are added to it instead of run. `Executor.run` runs it. Variables
     that it uses are its state. `str(program)` lists it.
+
+    >>> with Program() as program:
+    ...     doubled = program.input("words", [None, 8], lod_depth=1) * 2
+    >>> program.input_names, doubled.shape
+    (['words'], (?, 8))
     """
 
     def __init__(self) -> None:
@@ -81,13 +90,14 @@ class Program:
             name, abstract.abstract_tensor(dtypes.as_dtype(dtype), sizes, lod_depth)
         )
 
-    def _declare(self, name: str, known: Tensor) -> Tensor:
-        declared = self._inputs[name] = Input(name, known, current_site())
+    def _declare(self, name: str, spec: Tensor) -> Tensor:
+        declared = self._inputs[name] = Input(name, spec, current_site())
         self._builder.add_params(declared.parts)
         return declared.tensor
 
     @property
     def input_names(self) -> list[str]:
+        """The names of the inputs, in the order of their declaration."""
         return list(self._inputs)
 
     def __str__(self) -> str:

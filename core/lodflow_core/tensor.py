@@ -26,6 +26,8 @@ Method = Callable[..., "Tensor"]
 
 
 def read_only(name: str, instead: str) -> Any:
+    """A property for the slot `_name`, whose setter raises an error that suggests `instead`."""
+
     @api
     def refuse(self: Tensor, value: Any) -> None:
         raise ArgumentTypeError(
@@ -56,7 +58,7 @@ class Tensor(Value):
     shape: tuple[Any, ...] = read_only("shape", "x.reshape(shape)")
     lod: Any = read_only("lod", "ops.with_lod(x, lod) or lodflow.tensor(x, lengths=...)")
 
-    # These run ops, which are made of tensors, so `primitives.methods` binds them.
+    # These call ops, which are defined in a higher layer, so `primitives.methods` attaches them.
     data: Tensor
     values: Tensor
     T: Tensor
@@ -119,7 +121,7 @@ class Tensor(Value):
 
     @staticmethod
     def spec(dtype: np.dtype, shape: tuple[Any, ...], lod: Any = None) -> Tensor:
-        """A tensor that has a type but no data yet: what an op's rule returns."""
+        """A tensor with a type but no data: what an op's shape rule returns."""
         tensor = Tensor.__new__(Tensor)
         tensor._fill(dtype, shape, lod, None)
         return tensor
@@ -139,6 +141,7 @@ class Tensor(Value):
         return Tensor.spec(self.dtype, tuple(map(rename, self.shape)), rename(self.lod))
 
     def describe(self) -> str:
+        """How an error message refers to this tensor."""
         return f"a tensor of shape {self.shape}"
 
     def data_on(self, device: Device) -> Any:
@@ -156,6 +159,7 @@ class Tensor(Value):
 
     @property
     def ndim(self) -> int:
+        """The number of axes of the packed array. LoD levels do not count."""
         return len(self._shape)
 
     @property
@@ -294,13 +298,13 @@ class Tensor(Value):
 
 
 class Marked(Tensor):
-    """A tensor whose class says where it came from. Compiled functions keep that class."""
+    """Base of tensor subclasses that only tag a value. Compiled functions keep the tag."""
 
     __slots__ = ()
 
     @classmethod
     def of(cls, new: Tensor) -> Tensor:
-        """Mark a tensor that nothing else refers to yet."""
+        """Change the class of `new`, which nothing else may refer to yet, to this one."""
         new.__class__ = cls
         return new
 

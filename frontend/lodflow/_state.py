@@ -20,6 +20,7 @@ class Snapshot(Marked):
 
     @api
     def assign(self, value: Any) -> NoReturn:
+        """Raises, since a write to a copy would not reach the model."""
         raise ArgumentTypeError(
             "This is a copy from state_dict(), so writing to it would not change the model.",
             fix="take the variable from named_variables(), or write `x = x + y` for a new tensor.",
@@ -64,7 +65,7 @@ def is_default(variable: Variable) -> bool:
 def _with_later_additions(
     variables: Mapping[str, Variable], values: Mapping[str, Any]
 ) -> tuple[Mapping[str, Variable], Mapping[str, Any]]:
-    """Fit what was saved without later optimizer state, or without the layers inside functions."""
+    """Accept files from earlier releases, which lack some optimizer state and enclosed layers."""
     if not has_enclosed(values):
         variables = {name: x for name, x in variables.items() if not has_enclosed([name])}
     defaults = {name: x.default for name, x in variables.items() if hasattr(x, "default")}

@@ -54,19 +54,23 @@ class TensorFormat:
 
     @property
     def name(self) -> str:
+        """The format's name in a file's metadata."""
         return f"lodflow.{self.noun}"
 
     def write(self, target: Path, arrays: Mapping[str, np.ndarray], text: str) -> None:
+        """Write the arrays and the text, with the version and a checksum, atomically."""
         about = {"format": self.name, "version": str(self.version), self.text_key: text}
         write_arrays(target, arrays, {**about, "crc32": _checksum(arrays, text)})
 
     def damaged(self, path: Path, reason: object) -> CheckpointError:
+        """The error for a file that cannot be read as this format."""
         return CheckpointError(
             f"{path} is truncated, damaged or not a {self.noun}: {str(reason)[:120].rstrip('.')}.",
             fix=self.fix_if_damaged,
         )
 
     def read(self, path: Path) -> tuple[dict[str, np.ndarray], str]:
+        """The arrays and the text of a file, after checking its format, version and checksum."""
         arrays, about = read_arrays(path, self, must_be_own=True)
         text = about.get(self.text_key)
         if text is None or about.get("crc32") != _checksum(arrays, text):
@@ -74,6 +78,7 @@ class TensorFormat:
         return arrays, text
 
     def require_own(self, path: Path, about: Mapping[str, str]) -> None:
+        """Require the metadata `about` to name this format and version."""
         if about.get("format") != self.name:
             raise CheckpointError(
                 f"{path} is a safetensors file, but not a lodflow {self.noun}.",

@@ -49,7 +49,7 @@ def mark_export(values: Any, x: Tensor) -> Any:
 
 
 def mark_import(x: Tensor, values: Any) -> None:
-    """Let `x` remember that PyTorch's `values` have a gradient, and what of ours is behind it."""
+    """Make a gradient through `x`, imported from PyTorch's `values`, raise and not get lost."""
     import torch
 
     if not (context.grad_enabled and torch.is_grad_enabled()):

@@ -40,51 +40,53 @@ __all__ = [
 _NUMBERS_ONLY = "convert it to bool, integers, float16, float32 or float64 first."
 
 
-def _library(what: str, name: str) -> Any:
+def _library(caller: str, name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError:
         raise ArgumentError(
-            f"{what} needs the package {name}, which is not installed.", fix=f"pip install {name}"
+            f"{caller} needs the package {name}, which is not installed.", fix=f"pip install {name}"
         ) from None
 
 
-def _not_a(what: str, kind: str, value: Any) -> ArgumentTypeError:
+def _not_a(caller: str, kind: str, value: Any) -> ArgumentTypeError:
     return ArgumentTypeError(
-        f"{what}: a {type(value).__name__} is not {kind}.",
+        f"{caller}: a {type(value).__name__} is not {kind}.",
         fix="lodflow.tensor(data) takes lists and NumPy arrays.",
     )
 
 
-def _adopted(what: str, rows: np.ndarray, lod: LoD | None = None) -> Tensor:
+def _adopted(caller: str, rows: np.ndarray, lod: LoD | None = None) -> Tensor:
     if not dtypes.is_supported(rows.dtype):
-        raise DTypeError(f"{what}: a tensor cannot hold {rows.dtype}.", fix=_NUMBERS_ONLY)
+        raise DTypeError(f"{caller}: a tensor cannot hold {rows.dtype}.", fix=_NUMBERS_ONLY)
     x = Tensor.wrap(np.require(rows, requirements="A"), lod)
     if lod is not None:
-        check_covers(what, lod, x)
+        check_covers(caller, lod, x)
     return x
 
 
-def _shared_values(what: str, source: Any) -> Tensor:
+def _shared_values(caller: str, source: Any) -> Tensor:
     if not hasattr(source, "__dlpack__"):
-        raise _not_a(what, "an array that supports DLPack", source)
+        raise _not_a(caller, "an array that supports DLPack", source)
     device = current_backend().device
     try:
         if source.__dlpack_device__()[0] == DLPACK_CPU[0]:
-            return _adopted(what, np.from_dlpack(source))
+            return _adopted(caller, np.from_dlpack(source))
         if hasattr(device, "from_dlpack"):
             data = device.from_dlpack(source)
             dtypes.as_dtype(data.dtype)
             return Tensor.wrap(data, None, device)
-        return _adopted(what, np.from_dlpack(source, device="cpu"))
+        return _adopted(caller, np.from_dlpack(source, device="cpu"))
     except DTypeError:
         raise
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         if "dtype" in str(error):
             found = getattr(source, "dtype", "its type")
-            raise DTypeError(f"{what}: a tensor cannot hold {found}.", fix=_NUMBERS_ONLY) from None
+            raise DTypeError(
+                f"{caller}: a tensor cannot hold {found}.", fix=_NUMBERS_ONLY
+            ) from None
         raise ArgumentError(
-            f"{what}: the {type(source).__name__} cannot be shared: {str(error).rstrip('.')}.",
+            f"{caller}: the {type(source).__name__} cannot be shared: {str(error).rstrip('.')}.",
             fix="pass a dense array without gradients, or copy it with lodflow.tensor.",
         ) from None
 
@@ -105,7 +107,7 @@ def from_dlpack(
     return ops.with_lod(x, chosen)
 
 
-def _one_arrow_array(what: str, source: Any) -> Any:
+def _one_arrow_array(caller: str, source: Any) -> Any:
     import pyarrow as pa
 
     if not isinstance(source, pa.Array | pa.ChunkedArray):
@@ -114,20 +116,20 @@ def _one_arrow_array(what: str, source: Any) -> Any:
         elif hasattr(source, "__arrow_c_stream__"):
             source = pa.chunked_array(source)
         else:
-            raise _not_a(what, "an Arrow array", source)
+            raise _not_a(caller, "an Arrow array", source)
     if isinstance(source, pa.ChunkedArray):
         source = source.chunk(0) if source.num_chunks == 1 else source.combine_chunks()
     try:
         source.validate(full=True)
     except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
         raise LoDError(
-            f"{what}: the Arrow array is malformed: {str(error)[:160]}.",
+            f"{caller}: the Arrow array is malformed: {str(error)[:160]}.",
             fix="build it with offsets that never fall and stay within its values.",
         ) from None
     return source
 
 
-def _arrow_rows(what: str, array: Any) -> np.ndarray:
+def _arrow_rows(caller: str, array: Any) -> np.ndarray:
     import pyarrow as pa
 
     kind = array.type
@@ -136,31 +138,31 @@ def _arrow_rows(what: str, array: Any) -> np.ndarray:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return array.to_numpy(zero_copy_only=False)  # copies only truth values, which are bits
     raise DTypeError(
-        f"{what}: the array holds {str(kind)[:80]}, but a tensor holds numbers or truth values.",
+        f"{caller}: the array holds {str(kind)[:80]}, but a tensor holds numbers or truth values.",
         fix="take one column or field at a time."
         if pa.types.is_struct(kind)
         else "map words and labels to integer ids first.",
     )
 
 
-def _from_arrow(what: str, source: Any) -> Tensor:
+def _from_arrow(caller: str, source: Any) -> Tensor:
     import pyarrow as pa
 
     ragged = pa.ListArray, pa.LargeListArray, pa.ListViewArray, pa.LargeListViewArray
-    array = _one_arrow_array(what, source)
+    array = _one_arrow_array(caller, source)
     lengths: list[np.ndarray] = []
     shape = [len(array)]  # fixed sizes are axes, unless a ragged level turns up inside them
     while True:
         if array.null_count:
             raise DTypeError(
-                f"{what}: item {array.is_null().index(True)} at depth "
+                f"{caller}: item {array.is_null().index(True)} at depth "
                 f"{len(lengths) + len(shape) - 1} is missing, but a tensor has no missing values.",
                 fix="fill or drop the missing values first.",
             )
         if len(lengths) + len(shape) > MAX_DEPTH + 1:
-            raise LoDError(f"{what}: the lists nest deeper than the limit of {MAX_DEPTH} levels.")
+            raise LoDError(f"{caller}: the lists nest deeper than the limit of {MAX_DEPTH} levels.")
         if isinstance(array, pa.FixedShapeTensorArray):
-            return _with_lengths(what, _shaped_rows(what, array, shape), lengths)
+            return _with_lengths(caller, _shaped_rows(caller, array, shape), lengths)
         if isinstance(array, pa.ExtensionArray):
             array = array.storage
         elif isinstance(array, pa.DictionaryArray):
@@ -175,18 +177,18 @@ def _from_arrow(what: str, source: Any) -> Tensor:
             array = array.flatten()  # a view of just the values that a slice covers
             shape = [len(array)]
         else:
-            return _with_lengths(what, _arrow_rows(what, array).reshape(shape), lengths)
+            return _with_lengths(caller, _arrow_rows(caller, array).reshape(shape), lengths)
 
 
-def _shaped_rows(what: str, array: Any, shape: list[int]) -> np.ndarray:
+def _shaped_rows(caller: str, array: Any, shape: list[int]) -> np.ndarray:
     """The rows of Arrow's tensor type, whose axes may be stored in another order."""
-    rows = np.asarray(_from_arrow(what, array.storage)).reshape(*shape, *array.type.shape)
+    rows = np.asarray(_from_arrow(caller, array.storage)).reshape(*shape, *array.type.shape)
     order = array.type.permutation or range(len(array.type.shape))
     return rows.transpose(*range(len(shape)), *(len(shape) + axis for axis in order))
 
 
-def _with_lengths(what: str, rows: np.ndarray, lengths: list[np.ndarray]) -> Tensor:
-    return _adopted(what, rows, LoD.from_lengths(lengths) if lengths else None)
+def _with_lengths(caller: str, rows: np.ndarray, lengths: list[np.ndarray]) -> Tensor:
+    return _adopted(caller, rows, LoD.from_lengths(lengths) if lengths else None)
 
 
 @api
@@ -198,11 +200,11 @@ def from_arrow(array: Any) -> Tensor:
     return _from_arrow("from_arrow", array)
 
 
-def _host_rows(what: str, x: Any) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+def _host_rows(caller: str, x: Any) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
     """The rows in C order, and the offsets from the innermost level outwards."""
-    x = as_tensor(what, x)
+    x = as_tensor(caller, x)
     if x.ndim == 0:
-        raise ShapeError(f"{what}: a scalar has no rows.", fix="add an axis with x[None].")
+        raise ShapeError(f"{caller}: a scalar has no rows.", fix="add an axis with x[None].")
     return np.ascontiguousarray(x), () if x.lod is None else x.lod.offsets[::-1]
 
 

@@ -28,7 +28,7 @@ _RANDOM_STATE = "random_state"
 _OUTSIDE_MODEL = "parameter"  # ends the name of a parameter that only an optimizer has
 
 
-def _sections(what: str, optimizer: Any) -> dict[str, Optimizer]:
+def _sections(caller: str, optimizer: Any) -> dict[str, Optimizer]:
     """Each optimizer under the name of its part of the file."""
     listed = optimizer if isinstance(optimizer, list | tuple) else [optimizer]
     listed = [] if optimizer is None else listed
@@ -36,7 +36,7 @@ def _sections(what: str, optimizer: Any) -> dict[str, Optimizer]:
     for each in found.values():
         if not isinstance(each, Optimizer):
             raise ArgumentTypeError(
-                f"{what}: a {type(each).__name__} is not an optimizer.",
+                f"{caller}: a {type(each).__name__} is not an optimizer.",
                 fix="pass one optimizer or a list of them; anything else goes in extra=.",
             )
     return found
@@ -49,22 +49,22 @@ def _is_model(model: Any) -> bool:
     return isinstance(model, Module)
 
 
-def _require_eager(what: str) -> None:
+def _require_eager(caller: str) -> None:
     if context.builder is not None:
-        raise TraceError(f"{what} cannot be part of a program.", fix="call it between steps.")
+        raise TraceError(f"{caller} cannot be part of a program.", fix="call it between steps.")
 
 
 def _variables(
-    what: str, model: Any, sections: Mapping[str, Optimizer], with_enclosed: bool = True
+    caller: str, model: Any, sections: Mapping[str, Optimizer], with_enclosed: bool = True
 ) -> dict[str, Variable]:
     """The variables of a model and its optimizers, under their names in the file."""
-    _require_eager(what)
+    _require_eager(caller)
     model = uncompiled(model)
     if not _is_model(model):
         raise ArgumentTypeError(
-            f"{what}: the model is a {type(model).__name__}, but a module is needed, or a dict or "
-            "list that holds only modules and variables.",
-            fix=f"call {what}(path, model, optimizer); the epoch and the like are `extra`.",
+            f"{caller}: the model is a {type(model).__name__}, but a module is needed, or "
+            "a dict or list that holds only modules and variables.",
+            fix=f"call {caller}(path, model, optimizer); the epoch and the like are `extra`.",
         )
     names = {x: name for name, x in members(model) if isinstance(x, Variable)}
     names = {
@@ -144,18 +144,18 @@ def load_checkpoint(
     """
     from lodflow_core import files
 
-    what = "load_checkpoint"
-    optimizers = _sections(what, optimizer)
-    variables = _variables(what, model, optimizers)
+    caller = "load_checkpoint"
+    optimizers = _sections(caller, optimizer)
+    variables = _variables(caller, model, optimizers)
     source = files.existing_file("The checkpoint's path", path)
     arrays, text = CHECKPOINT.read(source)
     if any("/#" in name for name in arrays) and not _state.has_enclosed(arrays):
-        variables = _variables(what, model, optimizers, with_enclosed=False)
+        variables = _variables(caller, model, optimizers, with_enclosed=False)
     try:
         extra = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise CHECKPOINT.damaged(source, error) from None
-    if flag(what, "restore_random_state", restore_random_state):
+    if flag(caller, "restore_random_state", restore_random_state):
         variables[_RANDOM_STATE] = random_state.STATE
     if optimizers and "optimizer/step" not in arrays:
         raise CheckpointError(

@@ -13,7 +13,7 @@ import pytest
 import lodflow as lf
 from lodflow import fluid, nn, ops, optim
 from lodflow.fluid import layers
-from lodflow_core.control.persistent_map import IndexMap
+from lodflow_core.control.persistent_map import PersistentMap
 from lodflow_core.plugins.kernels import Backend, Kernel
 
 MODES = pytest.mark.parametrize("mode", [lambda f: f, lf.compile], ids=["eager", "compiled"])
@@ -71,7 +71,7 @@ def assert_linear(count, make, steps):
 
 
 def test_every_version_of_an_index_map_is_a_dict_that_was_copied():
-    rng, versions = random.Random(0), [(IndexMap(), {})]
+    rng, versions = random.Random(0), [(PersistentMap(), {})]
     for step in range(600):
         (ours, theirs), (other, others) = rng.choices(versions[-30:], k=2)
         index = rng.randrange(rng.choice([4, 40, 2000, 10**12]))

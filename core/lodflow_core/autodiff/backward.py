@@ -1,4 +1,4 @@
-"""Reverse-mode gradients. Rules are written in ops, so one engine serves eager and traced code."""
+"""The backward pass: walks recorded ops in reverse and applies each one's VJP."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _needing_grad(values: Iterable[Any]) -> list[Value]:
 
 
 def history(outputs: Sequence[Any]) -> list[Op]:
-    """The recorded ops behind `outputs`, oldest first."""
+    """The recorded ops that `outputs` were computed by, oldest first."""
     found: dict[int, Op] = {}
     waiting = _needing_grad(outputs)
     while waiting:
@@ -53,14 +53,14 @@ def leaves_of(outputs: Sequence[Any]) -> list[Value]:
 
 
 def _without_data(source: Value) -> Value:
-    """A stand-in with the same key, so that a kept gradient does not keep its batch alive."""
+    """A copy with the same gradient key and no data, so that it keeps no batch alive."""
     stand_in = source.clone(keep)
     stand_in.needs_grad, stand_in.index = True, source.index
     return stand_in
 
 
 def cut_values(block: Block) -> set[Value]:
-    """The values of `block` whose gradient would meet, inside it, a value that is cut."""
+    """The values of `block` that have a `Cut` in their history, within the block."""
     found: set[Value] = set()
     for op in block.ops:
         is_tainted = bool(found) and not found.isdisjoint(_needing_grad(op.inputs))
@@ -71,6 +71,7 @@ def cut_values(block: Block) -> set[Value]:
 
 
 def second_derivative() -> GradientError:
+    """The error for differentiating through a gradient."""
     return GradientError(
         "The loss depends on a gradient, and lodflow has no second derivatives.",
         fix="if that gradient is meant as a constant, write gradient.detach(); else estimate it "
@@ -98,6 +99,13 @@ def _vjp_of_decomposition(op: Op, cotangents: Sequence[Any], needs: Sequence[boo
             leaf(x, True) if needed else x for x, needed in zip(op.inputs, needs, strict=True)
         ]
         outputs = decompose(op.definition, inputs, op.attrs, op.outputs)
+    return input_gradients(outputs, cotangents, inputs, needs)
+
+
+def input_gradients(
+    outputs: Sequence[Any], cotangents: Sequence[Any], inputs: Sequence[Any], needs: Sequence[bool]
+) -> list[Any]:
+    """`backpropagate` in the form of a VJP: one entry for each input, None where not needed."""
     found = iter(backpropagate(outputs, cotangents, list(compress(inputs, needs))))
     return [next(found) if needed else None for needed in needs]
 
@@ -105,7 +113,10 @@ def _vjp_of_decomposition(op: Op, cotangents: Sequence[Any], needs: Sequence[boo
 def backpropagate(
     outputs: Sequence[Any], cotangents: Sequence[Any], sources: Sequence[Any]
 ) -> list[Any]:
-    """The gradient at each of `sources`: a value, `SparseRows`, or None where nothing arrives."""
+    """The gradient for each of `sources`: a value, `SparseRows`, or None if it has none.
+
+    `cotangents` has one entry for each of `outputs`, of that output's shape, or None.
+    """
     wanted = {gradient_key(source) for source in sources}
     on_path, path = set(wanted), []
     for op in history(outputs):
@@ -141,7 +152,7 @@ def backpropagate(
                     None if gradient is None else typed_like(gradient, output)
                     for gradient, output in zip(arrived, op.outputs, strict=True)
                 ]
-                if op.definition.name == "narrow" and totals.took_slice(op, arrived[0]):
+                if op.definition.name == "narrow" and totals.defer_slice(op, arrived[0]):
                     continue
                 vjp = interceptors.gradient or vjp_of(op.definition)
                 gradients = vjp(op, arrived, needs)
@@ -151,10 +162,13 @@ def backpropagate(
         return [totals.get(gradient_key(source), keep=True) for source in sources]
 
 
-def pull_through(
+def block_vjp(
     block: Block, arguments: Sequence[Any], needs: Sequence[bool], cotangents: Sequence[Any]
 ) -> list[Any]:
-    """Trace `block` again and its gradient after it. Returns one entry for each argument."""
+    """Trace the VJP of `block`: replay it on `arguments`, then backpropagate `cotangents`.
+
+    Returns one gradient for each argument, or None where `needs` is false.
+    """
     cut = cut_values(block)
     for result, cotangent in zip(block.results, cotangents, strict=True):
         if cotangent is not None and isinstance(result, Value) and result in cut:
@@ -165,6 +179,4 @@ def pull_through(
             for value, needed in zip(arguments, needs, strict=True)
         ]
         results = replay(block, inputs)
-    sources = [value for value, needed in zip(inputs, needs, strict=True) if needed]
-    gradients = iter(backpropagate(results, cotangents, sources))
-    return [next(gradients) if needed else None for needed in needs]
+    return input_gradients(results, cotangents, inputs, needs)

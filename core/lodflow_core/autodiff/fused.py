@@ -1,4 +1,4 @@
-"""Compounds whose gradient is one op too."""
+"""Compound ops whose backward pass is also a single op, so that a kernel can fuse it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def fused_compound(
     def vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
         *outputs, saved = op.outputs
         flat = (saved, *op.inputs, *outputs, *cotangents[:-1])
-        # What a kernel saved makes sense only to the backend that ran it.
+        # Only the backend that ran the forward kernel can read its residuals.
         with override(backend=saved.backend or context.backend):
             gradients = iter(gradient_op(*flat, needs=tuple(needs), **op.attrs))
         return [next(gradients) if needed else None for needed in needs]

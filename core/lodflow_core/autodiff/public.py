@@ -1,4 +1,4 @@
-"""Gradients as users ask for them."""
+"""`grad`, and the checks and result types that it shares with the optimizers."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from lodflow_core.tracing.builder import leaf, mark_cut
 
 
 class Unreached(Marked):
-    """The zero gradient of a source that the loss does not depend on. Optimizers pass over it."""
+    """The zero gradient of a source that the loss does not depend on. Optimizers skip it."""
 
     __slots__ = ()
 
@@ -42,7 +42,11 @@ class Unreached(Marked):
 def published(
     loss: Tensor, found: Sequence[Any], sources: Sequence[Tensor], sparse: bool = False
 ) -> list[Any]:
-    """Gradients as users get them: typed like their sources, and refusing a further gradient."""
+    """Convert raw gradients into results for the user.
+
+    Each gets its source's shape and LoD, None becomes `Unreached`, and differentiating through one
+    raises an error.
+    """
     cut = Cut(leaves_of([loss]), second_derivative) if context.grad_enabled else None
 
     def publish(gradient: Any, source: Tensor) -> Any:
@@ -59,16 +63,16 @@ def published(
         return list(map(publish, found, sources))
 
 
-def gradients(what: str, loss: Any, sources: Sequence[Tensor]) -> list[Any]:
+def gradients(caller: str, loss: Any, sources: Sequence[Tensor]) -> list[Any]:
     """The gradient of a scalar `loss` at each source; None where the loss does not depend on it."""
     if not isinstance(loss, Tensor):
         raise GradientError(
-            f"{what}: the loss is a {type(loss).__name__}, not a tensor.",
+            f"{caller}: the loss is a {type(loss).__name__}, not a tensor.",
             fix="pass the tensor itself, not the result of .item() or .numpy().",
         )
     if not all(isinstance(size, int) and size == 1 for size in loss.shape):
         raise GradientError(
-            f"{what}: the loss has the shape {loss.shape}, but it must be one number.",
+            f"{caller}: the loss has the shape {loss.shape}, but it must be one number.",
             fix="reduce it with .mean() or .sum().",
         )
     if context.builder is not None:
@@ -78,7 +82,8 @@ def gradients(what: str, loss: Any, sources: Sequence[Tensor]) -> list[Any]:
     found = backpropagate([loss], [ones_like(loss)], sources)
     if all(gradient is None for gradient in found):
         raise GradientError(
-            f"{what}: the loss does not depend on any of the tensors that it is differentiated by.",
+            f"{caller}: the loss does not depend on any of the tensors that it is "
+            "differentiated by.",
             fix="compute it from them, outside no_grad and without .detach(), .item() or argmax "
             "in between.",
         )
@@ -92,6 +97,11 @@ def grad(loss: Tensor, sources: Any, *, sparse: bool = False) -> Any:
     Each has its source's shape and LoD, and is zero if the loss does not depend on that source.
     With `sparse`, the gradient of an embedding table is `SparseRows`. Differentiating through a
     gradient is an error; `.detach()` makes it a constant.
+
+    >>> import lodflow as lf
+    >>> x = lf.tensor([1.0, 2.0], requires_grad=True)
+    >>> lf.grad((x * x).sum(), x).tolist()
+    [2.0, 4.0]
     """
     listed = [sources] if isinstance(sources, Tensor) else list(sources)
     for position, source in enumerate(listed):

@@ -1,4 +1,4 @@
-"""Adding up the gradients that arrive at each value."""
+"""Accumulating the gradients of each value during a backward pass."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ def slice_rows(gradient: Tensor, start: Dim, axis: int) -> tuple[Tensor, Tensor]
 
 
 def scattered(ids: Tensor, rows: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Zeros like `x`, with `rows` [n, ...] added at the positions `ids` [n] of `axis`."""
     total = move_axis(scatter_add(rows, ids, x.shape[axis]), 0, axis)
     return view(total, x.shape, x.lod)
 
@@ -33,11 +34,12 @@ def sum_of_slices(x: Tensor, axis: int, slices: Sequence[tuple[Tensor, Dim]]) ->
     return scattered(concat_steps(ids), concat_steps(rows), x, axis)
 
 
-_MAX_WIDENED = 8  # slices of one value; so few are quicker to widen and add than to scatter
+# Up to this many slices of one value, padding and adding their gradients beats one scatter.
+_MAX_PADDED_SLICES = 8
 
 
 def gradient_key(value: Value) -> Hashable:
-    """What a value's gradient is kept under. All reads of a variable share one."""
+    """The key under which a value's gradient is accumulated. All reads of a variable share one."""
     if value.node is not None:
         return value.node.serial, value.index
     if value.index:
@@ -47,7 +49,7 @@ def gradient_key(value: Value) -> Hashable:
 
 
 class Totals:
-    """The gradient of each value so far. Parts that cover a few rows are joined only at the end."""
+    """Running sums of gradients, by `gradient_key`. Sparse terms are added only when read."""
 
     def __init__(self) -> None:
         self._sums: dict[Hashable, Any] = {}
@@ -58,6 +60,7 @@ class Totals:
         self._kept_rows: Counter[Hashable] = Counter()
 
     def add(self, key: Hashable, gradient: Any) -> None:
+        """Add a dense or sparse gradient to the sum for `key`."""
         if isinstance(gradient, SparseRows):
             self._sparse.setdefault(key, []).append(gradient)
         else:
@@ -70,11 +73,11 @@ class Totals:
             total, gradient = map(widened, (dense(total), gradient))
         self._sums[key] = accumulate(total, gradient)
 
-    def took_slice(self, op: Op, gradient: Tensor) -> bool:
-        """Keep the gradient of a `narrow` as it is, if its input has been sliced many times."""
+    def defer_slice(self, op: Op, gradient: Tensor) -> bool:
+        """Defer the gradient of a `narrow` whose input is sliced often. Returns whether it did."""
         (x, start, size), axis, key = op.inputs, op.attrs["axis"], gradient_key(op.inputs[0])
         self._slice_counts[key] += 1
-        if self._slice_counts[key] <= _MAX_WIDENED or not isinstance(size, int):
+        if self._slice_counts[key] <= _MAX_PADDED_SLICES or not isinstance(size, int):
             return False
         self._slices.setdefault(key, {}).setdefault(axis, (x, []))[1].append((gradient, start))
         self._kept_rows[key] += size
@@ -88,6 +91,7 @@ class Totals:
             self.add(key, sum_of_slices(x, axis, slices))
 
     def get(self, key: Hashable, keep: bool) -> Any:
+        """The sum for `key`, or None. It is removed unless `keep` is true."""
         if key in self._sparse:
             parts, join = self._sparse.pop(key), concat_steps
             ids, rows = join([x.ids for x in parts]), join([x.rows for x in parts])

@@ -1,4 +1,4 @@
-"""Helpers below tensors: the thread's context, nested containers, argument checks."""
+"""Helpers that need no tensors: thread state, nested containers and argument checks."""
 
 from lodflow_core.base.arguments import flag, one_of, real_number, require_callable, whole_number
 from lodflow_core.base.hints import Absent, Unsettable

@@ -1,4 +1,4 @@
-"""Checks of the static arguments that many calls share."""
+"""Checks of static arguments. Each error starts with `op_name` and names the argument."""
 
 from __future__ import annotations
 
@@ -12,19 +12,21 @@ import numpy as np
 from lodflow_core.errors import ArgumentError, ArgumentTypeError
 
 
-def whole_number(what: str, name: str, value: Any, least: int | None = 0) -> int:
+def whole_number(op_name: str, name: str, value: Any, least: int | None = 0) -> int:
     """Check a static integer argument."""
     is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
     if not is_whole or (least is not None and int(value) < least):
         bound = "" if least is None else f" of {least} or more"
-        raise ArgumentError(f"{what}: {name} is {shown(value)}.", fix=f"give an int{bound}.")
+        raise ArgumentError(f"{op_name}: {name} is {shown(value)}.", fix=f"give an int{bound}.")
     if not -(2**63) <= int(value) < 2**63:
-        raise ArgumentError(f"{what}: {name} does not fit in 64 bits.", fix="give a smaller int.")
+        raise ArgumentError(
+            f"{op_name}: {name} does not fit in 64 bits.", fix="give a smaller int."
+        )
     return int(value)
 
 
 def real_number(
-    what: str, name: str, value: Any, least: float = -math.inf, most: float = math.inf
+    op_name: str, name: str, value: Any, least: float = -math.inf, most: float = math.inf
 ) -> float:
     """Check a static, finite number."""
     is_real = isinstance(value, int | float | np.integer | np.floating) and not isinstance(
@@ -33,21 +35,21 @@ def real_number(
     if not (is_real and abs(value) < 2**63 and least <= value <= most):
         bounds = f"from {least:g} to {most:g}" if most < math.inf else f"of {least:g} or more"
         raise ArgumentError(
-            f"{what}: {name} is {shown(value)}.",
+            f"{op_name}: {name} is {shown(value)}.",
             fix="give a finite number." if least == -math.inf else f"give a number {bounds}.",
         )
     return float(value)
 
 
-def flag(what: str, name: str, value: Any) -> bool:
+def flag(op_name: str, name: str, value: Any) -> bool:
     """Check a static truth value."""
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
-        raise ArgumentError(f"{what}: {name} is {shown(value)}.", fix="give True or False.")
+        raise ArgumentError(f"{op_name}: {name} is {shown(value)}.", fix="give True or False.")
     return bool(value)
 
 
 def shown(value: Any) -> str:
-    """A wrong argument in a message, on one line."""
+    """Format a wrong argument for an error message, on one line."""
     if hasattr(type(value), "describe") and hasattr(value, "block"):  # a tensor or a symbol
         return value.describe()
     return (
@@ -55,19 +57,21 @@ def shown(value: Any) -> str:
     )
 
 
-def one_of(what: str, name: str, value: Any, choices: Sequence[str]) -> str:
+def one_of(op_name: str, name: str, value: Any, choices: Sequence[str]) -> str:
+    """Check that a static argument is one of the strings `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise ArgumentError(
-            f"{what}: {name} is {shown(value)}.",
+            f"{op_name}: {name} is {shown(value)}.",
             fix=f"use one of {', '.join(map(repr, choices))}.",
         )
     return value
 
 
-def require_callable(what: str, **functions: Any) -> None:
+def require_callable(op_name: str, **functions: Any) -> None:
+    """Check that each keyword argument is callable."""
     for name, function in functions.items():
         if not callable(function):
             raise ArgumentTypeError(
-                f"{what}: {name} is a {type(function).__name__}, not a function.",
+                f"{op_name}: {name} is a {type(function).__name__}, not a function.",
                 fix="pass the function itself, or a lambda, without calling it.",
             )

@@ -1,4 +1,4 @@
-"""Giving a class methods from a module that builds on it, so that imports run one way."""
+"""Attaching methods to a class from a higher layer, so that imports run one way."""
 
 from __future__ import annotations
 

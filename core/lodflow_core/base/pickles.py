@@ -37,7 +37,7 @@ class _Finder:
 
 
 def moved(earlier: str, *now: str) -> None:
-    """Say that pickles may name the module `earlier`, whose contents are in the modules `now`."""
+    """Let pickles that name the module `earlier` find their objects in the modules `now`."""
     _MOVED[earlier] = now
 
 

@@ -1,4 +1,4 @@
-"""What the current thread is doing: tracing or running, with or without gradients."""
+"""Per-thread state (the trace, gradient mode, the backend), and the lock on variables."""
 
 from __future__ import annotations
 
@@ -23,22 +23,22 @@ class _Context(threading.local):
     recorder: Recorder | None = None  # collects the guards of the function being traced
     grad_enabled: bool = True
     backend: Backend | None = None  # overrides the process-wide choice
-    site: Site | None = None  # stands in for the user's line while ops are replayed
+    site: Site | None = None  # the user's line of the op that is being replayed
     pending: list[Any] | None = None  # state updates waiting for their commit
-    quoted: list[Any] | None = None  # symbols met while an error message is templated
-    inside_op: bool = False  # the ops made now are parts of one that the NaN check judges whole
-    derived: dict[Any, Any] | None = None  # what the running plan's loops keep between steps
+    quoted: list[Any] | None = None  # symbols formatted into an error template so far
+    inside_op: bool = False  # inside an op that the NaN check treats as one unit
+    derived: dict[Any, Any] | None = None  # prepacked inputs of the running plan's loops
 
 
 class _Updates:
     """What all threads share about writes to state."""
 
-    latest = object()  # becomes another object after every update in place
+    latest = object()  # replaced after every in-place update, to invalidate prepacked weights
     lock = threading.RLock()  # held from reading state to writing what was computed from it
 
 
 class _Interceptors:
-    """Functions that stand in for every op and every gradient rule, as the NaN check does."""
+    """Hooks that replace `apply` and every VJP. The NaN check sets them."""
 
     op: Callable[..., Any] | None = None
     gradient: Callable[..., Any] | None = None
@@ -85,13 +85,13 @@ class override(io.IOBase):
 
 
 def no_grad(function: Callable[..., Any] | None = None) -> Any:
-    """Record nothing for gradients inside a `with no_grad():` block, or a decorated function."""
+    """Switch gradients off inside a `with no_grad():` block, or in a decorated function."""
     block = override(grad_enabled=False)
     return block if function is None else block(function)
 
 
 def guard(owner: Any, attribute: str) -> None:
-    """Note that the present trace holds only while `owner.attribute` keeps its value."""
+    """Make the current trace, if any, valid only while `owner.attribute` keeps its value."""
     if context.recorder is not None:
         context.recorder.note_read(owner, attribute)
 
@@ -104,12 +104,12 @@ def set_guarded(owner: Any, attribute: str, value: Any) -> None:
 
 
 def current_site() -> Site | None:
-    """The user's line that an op made now belongs to."""
+    """The user's line to which an op created now is attributed."""
     return context.site or user_site()
 
 
 class uninterrupted:
-    """Hold Ctrl-C back until the block ends, so that state is never half written."""
+    """Delay Ctrl-C until the `with` block ends, so that state is never half written."""
 
     __slots__ = ("_caught", "_handler")
 

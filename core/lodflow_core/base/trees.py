@@ -1,4 +1,4 @@
-"""Nested tuples, lists, dicts and dataclasses of values, as flat lists and back."""
+"""Pytrees: nested tuples, lists, dicts and dataclasses, to flat lists and back."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _LEAF = "leaf"
 
 
 def _fields(node: Any) -> dict[Any, Any] | None:
-    """The named members of a dict or a dataclass. One that can be called is a model, not data."""
+    """The named members of a dict or a dataclass. A callable dataclass is a model, so a leaf."""
     if isinstance(node, dict):
         return node
     if dataclasses.is_dataclass(node) and not callable(node):
@@ -45,6 +45,7 @@ def flatten(nest: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[li
 
 
 def unflatten(tree: Tree, leaves: Iterable[Any]) -> Any:
+    """Rebuild the structure `tree` around `leaves`: the inverse of `flatten`."""
     return _build(tree, iter(leaves))
 
 

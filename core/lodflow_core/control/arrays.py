@@ -1,4 +1,7 @@
-"""Tensor arrays: lists of tensors that loops can carry. When run, one maps to (data, LoD) pairs."""
+"""TensorArray: a list of tensors that loops can carry.
+
+While a program runs, an array is a persistent map from indices to (data, LoD) pairs.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.base.thread_state import context
-from lodflow_core.control.carried import handed_on
-from lodflow_core.control.persistent_map import IndexMap
+from lodflow_core.control.carried import snapshot_or_detach
+from lodflow_core.control.persistent_map import PersistentMap
 from lodflow_core.errors import (
     ArgumentTypeError,
     IndexRangeError,
@@ -29,7 +32,7 @@ from lodflow_core.primitives.shapes import concat_steps, narrow, reshaped, unsqu
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import abstract
 
-_WHAT = "An item of a TensorArray"
+_ITEM = "An item of a TensorArray"
 
 
 class TensorArray(Value):
@@ -44,8 +47,8 @@ class TensorArray(Value):
     @api
     def __init__(self, tensors: Iterable[Any] = ()) -> None:
         super().__init__()
-        self.item: Tensor | None = None  # a prototype of the items, if there are any
-        self._items = IndexMap()  # unless the array is symbolic
+        self.item: Tensor | None = None  # the items' abstract value, if there are any
+        self._items = PersistentMap()  # unless the array is symbolic
         if not isinstance(tensors, Iterable) or isinstance(tensors, Tensor | np.ndarray):
             raise ArgumentTypeError(
                 f"TensorArray: the argument is a {type(tensors).__name__}, not a list of tensors.",
@@ -56,7 +59,7 @@ class TensorArray(Value):
 
     def _put(self, index: int, tensor: Tensor) -> None:
         self.item = _covering(self.item, tensor)
-        self._items = self._items.put(index, handed_on(tensor))
+        self._items = self._items.put(index, snapshot_or_detach(tensor))
 
     @api
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
@@ -71,6 +74,7 @@ class TensorArray(Value):
 
     @staticmethod
     def of_items(items: dict[int, Tensor]) -> TensorArray:
+        """An array with the given tensor at each index."""
         array = TensorArray()
         for index, tensor in items.items():
             array._put(index, tensor)
@@ -82,17 +86,20 @@ class TensorArray(Value):
         return None if self.item is None else self.item.dtype
 
     def clone(self, rename: Callable[[Any], Any]) -> TensorArray:
+        """An unbound array with the same item type."""
         return _unbound(self.item)
 
-    def widened(self, what: str, other: TensorArray) -> TensorArray:
+    def widened(self, subject: str, other: TensorArray) -> TensorArray:
+        """An abstract array that covers the items of both; `self` if it does already."""
         item = self.item if other.item is None else _covering(self.item, other.item)
         return self if item is self.item else _unbound(item)
 
     def no_gradient(self) -> TensorArray:
-        """The gradient of an array that nothing has used."""
+        """A zero gradient for this array, which is an empty array."""
         return _emit(_new_op, (), _unbound(None))
 
     def add_gradient(self, other: TensorArray) -> TensorArray:
+        """The itemwise sum of two gradients of one array."""
         return _emit(_add_op, (self, other), _unbound(None))
 
     def traced(self) -> TensorArray:
@@ -142,7 +149,7 @@ class TensorArray(Value):
             as_size("TensorArray.read", "the index", index, None), self.length
         )
         if not self._is_symbolic(index):
-            return handed_on(_written(self._items, index))
+            return snapshot_or_detach(_written(self._items, index))
         return _emit_tensor(_read_op, (self, index), self._known_item())
 
     __getitem__ = read
@@ -194,9 +201,9 @@ def _unbound(item: Tensor | None) -> TensorArray:
 
 
 def _covering(item: Tensor | None, tensor: Tensor) -> Tensor:
-    """A prototype for `item` and `tensor` that mentions no symbol of any block."""
+    """An abstract value that covers `item` and `tensor`, and refers to no block's symbols."""
     if item is not None:
-        return abstract.join(_WHAT, item, tensor)
+        return abstract.join(_ITEM, item, tensor)
     sizes = [None if isinstance(size, Scalar) else size for size in tensor.shape]
     return abstract.abstract_tensor(tensor.dtype, sizes, abstract.depth_of(tensor.lod))
 
@@ -223,7 +230,7 @@ def _resolve_array_index(index: int, length: int) -> int:
     return index % length
 
 
-def _written(items: IndexMap, index: int) -> Any:
+def _written(items: PersistentMap, index: int) -> Any:
     if (item := items.get(index)) is None:
         raise IndexRangeError(
             f"TensorArray: nothing was written at index {index}.",
@@ -232,7 +239,7 @@ def _written(items: IndexMap, index: int) -> Any:
     return item
 
 
-def _in_order(items: IndexMap) -> list[Any]:
+def _in_order(items: PersistentMap) -> list[Any]:
     return [_written(items, index) for index in range(max(items.length, 1))]
 
 
@@ -283,22 +290,22 @@ def _join_vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[
     ]
 
 
-_new_op = _array_op("array_new")(lambda device: IndexMap())
+_new_op = _array_op("array_new")(lambda device: PersistentMap())
 _length_op = _array_op("array_length")(lambda device, items: items.length)
 
 
 @_array_op("array_write", vjp=_write_vjp)
-def _write_op(device: Any, items: IndexMap, index: int, data: Any, lod: Any) -> Any:
+def _write_op(device: Any, items: PersistentMap, index: int, data: Any, lod: Any) -> Any:
     return items.put(index, (data, lod))
 
 
 @_array_op("array_read", vjp=_read_vjp, many=True)
-def _read_op(device: Any, items: IndexMap, index: int, *, item: Tensor) -> Any:
+def _read_op(device: Any, items: PersistentMap, index: int, *, item: Tensor) -> Any:
     return abstract.flatten_raw(item, *_written(items, index))
 
 
 @_array_op("array_join", vjp=_join_vjp, many=True)
-def _join_op(device: Any, items: IndexMap, *, item: Tensor, stacks: bool) -> Any:
+def _join_op(device: Any, items: PersistentMap, *, item: Tensor, stacks: bool) -> Any:
     tensors = [Tensor.wrap(data, lod, device) for data, lod in _in_order(items)]
     joined = _stacked(tensors) if stacks else concat_steps(tensors)
     return abstract.flatten_raw(item, joined.storage, joined.lod)
@@ -308,28 +315,30 @@ def _join_op(device: Any, items: IndexMap, *, item: Tensor, stacks: bool) -> Any
 
 
 @_array_op("array_drop")
-def _drop_op(device: Any, items: IndexMap, index: int) -> Any:
+def _drop_op(device: Any, items: PersistentMap, index: int) -> Any:
     return items.put(index, None)
 
 
 @_array_op("array_read_or_zeros")
-def _read_or_zeros_op(device: Any, items: IndexMap, index: int, *shape: int, dtype: Any) -> Any:
+def _read_or_zeros_op(
+    device: Any, items: PersistentMap, index: int, *shape: int, dtype: Any
+) -> Any:
     found = items.get(index)
     return filled(shape, 0, dtype).data_on(device) if found is None else found[0]
 
 
 @_array_op("array_split")
-def _split_op(device: Any, joined: Any, like: IndexMap, *, stacks: bool) -> Any:
+def _split_op(device: Any, joined: Any, like: PersistentMap, *, stacks: bool) -> Any:
     whole, start, items = Tensor.wrap(joined, None, device), 0, []
     for data, _ in _in_order(like):
         size = 1 if stacks else data.shape[0]
         items.append((reshaped(narrow(whole, start, size, axis=0), data.shape).storage, None))
         start += size
-    return IndexMap.of(enumerate(items))
+    return PersistentMap.of(enumerate(items))
 
 
 @_array_op("array_add")
-def _add_op(device: Any, first: IndexMap, second: IndexMap) -> Any:
+def _add_op(device: Any, first: PersistentMap, second: PersistentMap) -> Any:
     def total(*entries: Any) -> Any:
         return add(*(Tensor.wrap(data, None, device) for data, _ in entries)).storage, None
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lodflow_core.autodiff.backward import pull_through, typed_like
+from lodflow_core.autodiff.backward import block_vjp, typed_like
 from lodflow_core.base import trees
 from lodflow_core.base.arguments import require_callable
 from lodflow_core.base.thread_state import context
@@ -33,7 +33,7 @@ def _vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
         span = slice(start, start + len(block.inputs))
 
         def branch() -> list[Any]:
-            found = pull_through(block, op.inputs[span], needs[span], cotangents)
+            found = block_vjp(block, op.inputs[span], needs[span], cotangents)
             by_value = {id(x): each for x, each in zip(op.inputs[span], found, strict=True)}
             return [typed_like(by_value.get(id(x)), x) for x in wanted]
 
@@ -76,17 +76,15 @@ def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]
                 if is_number(value) and isinstance(other, Tensor):
                     ours[at] = builder.lift(operand("cond", value, other.dtype))
             ours += [builder.current(variable) for variable in variables]
-    known = [
+    specs = [
         abstract.join(f"cond: result {at}", abstract.abstract_value(ours), theirs)
         for at, (ours, theirs) in enumerate(zip(first, second, strict=True))
     ]
     blocks = [
-        builder.close(
-            part for pair in zip(known, values, strict=True) for part in abstract.flatten(*pair)
-        )
+        builder.close(abstract.flatten_all(specs, values))
         for builder, values in zip(builders, (first, second), strict=True)
     ]
-    results, flat = abstract.instantiate(known)
+    results, flat = abstract.instantiate(specs)
     inputs = [outer.lift(condition), *blocks[0].captured, *blocks[1].captured]
     outer.append(COND, inputs, {"if_true": blocks[0], "if_false": blocks[1]}, flat)
     for variable, value in zip(variables, results[len(results) - len(variables) :], strict=True):

@@ -1,4 +1,4 @@
-"""What loops and branches share: their conditions, and the values that pass through them."""
+"""Conditions and carried values, shared by loops and branches."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import leaf, snapshot
 
 
-def as_condition(what: str, value: Any) -> Any:
+def as_condition(op_name: str, value: Any) -> Any:
     """A Python bool if it is known now, else a host symbol or a bool scalar."""
     if is_number(value):
         return value if isinstance(value, Scalar) else bool(value)
-    x = as_tensor(what, value)
+    x = as_tensor(op_name, value)
     require(
         product(x.shape) == 1,
         lambda: ShapeError(
-            f"{what}: the condition has the shape {x.shape}, but it must be one truth value.",
+            f"{op_name}: the condition has the shape {x.shape}, but it must be one truth value.",
             fix="reduce it with .any() or .all(), or choose by element with ops.where.",
         ),
     )
@@ -35,31 +35,31 @@ def as_condition(what: str, value: Any) -> Any:
 
 
 def truth_reader(backend: Any) -> Callable[[Any], bool]:
-    """Reads a condition when the program runs."""
+    """A function that reads a run-time condition, on the host or the device, as a bool."""
     to_host = backend.device.to_host
     return lambda value: bool(value if isinstance(value, int | float) else to_host(value))
 
 
-def as_carried(what: str, value: Any) -> Any:
-    """A tensor, a tensor array or a number, as the current block can take it."""
+def as_carried(op_name: str, value: Any) -> Any:
+    """Convert `value` to a tensor, a tensor array or a number of the current block."""
     if is_number(value):
         return value.item() if isinstance(value, np.generic) else value
-    value = value if isinstance(value, Value) else as_tensor(what, value)
+    value = value if isinstance(value, Value) else as_tensor(op_name, value)
     value = value if context.builder is None else context.builder.lift(value)
-    return handed_on(value) if isinstance(value, Tensor) else value
+    return snapshot_or_detach(value) if isinstance(value, Tensor) else value
 
 
-def handed_on(x: Tensor) -> Tensor:
-    """`x` as it is now. Under `no_grad` it is a constant, as it would be after any other op."""
+def snapshot_or_detach(x: Tensor) -> Tensor:
+    """A snapshot of `x`, detached under `no_grad` as the result of any other op would be."""
     return leaf(x) if x.needs_grad and not context.grad_enabled else snapshot(x)
 
 
-def matching_leaves(what: str, role: str, tree: trees.Tree, nest: Any, fix: str) -> list[Any]:
+def matching_leaves(op_name: str, role: str, tree: trees.Tree, nest: Any, fix: str) -> list[Any]:
     """The leaves of `nest`, which must have the structure `tree`."""
     leaves = trees.leaves_as(tree, nest)
     if leaves is None:
         raise TraceError(
-            f"{what}: {role} is {trees.sketch(trees.flatten(nest)[1])}, but "
+            f"{op_name}: {role} is {trees.sketch(trees.flatten(nest)[1])}, but "
             f"{trees.sketch(tree)} is needed.",
             fix=fix,
         )

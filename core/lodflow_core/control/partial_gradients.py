@@ -18,9 +18,9 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import view
 
 
-def partial_axis(gradient: Tensor, makers: dict[Value, Op]) -> int | None:
-    """The axis, if a traced gradient is a sum of rows that are placed along one."""
-    terms = weight_gradients.terms_of(gradient, makers)
+def partial_axis(gradient: Tensor, producers: dict[Value, Op]) -> int | None:
+    """If a traced gradient is a sum of pads or scatters along one axis, that axis; else None."""
+    terms = weight_gradients.terms_of(gradient, producers)
     if not terms or any(op.definition.name not in ("widen", "scatter_add") for op in terms):
         return None
     axis, *others = {op.attrs.get("axis", 0) for op in terms}
@@ -28,9 +28,9 @@ def partial_axis(gradient: Tensor, makers: dict[Value, Op]) -> int | None:
 
 
 class RowSum(NamedTuple):
-    """What a loop carries for the gradient of `x`: a dense sum, and rows that are yet to be added.
+    """A loop-carried gradient of `x`: a dense sum, plus rows that are yet to be added to it.
 
-    They are added once there are as many as `x` has, which bounds both the time and the memory.
+    The rows are added once they outnumber those of `x`, which bounds both time and memory.
     """
 
     total: Tensor
@@ -40,15 +40,17 @@ class RowSum(NamedTuple):
 
     @staticmethod
     def starting_at(total: Tensor, axis: int) -> RowSum:
+        """The dense sum `total`, with no pending rows."""
         row_shape = (*total.shape[:axis], *total.shape[axis + 1 :])
         ids, rows = iota(0), filled((0, *row_shape), 0, total.dtype)
         return RowSum(total, TensorArray([ids]), TensorArray([rows]), 0)
 
-    def plus(self, gradient: Tensor, makers: dict[Value, Op], x: Tensor, axis: int) -> Any:
-        if partial_axis(gradient, makers) != axis:
+    def plus(self, gradient: Tensor, producers: dict[Value, Op], x: Tensor, axis: int) -> Any:
+        """This sum with one step's `gradient` added."""
+        if partial_axis(gradient, producers) != axis:
             return self._replace(total=view(self.total, x.shape, x.lod) + gradient)
         total, ids, rows, pending = self
-        for op in weight_gradients.terms_of(gradient, makers):
+        for op in weight_gradients.terms_of(gradient, producers):
             first, second, _ = op.inputs
             is_slice = op.definition.name == "widen"
             new_ids, new_rows = slice_rows(first, second, axis) if is_slice else (second, first)
@@ -62,5 +64,6 @@ class RowSum(NamedTuple):
         )
 
     def dense(self, x: Tensor, axis: int) -> Tensor:
+        """The whole gradient, with the shape and LoD of `x`."""
         added = scattered(self.ids.concat(), self.rows.concat(), x, axis)
         return view(self.total, x.shape, x.lod) + added

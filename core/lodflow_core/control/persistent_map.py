@@ -10,7 +10,7 @@ _WIDTH = 1 << _BITS
 _MASK = _WIDTH - 1
 
 
-class IndexMap:
+class PersistentMap:
     """A radix tree of lists, in which None marks what is absent.
 
     A write copies one node a level, and four levels hold a million items. No node changes once it
@@ -24,8 +24,9 @@ class IndexMap:
         self.length = length  # one more than the greatest index ever written
 
     @staticmethod
-    def of(pairs: Iterable[tuple[int, Any]]) -> IndexMap:
-        found = IndexMap()
+    def of(pairs: Iterable[tuple[int, Any]]) -> PersistentMap:
+        """A map of the given (index, item) pairs."""
+        found = PersistentMap()
         for index, item in pairs:
             found = found.put(index, item)
         return found
@@ -37,7 +38,7 @@ class IndexMap:
             node, shift = node[index >> shift & _MASK], shift - _BITS
         return node
 
-    def put(self, index: int, item: Any) -> IndexMap:
+    def put(self, index: int, item: Any) -> PersistentMap:
         """A map with `item` at `index`, which is not negative. None removes what is there."""
         top = self._shift
         while index >> top >= _WIDTH:
@@ -48,13 +49,13 @@ class IndexMap:
             node[at] = _copy(node[at])
             node = node[at]
         node[index & _MASK] = item
-        return IndexMap(root, top, max(self.length, index + 1))
+        return PersistentMap(root, top, max(self.length, index + 1))
 
-    def merged(self, other: IndexMap, combine: Callable[[Any, Any], Any]) -> IndexMap:
+    def merged(self, other: PersistentMap, combine: Callable[[Any, Any], Any]) -> PersistentMap:
         """The items of both, combined where both have one. Only the overlap is visited."""
         top = max(self._shift, other._shift)
         root = _merged(self._root_at(top), other._root_at(top), top, combine)
-        return IndexMap(root, top, max(self.length, other.length))
+        return PersistentMap(root, top, max(self.length, other.length))
 
     def items(self) -> Iterator[tuple[int, Any]]:
         """Each index with its item, in rising order."""

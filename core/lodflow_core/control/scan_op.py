@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from lodflow_core.autodiff.backward import pull_through, typed_like
+from lodflow_core.autodiff.backward import block_vjp, typed_like
 from lodflow_core.base.thread_state import context
 from lodflow_core.control import weight_gradients
 from lodflow_core.control.schedules import one_row_a_step
@@ -38,7 +38,7 @@ Stepped = tuple[Tensor, Any]  # a tensor and its steps LoD
 
 @record("Layout", "rowwise", "carried", "sliced", "gathered")
 class Layout(NamedTuple):
-    """How many of each there are. The row-wise carried values come first."""
+    """How many inputs and outputs of each kind a scan has. Row-wise carried values come first."""
 
     rowwise: int
     carried: int
@@ -46,13 +46,13 @@ class Layout(NamedTuple):
     gathered: int
 
     def split(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
-        """(batch, input steps, output steps, carried, sliced, captured)."""
+        """Group a scan's inputs: (batch, input steps, output steps, carried, sliced, captured)."""
         edges = accumulate((1, self.sliced, self.gathered, self.carried, self.sliced))
         return inputs[0], *(inputs[a:b] for a, b in pairwise([*edges, len(inputs)]))
 
 
 class Step(NamedTuple):
-    """What a body gives. `summed` are added up over the steps."""
+    """What a scan's body returns. `gathered` are concatenated over steps, `summed` added up."""
 
     carried: Sequence[Tensor]
     gathered: Sequence[Stepped]
@@ -60,6 +60,7 @@ class Step(NamedTuple):
 
 
 def fit_rows(x: Tensor, rows: int) -> Tensor:
+    """`x` [n, ...] cut or padded with zeros to [rows, ...]."""
     return x if x.shape[0] == rows else (narrow if rows < x.shape[0] else pad)(x, 0, rows, axis=0)
 
 
@@ -117,7 +118,7 @@ def _trim(op: Op, used: Sequence[bool]) -> None:
 
 
 def _vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
-    """A scan the other way, which runs each step again from the carried values that were kept."""
+    """A scan in the other direction, which recomputes each step from its saved carry."""
     layout: Layout = op.attrs["layout"]
     count = layout.carried
     batch, input_steps, output_steps, initial, sliced, captured = layout.split(op.inputs)
@@ -130,25 +131,27 @@ def _vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
         if g is not None
     ]
     floats = (at for at in range(count) if carries_gradient(initial[at]))
-    moving = {at: place for place, at in enumerate(floats)}
+    differentiable = {at: place for place, at in enumerate(floats)}
     sparse: dict[int, bool] = {}
-    hoisted: dict[int, int] = {}  # how many factors stand for a captured weight's gradient
+    hoisted: dict[int, int] = {}  # the number of gathered factors of each hoisted gradient
 
     def step_back(step: Any, active: Any, carried: list[Tensor], slices: list[Tensor]) -> Step:
         inputs, rest = slices[: layout.sliced], iter(slices[layout.sliced :])
         before = [next(rest) for _ in history]
         before[layout.rowwise :] = [reshaped(x, x.shape[1:]) for x in before[layout.rowwise :]]
-        sent = [carried[moving[at]] if at in moving else None for at in range(count)]
+        sent = [
+            carried[differentiable[at]] if at in differentiable else None for at in range(count)
+        ]
         sent += [None if g is None else next(rest) for g in cotangents[count:]]
         arguments = [step, active, *(x.shape[0] for x in inputs), *before, *inputs, *captured]
         lead = 2 + layout.sliced
         wanted = [
             *[False] * lead,
-            *(at in moving for at in range(count)),
+            *(at in differentiable for at in range(count)),
             *sliced_needs,
             *captured_needs,
         ]
-        found = pull_through(op.attrs["body"], arguments, wanted, sent)[lead:]
+        found = block_vjp(op.attrs["body"], arguments, wanted, sent)[lead:]
         outputs = [
             (typed_like(g, x), steps)
             for g, x, steps, needed in zip(
@@ -171,7 +174,7 @@ def _vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
                 hoisted[at] = len(parts)
                 outputs += parts
                 continue
-            # A table looked up once an active sequence keeps its gradient sparse.
+            # A table with one lookup for each active sequence keeps a sparse gradient.
             sparse[at] = isinstance(g, SparseRows) and identical(g.ids.shape[0], active)
             if sparse[at]:
                 outputs += [
@@ -180,12 +183,12 @@ def _vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
                 ]
             else:
                 summed.append(typed_like(g, captured[at]))
-        return Step([typed_like(found[at], before[at]) for at in moving], outputs, summed)
+        return Step([typed_like(found[at], before[at]) for at in differentiable], outputs, summed)
 
     result = emit(
         batch,
-        [typed_like(cotangents[at], op.outputs[at]) for at in moving],
-        sum(at < layout.rowwise for at in moving),
+        [typed_like(cotangents[at], op.outputs[at]) for at in differentiable],
+        sum(at < layout.rowwise for at in differentiable),
         [*zip(sliced, input_steps, strict=True), *history, *arrived],
         step_back,
         not op.attrs["reverse"],
@@ -196,7 +199,7 @@ def _vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
         iter(result.summed),
     )
     gradients: list[Any] = [None] * (1 + layout.sliced + layout.gathered)
-    gradients += [next(finals) if at in moving else None for at in range(count)]
+    gradients += [next(finals) if at in differentiable else None for at in range(count)]
     gradients += [next(outputs) if needed else None for needed in sliced_needs]
     for at, x in enumerate(captured):
         if at in hoisted:

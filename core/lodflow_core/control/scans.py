@@ -24,26 +24,26 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import abstract
 from lodflow_core.tracing.builder import view
 
-_WHAT = "scan"
+_OP_NAME = "scan"
 
 
 def _tensors(nest: Any) -> tuple[list[Tensor], trees.Tree]:
     leaves, tree = trees.flatten(nest)
-    return [as_tensor(_WHAT, leaf) for leaf in leaves], tree
+    return [as_tensor(_OP_NAME, leaf) for leaf in leaves], tree
 
 
 class _Order:
     """Puts tensors into the order in which a scan visits them, and back."""
 
     def __init__(self, inputs: Sequence[Tensor], level: int, reverse: bool) -> None:
-        first, self.level = sequence_input(_WHAT, inputs[0], level)
+        first, self.level = sequence_input(_OP_NAME, inputs[0], level)
         if self.level != -1:
-            known_depth(_WHAT, first.lod)
+            known_depth(_OP_NAME, first.lod)
         self.reverse = reverse
         self.through = (
             first.lod if self.level == -1 else index_maps.levels(first.lod, 0, self.level + 1)
         )
-        self.sequences = index_maps.segments(self.through)  # counts items, whatever they hold
+        self.sequences = index_maps.segments(self.through)  # its rows are the scanned items
         self.count = self.sequences.count()
         self.batch = schedules.time_major(self.sequences, reverse)[2]
         self.tails = [self._tail(x) for x in inputs]
@@ -51,13 +51,13 @@ class _Order:
 
     def _tail(self, x: Tensor) -> Any:
         """The LoD of `x` from the scanned level inwards."""
-        if x.lod is None or self.level == -1 or known_depth(_WHAT, x.lod) == self.level + 1:
-            check_same_lod(_WHAT, self.through, x.lod)
+        if x.lod is None or self.level == -1 or known_depth(_OP_NAME, x.lod) == self.level + 1:
+            check_same_lod(_OP_NAME, self.through, x.lod)
             shape = (self.sequences.rows, *x.shape[1:])
-            require_shape(_WHAT, "an input", x, shape, "give every input the same sequences.")
+            require_shape(_OP_NAME, "an input", x, shape, "give every input the same sequences.")
             return self.sequences
-        require_level(_WHAT, subject(x, "an input"), x.lod, self.level)
-        check_same_lod(_WHAT, self.through, index_maps.levels(x.lod, 0, self.level + 1))
+        require_level(_OP_NAME, subject(x, "an input"), x.lod, self.level)
+        check_same_lod(_OP_NAME, self.through, index_maps.levels(x.lod, 0, self.level + 1))
         return index_maps.levels(x.lod, self.level, None)
 
     def stepped(self, x: Tensor, tail: Any) -> Stepped:
@@ -69,21 +69,21 @@ class _Order:
         return view(rows, rows.shape, lod)
 
     def sorted_rows(self, role: str, x: Tensor) -> Tensor:
-        """`x`, which has one row a sequence, with the longest sequence's first."""
+        """`x` [sequences, ...], sorted so that the longest sequence's row comes first."""
         fix = "give one row for each scanned sequence; x.lod.count() is their number."
-        require_shape(_WHAT, role, x, (self.count, *x.shape[1:]), fix)
+        require_shape(_OP_NAME, role, x, (self.count, *x.shape[1:]), fix)
         return take_rows(x, schedules.longest_first(self.sequences), None, self.count)
 
     def sorted_context(self, x: Tensor) -> Tensor:
         level = max(self.level, 0)
-        if x.lod is None or known_depth(_WHAT, x.lod) <= level:
+        if x.lod is None or known_depth(_OP_NAME, x.lod) <= level:
             return self.sorted_rows("the context", x)
         lod = index_maps.levels(x.lod, level, None)
         count = lod.count(0)
         require(
             count == self.count,
             lambda: LoDError(
-                f"{_WHAT}: the context has {count} sequences, but {self.count} are scanned.",
+                f"{_OP_NAME}: the context has {count} sequences, but {self.count} are scanned.",
                 fix="give one context sequence for each scanned sequence.",
             ),
         )
@@ -94,15 +94,15 @@ class _Order:
         """Check a step's output, and return the LoD of all outputs from the level inwards."""
         if y.lod is None:
             fix = "return one row for each sequence that the step was given."
-            require_shape(_WHAT, "an output of the step", y, (active, *y.shape[1:]), fix)
+            require_shape(_OP_NAME, "an output of the step", y, (active, *y.shape[1:]), fix)
             return self.sequences
-        if known_depth(_WHAT, y.lod) >= self.deepest[0].depth:
+        if known_depth(_OP_NAME, y.lod) >= self.deepest[0].depth:
             raise LoDError(
-                f"{_WHAT}: an output of the step has a LoD that the step's input does not have.",
+                f"{_OP_NAME}: an output of the step has a LoD that the step's input does not have.",
                 fix="pool it to one row for each sequence, or give it the input's LoD.",
             )
         tail = index_maps.levels(self.deepest[0], 0, y.lod.depth + 1)
-        check_same_lod(_WHAT, schedules.step_lod(tail, self.reverse, step), y.lod)
+        check_same_lod(_OP_NAME, schedules.step_lod(tail, self.reverse, step), y.lod)
         return tail
 
     def restored(self, y: Tensor, tail: Any) -> Tensor:
@@ -128,7 +128,7 @@ def _run_now(
     batch: Any, carried: Sequence[Tensor], sliced: Sequence[Stepped], body: Any
 ) -> list[Tensor]:
     if batch.count() == 0:
-        # One step over nothing tells the outputs' shapes. What it writes to state is dropped.
+        # Run one step on zero rows to learn the outputs' shapes, and drop its writes to state.
         with override(pending=[]):
             nothing = [scan_op.fit_rows(x, 0) for x in carried]
             return [y.values for y, _ in body(0, 0, nothing, [x for x, _ in sliced]).gathered]
@@ -169,11 +169,11 @@ def scan(
     encoder's states. If given, the step is called as `step(state, item, context)`, with the part
     that belongs to the active sequences. Anything else may be used from the enclosing code.
     """
-    require_callable(_WHAT, step=step)
+    require_callable(_OP_NAME, step=step)
     (xs, input_tree), (starts, state_tree) = _tensors(inputs), _tensors(initial)
     if not xs:
-        raise ArgumentError(f"{_WHAT}: there is no input.", fix="pass a tensor with a LoD.")
-    order = _Order(xs, level, flag(_WHAT, "reverse", reverse))
+        raise ArgumentError(f"{_OP_NAME}: there is no input.", fix="pass a tensor with a LoD.")
+    order = _Order(xs, level, flag(_OP_NAME, "reverse", reverse))
     sliced = [order.stepped(x, tail) for x, tail in zip(xs, order.tails, strict=True)]
     carried = [order.sorted_rows("the initial state", x) for x in starts]
     contexts, context_tree = _tensors(context)
@@ -190,15 +190,15 @@ def scan(
         result = step(*arguments)
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise TraceError(
-                f"{_WHAT}: the step did not return a pair.",
+                f"{_OP_NAME}: the step did not return a pair.",
                 fix="return (state, output); either may be None.",
             )
         following = _next_states(state_tree, states, result[0])
         output_tree = trees.flatten(result[1])[1] if output_tree is ... else output_tree
         fix = "return the same nesting at every step."
         ys = [
-            as_tensor(_WHAT, y)
-            for y in matching_leaves(_WHAT, "the output", output_tree, result[1], fix)
+            as_tensor(_OP_NAME, y)
+            for y in matching_leaves(_OP_NAME, "the output", output_tree, result[1], fix)
         ]
         output_tails = [order.output_tail(y, at, active) for y in ys]
         steps = [schedules.time_major(tail, order.reverse)[2] for tail in output_tails]
@@ -221,10 +221,10 @@ def _next_states(tree: trees.Tree, states: Sequence[Tensor], result: Any) -> lis
     fix = "return (state, output), with the state nested as the initial one is."
     following = []
     for old, new in zip(
-        states, matching_leaves(_WHAT, "the step's state", tree, result, fix), strict=True
+        states, matching_leaves(_OP_NAME, "the step's state", tree, result, fix), strict=True
     ):
-        new = as_tensor(_WHAT, new)
-        abstract.require_alike(f"{_WHAT}: the state", old, new)
-        require_shape(_WHAT, "the step's new state", new, old.shape, "a state keeps its shape.")
+        new = as_tensor(_OP_NAME, new)
+        abstract.require_alike(f"{_OP_NAME}: the state", old, new)
+        require_shape(_OP_NAME, "the step's new state", new, old.shape, "a state keeps its shape.")
         following.append(view(new, old.shape, None))
     return following

@@ -17,6 +17,7 @@ from lodflow_core.lod import Index, LoD, frozen, offsets_of
 @index_op("longest_first")
 @cached
 def longest_first(lod: LoD) -> Index:
+    """The indices of the sequences, stably sorted by falling length: [sequences]."""
     return frozen(np.argsort(-lod.lengths(0), kind="stable"))
 
 
@@ -57,6 +58,7 @@ def step_lod(lod: LoD, reverse: bool, step: int) -> LoD:
 @host_op("leading_sequences", lambda lod, count: SymbolicLoD(lod.depth))
 @cached
 def leading_sequences(lod: LoD, count: int) -> LoD:
+    """The LoD of the first `count` outermost sequences."""
     kept = []
     for offsets in lod.offsets:
         kept.append(offsets[: count + 1])
@@ -67,7 +69,7 @@ def leading_sequences(lod: LoD, count: int) -> LoD:
 @index_op("final_rows")
 @cached
 def final_rows(lod: LoD) -> Index:
-    """Each sequence's last state, among the states of all steps followed by the initial ones."""
+    """The row of each sequence's final state, in all steps' states followed by the initial ones."""
     starts, lengths = _step_items(lod, False)[0], lod.lengths(0)
     rank = np.argsort(longest_first(lod))
     return frozen(
@@ -78,4 +80,5 @@ def final_rows(lod: LoD) -> Index:
 @host_op("one_row_a_step", lambda steps: SymbolicLoD(1))
 @cached
 def one_row_a_step(steps: LoD) -> LoD:
+    """A LoD with as many sequences as `steps`, each of one row."""
     return derive([np.arange(steps.count() + 1)], steps)

@@ -1,7 +1,7 @@
-"""Taking the gradients of weights out of a loop.
+"""Hoisting the gradients of weights out of a loop.
 
-A step's share is `a.T @ g`, as large as the weight however few rows the step has. Collecting the
-factors and multiplying once after the loop saves that product's overhead and its addition.
+Each step contributes `a.T @ g`, which is as large as the weight however few rows the step has. It
+is cheaper to collect `a` and `g` over the steps, and to multiply once after the loop.
 """
 
 from __future__ import annotations
@@ -21,8 +21,8 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import VIEW, view
 
 
-def makers() -> dict[Value, Op]:
-    """The op behind each value of the block that is being traced."""
+def producers() -> dict[Value, Op]:
+    """The op that produces each value of the block that is being traced."""
     assert context.builder is not None
     return {output: op for op in context.builder.block.ops for output in op.outputs}
 
@@ -47,17 +47,17 @@ def terms_of(gradient: Tensor, made_by: dict[Value, Op]) -> list[Op]:
 
 
 class Factors:
-    """Finds such products in the step that is being traced."""
+    """Finds the gradients of the form `a.T @ g` in the step that is being traced."""
 
     def __init__(self, stepped: Callable[[Tensor], Any]) -> None:
         """`stepped(x)` is how to gather `x` over the steps, or None if that cannot be done."""
-        self._makers, self._stepped = makers(), stepped
+        self._producers, self._stepped = producers(), stepped
 
     def of(self, gradient: Tensor) -> list[Any] | None:
         """[a, g, a, g, ...] to gather, if `gradient` is nothing but a sum of `a.T @ g`."""
         if gradient.ndim != 2 or not all(isinstance(size, int) for size in gradient.shape):
             return None
-        terms = terms_of(gradient, self._makers)
+        terms = terms_of(gradient, self._producers)
         if not all(map(_is_outer_product, terms)):
             return None
         found = [self._stepped(x) for op in terms for x in op.inputs]

@@ -54,6 +54,7 @@ def _nested(rows: np.ndarray, lod: LoD, indent: int) -> str:
 
 
 def show_tensor(x: Tensor) -> str:
+    """The `repr` of a tensor: its values, nested by its LoD, and its type."""
     prefix = f"{type(x).__name__ if isinstance(x, Variable) else 'tensor'}("
     facts = [f"dtype={x.dtype}"]
     if x.lod is not None:
@@ -130,6 +131,7 @@ def show_program(
     reads: Mapping[Variable, Tensor],
     writes: Mapping[Variable, Tensor],
 ) -> str:
+    """A program's listing: its inputs, its state, one line for each op, and its writes."""
     names: dict[Value, str] = {value: f"%{name}" for name, value in inputs.items()}
     for number, (variable, value) in enumerate(reads.items()):
         name = f"${variable.name or number}"

@@ -1,8 +1,8 @@
 """LODFLOW_CHECK_NAN=1: stop at the first op that makes a NaN or an infinity.
 
-An op is judged by its inputs and outputs, and a gradient rule by its results, never by the steps in
-between. So the verdict is the same whether a backend has a kernel for the op or decomposes it. The
-examination is made on the host: at once, or by a `CHECK` op that follows the op in its program.
+Only an op's inputs and outputs, and a VJP's results, are checked, never the steps in between. So
+the outcome is the same whether a backend has a kernel for the op or decomposes it. The check runs
+on the host: at once in eager code, and as a `CHECK` op after the op in a program.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.autodiff.backward import backpropagate, vjp_of
+from lodflow_core.autodiff.backward import input_gradients, vjp_of
 from lodflow_core.base.thread_state import context, interceptors, override
 from lodflow_core.dispatch.ops import record
 from lodflow_core.errors import NonFiniteError, plural
@@ -23,16 +23,16 @@ from lodflow_core.primitives.rows import SparseRows
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import as_tuple, is_recorded, leaf
 
-# These only pass values on. They make none, and masking a NaN with them is not a mistake.
-_PASSING = frozenset(
+# These cannot create a NaN, and using them to mask one is not a mistake.
+_NEVER_CHECKED = frozenset(
     (
         *("from_host", "copy", "reshape", "transpose", "broadcast_to", "narrow", "widen", "concat"),
         *("take", "where", "abs", "negative"),
     )
 )
-# An infinity is their answer for nothing: the extreme of no values, a label that no path spells.
-_INFINITE_FOR_NOTHING = frozenset(("max", "min", "pool2d", "ctc"))
-# Each result comes from one element of each input, so only an infinity there excuses one.
+# An infinity is a valid result of these: the extreme of no values, or an impossible CTC label.
+_MAY_BE_INFINITE = frozenset(("max", "min", "pool2d", "ctc"))
+# For these, an infinite result is accepted only where the same element of an input is infinite.
 _ELEMENTWISE = frozenset(
     (
         *("exp", "log", "log1p", "sqrt", "sin", "cos", "cast"),
@@ -44,7 +44,7 @@ _MAX_INPUTS_SHOWN = 4
 
 def _made(name: str, result: np.ndarray, inputs: Sequence[np.ndarray]) -> np.ndarray:
     """Where `result` holds a NaN, or an infinity that it did not get from an input."""
-    made = np.isinf(result) & (name not in _INFINITE_FOR_NOTHING)
+    made = np.isinf(result) & (name not in _MAY_BE_INFINITE)
     for x in inputs:
         made = made & (np.isfinite(x) if name in _ELEMENTWISE else np.isfinite(x).all())
     return made | np.isnan(result)
@@ -74,10 +74,10 @@ def _examine(
     if not made.any():
         return
     at = tuple(int(index) for index in np.argwhere(made)[0])
-    what, place = "a NaN" if np.isnan(result[at]) else "an infinity", _place(made, at, lod)
+    found, place = "a NaN" if np.isnan(result[at]) else "an infinity", _place(made, at, lod)
     if is_gradient:
         raise NonFiniteError(
-            f"The gradient of {name} made {what}, in the backward pass.",
+            f"The gradient of {name} made {found}, in the backward pass.",
             f"{place}.",
             fix="keep its input away from where the slope is infinite, such as 0 for sqrt and log, "
             "even in a branch that `where` drops; or scale the loss down.",
@@ -92,7 +92,7 @@ def _examine(
         )
     spans = [_span(x) for x in given if x.size][:_MAX_INPUTS_SHOWN]
     raise NonFiniteError(
-        f"{name} made {what}.",
+        f"{name} made {found}.",
         f"{place} of its result.",
         f"It was computed from {' and '.join(spans)}." if spans else "",
         fix="keep its input in range, with a clip or a small constant; if values grow from step to "
@@ -115,8 +115,10 @@ def _floats(values: Sequence[Any]) -> list[Tensor]:
     return [x for x in values if isinstance(x, Tensor) and x.dtype.kind == "f"]
 
 
-def _is_judged(definition: OpDef) -> bool:
-    return definition.kind in (Kind.PRIMITIVE, Kind.COMPOUND) and definition.name not in _PASSING
+def _is_checked(definition: OpDef) -> bool:
+    return (
+        definition.kind in (Kind.PRIMITIVE, Kind.COMPOUND) and definition.name not in _NEVER_CHECKED
+    )
 
 
 def _check(name: str, result: Tensor, inputs: Sequence[Tensor], is_gradient: bool = False) -> None:
@@ -136,33 +138,31 @@ def _recorded_whole(definition: OpDef, inputs: Sequence[Any], attrs: dict[str, A
     """Run an eager fused compound so that gradients see one op, even where it is decomposed."""
     inner = [leaf(x, True) if isinstance(x, Tensor) and x.needs_grad else x for x in inputs]
     result = definition(*inner, **attrs)
-    parts = as_tuple(result)
+    results = as_tuple(result)
 
     def vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
-        sources = [x for x, needed in zip(inner, needs, strict=True) if needed]
-        found = iter(backpropagate(parts, cotangents, sources))
-        return [next(found) if needed else None for needed in needs]
+        return input_gradients(results, cotangents, inner, needs)
 
-    outputs = tuple(map(leaf, parts))
+    outputs = tuple(map(leaf, results))
     whole = OpDef(definition.name, Kind.COMPOUND, definition.rule, vjp)
     record(whole, inputs, attrs, outputs)
     return outputs if isinstance(result, tuple) else outputs[0]
 
 
-def applied(definition: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
-    """`dispatch.apply`, followed by a check of each result."""
+def checked_apply(definition: OpDef, inputs: Sequence[Any], attrs: dict[str, Any]) -> Any:
+    """`apply`, followed by a check of each result."""
     with override(inside_op=True):
         if context.builder is None and definition.gradient_op and is_recorded(definition, inputs):
             result = _recorded_whole(definition, inputs, attrs)
         else:
             result = definition(*inputs, **attrs)
-    if _is_judged(definition):
+    if _is_checked(definition):
         for output in _floats(as_tuple(result)):
             _check(definition.name, output, _floats(inputs))
     return result
 
 
-def pulled_back(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> Sequence[Any]:
+def checked_vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> Sequence[Any]:
     """The op's gradient rule, followed by a check of each gradient."""
     if context.inside_op or op.definition.kind is Kind.RUNTIME:  # a loop checks its body's ops
         return vjp_of(op.definition)(op, cotangents, needs)
@@ -185,7 +185,7 @@ def with_checks(block: Block) -> Block:
         checked.ops.append(
             Op(op.definition, op.inputs, attrs, op.outputs, op.site, op.differentiable)
         )
-        if _is_judged(op.definition):
+        if _is_checked(op.definition):
             attrs = {"name": op.definition.name, "is_gradient": False}
             checked.ops += [
                 Op(CHECK, (output.lod, output, *_floats(op.inputs)), attrs, (), op.site)
@@ -195,12 +195,13 @@ def with_checks(block: Block) -> Block:
 
 
 def is_on() -> bool:
+    """Whether ops are being checked."""
     return interceptors.op is not None
 
 
 def switch(on: bool) -> None:
     """Check the ops that run or are traced from now on, or stop doing so."""
-    interceptors.op, interceptors.gradient = (applied, pulled_back) if on else (None, None)
+    interceptors.op, interceptors.gradient = (checked_apply, checked_vjp) if on else (None, None)
 
 
 switch(os.environ.get("LODFLOW_CHECK_NAN", "").strip().lower() not in ("", "0", "false"))

@@ -1,4 +1,4 @@
-"""The one entry point of every op, and the writing of state."""
+"""`apply`, the entry point of every op: it runs the op eagerly or adds it to the trace."""
 
 from __future__ import annotations
 
@@ -41,13 +41,13 @@ def apply(definition: OpDef, /, *given: Any, **attrs: Any) -> Any:
     backend = current_backend()
     kernel = backend.find(definition, inputs, attrs)
     if kernel is None and definition.gradient_op is not None:
-        parts = decompose(definition, inputs, attrs, outputs)  # records its own gradient
-        return tuple(parts) if isinstance(result, tuple) else parts[0]
+        results = decompose(definition, inputs, attrs, outputs)  # records its own gradient
+        return tuple(results) if isinstance(result, tuple) else results[0]
     recorded = is_recorded(definition, inputs)
     if kernel is None:
         with override(grad_enabled=False):
-            parts = decompose(definition, inputs, attrs, outputs)
-        data: Sequence[Any] = [part.data_on(backend.device) for part in parts]
+            results = decompose(definition, inputs, attrs, outputs)
+        data: Sequence[Any] = [each.data_on(backend.device) for each in results]
     else:
         data = _run(backend, kernel, definition, inputs, attrs, outputs, recorded)
     for output, array in zip(outputs, data, strict=True):
@@ -67,9 +67,9 @@ OpDef.__call__ = apply
 def record(
     definition: OpDef, inputs: Sequence[Any], attrs: dict[str, Any], outputs: Sequence[Any]
 ) -> None:
-    """Remember an eager op for gradients."""
-    # The record holds twins of the outputs: a cycle would keep large arrays alive.
-    twins = [
+    """Record an eager op for the backward pass."""
+    # The op holds new wrappers of the outputs, since a reference cycle would keep arrays alive.
+    wrappers = [
         Tensor.wrap(each.storage, each.lod, each.device) if isinstance(each, Tensor) else each
         for each in outputs
     ]
@@ -80,18 +80,20 @@ def record(
         else x
         for x in inputs
     ]
-    op = Op(definition, kept, attrs, twins, current_site())
+    op = Op(definition, kept, attrs, wrappers, current_site())
     op.versions = [(value, value.version) for value in inputs if isinstance(value, Variable)]
     link(op, outputs)
 
 
-def _raw(value: Any, backend: Backend) -> Any:
+def kernel_argument(value: Any, backend: Backend) -> Any:
+    """What a kernel takes for `value`: the backend's array, saved residuals, or a host value."""
     if isinstance(value, Tensor):
         return value.data_on(backend.device)
     return value.storage if isinstance(value, Residuals) else value
 
 
-def _watched(run: Callable[..., Any], definition: OpDef, backend: Backend) -> Callable[..., Any]:
+def profiled(run: Callable[..., Any], definition: OpDef, backend: Backend) -> Callable[..., Any]:
+    """`run`, timed if a profile is being recorded."""
     return timed(run, definition.name, current_site(), backend.device) if clock.recordings else run
 
 
@@ -105,15 +107,15 @@ def _run(
     save: bool,
 ) -> Sequence[Any]:
     device = backend.device
-    arguments = [_raw(value, backend) for value in inputs]
+    arguments = [kernel_argument(value, backend) for value in inputs]
     with device.session():
         if device.compiles:
             op = Op(definition, inputs, attrs, outputs, None)
-            run = _watched(lambda *raw: device.run_op(backend, op, raw), definition, backend)
+            run = profiled(lambda *raw: device.run_op(backend, op, raw), definition, backend)
             return run(*arguments)
         if kernel.in_place:
             arguments[: definition.updates] = map(device.copy, arguments[: definition.updates])
-        run = _watched(bind(kernel, definition, attrs, save), definition, backend)
+        run = profiled(bind(kernel, definition, attrs, save), definition, backend)
         data = as_tuple(run(*arguments))
     if definition.aliases and any(isinstance(value, Variable) for value in inputs):
         return [device.copy(array) for array in data]  # a later update must not change them
@@ -130,5 +132,5 @@ def decompose(
             fix="define it in other ops, under @op.decomposition.",
         )
     bare = [view(x, x.shape, None) if isinstance(x, Tensor) else x for x in inputs]
-    parts = as_tuple(definition.decompose(*bare, **attrs))
-    return [view(part, like.shape, like.lod) for part, like in zip(parts, outputs, strict=False)]
+    results = as_tuple(definition.decompose(*bare, **attrs))
+    return [view(each, like.shape, like.lod) for each, like in zip(results, outputs, strict=False)]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from lodflow_core.base.thread_state import context, interceptors, override, uninterrupted, updates
-from lodflow_core.dispatch.ops import _raw, _watched
+from lodflow_core.dispatch.ops import kernel_argument, profiled
 from lodflow_core.ir.registry import OpDef
 from lodflow_core.plugins.discovery import current_backend
 from lodflow_core.plugins.kernels import Backend, Kernel
@@ -34,6 +34,7 @@ def transaction(work: Callable[[], object]) -> None:
 
 
 def when_committed(commit: Callable[[], None]) -> None:
+    """Call `commit` at the end of the open transaction, or now if there is none."""
     if context.pending is not None:
         context.pending.append(commit)
     else:
@@ -73,8 +74,8 @@ def _update_in_place(
     backend: Backend, kernel: Kernel, definition: OpDef, inputs: Sequence[Any], attrs: Any
 ) -> None:
     with backend.device.session():
-        run = _watched(partial(kernel.run, **attrs), definition, backend)
-        results = run(*(_raw(value, backend) for value in inputs))
+        run = profiled(partial(kernel.run, **attrs), definition, backend)
+        results = run(*(kernel_argument(value, backend) for value in inputs))
     updates.latest = object()
     for variable, data in zip(inputs, as_tuple(results), strict=False):
         variable.adopt(data, backend.device)

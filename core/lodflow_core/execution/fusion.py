@@ -1,4 +1,4 @@
-"""Joining elementwise ops into formulas, which a backend then evaluates in one pass."""
+"""Elementwise fusion: joining elementwise ops into formulas that run as one kernel."""
 
 from __future__ import annotations
 
@@ -37,8 +37,11 @@ def _formula_op(ops: list[Op], formula: Formula, callable_of: Callable[[Op], Any
 def join(
     block: Block, formula: Formula, uses: Counter[Value], callable_of: Callable[[Op], Any]
 ) -> None:
-    """Replace each tree of accepted ops of one shape, whose inner values nothing else uses."""
-    trees: dict[Value, list[Op]] = {}  # by their results, each in an order that can run
+    """Replace each tree of elementwise ops by one formula op.
+
+    The ops of a tree have one shape, and its intermediate values have no other use.
+    """
+    trees: dict[Value, list[Op]] = {}  # by their results, each in topological order
     for op in block.ops:
         is_kernel = op.definition.kind in (Kind.PRIMITIVE, Kind.COMPOUND)
         if not is_kernel or len(op.outputs) != 1 or op.attrs:

@@ -21,7 +21,7 @@ from lodflow_core.tracing.rewrite import Renaming, replay
 def live_ops(
     ops: Sequence[Op], results: Iterable[Any], kept: Collection[Op] = ()
 ) -> tuple[list[Op], set[Value]]:
-    """The ops behind `results` and `kept`, and all the values that they need."""
+    """The ops in `kept` or needed for `results`, in order, and all the values that they read."""
     needed = {result for result in results if isinstance(result, Value)}
     found = []
     for op in reversed(ops):
@@ -57,7 +57,7 @@ def pruned(block: Block, available: Iterable[Value]) -> tuple[Block, set[Value]]
 
 @dataclass
 class _Decomposed:
-    """Stands in for what a kernel would have saved: the ops to differentiate instead."""
+    """The residuals of a fused op that was decomposed: the values to differentiate instead."""
 
     inputs: list[Any]
     outputs: list[Any]
@@ -96,8 +96,8 @@ def _decompose_once(block: Block, backend: Backend) -> Block:
         wanted = needs.get(op.outputs[-1], [False] * len(inputs))
         with override(grad_enabled=any(wanted)):
             inputs = [leaf(x, True) if w else x for x, w in zip(inputs, wanted, strict=True)]
-            parts = decompose(op.definition, inputs, op.attrs, outputs)
-        return [*(leaf(x) if x.needs_grad else x for x in parts), _Decomposed(inputs, parts)]
+            results = decompose(op.definition, inputs, op.attrs, outputs)
+        return [*(leaf(x) if x.needs_grad else x for x in results), _Decomposed(inputs, results)]
 
     with BlockBuilder() as builder, override(grad_enabled=False, inside_op=True):
         builder.add_params(Renaming().clone(block.inputs))

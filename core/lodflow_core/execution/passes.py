@@ -1,4 +1,4 @@
-"""Passes over a lowered block: constant folding, fusion, and copies that keep values apart."""
+"""Passes over a lowered block: CSE, constant folding, fusion, and copies against aliasing."""
 
 from __future__ import annotations
 
@@ -27,12 +27,13 @@ def COPY(x: Tensor) -> Tensor:
 
 
 def count_uses(block: Block) -> Counter[Value]:
+    """How often each value is an op's input or a result of the block."""
     used = (*(value for op in block.ops for value in op.inputs), *block.results)
     return Counter(value for value in used if isinstance(value, Value))
 
 
 def eliminate_common_subexpressions(block: Block) -> None:
-    """Compute a primitive only once for the same inputs, and join reshapes in a row."""
+    """Compute a primitive only once for the same inputs, and merge consecutive reshapes."""
     firsts: dict[Any, Op] = {}
     same: dict[Value, Value] = {}
     reshaped: dict[Value, Value] = {}
@@ -52,7 +53,7 @@ def eliminate_common_subexpressions(block: Block) -> None:
     block.ops = live_ops(ops, block.results, {op for op in ops if not op.outputs})[0]
 
 
-def _is_foldable(op: Op, known: dict[Value, Any]) -> bool:
+def _is_foldable(op: Op, constants: dict[Value, Any]) -> bool:
     if len(op.outputs) != 1 or not isinstance(output := op.outputs[0], Tensor):
         return False
     if op.definition.kind is not Kind.PRIMITIVE and op.definition not in (VIEW, STOP_GRADIENT):
@@ -60,27 +61,27 @@ def _is_foldable(op: Op, known: dict[Value, Any]) -> bool:
     is_small = (
         not any(True for _ in output.symbols()) and math.prod(output.shape) <= _MAX_FOLDED_ELEMENTS
     )
-    return is_small and all(value in known for value in op.inputs if isinstance(value, Value))
+    return is_small and all(value in constants for value in op.inputs if isinstance(value, Value))
 
 
 def fold_constants(block: Block, backend: Backend, callable_of: Callable[[Op], Any]) -> None:
     """Run small ops whose inputs are all constants now, once."""
-    known: dict[Value, Any] = {}
+    constants: dict[Value, Any] = {}
     uses, ops = count_uses(block), {}  # an op is found by its first output, if it has one
     for op in block.ops:
         key = op.outputs[0] if op.outputs else op
         ops[key] = op
         if op.definition is CONSTANT:
-            known[op.outputs[0]] = backend.device.from_host(op.attrs["value"])
-        elif _is_foldable(op, known):
-            arguments = [known[x] if isinstance(x, Value) else x for x in op.inputs]
-            data = known[op.outputs[0]] = callable_of(op)(*arguments)
+            constants[op.outputs[0]] = backend.device.from_host(op.attrs["value"])
+        elif _is_foldable(op, constants):
+            arguments = [constants[x] if isinstance(x, Value) else x for x in op.inputs]
+            data = constants[op.outputs[0]] = callable_of(op)(*arguments)
             value = np.asarray(backend.device.to_host(data), order="C")
             ops[key] = Op(CONSTANT, (), {"value": value}, op.outputs, op.site)
             for x in op.reads():
                 uses[x] -= 1
                 if not uses[x]:  # or a long chain would keep every step's array
-                    del known[x], ops[x]
+                    del constants[x], ops[x]
     block.ops = list(ops.values())
 
 
@@ -180,6 +181,7 @@ def _aliased_by(block: Block, values: Iterable[Value]) -> set[Value]:
 
 
 def copied(block: Block, value: Tensor) -> Tensor:
+    """Append a copy of `value` to `block`, and return it."""
     output = value.clone(keep)
     output.block = block
     block.ops.append(Op(COPY, (value,), {}, (output,), None))

@@ -59,8 +59,8 @@ def _name_in_profiles(op: Op) -> str:
     return op.definition.name
 
 
-def _timed_twin(run: Any, calls: dict[str, Op], device: Device) -> Function:
-    """The same code, with a clock around each call."""
+def _profiled_copy(run: Any, calls: dict[str, Op], device: Device) -> Function:
+    """A copy of the generated function `run` that times each of its calls."""
     scope = {**run.__globals__, "clock": type(clock)()}
     for name, op in calls.items():
         if op.definition.name != prepack.PREPACK:
@@ -116,7 +116,7 @@ def generate(block: Block, make: Callable[[Op], Function], device: Device) -> Fu
     lines.append(f"  return ({''.join(name(result) + ', ' for result in block.results)})")
     lines += [" except Exception as error:", "  failed(error)", "  raise"]
     scope["failed"] = lambda error: blame(error, owners[error.__traceback__.tb_lineno])
-    scope["twin"] = cache(lambda: _timed_twin(scope["run"], calls, device))
+    scope["twin"] = cache(lambda: _profiled_copy(scope["run"], calls, device))
     # The source holds only names made here; every value reaches it through `scope`.
     exec(compile("\n".join(lines), "<lodflow plan>", "exec"), scope)
     return scope["run"]
@@ -125,7 +125,10 @@ def generate(block: Block, make: Callable[[Op], Function], device: Device) -> Fu
 def _generate_for(
     block: Block, backend: Backend, roots: Collection[Any], remember: Callable[[Function], Function]
 ) -> Function:
-    """`remember` knows for how long each of the inputs `roots` keeps its values."""
+    """Optimize `block` and generate its function.
+
+    The inputs `roots` may be prepacked; `remember` caches each result for as long as it is valid.
+    """
     device, make = backend.device, partial(callable_of, backend=backend)
     if not device.compiles:
         passes.fold_constants(block, backend, make)
@@ -157,7 +160,10 @@ class _Update(NamedTuple):
 
 
 def _writers(deferred: Sequence[_Update], backend: Backend) -> dict[Op, Function]:
-    """Functions of a block's results that make the updates; alike ones at once, if a kernel can."""
+    """Functions that apply the in-place updates, given the block's results.
+
+    Updates that share a kernel with a `together` (foreach) form become one call.
+    """
     device = backend.device
     writers: dict[Op, Function] = {}
     groups: dict[Hashable, list[_Update]] = {}

@@ -1,7 +1,7 @@
-"""Inputs that stay the same from call to call, so that kernels can keep what they derive from them.
+"""Prepacking: passing unchanged inputs as `Steady`, so that kernels can cache a packed form.
 
-Those are state that a plan only reads, until any state is updated in place, and whatever a loop's
-body is given twice in a row, until the run ends.
+State that a plan only reads counts as unchanged until any state is updated in place. An input of a
+loop's body counts as unchanged while it is the same array, until the run ends.
 """
 
 from __future__ import annotations
@@ -19,33 +19,33 @@ from lodflow_core.tracing.builder import STOP_GRADIENT, VIEW, keep
 
 Function = Callable[..., Any]
 PREPACK = "prepack"  # the name of the ops that give a `Steady`
-_MAX_VIEWS = 16  # in a row; each held value repeats the views between it and its root
+_MAX_VIEWS = 16  # in a chain; each prepacked value recomputes the views from its root
 
 
 def across_runs(derive: Function) -> Function:
-    """`derive`, called again only for another array or after an update in place."""
+    """Cache `derive(array)` until it gets another array, or any state is updated in place."""
     latest: tuple[Any, ...] = (None, None, None)
 
     def run(array: Any) -> Any:
         nonlocal latest
-        known = latest
-        if known[0] is not array or known[1] is not updates.latest:
-            known = latest = array, updates.latest, derive(array)
-        return known[2]
+        cached = latest
+        if cached[0] is not array or cached[1] is not updates.latest:
+            cached = latest = array, updates.latest, derive(array)
+        return cached[2]
 
     return run
 
 
 def within_a_run(derive: Function) -> Function:
-    """`derive`, called again for another array or in another run, since a feed may be refilled."""
+    """Cache `derive(array)` for one run only, since the user may refill a feed between runs."""
 
     def run(array: Any) -> Any:
         if context.derived is None:
             return derive(array)
-        known = context.derived.get(derive)
-        if known is None or known[0] is not array:
-            known = context.derived[derive] = array, derive(array)
-        return known[1]
+        cached = context.derived.get(derive)
+        if cached is None or cached[0] is not array:
+            cached = context.derived[derive] = array, derive(array)
+        return cached[1]
 
     return run
 
@@ -76,7 +76,7 @@ def prepack(
     views: dict[Value, tuple[Tensor, list[Op]]] = {
         x: (x, []) for x in roots if isinstance(x, Tensor)
     }
-    held: dict[Value, Value] = {}
+    prepacked: dict[Value, Value] = {}
     ops = []
     for op in block.ops:
         inputs = list(op.inputs)
@@ -86,13 +86,13 @@ def prepack(
                 views[op.outputs[0]] = root, [*path, op]
         for at in positions(op):
             if isinstance(value := inputs[at], Tensor) and value in views:
-                if value not in held:
+                if value not in prepacked:
                     root, path = views[value]
                     view = function_of(Block((root,), path, (value,)))
                     run = remember(lambda array, view=view: Steady(*view(array)))
                     ops.append(_prepack_op(root, value, run, op))
-                    held[value] = ops[-1].outputs[0]
-                inputs[at] = held[value]
+                    prepacked[value] = ops[-1].outputs[0]
+                inputs[at] = prepacked[value]
         op.inputs = tuple(inputs)
         ops.append(op)
     block.ops = ops

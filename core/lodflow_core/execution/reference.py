@@ -1,4 +1,4 @@
-"""Running one op on raw arrays by another backend's kernels, for a kernel that has to give up."""
+"""Running one op on raw arrays on another backend, as the fallback of a kernel."""
 
 from __future__ import annotations
 

@@ -30,6 +30,7 @@ REGION = runtime("region", _region_runner, many=True)
 
 
 def is_compilable(op: Op, backend: Backend) -> bool:
+    """Whether the op can be part of a region. Otherwise the host runs it."""
     if op.definition.kind is not Kind.RUNTIME:
         return op.definition.kind is not Kind.HOST
     if op.definition in (VIEW, STOP_GRADIENT, CONSTANT):
@@ -38,10 +39,10 @@ def is_compilable(op: Op, backend: Backend) -> bool:
 
 
 def partition(block: Block, backend: Backend) -> tuple[list[Op], list[Op]]:
-    """The block's ops with all regions but the last wrapped up, and the ops of that last one.
+    """Group the block's ops into regions. Returns (the ops before the last region, its ops).
 
-    Host ops move ahead of the region they stand in. A region ends only where the host needs one of
-    its values. Checks for NaN wait for that end, so that they do not cut a region at every op.
+    Host ops move ahead of the region that surrounds them, so a region ends only where the host
+    needs one of its values. NaN checks move to that end, or they would cut a region at every op.
     """
     groups: list[Op | list[Op]] = []
     waiting: list[Op] = []
@@ -79,4 +80,5 @@ def region_block(ops: Sequence[Op], needed: Any) -> Block:
 
 
 def wrapped(block: Block) -> Op:
+    """One op that runs `block` as a compiled region."""
     return Op(REGION, block.params, {"region": Region(block)}, block.results, None)

@@ -24,12 +24,16 @@ _JUMPS = frozenset({*dis.hasjrel, *dis.hasjabs})
 
 
 class Root(enum.Enum):
+    """Where the first name of a path is looked up."""
+
     LOCAL = enum.auto()  # or in a closure
     GLOBAL = enum.auto()
     IMPORT = enum.auto()
 
 
 class Use(enum.Enum):
+    """What a line does with a path."""
+
     READ = enum.auto()
     CALL_WITHOUT_ARGUMENTS = enum.auto()
     LENGTH = enum.auto()
@@ -38,6 +42,8 @@ class Use(enum.Enum):
 
 
 class Constant(NamedTuple):
+    """A constant in the code, such as an attribute's name or a literal key."""
+
     value: Any
 
 
@@ -58,6 +64,7 @@ class Path(NamedTuple):
     steps: tuple[Step, ...] = ()
 
     def then(self, kind: str, key: Any) -> Path:
+        """This path with one more step."""
         known = key if isinstance(key, Constant | Path) else None
         return self._replace(steps=(*self.steps, Step(kind, known)))
 
@@ -78,13 +85,15 @@ class _Arithmetic(NamedTuple):
 
 
 class _Text(NamedTuple):
-    """A string made from `parts`, or a call that prints them. Dropping it reads nothing."""
+    """A string formatted from `parts`, or a call that prints them. If unused, it needs no guard."""
 
     parts: list[Any]
 
 
 @dataclass
 class Line:
+    """The paths that one line of source uses, and how it uses each."""
+
     uses: list[tuple[Path, Use]] = field(default_factory=list)
     # Attributes of values that have no path, such as the result of a call.
     loose_attributes: set[str] = field(default_factory=set)

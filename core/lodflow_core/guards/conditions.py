@@ -1,4 +1,4 @@
-"""Pieces of Python state as a trace found them, and the quick check that none has changed."""
+"""Conditions on the Python state that a trace read, and the fast check of all of them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ CONTAINERS = (dict, list, deque, set, bytearray)
 
 
 def is_same(first: Any, second: Any) -> bool:
-    """Whether one object could stand for the other. Numbers, strings and tuples go by value."""
+    """Whether two objects are identical, or are equal numbers, strings or tuples."""
     kind = type(first)
     if first is second or kind is not type(second):
         return first is second
@@ -29,17 +29,18 @@ def is_same(first: Any, second: Any) -> bool:
 
 
 class Condition:
-    """One piece of state. `label` is how the user's code spells it."""
+    """A check that one piece of state is unchanged. `label` is its name in the user's code."""
 
     label = ""
     is_read = False
     is_in_body = False  # whether a loop or a branch uses it
 
     def holds(self) -> bool:
+        """Whether the state is as the trace found it."""
         raise NotImplementedError
 
     def source(self, name: Callable[[Any], str]) -> str:
-        """An expression that is true only if this holds. `name` makes an object available to it."""
+        """Python source that is true only if this holds. `name(x)` gives a name for an object."""
         return f"{name(self.holds)}()"
 
 
@@ -54,6 +55,7 @@ class Slot(Condition):
         self.early_reads: list[Any] | None = []
 
     def value(self) -> Any:
+        """The current value; MISSING if there is none."""
         holder = self.holder
         if isinstance(holder, dict) and not self.is_attribute:
             return dict.get(holder, self.key, MISSING)  # a defaultdict would add the key
@@ -63,6 +65,7 @@ class Slot(Condition):
             return MISSING
 
     def set(self, value: Any) -> None:
+        """Store `value` in the slot."""
         if self.is_attribute:
             setattr(self.holder, self.key, value)
         else:
@@ -131,10 +134,10 @@ class Computed(Condition):
 
 
 class Guards:
-    """What a trace read, and the settings that it stored, which each call stores again.
+    """The conditions under which a trace is valid, and the stores that each call repeats.
 
-    `impurity` says why the trace is good for one call only, and is empty if it can be repeated.
-    If the cause is in a loop's body or a branch, the trace is not even good for that call.
+    `impurity` says why the trace is valid for one call only, and is empty if it can be reused. If
+    the cause is in a loop's body or a branch, the trace is not valid even for that call.
     """
 
     def __init__(
@@ -161,6 +164,7 @@ class Guards:
         return next((each.label for each in self._conditions if not each.holds()), "")
 
     def hold(self) -> bool:
+        """Whether all conditions hold, so that the trace can be reused."""
         try:
             return self._are_identical() or not self.first_change()
         except (AttributeError, LookupError, ValueError):  # something was deleted

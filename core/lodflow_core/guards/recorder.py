@@ -120,9 +120,11 @@ class Recorder:
         return context.builder is not None and context.builder.parent is not None
 
     def is_outer(self, value: Any) -> bool:
+        """Whether `value` is known to have existed before the trace."""
         return id(value) in self._outer
 
     def refuse_reuse(self, reason: str, is_in_body: bool | None = None) -> None:
+        """Mark the trace as valid for one call only. The first reason is the one reported."""
         self.impurity = self.impurity or reason
         self._is_impure_in_body |= self.is_in_body if is_in_body is None else is_in_body
 
@@ -137,7 +139,7 @@ class Recorder:
         )
 
     def discover(self, *values: Any) -> None:
-        """Mark objects as outer, with what they hand to the code that they run."""
+        """Mark objects as outer, with their closures, defaults, classes and wrapped functions."""
         waiting = list(values)
         while waiting:
             value = waiting.pop()
@@ -175,6 +177,8 @@ class Recorder:
         return self._conditions[key]  # type: ignore[return-value]
 
     def slot(self, holder: Any, key: Any, is_attribute: bool = False) -> Slot:
+        """The one `Slot` for an item or an attribute of `holder`."""
+
         def make() -> Slot:
             self._slots[id(holder)].append(made := Slot(holder, key, is_attribute))
             return made
@@ -187,7 +191,7 @@ class Recorder:
         return [slot for slot in slots if slot.value() is value]
 
     def read(self, slot: Slot) -> Any:
-        """The slot's value. One that the trace itself has stored needs no guard."""
+        """Guard the slot, unless the trace itself stored its value, and return that value."""
         value = slot.value()
         slot.is_in_body |= self.is_in_body
         if not slot.is_stored or value is slot.first:
@@ -200,7 +204,11 @@ class Recorder:
         return value
 
     def store(self, slot: Slot) -> None:
-        """Note a store. In `model(x) + model.aux`, it comes before the read that was seen first."""
+        """Note a store, and drop the guard of a read that will only run after it.
+
+        A line's reads are noted before it runs, but in `model(x) + model.aux` the call may store
+        `aux` first.
+        """
         slot.is_stored = True
         callers = [each for each in slot.early_reads or () if each[0] is not self.frame]
         if callers == slot.early_reads and all(frame.f_lasti < at for frame, at in callers):
@@ -241,7 +249,10 @@ class Recorder:
                 return value
         if name in ("__dict__", "__reduce_ex__"):  # `copy.copy` calls the second
             self.discover(own := attributes_of(owner))
-            return own if name == "__dict__" else self.whole(own) or MISSING
+            if name == "__dict__":
+                return own
+            self.whole(own)
+            return MISSING
         is_class = issubclass(kind, type)
         base, declared = self._class_member(owner if is_class else kind, name)
         is_library_method = callable(declared) and sources.is_library_class(base)
@@ -251,7 +262,7 @@ class Recorder:
                 return value
         if issubclass(kind, tuple) and name in getattr(kind, "_fields", ()):
             return getattr(owner, name)
-        if declared is MISSING and issubclass(kind, dict):  # one whose keys are attributes too
+        if declared is MISSING and issubclass(kind, dict):  # a dict whose keys are attributes too
             return self.item(owner, name)
         if issubclass(kind, CONTAINERS) and name in _APPENDS:
             self._condition(id(owner), lambda: Contents(owner))  # a guard only if it is read too
@@ -274,7 +285,7 @@ class Recorder:
             self.whole(self.attribute(owner, name))
 
     def note_store(self, owner: Any, name: str) -> None:
-        """Say that lodflow's own code is about to set an attribute."""
+        """Note that lodflow's own code is about to set an attribute."""
         self.label = f"{type(owner).__name__}.{name.lstrip('_')}"
         slot = self.attribute_slot(owner, name)
         assert slot is not None
@@ -282,7 +293,10 @@ class Recorder:
         self.store(slot)
 
     def _late_attribute(self, owner: Any, name: str) -> Any:
-        """An object of unknown age, as from a cache, must stay as the trace leaves it."""
+        """Guard an attribute of an object that may be older than the trace, such as a cached one.
+
+        The guard compares with the value at the end of the trace.
+        """
         own = None if isinstance(owner, type | ModuleType) else attributes_of(owner)
         if own is None or name not in own or isinstance(own[name], Value):
             return MISSING
@@ -291,6 +305,7 @@ class Recorder:
         return own[name]
 
     def item_slot(self, owner: Any, key: Any) -> Slot | None:
+        """The slot of `owner[key]`; None unless that is a plain key of an outer dict or list."""
         is_key = type(key) in PLAIN or issubclass(type(key), np.generic)
         is_indexed = issubclass(type(owner), dict) or type(owner) in (list, MappingProxyType)
         return self.slot(owner, key) if is_key and is_indexed and self.is_outer(owner) else None
@@ -305,11 +320,13 @@ class Recorder:
         return owner[key] if is_index and -len(owner) <= key < len(owner) else MISSING
 
     def length(self, value: Any) -> None:
+        """Guard the length of an outer container."""
         if issubclass(type(value), CONTAINERS) and self.is_outer(value):
             appended = self._conditions.get(id(value))
             (appended or self.computed(("len", id(value)), value.__len__)).is_read = True
 
     def computed(self, key: Hashable, compute: Callable[[], Any]) -> Condition:
+        """Guard the result of `compute()`, once for each `key`."""
         condition = self._condition(key, lambda: Computed(compute))
         condition.is_read = True
         return condition
@@ -374,6 +391,7 @@ class Recorder:
         return ()
 
     def finish(self) -> Guards:
+        """End the trace, and return its guards."""
         for late in self._late:
             if not late.is_read:
                 late.first, late.is_read = late.value(), True

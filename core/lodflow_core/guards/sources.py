@@ -1,4 +1,4 @@
-"""Whose code a frame runs, and which objects give another value each time that they are used."""
+"""Telling library code from user code, and recognising generators, clocks and iterators."""
 
 from __future__ import annotations
 
@@ -49,6 +49,7 @@ def is_library(namespace: dict[str, Any]) -> bool:
 
 @functools.lru_cache(maxsize=512)
 def is_library_class(cls: type) -> bool:
+    """Whether the class is defined in a module for which `is_library` holds."""
     module = sys.modules.get(cls.__module__)
     return module is not None and is_library(vars(module))
 
@@ -67,6 +68,7 @@ def may_draw_unseen(module: ModuleType) -> bool:
 
 
 def is_generator(value: Any) -> bool:
+    """Whether `value` is a seedable random generator of Python, NumPy or PyTorch."""
     kind = type(value)
     if issubclass(kind, random.Random | np.random.RandomState | np.random.Generator):
         return not issubclass(kind, random.SystemRandom)
@@ -74,6 +76,7 @@ def is_generator(value: Any) -> bool:
 
 
 def generator_state(generator: Any) -> bytes:
+    """The state of a random generator, as bytes that can be compared."""
     if type(generator).__module__ == "torch._C":
         return generator.get_state().numpy().tobytes()
     return pickle.dumps(generator.getstate() if isinstance(generator, random.Random) else generator)

@@ -164,8 +164,8 @@ class _Watcher:
         theirs = None
         if self._theirs is not None:
             theirs = self._theirs(frame, event, argument)
-            sys.settrace(self)  # coverage puts itself back whenever it is called
-        if context.builder is None:  # lodflow runs a backend for the moment
+            sys.settrace(self)  # coverage reinstalls its own function on every call
+        if context.builder is None:  # lodflow is running ops eagerly, outside the trace
             return theirs
         role = self._roles.get(id(frame.f_globals))
         if role is None:

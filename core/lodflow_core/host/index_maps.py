@@ -28,12 +28,12 @@ def cached(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def derive(levels: Sequence[Any], source: LoD) -> Any:
-    """A LoD that remembers the line that made `source`; None if there are no levels."""
+    """An unchecked LoD of `levels`, attributed to the line that made `source`; None if empty."""
     return LoD._trusted(levels, source.site) if len(levels) else None
 
 
 def descend(lod: LoD, level: int, items: Index) -> tuple[list[Index], Index]:
-    """Pick sequences of `level` with all they hold: their offsets from there down, and their rows.
+    """Select the sequences `items` of `level`. Returns their offsets at each level, and their rows.
 
     At `level == lod.depth` the items are rows.
     """
@@ -82,23 +82,26 @@ def segments(lod: Any, level: int = -1) -> Any:
 
 @index_op("lod_lengths")
 def lod_lengths(lod: LoD, level: int) -> Index:
+    """Each sequence's length at `level`: [sequences]."""
     return lod.lengths(level)
 
 
 @index_op("lod_row_ids")
 def lod_row_ids(lod: LoD) -> Index:
+    """The innermost sequence that holds each row: [rows]."""
     return lod.row_ids()
 
 
 @index_op("lod_positions")
 def lod_positions(lod: LoD) -> Index:
+    """Each row's position in its innermost sequence: [rows]."""
     return lod.positions()
 
 
 @index_op("end_rows")
 @cached
 def end_rows(lod: LoD, last: bool) -> Index:
-    """Each sequence's first or last row."""
+    """Each sequence's first or last row, or -1 if it is empty: [sequences]."""
     offsets = lod.offsets[-1]
     return frozen(np.where(lod.lengths() > 0, offsets[1:] - 1 if last else offsets[:-1], -1))
 
@@ -116,7 +119,7 @@ def window_rows(lod: LoD, size: int, start: int, dilation: int) -> Index:
 @index_op("padded_places")
 @cached
 def padded_places(lod: LoD, *sizes: int) -> Index:
-    """Each row's flat place in an array [sequences, *sizes], which has one size a level."""
+    """[rows]: each row's flat index in an array [sequences, *sizes], with one size a level."""
     places = np.arange(lod.count(0))
     for level, size in enumerate(sizes):
         _, places = spans(places * size, lod.lengths(level))
@@ -145,16 +148,17 @@ def _refill(lod: LoD, level: int, offsets: Index, items: Index) -> tuple[Index, 
 @host_op("reversed_rows", _same_depth)
 @cached
 def reversed_rows(lod: LoD, level: int) -> tuple[Index, LoD]:
+    """The index map [rows] and the LoD that reverse the items of each sequence of `level`."""
     offsets = lod.offsets[level := level % lod.depth]
     mirror = np.repeat(offsets[:-1] + offsets[1:] - 1, lod.lengths(level))
     return _refill(lod, level, offsets, mirror - np.arange(offsets[-1]))
 
 
-def _one_per_sequence(what: str, name: str, given: Any, count: int) -> Index:
+def _one_per_sequence(op_name: str, name: str, given: Any, count: int) -> Index:
     array = np.asarray(given, np.int64)
     if array.ndim and array.shape not in ((count,), (count, 1)):
         raise ShapeError(
-            f"{what}: {name} has the shape {array.shape}, for {plural(count, 'sequence')}.",
+            f"{op_name}: {name} has the shape {array.shape}, for {plural(count, 'sequence')}.",
             fix="give one number, or one for each sequence.",
         )
     return np.broadcast_to(array.reshape(-1) if array.ndim else array, count)
@@ -162,6 +166,7 @@ def _one_per_sequence(what: str, name: str, given: Any, count: int) -> Index:
 
 @host_op("sliced_rows", _same_depth)
 def sliced_rows(lod: LoD, level: int, start: Any, length: Any, clip: bool) -> tuple[Index, LoD]:
+    """The index map and the LoD that keep `length` items from `start` in each sequence."""
     have = lod.lengths(level := level % lod.depth)
     given = _one_per_sequence("sequence_slice", "start", start, len(have))
     first = np.where(given < 0, given + have, given)
@@ -191,11 +196,13 @@ def _join(lods: Sequence[LoD]) -> LoD:
     return derive(joined, lods[0])
 
 
-def require_one_depth(what: str, depths: Sequence[int | None]) -> None:
+def require_one_depth(op_name: str, depths: Sequence[int | None]) -> None:
+    """Require all known LoD depths to be equal."""
     known = sorted({depth for depth in depths if depth is not None})
     if len(known) > 1:
         raise LoDError(
-            f"{what}: one input has {plural(known[0], 'LoD level')} and another has {known[-1]}.",
+            f"{op_name}: one input has {plural(known[0], 'LoD level')} and another has "
+            f"{known[-1]}.",
             fix="give all inputs the same depth, or drop their LoDs with .values.",
         )
 
@@ -227,20 +234,20 @@ def interleaved_rows(level: int, *lods: LoD) -> tuple[Index, LoD]:
     return rows, derive([*first.offsets[:level], offsets[:: len(lods)], *below], first)
 
 
-def resolve_indices(what: str, indices: Any, count: int, noun: str) -> Index:
+def resolve_indices(op_name: str, indices: Any, count: int, noun: str) -> Index:
     """Check indices or a mask against `count` items, and count negative ones from the end."""
     indices = np.asarray(indices)
     if indices.dtype.kind == "b":
         if indices.shape != (count,):
             raise ShapeError(
-                f"{what}: the mask has the shape {indices.shape}, for {plural(count, noun)}.",
+                f"{op_name}: the mask has the shape {indices.shape}, for {plural(count, noun)}.",
                 fix=f"give one truth value for each {noun}.",
             )
         return np.flatnonzero(indices)
     wrong = (indices < -count) | (indices >= count)
     if wrong.any():
         raise IndexRangeError(
-            f"{what}: index {indices[wrong].flat[0]} is out of range for {plural(count, noun)}.",
+            f"{op_name}: index {indices[wrong].flat[0]} is out of range for {plural(count, noun)}.",
             fix=f"use an index from {-count} to {count - 1}."
             if count
             else "check for an empty batch.",
@@ -251,7 +258,7 @@ def resolve_indices(what: str, indices: Any, count: int, noun: str) -> Index:
 
 @host_op("picked_sequences", _same_depth)
 def picked_sequences(lod: LoD, indices: Any) -> tuple[Index, LoD]:
-    """Outermost sequences by index or mask."""
+    """The index map and the LoD that select outermost sequences, by indices or by a mask."""
     items = resolve_indices("indexing", indices, lod.count(0), "sequence").reshape(-1)
     picked, rows = descend(lod, 0, items)
     return rows, derive(picked, lod)
@@ -259,11 +266,13 @@ def picked_sequences(lod: LoD, indices: Any) -> tuple[Index, LoD]:
 
 @index_op("sliced_range")
 def sliced_range(count: int, start: int | None, stop: int | None, step: int | None) -> Index:
+    """`range(count)[start:stop:step]` as an array."""
     return frozen(np.arange(*slice(start, stop, step).indices(count)))
 
 
 @index_op("repeated_range")
 def repeated_range(count: int, repeats: Any) -> Index:
+    """`range(count)` with each number repeated: `repeats` is one count, or [count]."""
     repeats = _one_per_sequence("sequence_repeat", "repeats", repeats, count)
     if (repeats < 0).any():
         raise IndexRangeError(
@@ -282,12 +291,13 @@ def filtered_rows(lod: LoD, keep: Any) -> tuple[Index, LoD]:
 
 @index_op("whole_windows")
 def whole_windows(lod: LoD, reach: int) -> Any:
-    """Whether each row has `reach` more after it in its sequence."""
+    """bool [rows]: whether each row is followed by at least `reach` more in its sequence."""
     return lod.positions() + reach < lod.lengths()[lod.row_ids()]
 
 
 @host_op("lod_from_lengths", lambda lengths: SymbolicLoD(1))
 def lod_from_lengths(lengths: Any) -> LoD:
+    """A one-level LoD from lengths of shape [sequences] or [sequences, 1]."""
     array = np.asarray(lengths)
     return LoD.from_lengths([array[:, 0] if array.shape[1:] == (1,) else array])
 

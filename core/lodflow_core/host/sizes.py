@@ -1,7 +1,7 @@
-"""Host ops: functions of sizes and LoDs, which never wait for a device.
+"""Defining host ops; and those for arithmetic on sizes, for checks and for merging LoDs.
 
-Given known values they run at once. Given symbols they join the program being traced. One with no
-outputs is a check.
+A host op runs at once if its inputs are known, and is added to the trace if one is a symbol. One
+with no outputs is a check.
 """
 
 from __future__ import annotations
@@ -86,21 +86,24 @@ def arithmetic(name: str, *operands: Any) -> Any:
 
 @size_op("size_max")
 def size_max(first: int, second: int) -> int:
+    """The greater of two sizes, either of which may be symbolic."""
     return max(first, second)
 
 
 @size_op("broadcast_size")
 def broadcast_size(first: int, second: int) -> int:
+    """The size that two sizes broadcast to, assuming that they do."""
     return second if first == 1 else first
 
 
 @_flag_op("stretches_to")
 def stretches_to(size: int, target: int) -> bool:
+    """Whether `size` broadcasts to `target`."""
     return size in (1, target)
 
 
 @record("Complaint", "error", "lines", "fix")
-class _Complaint(NamedTuple):
+class _ErrorTemplate(NamedTuple):
     """An error message with gaps for values that are known only when the program runs."""
 
     error: type[LodflowError]
@@ -112,7 +115,7 @@ class _Complaint(NamedTuple):
 
 
 @check_op("check")
-def _check(condition: bool, complaint: _Complaint, *facts: Any) -> None:
+def _check(condition: bool, template: _ErrorTemplate, *facts: Any) -> None:
     if condition:
         return
 
@@ -121,7 +124,7 @@ def _check(condition: bool, complaint: _Complaint, *facts: Any) -> None:
         parts[1::2] = [str(facts[int(number)]) for number in parts[1::2]]
         return "".join(parts)
 
-    raise complaint.error(*map(fill, complaint.lines), fix=fill(complaint.fix))
+    raise template.error(*map(fill, template.lines), fix=fill(template.fix))
 
 
 def require(condition: Any, make_error: Callable[[], LodflowError]) -> None:
@@ -134,73 +137,79 @@ def require(condition: Any, make_error: Callable[[], LodflowError]) -> None:
     with override(quoted=facts):
         error = make_error()
     _check(
-        condition, _Complaint(type(error), (error.cause, *error.details), error.fix or ""), *facts
+        condition,
+        _ErrorTemplate(type(error), (error.cause, *error.details), error.fix or ""),
+        *facts,
     )
 
 
 def same_size(first: Dim, second: Dim, make_error: Callable[[], LodflowError]) -> Dim:
-    """Require two sizes to be equal, and return the one about which more is known."""
+    """Require two sizes to be equal, and return the static one if there is one."""
     require(first == second, make_error)
     return second if isinstance(first, Scalar) and not isinstance(second, Scalar) else first
 
 
 def product(sizes: Any) -> Dim:
-    """Multiply sizes, the known ones first."""
+    """The product of sizes. Static ones are multiplied first, so that fewer host ops are traced."""
     return functools.reduce(operator.mul, sorted(sizes, key=lambda s: isinstance(s, Scalar)), 1)
 
 
 @size_op("lod_rows")
 def lod_rows(lod: LoD) -> int:
+    """The number of packed rows."""
     return lod.rows
 
 
 @size_op("lod_count")
 def lod_count(lod: LoD, level: int) -> int:
+    """The number of sequences at `level`."""
     return lod.count(level)
 
 
 @size_op("lod_longest")
 def lod_longest(lod: LoD, level: int) -> int:
+    """The greatest length at `level`."""
     return lod.longest(level)
 
 
-def _level_error(what: str, subject: str, depth: int, level: int) -> LodflowError:
+def _level_error(op_name: str, subject: str, depth: int, level: int) -> LodflowError:
     if depth == 0:
         return LoDError(
-            f"{what}: {subject} has no LoD, so it is not divided into sequences.",
+            f"{op_name}: {subject} has no LoD, so it is not divided into sequences.",
             fix="build it with lodflow.tensor(rows, lengths=[...]) or from a list of arrays; for "
             "nested lists of equal length, add lod_depth=1.",
         )
     return LoDError(
-        f"{what}: {subject} has a LoD of {plural(depth, 'level')}, so there is no level {level}.",
+        f"{op_name}: {subject} has a LoD of {plural(depth, 'level')}, so there is no "
+        f"level {level}.",
         fix=f"use a level from 0 to {depth - 1}, or -1 for the innermost, or nest the data deeper.",
     )
 
 
 @check_op("check_level")
-def _check_level(what: str, subject: str, lod: LoD | None, level: int) -> None:
+def _check_level(op_name: str, subject: str, lod: LoD | None, level: int) -> None:
     depth = 0 if lod is None else lod.depth
     if not -depth <= level < depth:
-        raise _level_error(what, subject, depth, level)
+        raise _level_error(op_name, subject, depth, level)
 
 
-def require_level(what: str, subject: str, lod: Any, level: Any) -> int:
-    """Require `lod` to have `level`, and return it counted from the outside where possible."""
+def require_level(op_name: str, subject: str, lod: Any, level: Any) -> int:
+    """Require `lod` to have `level`. Returns it as a non-negative level if the depth is known."""
     if isinstance(level, bool) or not isinstance(level, int | np.integer):
         raise ArgumentError(
-            f"{what}: the level is {level!r}.", fix="give an int: 0 is outermost, -1 innermost."
+            f"{op_name}: the level is {level!r}.", fix="give an int: 0 is outermost, -1 innermost."
         )
     depth = 0 if lod is None else lod.depth
     if depth is None:
-        _check_level(what, subject, lod, int(level))
+        _check_level(op_name, subject, lod, int(level))
         return int(level)
     if not -depth <= level < depth:
-        raise _level_error(what, subject, depth, int(level))
+        raise _level_error(op_name, subject, depth, int(level))
     return int(level) % depth
 
 
 def made_at(**lods: LoD) -> list[str]:
-    """A line for each LoD that remembers where it was made."""
+    """Lines for an error message that say where each LoD was made, if that is known."""
     return [f"The {name} LoD was made at {lod.site}" for name, lod in lods.items() if lod.site]
 
 
@@ -222,10 +231,11 @@ def _lod_difference(first: LoD, second: LoD) -> str:
 
 
 @check_op("check_same_lod")
-def check_same_lod(what: str, first: LoD | None, second: LoD | None) -> None:
+def check_same_lod(op_name: str, first: LoD | None, second: LoD | None) -> None:
+    """Require two LoDs to be equal, unless one is None."""
     if first is not None and second is not None and first != second:
         raise LoDError(
-            f"{what}: the inputs' LoDs differ: {_lod_difference(first, second)}.",
+            f"{op_name}: the inputs' LoDs differ: {_lod_difference(first, second)}.",
             *made_at(first=first, second=second),
             fix="give both the same sequences, or drop one LoD with .values to pair them by row.",
         )
@@ -236,7 +246,7 @@ def _either_lod(first: LoD | None, second: LoD | None) -> LoD | None:
     return second if first is None else first
 
 
-def merge_lods(what: str, first: Any, second: Any) -> Any:
+def merge_lods(op_name: str, first: Any, second: Any) -> Any:
     """The LoD of a result whose rows pair up with both inputs' rows."""
     if first is None or second is None or first is second:
         return second if first is None else first
@@ -244,11 +254,11 @@ def merge_lods(what: str, first: Any, second: Any) -> Any:
         return first
     if None not in (first.depth, second.depth) and first.depth != second.depth:
         raise LoDError(
-            f"{what}: one input has a LoD of {plural(first.depth, 'level')} and the other of "
+            f"{op_name}: one input has a LoD of {plural(first.depth, 'level')} and the other of "
             f"{second.depth}.",
             fix="bring them to one depth, with ops.sequence_pool or ops.sequence_expand.",
         )
-    check_same_lod(what, first, second)
+    check_same_lod(op_name, first, second)
     if first.depth is None and second.depth is None:
         return _either_lod(first, second)
     return second if first.depth is None else first

@@ -14,7 +14,7 @@ _serials = itertools.count()
 
 
 class Op:
-    """One use of an op: in a block, or in the record that eager gradients walk.
+    """One application of an op: in a block, or on the tape of eager code.
 
     An input that is not a `Value` is a literal: a number, a LoD, a string or None.
     """
@@ -49,6 +49,7 @@ class Op:
         self.versions: Sequence[tuple[Any, int]] = ()  # of the variables an eager op read
 
     def blocks(self) -> Iterator[Block]:
+        """The sub-blocks among its attributes."""
         return (attr for attr in self.attrs.values() if isinstance(attr, Block))
 
     def reads(self) -> Iterator[Value]:
@@ -61,9 +62,10 @@ class Op:
 
 
 class Cut(Op):
-    """The history of a value that depends on `inputs` in a way that gradients cannot follow.
+    """A node of the gradient graph that cannot be differentiated, such as a gradient itself.
 
-    It is never part of a block. A gradient that arrives raises `attrs["error"]()`.
+    It is never part of a block. A gradient for one of its `inputs` that reaches it raises
+    `attrs["error"]()`.
     """
 
     __slots__ = ()
@@ -94,6 +96,7 @@ class Block:
 
     @property
     def inputs(self) -> list[Any]:
+        """All that it is called with: `params`, then `captured`."""
         return [*self.params, *self.captured]
 
     def outer_values(self) -> list[Value]:

@@ -1,4 +1,4 @@
-"""The table of ops. Each is defined once: its rule, its gradient and, maybe, its decomposition."""
+"""The table of ops. Each has a shape rule, and may have a gradient and a decomposition."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ VJP = Callable[["Op", Sequence[Any], Sequence[bool]], Sequence[Any]]
 
 
 class Kind(enum.Enum):
+    """Who runs an op."""
+
     PRIMITIVE = "primitive"  # every backend supplies a kernel
     COMPOUND = "compound"  # decomposed, unless the backend has a kernel
     HOST = "host"  # a Python function of sizes and LoDs
@@ -33,7 +35,7 @@ class OpDef:
 
     name: str
     kind: Kind
-    # Checks the inputs and returns unbound outputs. For a host op, the function itself.
+    # The shape rule: checks the inputs and returns unbound outputs. For a host op, its function.
     rule: Callable[..., Any]
     vjp: VJP | None = None
     decompose: Callable[..., Any] | None = None
@@ -50,10 +52,10 @@ class OpDef:
     many: bool = False  # its kernel returns a tuple, however many outputs there are
     aliases: bool = False  # an output may share memory with an input
     updates: int = 0  # this many leading inputs are state, which the outputs replace
-    gradient_op: OpDef | None = None  # set if the last output is kept for this op's fused gradient
+    gradient_op: OpDef | None = None  # the fused backward op; the last output is its residuals
     forward_op: OpDef | None = None  # the reverse link
 
-    __call__: ClassVar[Callable[..., Any]]  # `dispatch.apply`, which binds itself
+    __call__: ClassVar[Callable[..., Any]]  # `apply`, attached by `dispatch.ops`
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -86,7 +88,7 @@ OPS: dict[str, OpDef] = {}
 
 
 def _definer() -> str:
-    """The module whose top level, or whose function, asks for a definition."""
+    """The name of the module that is defining an op, ignoring core's own helpers."""
     frame = sys._getframe(2)
     while frame.f_back and frame.f_globals["__name__"].startswith("lodflow_core."):
         if frame.f_code.co_name == "<module>":
@@ -96,6 +98,7 @@ def _definer() -> str:
 
 
 def define(name: str, kind: Kind, rule: Callable[..., Any], **options: Any) -> OpDef:
+    """Register an op. `options` are fields of `OpDef`. Other packages' names need a dot."""
     # A dot marks the ops of other packages, which a notebook's cell may define again.
     if "." not in name and (name in OPS or not is_own_module(_definer())):
         raise ArgumentError(
@@ -114,7 +117,7 @@ def define(name: str, kind: Kind, rule: Callable[..., Any], **options: Any) -> O
 
 
 def primitive(name: str, **options: Any) -> Callable[[Callable[..., Any]], OpDef]:
-    """Define a primitive from its rule."""
+    """Define a primitive from its shape rule."""
     return lambda rule: define(name, Kind.PRIMITIVE, rule, **options)
 
 
@@ -127,12 +130,12 @@ def compound(name: str, **options: Any) -> Callable[[Callable[..., Any]], OpDef]
 
 
 def runtime(name: str, runner: Callable[..., Any], **options: Any) -> OpDef:
-    """Define an op that the executor runs. Whoever emits it works out its outputs."""
+    """Define an op that the executor runs. It has no shape rule: the caller makes its outputs."""
     return define(name, Kind.RUNTIME, runner, runner=runner, **options)
 
 
 class Record(NamedTuple):
-    """A class of plain data that ops take, as saved programs know it."""
+    """A class of plain data that ops take as an attribute, and the names it is saved under."""
 
     name: str
     kind: type

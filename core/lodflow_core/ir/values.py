@@ -16,7 +16,7 @@ QUOTE = "\0"
 
 
 class Value:
-    """Something an op takes or gives. It is symbolic if `block` is set, and concrete otherwise."""
+    """An input or output of an op. It is symbolic if `block` is set, and concrete otherwise."""
 
     __slots__ = ("block", "index", "needs_grad", "node")
     __hash__ = object.__hash__
@@ -41,7 +41,7 @@ class Value:
 
 
 class Residuals(Value):
-    """Whatever a kernel or a loop keeps for its gradient. Only that gradient looks inside."""
+    """What a kernel or a loop saves for its backward pass, which alone reads it."""
 
     __slots__ = ("backend", "storage")
 
@@ -54,14 +54,16 @@ class Residuals(Value):
         return Residuals()
 
 
-def unknown_yet(what: str, fix: str) -> TraceError:
+def unknown_yet(subject: str, fix: str) -> TraceError:
+    """The error for reading a value during a trace that is known only at run time."""
     return TraceError(
-        f"{what} is not known yet: this code is being traced into a program for any input.", fix=fix
+        f"{subject} is not known yet: this code is being traced into a program for any input.",
+        fix=fix,
     )
 
 
 class Symbol(Value):
-    """A host value that is known only when the program runs; by itself, a NumPy array."""
+    """A host value that is known only at run time. Unless a subclass, it is a NumPy array."""
 
     __slots__ = ()
 
@@ -79,7 +81,7 @@ class Scalar(Symbol):
     """A Python int, float or bool that is known only when the program runs, such as a row count."""
 
     __slots__ = ("kind",)
-    __array_ufunc__ = None  # NumPy's scalars defer to the operators below
+    __array_ufunc__ = None  # NumPy's scalars defer to this class's operators
     __hash__ = object.__hash__
 
     def __init__(self, kind: type = int) -> None:
@@ -90,6 +92,7 @@ class Scalar(Symbol):
         return Scalar(self.kind)
 
     def describe(self) -> str:
+        """How an error message refers to this value."""
         return "a size that is known only when the program runs"
 
     # These add host ops, so `host.sizes` binds them.
@@ -156,6 +159,7 @@ class SymbolicLoD(Symbol):
 
     @api
     def lengths(self, level: int = -1) -> NoReturn:
+        """Raises, since the lengths are not known during a trace."""
         raise unknown_yet(
             "This LoD",
             "use ops.sequence_lengths(x) or ops.sequence_positions(x), which are tensors.",
@@ -165,6 +169,7 @@ class SymbolicLoD(Symbol):
 
     @property
     def offsets(self) -> NoReturn:
+        """Raises, since the offsets are not known during a trace."""
         self.lengths()
 
 
@@ -211,5 +216,5 @@ def symbolic_misuse(value: Value) -> TraceError:
 
 
 def kind_of(number: Any) -> type:
-    """bool, int or float."""
+    """The Python type of a number, or of what a `Scalar` stands for: bool, int or float."""
     return number.kind if isinstance(number, Scalar) else type(number)

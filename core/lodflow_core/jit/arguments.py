@@ -33,7 +33,7 @@ def _is_data_list(node: Any) -> bool:
 
 
 class LoDArgument(Tensor):
-    """A LoD changes with the batch, so it travels on rows of no width."""
+    """A LoD argument as a zero-width tensor, so that it is a run-time input and not a constant."""
 
     __slots__ = ()
 
@@ -59,6 +59,7 @@ def _as_argument(leaf: Any) -> Any:
 
 
 def is_feed(leaf: Any) -> bool:
+    """Whether an argument becomes an input of the program. Variables are state instead."""
     return isinstance(leaf, Tensor) and not isinstance(leaf, Variable)
 
 
@@ -73,12 +74,13 @@ def _signature(leaf: Any) -> Any:
 class Change(NamedTuple):
     """An entry that a function set in its copy of a dict, list or dataclass among its arguments."""
 
-    keys: tuple[Any, ...]  # the way to it from (args, kwargs)
+    keys: tuple[Any, ...]  # its path from (args, kwargs)
     old: Any
     new: Any
 
 
 def changes(old: Any, new: Any, keys: tuple[Any, ...] = ()) -> Iterator[Change]:
+    """The differences between two versions of a nested argument."""
     before, after = trees.members(old), trees.members(new)
     is_alike = type(old) is type(new) and (not isinstance(old, tuple) or len(old) == len(new))
     if before is None or after is None or not is_alike:
@@ -89,18 +91,19 @@ def changes(old: Any, new: Any, keys: tuple[Any, ...] = ()) -> Iterator[Change]:
         if isinstance(old, tuple) and len(keys) > 1 and next(changes(old[key], item), None):
             yield Change(keys, old, new)  # a tuple can only be replaced
             return
-        if key in before or not isinstance(old, list):  # a list that grows is only a log
+        if key in before or not isinstance(old, list):  # appended items are not replayed
             yield from changes(before.get(key, MISSING), item, (*keys, key))
 
 
 def lists_in(nest: Any) -> Iterator[list[Any]]:
+    """Every list in a nested argument, at any depth."""
     yield from [nest] if isinstance(nest, list) else []
     for item in (trees.members(nest) or {}).values():
         yield from lists_in(item)
 
 
 def positional_names(function: Any, count: int) -> list[str]:
-    """What a function, or a module's `forward`, calls its first `count` arguments."""
+    """The names of the first `count` parameters of a function, or of a module's `forward`."""
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
         named = [
@@ -156,6 +159,8 @@ class Arguments:
         return self.tree, *map(type, self.leaves)
 
     def run_eagerly(self, function: Callable[..., Any]) -> Any:
+        """Call `function` without a trace, converting the arguments as a trace would."""
+
         def converted(argument: Any) -> Any:
             given, tree = trees.flatten(argument, _is_data_list)
             leaves = [x if isinstance(x, LoD) else _as_argument(x) for x in given]

@@ -1,4 +1,4 @@
-"""`compile`: trace a function once, and run the program from then on."""
+"""`compile`, and the cache of a compiled function's traces."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class Compiled:
     def _trace_if_pure(self, call: Arguments) -> Traced | None:
         """A trace for this call; None if the function has to run eagerly."""
         count = self._impure.get(call.kinds, 0)
-        # It is tried again ever more rarely, since a cache may be full by now.
+        # Retry at each power of two, since the function may have finished filling a cache.
         if count >= MAX_IMPURE_TRACES and (count < FIRST_RETRY or count.bit_count() > 1):
             self._impure[call.kinds] = count + 1
             return None
@@ -111,14 +111,14 @@ class Compiled:
 
     def _trace(self, call: Arguments) -> Traced:
         self.trace_count += 1
-        known = self._traces.get(call.key, [])
+        traces = self._traces.get(call.key, [])
         if self.trace_count == MAX_TRACES:
-            changed = (known and known[0].guards.first_change()) or "an argument"
+            changed = (traces and traces[0].guards.first_change()) or "an argument"
             warn(
                 f"{self._name} has been traced {MAX_TRACES} times, last because {changed} had "
                 "changed. Pass what changes as a tensor argument."
             )
-        traced, earlier = None, next((each for each in known if each.is_valid()), None)
+        traced, earlier = None, next((each for each in traces if each.is_valid()), None)
         shapes = [(None, *x.shape[1:])[: x.ndim] for x in call.feeds]
         if earlier is not None:  # a later axis has changed, so let it vary if the code allows
             varying = [
@@ -130,7 +130,7 @@ class Compiled:
         traced = traced or Traced(self._function, call.leaves, call.tree, shapes)
         if not traced.guards.impurity:
             self._traces.pop(call.key, None)
-            self._traces[call.key] = [traced, *known[: MAX_TRACES - 1]]
+            self._traces[call.key] = [traced, *traces[: MAX_TRACES - 1]]
             if len(self._traces) > MAX_TRACES:
                 del self._traces[next(iter(self._traces))]
         return traced
@@ -139,7 +139,7 @@ class Compiled:
 def widest_traces(compiled: Compiled) -> list[Traced]:
     """For each signature that was called, the valid trace in which the most sizes may vary."""
     with compiled._lock:
-        valid = (filter(Traced.is_valid, known) for known in compiled._traces.values())
+        valid = (filter(Traced.is_valid, traces) for traces in compiled._traces.values())
         return [found for each in valid if (found := next(each, None))]
 
 
@@ -157,6 +157,13 @@ def compile(function: Callable[..., Any]) -> Compiled:
     call succeeds. It is traced again for other Python arguments, types, ranks or LoD depths, and
     when a global, closure or attribute that it read has changed. A function that draws from
     Python's or NumPy's generators, or keeps changing what it reads, runs eagerly.
+
+    >>> import lodflow as lf
+    >>> sums = lf.compile(lambda x: lf.ops.sequence_pool(x, "sum"))
+    >>> sums([[1, 2], [3]]).tolist(), sums([[4], [], [5, 6, 7]]).tolist()
+    ([3, 3], [4, 0, 18])
+    >>> sums.trace_count
+    1
     """
     require_callable("compile", function=function)
     return Compiled(function)

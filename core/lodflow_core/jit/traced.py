@@ -6,10 +6,10 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from lodflow_core.autodiff.backward import (
+    block_vjp,
     cut_values,
     history,
     leaves_of,
-    pull_through,
     second_derivative,
     typed_like,
 )
@@ -42,17 +42,19 @@ from lodflow_core.tracing.rewrite import Renaming
 
 
 class Impure(Exception):
-    """No program can stand for the function. The message says why."""
+    """The function has side effects that a program cannot repeat. The message says which."""
 
 
 class Traced:
-    """The program for one signature."""
+    """One trace: the program for one signature, its guards, and its plan for each backend."""
 
     def __init__(
         self, function: Any, leaves: list[Any], tree: trees.Tree, shapes: list[tuple[Any, ...]]
     ) -> None:
         self.program, self.shapes = Program(), shapes
-        self._fixed = [leaf for leaf in leaves if not is_feed(leaf)]  # keeps their ids taken
+        self._fixed = [
+            leaf for leaf in leaves if not is_feed(leaf)
+        ]  # kept alive: keys hold their ids
         self._runners: dict[Backend, Runner] = {}
         self._gradient_plans: dict[Hashable, Plan] = {}
         remaining = iter(shapes)
@@ -62,8 +64,8 @@ class Traced:
             for name, leaf in zip(leaf_names(function, tree), leaves, strict=True):
                 if is_feed(leaf):
                     depth = abstract.depth_of(leaf.lod)
-                    known = abstract.abstract_tensor(leaf.dtype, next(remaining), depth)
-                    declared = self.program._declare(name, known)
+                    spec = abstract.abstract_tensor(leaf.dtype, next(remaining), depth)
+                    declared = self.program._declare(name, spec)
                     declared.needs_grad = leaf.needs_grad
                     if isinstance(leaf, Marked):
                         leaf.of(declared)
@@ -96,6 +98,7 @@ class Traced:
         )
 
     def fits(self, feeds: Sequence[Tensor]) -> bool:
+        """Whether the feeds have the sizes that this trace took as static."""
         for shape, x in zip(self.shapes, feeds, strict=True):
             for want, have in zip(shape, x.shape, strict=True):
                 if want is not None and want != have:
@@ -103,9 +106,11 @@ class Traced:
         return True
 
     def is_valid(self) -> bool:
+        """Whether the Python state that the trace read is unchanged."""
         return self.guards.hold()
 
     def run(self, call: Arguments) -> Any:
+        """Run the program on a call's arguments, and repeat the function's stores."""
         feeds = call.feeds
         for slot, value in self.guards.stores:
             slot.set(value)
@@ -148,7 +153,7 @@ class Traced:
     def _record(
         self, runner: Runner, feeds: Sequence[Tensor], arguments: list[Any], results: list[Any]
     ) -> None:
-        """Let eager gradients flow through the call, by a second program that repeats it."""
+        """Record the call as one eager op, whose VJP is a second program that recomputes it."""
         pairs = [
             (x, y)
             for at, (x, y) in enumerate(zip(runner.fetches, results, strict=True))
@@ -194,12 +199,12 @@ def _refuse_cut_gradient(runner: Runner, feeds: Sequence[Tensor], trained: set[V
 def _gradient_block(forward: Block, outputs: list[Tensor], needs_grad: Sequence[bool]) -> Block:
     flags = iter(needs_grad)
     needs = [isinstance(x, Tensor) and next(flags) for x in forward.inputs]
-    known = [abstract.abstract_tensor(y.dtype, [None] * y.ndim, 0) for y in outputs]
-    cotangents, _ = abstract.instantiate(known)
+    specs = [abstract.abstract_tensor(y.dtype, [None] * y.ndim, 0) for y in outputs]
+    cotangents, _ = abstract.instantiate(specs)
     with BlockBuilder() as builder, override(grad_enabled=False):
         inputs = Renaming().clone(forward.inputs)
         builder.add_params([*inputs, *(size for g in cotangents for size in g.shape), *cotangents])
-        found = pull_through(Block(forward.inputs, forward.ops, outputs), inputs, needs, cotangents)
+        found = block_vjp(Block(forward.inputs, forward.ops, outputs), inputs, needs, cotangents)
         return builder.close(
             [typed_like(g, x) for g, x, n in zip(found, inputs, needs, strict=True) if n]
         )

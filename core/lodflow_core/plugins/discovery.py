@@ -70,7 +70,7 @@ class Plugins:
                 self.broken[entry.name] = _reason(error)
 
     def _register(self, name: str, plugin: Any) -> None:
-        # A manager of its own first: a misspelt hook must not taint the shared one.
+        # Try it in a separate manager first, so that a misspelt hook cannot break the shared one.
         trial = pluggy.PluginManager("lodflow")
         trial.add_hookspecs(hookspecs)
         trial.register(plugin, name)
@@ -182,7 +182,7 @@ class Plugins:
         return backend
 
     def statuses(self) -> list[BackendStatus]:
-        """Try every backend and kernel set."""
+        """Open every backend and kernel set, and report which can run."""
         found = []
         for name, info in sorted(self.infos.items()):
             status = BackendStatus(name, info.summary)
@@ -203,11 +203,13 @@ class Plugins:
 
 
 def disabled_sets() -> frozenset[str]:
+    """The names of the kernel sets that LODFLOW_DISABLE_KERNELS switches off."""
     return frozenset(os.environ.get("LODFLOW_DISABLE_KERNELS", "").replace(",", " ").split())
 
 
 @functools.cache
 def installed() -> Plugins:
+    """The plugins in the entry-point group, loaded at the first call."""
     from importlib import metadata  # slow to import, and not needed until a backend is
 
     return Plugins(sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda e: e.name))
@@ -218,7 +220,7 @@ _was_set = False
 
 
 def open_backend(backend: str | Backend, kernels: Sequence[str] | None = None) -> Backend:
-    """Resolve what the user gave as a backend."""
+    """The backend named "name" or "name:device". One that is open already is returned as it is."""
     if isinstance(backend, Backend):
         if kernels is not None:
             raise ArgumentTypeError(
@@ -250,6 +252,7 @@ def get_backend() -> Backend:
 
 
 def current_backend() -> Backend:
+    """`get_backend` without the overhead of an entry point, for use on hot paths."""
     return context.backend or _process_backend or get_backend()
 
 

@@ -91,17 +91,18 @@ class Device:
         """Wait until all that was launched is done, so that it can be timed."""
 
     def settle(self, results: Sequence[Any]) -> None:
-        """Raise the error of the first deferred check that failed; state is written only after.
+        """Raise the error of the first deferred check that failed. State is written only after.
 
-        The caller is about to get `results`, so a device that has to wait may bring them along.
+        `results` are about to be returned, so a device that has to wait may fetch them in the same
+        transfer.
         """
 
     def can_compile(self, op: Op) -> bool:
-        """Whether this loop or branch may stand inside a region. Otherwise the host runs it."""
+        """Whether this loop or branch can be part of a region. Otherwise the host runs it."""
         return False
 
     def run_op(self, backend: Backend, op: Op, arguments: Sequence[Any]) -> Sequence[Any]:
-        """Run one eager op and return its outputs' data. Only a device that compiles is asked."""
+        """Run one eager op and return its outputs' data. Called only if `compiles` is set."""
         raise NotImplementedError
 
 
@@ -120,14 +121,16 @@ class BackendInfo:
 class Kernel:
     """One implementation of an op: `run(*inputs, **attrs)` on raw arrays and host values.
 
-    `accepts(*inputs, **attrs)` sees the inputs' types, not their data, and may decline. A compound
-    with a fused gradient also gets `save=`, returns what it wants to keep as a last output, and
-    has `gradient(saved, inputs, outputs, cotangents, needs, **attrs)`, which returns one entry an
-    input. A cotangent is None if that output was not used. An `in_place` kernel may overwrite the
-    state that it updates, and must not fail; its `together(calls, **attrs)`, if it has one, makes
-    several updates at once, given each one's inputs, and leaves the state in the same arrays. A
-    `deferred` check leaves its error to `Device.settle`, and in a program gets `site=` to blame.
-    The inputs at the positions `steady` may come to `run` as a `Steady`.
+    - `accepts(*inputs, **attrs)` sees the inputs' types, not their data, and may decline.
+    - `gradient(saved, inputs, outputs, cotangents, needs, **attrs)` is the backward pass of a fused
+      compound. It returns one entry for each input; the cotangent of an unused output is None.
+      `run` then also gets `save=`, and returns its residuals, `saved`, as a last output.
+    - `in_place`: it may overwrite the state that it updates, and must not fail.
+    - `together(calls, **attrs)` is the foreach form of an in-place kernel. Each of `calls` holds
+      the inputs of one update, whose state must stay in the same arrays.
+    - `deferred`: a check that leaves its error to `Device.settle`. In a program it gets `site=`,
+      the user's line.
+    - `steady`: the positions of the inputs that `run` may get as a `Steady`.
     """
 
     run: Function
@@ -141,7 +144,11 @@ class Kernel:
 
 @dataclass(slots=True)
 class Steady:
-    """An input, such as a weight, that comes as the same object for as long as its values stay."""
+    """A weight or other input that a kernel may prepack.
+
+    A kernel gets the same object for as long as `array` is unchanged, so it can cache a packed form
+    in `derived`.
+    """
 
     array: Any
     derived: dict[Hashable, Any] = field(default_factory=dict)  # for kernels to fill
@@ -160,7 +167,7 @@ class Fusion:
 
 
 class Term(NamedTuple):
-    """One op of a formula. Its `inputs` count through the operands, and then the earlier terms."""
+    """One op of a formula. Its `inputs` index the formula's operands, then its earlier terms."""
 
     op: str
     inputs: tuple[int, ...]
@@ -169,10 +176,10 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
-    """Kernels for trees of elementwise ops, which all have the shape and type of the last.
+    """Elementwise fusion: builds one kernel for a tree of ops of one shape and type.
 
     `accepts(op_name, output, *inputs)` sees types, not data. `build(terms, dtype)` returns a
-    function of the operands, which may need broadcasting.
+    function of at most `most_operands` operands, which may need broadcasting.
     """
 
     accepts: Function

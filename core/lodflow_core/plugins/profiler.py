@@ -1,4 +1,4 @@
-"""The clock behind `lodflow.profile`. Plans and eager ops look at it as they run."""
+"""The timers behind `lodflow.profile`, which plans and eager ops report to."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ MAX_EVENTS = 1_000_000  # in a timeline
 
 @dataclass
 class Totals:
-    """Seconds that an op took itself. A loop's do not include those of the ops in its body."""
+    """An op's self time, in seconds. That of a loop excludes the ops in its body."""
 
     calls: int = 0
     total: float = 0.0
@@ -29,14 +29,18 @@ class Totals:
 
     @property
     def ave(self) -> float:
+        """The mean time of a call."""
         return self.total / self.calls
 
     def add(self, other: Totals) -> None:
+        """Add the calls of `other` to these totals."""
         self.calls, self.total = self.calls + other.calls, self.total + other.total
         self.min, self.max = min(self.min, other.min), max(self.max, other.max)
 
 
 class Event(NamedTuple):
+    """One call of an op, for the timeline. Times are in seconds."""
+
     op: str
     site: Site | None
     start: float
@@ -53,10 +57,12 @@ class Recording:
         self.clear()
 
     def clear(self) -> None:
+        """Forget all that was recorded."""
         self.totals: dict[tuple[str, Site | None], Totals] = defaultdict(Totals)
         self.timeline: list[Event] = []
 
     def add(self, event: Event, own: float) -> None:
+        """Record one call, of which `own` seconds were spent outside nested ops."""
         with self._lock:
             self.totals[event.op, event.site].add(Totals(1, own, own, own))
             if self.keeps_timeline and len(self.timeline) < MAX_EVENTS:
@@ -83,7 +89,7 @@ clock, _nested = _Clock(), _Nested()
 def timed(
     function: Callable[..., Any], name: str, site: Site | None, device: Device
 ) -> Callable[..., Any]:
-    """`function`, whose calls go into the recordings that are running."""
+    """Wrap `function` so that each call is added to all active recordings."""
 
     def run(*inputs: Any) -> Any:
         outer, _nested.seconds, start = _nested.seconds, 0.0, time.perf_counter()

@@ -66,13 +66,13 @@ def _join_tensors(data: Any) -> Tensor:
 
 def _with_depth(x: Tensor, depth: int) -> Tensor:
     """Turn axes into LoD levels, or levels of equal lengths into axes."""
-    known = 0 if x.lod is None else known_depth("tensor", x.lod)
-    if x.ndim <= depth - known > 0:
+    current = 0 if x.lod is None else known_depth("tensor", x.lod)
+    if x.ndim <= depth - current > 0:
         raise too_flat(depth)
-    for _ in range(known, depth):
+    for _ in range(current, depth):
         lengths = full(x.shape[:1], x.shape[1], dtypes.INT64)
         x = sequence_unpad(x, lengths)
-    for _ in range(depth, known):
+    for _ in range(depth, current):
         rows, x = x.shape[0], sequence_pad(x)
         require(
             rows == product(x.shape[:2]),
@@ -93,7 +93,7 @@ def _converted(x: Tensor, dtype: np.dtype | None, lod_depth: int | None) -> Tens
 def from_data(
     data: Any, dtype: np.dtype | None = None, lod_depth: int | None = None, dense: bool = False
 ) -> Tensor:
-    """`parse`, also for what takes ops: lists of tensors, and other libraries' nested arrays."""
+    """Like `parse`, but also for data that needs ops, such as lists of traced tensors."""
     if lod_depth is not None and importer_of(data) is not None:
         with override(builder=None):
             x = _with_depth(parse(data, dtype), lod_depth)
@@ -128,6 +128,12 @@ def tensor(
 
     Python floats become float32 and ints int64; arrays keep their type unless `dtype` is given.
     Gradients flow through to tensors in `data`, unless `requires_grad` makes the result a source.
+
+    >>> words = tensor([[4, 8, 15], [], [16, 23]])
+    >>> words.shape, words.lod
+    ((5,), LoD([[0, 3, 3, 5]]))
+    >>> tensor([4, 8, 15], lengths=[1, 2]).tolist()
+    [[4], [8, 15]]
     """
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     if lod_depth is not None:
@@ -153,7 +159,7 @@ def tensor(
 
 
 def variable_array(value: Any, dtype: Any) -> np.ndarray:
-    """The array of a new Variable, which it alone owns."""
+    """A fresh dense copy of `value`, as the storage of a new Variable."""
     if isinstance(value, Tensor):
         value = (value if value.lod is None else _with_depth(value, 0)).numpy()
     with override(grad_enabled=False):
@@ -162,6 +168,7 @@ def variable_array(value: Any, dtype: Any) -> np.ndarray:
 
 
 def to_padded(x: Tensor, value: float) -> tuple[np.ndarray, Any]:
+    """NumPy arrays (padded [sequences, longest, ...], lengths); see `Tensor.to_padded`."""
     lod = lod_of(x, "to_padded")
     rows = np.asarray(x)
     sizes = [lod.longest(level) for level in range(lod.depth)]

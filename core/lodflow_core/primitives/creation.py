@@ -1,4 +1,4 @@
-"""Ops that make tensors from sizes: constants, ranges and random numbers."""
+"""Ops that make tensors from sizes: constants and ranges."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from lodflow_core.errors import ArgumentError, api
 from lodflow_core.host.sizes import size_max
 from lodflow_core.ir.registry import primitive
 from lodflow_core.ir.values import Dim
-from lodflow_core.primitives.inputs import as_size, as_tensor, operand, possible
+from lodflow_core.primitives.inputs import allocatable, as_size, as_tensor, operand
 from lodflow_core.primitives.promotion import cast
 from lodflow_core.primitives.shapes import broadcast_to, stretch
 from lodflow_core.tensor import Tensor
@@ -63,7 +63,7 @@ def ones_like(x: Any) -> Tensor:
 @primitive("iota")
 def iota(count: Dim) -> Tensor:
     """0, 1, ..., count - 1 as int64."""
-    return Tensor.spec(dtypes.INT64, possible("A range", (count,)))
+    return Tensor.spec(dtypes.INT64, allocatable("A range", (count,)))
 
 
 @api

@@ -40,7 +40,7 @@ def _broadcast_dim(first: Dim, second: Dim, pinned: bool, error: Callable[[], An
 def broadcast_shapes(
     first: Shape, second: Shape, error: Callable[[], Any], pin: bool = False
 ) -> Shape:
-    """The shape to which both stretch. With `pin`, axis 0 of `first` may not stretch."""
+    """The shape that both broadcast to. With `pin`, axis 0 of `first` must keep its size."""
     rank = max(len(first), len(second))
     first, second = ((1,) * (rank - len(shape)) + shape for shape in (first, second))
     return tuple(
@@ -49,7 +49,7 @@ def broadcast_shapes(
     )
 
 
-def broadcast_type(what: str, *inputs: Tensor) -> tuple[Shape, Any]:
+def broadcast_type(op_name: str, *inputs: Tensor) -> tuple[Shape, Any]:
     """The shape and LoD of an elementwise result."""
     ordered = sorted(inputs, key=lambda x: x.lod is None)
     shape, lod = ordered[0].shape, ordered[0].lod
@@ -62,11 +62,11 @@ def broadcast_type(what: str, *inputs: Tensor) -> tuple[Shape, Any]:
                 "rows pair with rows: add an axis with x[..., None], or spread one row a sequence "
                 "over its rows with ops.sequence_expand."
             )
-        return ShapeError(f"{what}: the shapes {shapes} do not fit together.", fix=fix)
+        return ShapeError(f"{op_name}: the shapes {shapes} do not fit together.", fix=fix)
 
     for x in ordered[1:]:
         if x.lod is not None:
-            lod = merge_lods(what, lod, x.lod)
+            lod = merge_lods(op_name, lod, x.lod)
             if x.lod.depth is not None and len(shape) == x.ndim:
                 shape = broadcast_shapes(shape, (shape[0], *x.shape[1:]), error, True)
                 continue
@@ -222,10 +222,10 @@ logical_and = _public(_binary("logical_and"), "a and b.", "truth")
 logical_or = _public(_binary("logical_or"), "a or b.", "truth")
 
 
-def _checked(what: str, *values: Any) -> list[Tensor]:
-    """Inputs for another op to work on, with any error in the name of this one."""
-    inputs = operands(what, *values)
-    broadcast_type(what, *inputs)
+def _checked(op_name: str, *values: Any) -> list[Tensor]:
+    """Promote and check the inputs here, so that errors name this op and not the one it calls."""
+    inputs = operands(op_name, *values)
+    broadcast_type(op_name, *inputs)
     return inputs
 
 

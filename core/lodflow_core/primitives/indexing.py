@@ -1,4 +1,4 @@
-"""Looking rows up by index, checking ids, and Python's subscripts."""
+"""`gather`, `gather_along` and Python's subscripts."""
 
 from __future__ import annotations
 
@@ -31,11 +31,11 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import snapshot, view
 
 
-def _wrapped_indices(what: str, indices: Any, size: Dim) -> Tensor:
-    indices = require_integer(what, indices, "the indices", dense=True)
+def _wrapped_indices(op_name: str, indices: Any, size: Dim) -> Tensor:
+    indices = require_integer(op_name, indices, "the indices", dense=True)
     fix = "keep each index below the size; negative ones count from the end."
     report = RangeReport(
-        what, "index", "an axis of size {limit}", subject(indices, "the indices"), fix
+        op_name, "index", "an axis of size {limit}", subject(indices, "the indices"), fix
     )
     indices = checked_ids(indices, size, report, low=-size)
     return where(indices < 0, indices + size, indices)

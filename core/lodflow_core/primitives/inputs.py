@@ -41,6 +41,7 @@ def from_host(value: Any, *shape: Dim, dtype: np.dtype) -> Tensor:
 
 
 def index_tensor(index: Any, *shape: Dim) -> Tensor:
+    """A host index array of the given shape, as an int64 tensor."""
     return from_host(index, *shape, dtype=dtypes.INT64)
 
 
@@ -69,6 +70,7 @@ def to_host(x: Any) -> Any:
 
 
 def is_number(value: Any) -> bool:
+    """Whether `value` is a Python, NumPy or symbolic scalar."""
     return isinstance(value, int | float | Scalar | np.integer | np.floating | np.bool_)
 
 
@@ -84,29 +86,29 @@ def _holds_tensors(nest: Any) -> bool:
     return False
 
 
-def _require_data(what: str, value: Any) -> None:
+def _require_data(op_name: str, value: Any) -> None:
     if _holds_tensors(value):  # it could mean stacking or joining sequences
         raise ArgumentTypeError(
-            f"{what}: an input is a {type(value).__name__} of tensors, not one tensor.",
+            f"{op_name}: an input is a {type(value).__name__} of tensors, not one tensor.",
             fix="join them first, with ops.stack, ops.concat or (as sequences) lodflow.tensor.",
         )
     if not (
         is_number(value) or isinstance(value, list | tuple | range) or hasattr(value, "__array__")
     ):
         raise ArgumentTypeError(
-            f"{what}: an input is {'None' if value is None else f'a {type(value).__name__}'}, "
+            f"{op_name}: an input is {'None' if value is None else f'a {type(value).__name__}'}, "
             "not a tensor.",
             fix="pass a tensor, an array or nested lists of numbers.",
         )
 
 
-def as_tensor(what: str, value: Any, dense: bool = False) -> Tensor:
+def as_tensor(op_name: str, value: Any, dense: bool = False) -> Tensor:
     """`value` as a tensor, by the rules of `lodflow.tensor`."""
     if isinstance(value, Tensor):
         return value
     if isinstance(value, Scalar):
         return from_host(value, dtype=dtypes.as_dtype(value.kind))
-    _require_data(what, value)
+    _require_data(op_name, value)
     result = parse(value, dense=dense)
     if hasattr(value, "__array__"):  # the caller may go on to change it
         result.storage = np.array(result.storage)
@@ -114,25 +116,25 @@ def as_tensor(what: str, value: Any, dense: bool = False) -> Tensor:
 
 
 @check_op("check_fits")
-def _check_fits(what: str, value: float, dtype: np.dtype) -> None:
-    convert_array(np.asarray(value), dtype, what)
+def _check_fits(op_name: str, value: float, dtype: np.dtype) -> None:
+    convert_array(np.asarray(value), dtype, op_name)
 
 
-def operand(what: str, value: Any, dtype: np.dtype) -> Tensor:
+def operand(op_name: str, value: Any, dtype: np.dtype) -> Tensor:
     """`value` as a tensor of `dtype`. Numbers, lists and arrays adapt; a tensor must have it."""
     if isinstance(value, Scalar):
         if dtype.kind != "f" and not np.can_cast(dtypes.as_dtype(value.kind), dtype):
-            _check_fits(what, value, dtype)
+            _check_fits(op_name, value, dtype)
         return from_host(value, dtype=dtype)
     if not isinstance(value, Tensor):
-        _require_data(what, value)
+        _require_data(op_name, value)
         found = parse(value, dtype if dtype.kind == "f" else None, dense=True)
-        result = Tensor.wrap(np.array(convert_array(found.storage, dtype, what)), found.lod)
+        result = Tensor.wrap(np.array(convert_array(found.storage, dtype, op_name)), found.lod)
         if type(found.node) is Cut:  # it is PyTorch's, and has a gradient there
             mark_cut(result, found.node)
         return result
     if value.dtype != dtype:
-        raise dtypes.mismatch(what, value.dtype, dtype)
+        raise dtypes.mismatch(op_name, value.dtype, dtype)
     return value
 
 
@@ -141,103 +143,111 @@ def subject(x: Tensor, otherwise: str = "the input") -> str:
     return otherwise if x.name is None else f"the input {x.name!r}"
 
 
-def require_float(what: str, x: Any, role: str = "the input") -> Tensor:
-    x = as_tensor(what, x)
+def require_float(op_name: str, x: Any, role: str = "the input") -> Tensor:
+    """`x` as a tensor, which must hold floats. `role` names it in the error."""
+    x = as_tensor(op_name, x)
     if x.dtype.kind != "f":
         raise DTypeError(
-            f"{what}: {subject(x, role)} is {x.dtype}, but floating-point values are needed.",
+            f"{op_name}: {subject(x, role)} is {x.dtype}, but floating-point values are needed.",
             fix="look ids up with an embedding first, or convert with .astype('float32').",
         )
     return x
 
 
-def require_integer(what: str, x: Any, role: str, dense: bool = False) -> Tensor:
-    x = as_tensor(what, x, dense)
+def require_integer(op_name: str, x: Any, role: str, dense: bool = False) -> Tensor:
+    """`x` as a tensor, which must hold integers. `role` names it in the error."""
+    x = as_tensor(op_name, x, dense)
     if x.dtype.kind not in "iu":
         raise DTypeError(
-            f"{what}: {subject(x, role)} must hold integers, not {x.dtype}.",
+            f"{op_name}: {subject(x, role)} must hold integers, not {x.dtype}.",
             fix="build it from ints, or convert it with .astype('int64').",
         )
     return x
 
 
-def require_same_dtype(what: str, first: Tensor, *others: Tensor | None) -> None:
+def require_same_dtype(op_name: str, first: Tensor, *others: Tensor | None) -> None:
+    """Require each of `others` that is not None to have the type of `first`."""
     for other in others:
         if other is not None and other.dtype != first.dtype:
-            raise dtypes.mismatch(what, first.dtype, other.dtype)
+            raise dtypes.mismatch(op_name, first.dtype, other.dtype)
 
 
-def require_shape(what: str, role: str, x: Tensor, shape: Shape, fix: str) -> None:
+def require_shape(op_name: str, role: str, x: Tensor, shape: Shape, fix: str) -> None:
     """Require `x` to have exactly `shape`."""
     require(
         shapes_match(x.shape, shape),
         lambda: ShapeError(
-            f"{what}: {subject(x, role)} has the shape {x.shape}, but {shape} is needed.", fix=fix
+            f"{op_name}: {subject(x, role)} has the shape {x.shape}, but {shape} is needed.",
+            fix=fix,
         ),
     )
 
 
-def require_rank(what: str, role: str, x: Tensor, *axes: str) -> None:
+def require_rank(op_name: str, role: str, x: Tensor, *axes: str) -> None:
     """Require `x` to have one axis for each of the given names."""
     if x.ndim != len(axes):
         raise ShapeError(
-            f"{what}: {subject(x, role)} has the shape {x.shape}, but "
+            f"{op_name}: {subject(x, role)} has the shape {x.shape}, but "
             f"[{', '.join(axes)}] is needed.",
             fix="reshape it; x[..., None] adds an axis.",
         )
 
 
-def as_size(what: str, name: str, value: Any, least: int | None = 0) -> Dim:
+def as_size(op_name: str, name: str, value: Any, least: int | None = 0) -> Dim:
     """Check a size, which may be symbolic or held by a tensor."""
     value = to_host(value)
     if not (isinstance(value, Scalar) and value.kind is int):
-        return whole_number(what, name, value, least)
+        return whole_number(op_name, name, value, least)
     if least is not None:
         require(
             value >= least,
-            lambda: ArgumentError(f"{what}: {name} is {value}.", fix=f"give {least} or more."),
+            lambda: ArgumentError(f"{op_name}: {name} is {value}.", fix=f"give {least} or more."),
         )
     return value
 
 
-def as_sizes(what: str, shape: Any, least: int = 0) -> Shape:
+def as_sizes(op_name: str, shape: Any, least: int = 0) -> Shape:
+    """Check one size or a sequence of sizes, and return them as a tuple."""
     shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
     sizes = shape if isinstance(shape, list | tuple | range) else (shape,)
-    return tuple(as_size(what, "a size", size, least) for size in sizes)
+    return tuple(as_size(op_name, "a size", size, least) for size in sizes)
 
 
-def as_shape(what: str, shape: Any, least: int = 0) -> Shape:
-    return possible(what, as_sizes(what, shape, least))
+def as_shape(op_name: str, shape: Any, least: int = 0) -> Shape:
+    """Check a shape argument, and refuse one that is too large for any memory."""
+    return allocatable(op_name, as_sizes(op_name, shape, least))
 
 
-def possible(what: str, shape: Shape) -> Shape:
+def allocatable(op_name: str, shape: Shape) -> Shape:
     """`shape`, unless no memory could hold it. A backend may crash on such sizes, or wrap them."""
     if math.prod(size for size in shape if isinstance(size, int) and size > 0) > _MAX_ELEMENTS:
-        raise SizeError(f"{what}: the shape {shape} has more than 2**56 elements.", fix=SMALLER)
+        raise SizeError(f"{op_name}: the shape {shape} has more than 2**56 elements.", fix=SMALLER)
     return shape
 
 
-def as_axis(what: str, axis: Any, rank: int) -> int:
-    if not -rank <= whole_number(what, "axis", axis, None) < rank:
+def as_axis(op_name: str, axis: Any, rank: int) -> int:
+    """Check an axis of a tensor with `rank` axes, and return it as a non-negative int."""
+    if not -rank <= whole_number(op_name, "axis", axis, None) < rank:
         raise ShapeError(
-            f"{what}: there is no axis {axis} among {plural(rank, 'dimension')}.",
+            f"{op_name}: there is no axis {axis} among {plural(rank, 'dimension')}.",
             fix="sequences are not an axis: rows are axis 0, and sequence ops work within them.",
         )
     return int(axis) % rank
 
 
-def as_lod(what: str, lod: Any) -> Any:
+def as_lod(op_name: str, lod: Any) -> Any:
+    """Check that an argument is a LoD or None."""
     if lod is None or isinstance(lod, LoD | SymbolicLoD):
         return lod
     raise LoDError(
-        f"{what}: a LoD is needed, not a {type(lod).__name__}.",
+        f"{op_name}: a LoD is needed, not a {type(lod).__name__}.",
         fix="pass another tensor's .lod, LoD(offsets) or LoD.from_lengths(lengths).",
     )
 
 
-def lod_of(x: Tensor, what: str, role: str = "the input") -> Any:
+def lod_of(x: Tensor, op_name: str, role: str = "the input") -> Any:
     """The LoD of `x`, which must have one."""
-    require_level(what, subject(x, role), x.lod, -1)
+    require_level(op_name, subject(x, role), x.lod, -1)
     return x.lod
 
 
@@ -256,31 +266,35 @@ def stop_gradient(x: Any) -> Tensor:
     return leaf(as_tensor("stop_gradient", x))
 
 
-def check_covers(what: str, lod: Any, x: Tensor) -> None:
+def check_covers(op_name: str, lod: Any, x: Tensor) -> None:
     """Require `lod` to divide exactly the rows of `x`."""
     if x.ndim == 0:
-        raise LoDError(f"{what}: a scalar has no rows for a LoD to divide.", fix="pass an array.")
+        raise LoDError(
+            f"{op_name}: a scalar has no rows for a LoD to divide.", fix="pass an array."
+        )
     rows = lod.rows
     require(
         rows == x.shape[0],
         lambda: LoDError(
-            f"{what}: the LoD covers {plural(rows, 'row')}, but the data has {x.shape[0]}.",
+            f"{op_name}: the LoD covers {plural(rows, 'row')}, but the data has {x.shape[0]}.",
             f"The LoD is {lod}.",
             fix="make the lengths add up to the number of rows; offsets go in offsets=.",
         ),
     )
 
 
-def given_lod(what: str, **ways: Any) -> Any:
-    """The LoD described by at most one of `lengths`, `offsets` and `lod`; others are exclusive."""
+def given_lod(op_name: str, **ways: Any) -> Any:
+    """The LoD given as `lengths`, `offsets` or `lod`, or None. Only one of `ways` may be set."""
     used = [name for name, value in ways.items() if value is not None]
     if len(used) > 1:
-        raise ArgumentError(f"{what}: both {used[0]}= and {used[1]}= are given.", fix="give one.")
+        raise ArgumentError(
+            f"{op_name}: both {used[0]}= and {used[1]}= are given.", fix="give one."
+        )
     lengths, offsets, lod = ways.get("lengths"), ways.get("offsets"), ways.get("lod")
     if isinstance(lengths, Tensor):
-        host_lengths = to_host(require_integer(what, lengths, "the lengths"))
+        host_lengths = to_host(require_integer(op_name, lengths, "the lengths"))
         inner = index_maps.lod_from_lengths(host_lengths)
         return inner if lengths.lod is None else index_maps.nested_lods(lengths.lod, inner)
     if lengths is not None:
         return LoD.from_lengths(lengths)
-    return LoD(offsets) if offsets is not None else as_lod(what, lod)
+    return LoD(offsets) if offsets is not None else as_lod(op_name, lod)

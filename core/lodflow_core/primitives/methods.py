@@ -85,7 +85,7 @@ def _method(function: Function) -> Function:
 
 
 def _unless_cut_off(name: str, arguments: Any, result: Any) -> Any:
-    """NumPy's result, unless it holds floats through which a gradient should have flowed."""
+    """Return NumPy's result, or raise if it holds floats that have lost their gradient."""
     if context.grad_enabled and any(
         isinstance(x, Tensor) and x.requires_grad for x in trees.flatten(arguments)[0]
     ):

@@ -18,16 +18,16 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import view
 
 
-def _padded_index(what: str, x: Any, length: Any, level: int) -> tuple[Tensor, Tensor]:
-    x, level = sequence_input(what, x, level)
+def _padded_index(op_name: str, x: Any, length: Any, level: int) -> tuple[Tensor, Tensor]:
+    x, level = sequence_input(op_name, x, level)
     lod = index_maps.segments(x.lod) if level == -1 else index_maps.levels(x.lod, level, None)
-    sizes = [lod.longest(each) for each in range(known_depth(what, lod))]
+    sizes = [lod.longest(each) for each in range(known_depth(op_name, lod))]
     if length is not None:
-        longest, sizes[0] = sizes[0], as_size(what, "length", length)
+        longest, sizes[0] = sizes[0], as_size(op_name, "length", length)
         require(
             longest <= sizes[0],
             lambda: ShapeError(
-                f"{what}: length is {sizes[0]}, but a sequence has {longest} items.",
+                f"{op_name}: length is {sizes[0]}, but a sequence has {longest} items.",
                 fix="raise it, leave it out, or cut first with ops.sequence_slice(..., clip=True).",
             ),
         )
@@ -35,10 +35,11 @@ def _padded_index(what: str, x: Any, length: Any, level: int) -> tuple[Tensor, T
     return x, view(index, index.shape, index_maps.levels(x.lod, 0, level))
 
 
-def known_depth(what: str, lod: Any) -> int:
+def known_depth(op_name: str, lod: Any) -> int:
+    """The number of levels of `lod`, which must not vary at run time."""
     if lod.depth is None:
         raise LoDError(
-            f"{what}: the depth of this LoD changes while the program runs.",
+            f"{op_name}: the depth of this LoD changes while the program runs.",
             fix="use level=-1, or give the tensor a LoD of one depth in every step and branch.",
         )
     return lod.depth
@@ -72,21 +73,21 @@ def sequence_unpad(padded: Any, lengths: Any) -> Tensor:
     `lengths` is [sequences], or one list a level for several padded axes, or the result's whole
     LoD. A LoD of `padded` stays as the outer levels.
     """
-    what = "sequence_unpad"
-    padded = as_tensor(what, padded, dense=True)
+    op_name = "sequence_unpad"
+    padded = as_tensor(op_name, padded, dense=True)
     outer = padded.lod
     if isinstance(lengths, Tensor):
-        outer, lengths = merge_lods(what, outer, lengths.lod), lengths.values
+        outer, lengths = merge_lods(op_name, outer, lengths.lod), lengths.values
     is_lod = isinstance(lengths, LoD | SymbolicLoD)
-    lod = lengths if is_lod else given_lod(what, lengths=lengths)
+    lod = lengths if is_lod else given_lod(op_name, lengths=lengths)
     if lod is None:
-        raise ArgumentError(f"{what}: lengths is None.", fix="give each sequence's length.")
+        raise ArgumentError(f"{op_name}: lengths is None.", fix="give each sequence's length.")
     if outer is not None and is_lod:
-        skipped = known_depth(what, outer)
-        require_level(what, "the LoD given as lengths", lod, skipped)
-        check_same_lod(what, outer, index_maps.levels(lod, 0, skipped))
+        skipped = known_depth(op_name, outer)
+        require_level(op_name, "the LoD given as lengths", lod, skipped)
+        check_same_lod(op_name, outer, index_maps.levels(lod, 0, skipped))
         lod = index_maps.levels(lod, skipped, None)
-    depth = known_depth(what, lod)
+    depth = known_depth(op_name, lod)
     need = (lod.count(0), *(lod.longest(level) for level in range(depth)))
     fits = padded.ndim > depth and padded.shape[0] == need[0]
     for have, longest in zip(padded.shape[1:], need[1:], strict=False):
@@ -94,7 +95,7 @@ def sequence_unpad(padded: Any, lengths: Any) -> Tensor:
     require(
         fits,
         lambda: ShapeError(
-            f"{what}: the lengths need a padded shape of {need}, but it is {padded.shape}.",
+            f"{op_name}: the lengths need a padded shape of {need}, but it is {padded.shape}.",
             fix="give one length for each sequence, none above the padded length.",
         ),
     )

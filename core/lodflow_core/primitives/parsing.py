@@ -25,6 +25,7 @@ IMPORTERS: dict[str, Callable[[Any], Tensor]] = {}
 
 
 def importer_of(data: Any) -> Callable[[Any], Tensor] | None:
+    """The function that reads `data`, if it is another library's array; else None."""
     found = IMPORTERS.get(type(data).__module__.partition(".")[0])
     return found if found is not None and hasattr(data, "__array__") else None
 
@@ -58,7 +59,7 @@ def _numeric(data: Any) -> np.ndarray:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def convert_array(array: np.ndarray, dtype: np.dtype, what: str = "tensor") -> np.ndarray:
+def convert_array(array: np.ndarray, dtype: np.dtype, subject: str = "tensor") -> np.ndarray:
     """`array` as `dtype`, refusing to change a whole number or to drop a fraction."""
     if array.dtype == dtype:
         return array
@@ -66,13 +67,14 @@ def convert_array(array: np.ndarray, dtype: np.dtype, what: str = "tensor") -> n
         converted = array.astype(dtype)
     if dtype.kind != "f" and (changed := converted != array).any():
         raise DTypeError(
-            f"{what}: the value {array[changed].flat[0]} cannot be held as {dtype}.",
+            f"{subject}: the value {array[changed].flat[0]} cannot be held as {dtype}.",
             fix="use a type that holds it, or round on purpose with .astype().",
         )
     return converted
 
 
 def is_list(item: Any) -> bool:
+    """Whether `item` is a list, a tuple or a range."""
     return isinstance(item, list | tuple | range)
 
 
@@ -88,7 +90,10 @@ def _too_deep() -> LoDError:
 
 
 def require_shallow(items: list[Any]) -> None:
-    """Look at each list once a level: unfolding one that holds itself twice would never end."""
+    """Refuse lists that nest deeper than `MAX_DEPTH`, which includes those that hold themselves.
+
+    Each list is visited once a level, since a cyclic one could grow exponentially if unfolded.
+    """
     for _ in range(MAX_DEPTH + 1):
         lists = {id(item): item for item in items if isinstance(item, list | tuple)}
         if not lists:
@@ -98,10 +103,11 @@ def require_shallow(items: list[Any]) -> None:
 
 
 class HasGradients(Exception):
-    """The lists hold tensors that only ops can join: tracked ones, or those of a program."""
+    """The lists hold tensors that only ops can join; see `needs_ops`."""
 
 
 def needs_ops(item: Any) -> bool:
+    """Whether `item` is a traced tensor or needs a gradient, so that NumPy must not read it."""
     is_tensor = isinstance(item, Tensor)
     return is_tensor and (item.block is not None or (item.needs_grad and context.grad_enabled))
 
@@ -147,7 +153,7 @@ def _unnest(data: Any) -> tuple[list[list[int]], list[Any], bool]:
 
 
 def _join_arrays(items: list[Any]) -> np.ndarray:
-    # Lists among the arrays follow the arrays' type, and an empty one has no say at all.
+    # The arrays decide the type, not the lists among them; empty arrays count only if all are.
     arrays = [_numeric(item) for item in items if len(item) or np.ndim(item) > 1]
     typed = [np.asarray(item).dtype for item in items if _is_array(item)]
     filled = [np.asarray(item).dtype for item in items if _is_array(item) and len(item)]
@@ -188,6 +194,7 @@ def _join_numbers(items: list[Any], dtype: np.dtype | None) -> np.ndarray:
 
 
 def too_flat(depth: int) -> LoDError:
+    """The error for data that is nested less deeply than `depth` LoD levels need."""
     return LoDError(
         f"tensor: the data is not nested deep enough for {plural(depth, 'LoD level')}.",
         fix="a batch of one sequence is [sequence]; for packed rows, give lengths=.",

@@ -35,6 +35,7 @@ def _matmul(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Te
 
 
 def multiply_matrices(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Tensor:
+    """The matmul primitive: [..., n, k] by [..., k, m], of one rank. The flags transpose."""
     return _matmul(a, b, transpose_a=flip_a, transpose_b=flip_b)
 
 

@@ -1,6 +1,7 @@
-"""Narrow floats store values, and float32 computes with them: a result is rounded only once.
+"""Casts and type promotion.
 
-The primitives that add up see to that in their kernels. An op of several steps uses what is here.
+Floats narrower than float32 are computed with in float32, and rounded once at the end. Kernels do
+that for the primitives that accumulate; an op of several steps uses the helpers here.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ Function = Callable[..., Any]
 
 
 def is_narrow(value: Any) -> bool:
+    """Whether `value` is a tensor of floats narrower than float32."""
     return isinstance(value, Tensor) and dtypes.is_narrow(value.dtype)
 
 
@@ -45,10 +47,13 @@ def in_float32(function: Function) -> Function:
 
 
 def wide_decomposition(definition: OpDef) -> Callable[[Function], Function]:
-    """Attach a compound's decomposition. Narrow floats take the op in float32, kernel and all."""
+    """Attach a compound's decomposition. For narrow floats, the op runs in float32 instead.
+
+    The float32 call may use a kernel, and its results are cast back.
+    """
 
     def attach(function: Function) -> Function:
-        # An update's kernel works in place, which is for state and not for widened copies of it.
+        # An update's kernel writes into state, so it must not be run on float32 copies.
         wide = function if definition.updates else definition
 
         @definition.decomposition
@@ -87,36 +92,42 @@ def cast(x: Any, dtype: Any) -> Tensor:
     return result
 
 
-def loose_dtype(what: str, value: Any) -> np.dtype:
+def weak_dtype(op_name: str, value: Any) -> np.dtype:
+    """The type that a number, list or array has by itself. It yields to a tensor's type."""
     if isinstance(value, int | float | Scalar) and not isinstance(value, np.generic):
         return dtypes.as_dtype(kind_of(value))
-    return as_tensor(what, value, dense=True).dtype
+    return as_tensor(op_name, value, dense=True).dtype
 
 
-def operands(what: str, *values: Any, floating: bool = False) -> list[Tensor]:
-    """Bring values to one type. Numbers, lists and arrays follow the tensors' where they can."""
+def operands(op_name: str, *values: Any, floating: bool = False) -> list[Tensor]:
+    """Promote values to one type. Numbers, lists and arrays take the tensors' type if they can.
+
+    With `floating`, integers and truth values become float32.
+    """
     if not any(isinstance(value, Tensor) for value in values):  # then the arrays decide
-        values = tuple(as_tensor(what, x, True) if isinstance(x, np.ndarray) else x for x in values)
+        values = tuple(
+            as_tensor(op_name, x, True) if isinstance(x, np.ndarray) else x for x in values
+        )
     dtype = None
     for value in values:
         if isinstance(value, Tensor):
-            dtype = value.dtype if dtype is None else dtypes.promote(what, dtype, value.dtype)
+            dtype = value.dtype if dtype is None else dtypes.promote(op_name, dtype, value.dtype)
     has_tensor = dtype is not None
     for value in values:
         if not isinstance(value, Tensor):
-            loose = loose_dtype(what, value)
+            weak = weak_dtype(op_name, value)
             if dtype is None:
-                dtype = loose
-            elif loose.kind == "f" and dtype.kind != "f":
-                dtype = dtypes.FLOAT32 if has_tensor else loose
+                dtype = weak
+            elif weak.kind == "f" and dtype.kind != "f":
+                dtype = dtypes.FLOAT32 if has_tensor else weak
             elif dtype.kind == "b":
-                dtype = loose
+                dtype = weak
     assert dtype is not None
     if floating and dtype.kind != "f":
         dtype = dtypes.FLOAT32
     return [
         cast(value, dtype)
         if isinstance(value, Tensor) and value.dtype != dtype
-        else operand(what, value, dtype)
+        else operand(op_name, value, dtype)
         for value in values
     ]

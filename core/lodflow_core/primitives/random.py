@@ -28,8 +28,10 @@ def uniform(key: Tensor, *shape: Dim) -> Tensor:
     return Tensor.spec(dtypes.FLOAT32, shape)
 
 
-def _random_type(what: str, shape: Any, dtype: Any) -> Tensor:
-    return require_float(what, Tensor.spec(dtypes.as_dtype(dtype), as_shape(what, shape)), "dtype")
+def _random_type(op_name: str, shape: Any, dtype: Any) -> Tensor:
+    return require_float(
+        op_name, Tensor.spec(dtypes.as_dtype(dtype), as_shape(op_name, shape)), "dtype"
+    )
 
 
 def _draw(like: Tensor) -> Tensor:

@@ -25,18 +25,18 @@ def _fresh_seed(entropy: int | None = None) -> int:
 
 
 def is_fresh(value: int) -> bool:
-    """Whether a process drew this seed for want of one from the user."""
+    """Whether this seed was drawn by lodflow, and not chosen by the user."""
     return value >> _FRESH_BITS == _FRESH_PREFIX
 
 
 _own_seed: int | None = _fresh_seed()  # None once the user has given one
-_settled_in: int | None = None  # the process that has put `_own_seed` to use
+_seeded_pid: int | None = None  # the process that has used `_own_seed`
 
 # [seed, counter]. It is ordinary state, so programs carry it and checkpoints hold it.
 STATE = Variable(np.array([_own_seed, 0], np.int64))
 STATE.name = "random_state"
 _ADVANCE = from_data([0, 1])
-times_seeded = 0  # lets datasets start again too, even from the same seed
+times_seeded = 0  # lets datasets restart their shuffling, even for the same seed
 
 
 @api
@@ -53,7 +53,7 @@ def seed(value: int) -> None:
 
 
 def replace_own_seed(value: int) -> None:
-    """Go on with another fresh seed, unless `seed` or a checkpoint has set one."""
+    """Replace the drawn seed by `value`, unless `seed` or a checkpoint has set another."""
     global _own_seed
     with override(builder=None):
         current, counter = STATE.numpy().tolist()
@@ -62,24 +62,25 @@ def replace_own_seed(value: int) -> None:
         _own_seed = value
 
 
-def _settle() -> None:
-    """At the first use, not at import: take the job's seed, or after a fork draw a new one."""
-    global _settled_in
-    if _own_seed is not None and _settled_in != os.getpid():
+def _initialize_seed() -> None:
+    """Take the job's seed at the first use, and draw a new one at the first use after a fork."""
+    global _seeded_pid
+    if _own_seed is not None and _seeded_pid != os.getpid():
         hook = installed().manager.hook
-        replace_own_seed(_fresh_seed(hook.lodflow_job_id() if _settled_in is None else None))
-        _settled_in = os.getpid()
+        replace_own_seed(_fresh_seed(hook.lodflow_job_id() if _seeded_pid is None else None))
+        _seeded_pid = os.getpid()
 
 
 def current_seed() -> int:
-    _settle()
+    """The seed in use, whether given or drawn."""
+    _initialize_seed()
     with override(builder=None):
         return int(STATE.numpy()[0])
 
 
 def next_key() -> Tensor:
     """A key, int64 [2], that no other random op gets."""
-    _settle()
+    _initialize_seed()
     with updates.lock:
         key = leaf(STATE) if context.builder is None else context.builder.read(STATE)
         STATE.assign(key + _ADVANCE)
@@ -88,7 +89,7 @@ def next_key() -> Tensor:
 
 def host_generator() -> np.random.Generator:
     """A generator for initial weights, which are the same whatever the backend."""
-    _settle()
+    _initialize_seed()
     with updates.lock, override(builder=None):
         key = STATE.numpy()
         STATE.assign(key + _ADVANCE.numpy())

@@ -25,7 +25,7 @@ from lodflow_core.tensor import Tensor
 
 Axes = int | Sequence[int] | None
 
-# What does each op's work within sequences.
+# The call that errors suggest for doing each reduction within sequences.
 _WITHIN = {
     **{mode: f"ops.sequence_pool(x, '{mode}')" for mode in ("sum", "mean", "max", "min")},
     "any": "ops.sequence_pool(x != 0, 'sum') > 0",
@@ -64,38 +64,38 @@ _max.gradient(_extreme_gradient)
 _min.gradient(_extreme_gradient)
 
 
-def _as_axes(what: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
+def _as_axes(op_name: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
     if not isinstance(axis, Sequence | None):
-        as_axis(what, axis, x.ndim)
-        require_last_is_not_rows(what, x, axis, _WITHIN[what])
+        as_axis(op_name, axis, x.ndim)
+        require_last_is_not_rows(op_name, x, axis, _WITHIN[op_name])
     listed = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
-    axes = tuple(sorted(as_axis(what, each, x.ndim) for each in listed))
+    axes = tuple(sorted(as_axis(op_name, each, x.ndim) for each in listed))
     if len(set(axes)) < len(axes):
-        raise ArgumentError(f"{what}: an axis is named twice in {axis}.", fix="name each once.")
+        raise ArgumentError(f"{op_name}: an axis is named twice in {axis}.", fix="name each once.")
     return axes
 
 
-def _finish(what: str, result: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
-    if flag(what, "keepdims", keepdims):
+def _finish(op_name: str, result: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+    if flag(op_name, "keepdims", keepdims):
         return result
     shape: Shape = tuple(size for axis, size in enumerate(result.shape) if axis not in axes)
     return reshaped(result, shape, result.lod)
 
 
-def _require_something(what: str, x: Tensor, axes: Sequence[int]) -> None:
+def _require_something(op_name: str, x: Tensor, axes: Sequence[int]) -> None:
     require(
         product(x.shape[axis] for axis in axes) > 0,
         lambda: ShapeError(
-            f"{what}: there is nothing to choose from in the shape {x.shape}.",
+            f"{op_name}: there is nothing to choose from in the shape {x.shape}.",
             fix="skip empty batches; ops.sequence_pool gives empty sequences a value.",
         ),
     )
 
 
-def _total(what: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    axes = _as_axes(what, x, axis)
+def _total(op_name: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    axes = _as_axes(op_name, x, axis)
     x = x if x.dtype.kind == "f" else cast(x, dtypes.INT64)
-    return _finish(what, _sum(x, axes=axes), axes, keepdims)
+    return _finish(op_name, _sum(x, axes=axes), axes, keepdims)
 
 
 @api
@@ -145,7 +145,7 @@ def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 def peak(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """The maximum where it is finite, else 0: what to subtract before `exp`. Axes may be empty."""
+    """The maximum over `axes` (kept as size 1), or 0 if not finite: the shift before `exp`."""
     top = _max(stop_gradient(x), axes=axes)
     return where(isfinite(top), top, 0)
 
@@ -173,15 +173,15 @@ def _reversed_order(x: Tensor) -> Tensor:
     return ~x if x.dtype.kind == "b" else -x - 1  # wraps around to the bitwise complement
 
 
-def _first_greatest(what: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+def _first_greatest(op_name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     if axis is None:
-        flat = _first_greatest(what, reshaped(x, (product(x.shape),)), 0, False)
-        return reshaped(flat, (1,) * x.ndim) if flag(what, "keepdims", keepdims) else flat
-    (axis,) = _as_axes(what, x, whole_number(what, "axis", axis, None))
+        flat = _first_greatest(op_name, reshaped(x, (product(x.shape),)), 0, False)
+        return reshaped(flat, (1,) * x.ndim) if flag(op_name, "keepdims", keepdims) else flat
+    (axis,) = _as_axes(op_name, x, whole_number(op_name, "axis", axis, None))
     if axis:
-        require_rivals(what, x, _WITHIN[what])
-    _require_something(what, x, [axis])
-    return _finish(what, _argmax(x, axis=axis), [axis], keepdims)
+        require_rivals(op_name, x, _WITHIN[op_name])
+    _require_something(op_name, x, [axis])
+    return _finish(op_name, _argmax(x, axis=axis), [axis], keepdims)
 
 
 @api

@@ -1,4 +1,4 @@
-"""Taking rows by index, adding them back, and the sparse gradient that lies between."""
+"""Gathering and scattering rows, and `SparseRows`, the sparse gradient of a gather."""
 
 from __future__ import annotations
 
@@ -54,7 +54,10 @@ def merged_rows(gradient: SparseRows) -> Tensor:
 
 
 def take_rows(x: Tensor, index: Any, lod: Any, count: Dim | None = None) -> Tensor:
-    """Rows of `x` at a host index map, as the rows of `lod`, or as `count` rows under it."""
+    """The rows of `x` [n, ...] at a host index map, with the LoD `lod`: [count, ...].
+
+    `count` is `lod.rows` by default.
+    """
     rows = take(x, index_tensor(index, lod.rows if count is None else count))
     return view(rows, rows.shape, lod)
 
@@ -104,6 +107,7 @@ class SparseRows:
 
 
 def dense(gradient: Any) -> Any:
+    """`SparseRows` as a dense tensor [height, ...]; any other gradient as it is."""
     return gradient.to_dense() if isinstance(gradient, SparseRows) else gradient
 
 

@@ -1,4 +1,4 @@
-"""Reductions within sequences: pooling and softmax."""
+"""The segment sum and maximum, on which pooling and softmax within sequences are built."""
 
 from __future__ import annotations
 
@@ -20,17 +20,18 @@ from lodflow_core.tracing.builder import keep
 
 @primitive("segment_sum")
 def segment_sum(x: Tensor, lod: Any) -> Tensor:
+    """The sum of each sequence's rows: [rows, ...] to [sequences, ...]. An empty one gives 0."""
     return Tensor.spec(x.dtype, (lod.count(), *x.shape[1:]))
 
 
 @primitive("segment_max")
 def segment_max(x: Tensor, lod: Any) -> Tensor:
-    """NaN wins, and an empty sequence gives 0."""
+    """Each sequence's maximum: [rows, ...] to [sequences, ...]. NaN wins; an empty one gives 0."""
     return Tensor.spec(x.dtype, (lod.count(), *x.shape[1:]))
 
 
 def spread(per_sequence: Tensor, lod: Any, rows: Any) -> Tensor:
-    """Each sequence's row, repeated for every one of its `rows`."""
+    """Repeat each sequence's row for all of its rows: [sequences, ...] to [rows, ...]."""
     return take_rows(per_sequence, index_maps.lod_row_ids(lod), None, rows)
 
 
@@ -57,11 +58,12 @@ segment_sum.gradient(lambda g, y, x, lod: lambda: spread(g, lod, x.shape[0]))
 segment_max.gradient(lambda g, y, x, lod: lambda: _segment_max_backward(g, x, y, lod))
 
 
-def sequence_input(what: str, x: Any, level: int, role: str = "the input") -> tuple[Tensor, int]:
+def sequence_input(op_name: str, x: Any, level: int, role: str = "the input") -> tuple[Tensor, int]:
     """`x` as a tensor whose LoD has `level`, and that level."""
-    x = as_tensor(what, x)
-    return x, require_level(what, subject(x, role), x.lod, level)
+    x = as_tensor(op_name, x)
+    return x, require_level(op_name, subject(x, role), x.lod, level)
 
 
 def lengths_of(lod: Any, level: int = -1) -> Tensor:
+    """Each sequence's length at `level`, as an int64 tensor [sequences]."""
     return index_tensor(index_maps.lod_lengths(lod, level), lod.count(level))

@@ -30,6 +30,7 @@ from lodflow_core.tracing.builder import snapshot, view
 
 
 def replaced(shape: Shape, axis: int, size: Dim) -> Shape:
+    """`shape` with `size` at `axis`."""
     return (*shape[:axis], size, *shape[axis + 1 :])
 
 
@@ -59,7 +60,7 @@ def _cancel(have: Sequence[Dim], want: Sequence[Dim]) -> tuple[list[Dim], list[D
 
 
 def _keeps_rows(have: Shape, want: Shape) -> bool:
-    """Judged by a row's size where possible, since a traced row count cannot be compared."""
+    """Whether a reshape keeps axis 0. It compares the size of a row, as the count may be traced."""
     if not have or not want:
         return False
     if not any(identical(size, -1) for size in want[1:]):
@@ -156,6 +157,7 @@ def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
 
 
 def move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    """`x` with the axis `source` moved to the position `target`."""
     if source == target:  # `transpose` would copy a parameter
         return x
     order = [axis for axis in range(x.ndim) if axis != source]
@@ -184,13 +186,13 @@ def _can_stretch(shape: Shape, target: Shape) -> Any:
     return fits
 
 
-def stretchable(what: str, name: str, value: Any, like: Tensor) -> Tensor:
-    """An argument as a tensor of the type of `like`, which broadcasting with it cannot enlarge."""
-    value = operand(what, value, like.dtype)
+def stretchable(op_name: str, name: str, value: Any, like: Tensor) -> Tensor:
+    """An argument as a tensor with the type of `like`, checked to broadcast to its shape."""
+    value = operand(op_name, value, like.dtype)
     require(
         _can_stretch(value.shape, like.shape),
         lambda: ShapeError(
-            f"{what}: {name} has the shape {value.shape}, which cannot stretch to {like.shape}.",
+            f"{op_name}: {name} has the shape {value.shape}, which cannot stretch to {like.shape}.",
             fix="give one number, or sizes that are equal or 1, counting from the last axis.",
         ),
     )
@@ -281,16 +283,18 @@ def _concat(*parts: Tensor, axis: int) -> Tensor:
     return Tensor.spec(parts[0].dtype, shape, lod)
 
 
-def tensor_list(what: str, tensors: Any) -> list[Tensor]:
-    """Several tensors in one type."""
+def tensor_list(op_name: str, tensors: Any) -> list[Tensor]:
+    """Check a non-empty list of tensors, and promote them to one type."""
     if not isinstance(tensors, list | tuple):
         raise ArgumentTypeError(
-            f"{what}: the first argument is a {type(tensors).__name__}, not a list of tensors.",
-            fix=f"write {what}([a, b]).",
+            f"{op_name}: the first argument is a {type(tensors).__name__}, not a list of tensors.",
+            fix=f"write {op_name}([a, b]).",
         )
     if not tensors:
-        raise ArgumentError(f"{what}: the list is empty.", fix="pass at least one tensor.")
-    return operands(what, *(as_tensor(what, x) if isinstance(x, list) else x for x in tensors))
+        raise ArgumentError(f"{op_name}: the list is empty.", fix="pass at least one tensor.")
+    return operands(
+        op_name, *(as_tensor(op_name, x) if isinstance(x, list) else x for x in tensors)
+    )
 
 
 @api
@@ -344,7 +348,7 @@ _MAX_COMPILED_PARTS = 64
 
 
 def concat_steps(parts: Sequence[Tensor]) -> Tensor:
-    """`concat` of any number of parts. XLA's time to compile one grows with their square."""
+    """`concat` along axis 0, in chunks if need be: XLA's compile time is quadratic in the parts."""
     if context.builder is None and current_backend().device.compiles:
         while len(parts) > _MAX_COMPILED_PARTS:
             starts = range(0, len(parts), _MAX_COMPILED_PARTS)

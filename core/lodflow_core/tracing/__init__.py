@@ -1,4 +1,4 @@
-"""Building blocks of ops from Python calls."""
+"""Tracing: recording Python calls as blocks of ops."""
 
 from lodflow_core.tracing.abstract import depth_of
 from lodflow_core.tracing.builder import (

@@ -1,4 +1,4 @@
-"""Types that cover several values: a loop's carried values, a branch's results, a program's inputs.
+"""Abstract values: the types of loop-carried values, branch results and program inputs.
 
 An abstract value has a type and no data. Where the values that it covers differ in a size or a LoD,
 it has a symbol, which is passed beside the tensor as a host value of its own.
@@ -19,17 +19,19 @@ _NUMBER_KINDS = (bool, int, float)
 
 
 def varies(part: Any) -> bool:
+    """Whether a size or LoD of an abstract value is a free symbol, and so may be anything."""
     return isinstance(part, Symbol) and part.block is None
 
 
 def abstract_tensor(dtype: Any, shape: Sequence[int | None], depth: int | None) -> Tensor:
-    """None in `shape` varies. `depth` 0 means no LoD, and None a LoD of any depth or none."""
+    """An abstract tensor. None in `shape` varies. `depth` is 0 for no LoD, and None for any."""
     sizes = tuple(Scalar() if size is None else size for size in shape)
     rows = sizes[0] if depth and isinstance(sizes[0], Scalar) else None
     return Tensor.spec(dtype, sizes, None if depth == 0 else SymbolicLoD(depth, rows))
 
 
 def depth_of(lod: Any) -> int | None:
+    """The number of LoD levels: 0 for no LoD, and None if it varies at run time."""
     return 0 if lod is None else lod.depth
 
 
@@ -39,19 +41,19 @@ def abstract_value(value: Any) -> Any:
     return Scalar(kind_of(value)) if is_number else value.clone(keep)
 
 
-def join(what: str, spec: Any, value: Any) -> Any:
+def join(subject: str, spec: Any, value: Any) -> Any:
     """An abstract value that covers both `spec` and `value`; `spec` itself if it does already."""
     other = abstract_value(value)
     if type(spec) is not type(other):
         raise TraceError(
-            f"{what} is a {_kind_name(spec)} in one place and a {_kind_name(other)} in another.",
+            f"{subject} is a {_kind_name(spec)} in one place and a {_kind_name(other)} in another.",
             fix="keep each value of one kind.",
         )
     if isinstance(spec, Scalar):
         return max(spec, other, key=lambda each: _NUMBER_KINDS.index(each.kind))
     if not isinstance(spec, Tensor):
-        return spec.widened(what, other)
-    require_alike(what, spec, other)
+        return spec.widened(subject, other)
+    require_alike(subject, spec, other)
     shape = tuple(
         ours if varies(ours) or identical(ours, theirs) else Scalar()
         for ours, theirs in zip(spec.shape, other.shape, strict=True)
@@ -64,16 +66,16 @@ def join(what: str, spec: Any, value: Any) -> Any:
     return spec if is_unchanged else Tensor.spec(spec.dtype, shape, lod)
 
 
-def require_alike(what: str, first: Tensor, second: Tensor) -> None:
+def require_alike(subject: str, first: Tensor, second: Tensor) -> None:
     """Require one element type and one rank."""
     if first.dtype != second.dtype:
         raise DTypeError(
-            f"{what} is {first.dtype} in one place and {second.dtype} in another.",
+            f"{subject} is {first.dtype} in one place and {second.dtype} in another.",
             fix="keep its type, with .astype() if need be.",
         )
     if first.ndim != second.ndim:
         raise ShapeError(
-            f"{what} has the shape {first.shape} in one place and {second.shape} in another.",
+            f"{subject} has the shape {first.shape} in one place and {second.shape} in another.",
             fix="its sizes may change, but not its number of axes.",
         )
 
@@ -83,11 +85,16 @@ def _kind_name(value: Any) -> str:
 
 
 def flatten(spec: Any, value: Any) -> list[Any]:
-    """`value` as it travels: its sizes and LoD where `spec` lets them vary, then itself."""
+    """The flattened arguments for `value`: the sizes and LoD that vary in `spec`, then itself."""
     if not isinstance(spec, Tensor):
         return [value]
     pairs = zip((*spec.shape, spec.lod), (*value.shape, value.lod), strict=True)
     return [*(theirs for ours, theirs in pairs if varies(ours)), value]
+
+
+def flatten_all(specs: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    """The flattened arguments of several values, in one list."""
+    return [arg for pair in zip(specs, values, strict=True) for arg in flatten(*pair)]
 
 
 def flatten_raw(spec: Tensor, data: Any, lod: Any) -> list[Any]:
@@ -96,6 +103,6 @@ def flatten_raw(spec: Tensor, data: Any, lod: Any) -> list[Any]:
 
 
 def instantiate(specs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """New unbound values for `specs`, and the flat list of all their parts."""
+    """New unbound values for `specs`, and the flattened arguments of all of them."""
     groups = [Renaming().clone(flatten(each, each)) for each in specs]
     return [group[-1] for group in groups], [part for group in groups for part in group]

@@ -1,4 +1,4 @@
-"""Building blocks of ops from Python calls, and replaying them into other blocks."""
+"""`BlockBuilder`, which records ops; and the views and gradient links that eager code shares."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from lodflow_core.ir.registry import Kind, OpDef, runtime
 from lodflow_core.ir.values import Symbol, Value, identical, same_shape, symbolic_misuse
 from lodflow_core.tensor import Tensor, Variable
 
-# A running sum of gradients remembers only so many of the batches that it came from.
+# The most temporary sources that a merged `Cut` keeps, so that a running sum stays small.
 MAX_CUT_INPUTS = 16
 
 # The same data under another type: a LoD added or dropped, or equal sizes renamed.
@@ -41,7 +41,7 @@ class Trace:
     def __init__(self) -> None:
         self.reads: dict[Variable, Tensor] = {}
         self.trained: set[Variable] = set()  # by an optimizer, even if the loss misses them
-        self.closers: dict[Hashable, Callable[[], None]] = {}  # each adds a program's last ops
+        self.closers: dict[Hashable, Callable[[], None]] = {}  # called as the program closes
 
 
 class BlockBuilder:
@@ -52,7 +52,7 @@ class BlockBuilder:
         self.parent = parent
         self.trace: Trace = parent.trace if parent else Trace()
         self.writes: dict[Variable, Tensor] = {}
-        # Host ops that do not depend on such a block move out of it, checks included.
+        # If the block always runs, host ops and checks that do not depend on it are hoisted out.
         self._always_runs = always_runs
         self._memo: dict[Hashable, Any] = {}
         self._outer: list[tuple[BlockBuilder | None, Any]] = []
@@ -67,6 +67,7 @@ class BlockBuilder:
 
     @property
     def is_open(self) -> bool:
+        """Whether a `with` block of this builder has been entered and not left."""
         return bool(self._outer)
 
     def _chain(self) -> Iterator[BlockBuilder]:
@@ -76,9 +77,11 @@ class BlockBuilder:
             builder = builder.parent
 
     def sees(self, value: Value) -> bool:
+        """Whether `value` belongs to this block or to an enclosing one."""
         return any(builder.block is value.block for builder in self._chain())
 
     def add_params(self, values: Iterable[Value]) -> None:
+        """Make unbound values the block's next params."""
         for value in values:
             value.block = self.block
             self.block.params.append(value)
@@ -90,7 +93,7 @@ class BlockBuilder:
         return self.block
 
     def lift(self, value: Any) -> Any:
-        """Return `value` as something that this block's ops can take."""
+        """`value` as an input in this block. A concrete tensor becomes a constant."""
         if not isinstance(value, Value):
             return value
         if value.block is not None:
@@ -130,6 +133,7 @@ class BlockBuilder:
         return self.trace.reads[variable]
 
     def read(self, variable: Variable) -> Tensor:
+        """The variable's current value, whose gradient counts as that of the variable."""
         value = self.current(variable)
         if value.variable is not variable:
             value = leaf(value, variable.requires_grad)
@@ -137,6 +141,7 @@ class BlockBuilder:
         return value
 
     def write(self, variable: Variable, value: Tensor) -> None:
+        """Make `value` the variable's value from here on."""
         self.current(variable)  # state is always read too: a failed run keeps the old value
         self.writes[variable] = value
 
@@ -190,6 +195,7 @@ CAPTURED = OpDef("captured", Kind.RUNTIME, _refuse_captured, _refuse_captured)
 
 
 def as_tuple(outputs: Any) -> tuple[Any, ...]:
+    """An op's result as a tuple of outputs; None is no output."""
     return outputs if isinstance(outputs, tuple) else () if outputs is None else (outputs,)
 
 
@@ -210,7 +216,10 @@ def link(op: Op, outputs: Sequence[Any]) -> None:
 
 
 def _shared_cut(inputs: Sequence[Any]) -> Cut | None:
-    """One `Cut` for the inputs, if all are cut or constant. Sums of gradients keep no history."""
+    """If each input is constant or has a `Cut` as its history, one `Cut` for all; else None.
+
+    This keeps a running sum of gradients from building up a graph.
+    """
     cuts = []
     for value in inputs:
         if isinstance(value, Value) and value.needs_grad:
@@ -227,17 +236,18 @@ def _shared_cut(inputs: Sequence[Any]) -> Cut | None:
 
 
 def mark_cut(value: Value, cut: Cut) -> None:
-    """Give a new value, which has no history, that of `cut`."""
+    """Make `cut` the history of a new value, so that differentiating through it raises."""
     if carries_gradient(value):
         value.needs_grad, value.node, value.index = True, cut, 0
 
 
 def carries_gradient(value: Any) -> bool:
+    """Whether `value` is a tensor or a tensor array of floats."""
     dtype = getattr(value, "dtype", None)
     return isinstance(value, Value) and dtype is not None and dtype.kind == "f"
 
 
-def _relabel(definition: OpDef, value: Any, output: Any) -> Any:
+def _apply_identity(definition: OpDef, value: Any, output: Any) -> Any:
     builder = context.builder
     if builder is not None:
         builder.append(definition, (builder.lift(value),), {}, (output,))
@@ -256,6 +266,7 @@ def _relabel(definition: OpDef, value: Any, output: Any) -> Any:
 
 
 def keep(part: Any) -> Any:
+    """The identity, as the `rename` of a `clone` that keeps all symbols."""
     return part
 
 
@@ -263,24 +274,24 @@ def view(x: Tensor, shape: tuple[Any, ...], lod: Any) -> Tensor:
     """Give `x` a shape that is known to equal its own, and another LoD. Nothing is checked."""
     if identical(x.lod, lod) and same_shape(x.shape, shape):
         return x
-    output = _relabel(VIEW, x, Tensor.spec(x.dtype, shape, lod))
+    output = _apply_identity(VIEW, x, Tensor.spec(x.dtype, shape, lod))
     output.name = x.name
     return output
 
 
 def snapshot(x: Tensor) -> Tensor:
-    """`x` as it is now, with its gradient: a later write to a variable leaves the result alone."""
+    """A copy of a variable that later writes leave alone, with its gradient; a tensor as it is."""
     return alias(x) if isinstance(x, Variable) else x
 
 
 def alias(x: Tensor) -> Tensor:
-    """The same values as a tensor of its own, at which a gradient can be taken apart from `x`'s."""
-    return _relabel(VIEW, x, x.clone(keep))
+    """A new tensor with the values of `x`, and a node of its own in the gradient graph."""
+    return _apply_identity(VIEW, x, x.clone(keep))
 
 
 def leaf(value: Any, needs_grad: bool = False) -> Any:
-    """`value` cut off from its history. With `needs_grad` it is a new source of gradients."""
-    output = _relabel(STOP_GRADIENT, value, value.clone(keep))
+    """`value` detached from its history. With `needs_grad`, gradients can be taken for it."""
+    output = _apply_identity(STOP_GRADIENT, value, value.clone(keep))
     output.needs_grad = needs_grad
     if needs_grad:
         output.index = next(_leaf_serials)

@@ -13,7 +13,7 @@ from lodflow_core.tracing.builder import as_tuple, call_host
 
 
 def _mention_order(value: Value) -> int:
-    """Sizes come first, then the LoDs that know their row count, then what mentions both."""
+    """A sort key that puts each value after the symbols in its type: sizes, LoDs, the rest."""
     return 1 if isinstance(value, SymbolicLoD) else 0 if isinstance(value, Symbol) else 2
 
 

@@ -54,7 +54,7 @@ _INSTEAD = {
     ),
 }
 
-if not TYPE_CHECKING:  # a type checker would take every misspelt name for granted
+if not TYPE_CHECKING:  # or a type checker would accept every misspelt name
 
     @api
     def __getattr__(name: str) -> Any:

@@ -36,18 +36,18 @@ class MultiHeadAttention(Module):
         bias: bool = True,
         dtype: Any = "float32",
     ) -> None:
-        what = "MultiHeadAttention"
+        layer_name = "MultiHeadAttention"
         key_width = width if key_width is None else key_width
         value_width = key_width if value_width is None else value_width
         width, self.heads, *_ = positive_sizes(
-            what, width=width, heads=heads, key_width=key_width, value_width=value_width
+            layer_name, width=width, heads=heads, key_width=key_width, value_width=value_width
         )
         if width % heads:
             raise ArgumentError(
-                f"{what}: the width {width} cannot be cut into {heads} heads.",
+                f"{layer_name}: the width {width} cannot be cut into {heads} heads.",
                 fix="make the width a multiple of the number of heads.",
             )
-        self.dropout = dropout_rate(what, dropout)
+        self.dropout = dropout_rate(layer_name, dropout)
         self.query, self.key, self.value, self.output = (
             Linear(inputs, width, bias=bias, dtype=dtype)
             for inputs in (width, key_width, value_width, width)
@@ -62,6 +62,7 @@ class MultiHeadAttention(Module):
     def forward(
         self, query: Any, key: Any = None, value: Any = None, *, causal: bool = False
     ) -> Tensor:
+        """Attend from `query` [rows, width] to `key` and `value`: [rows, width]."""
         key = query if key is None else key
         value = key if value is None else value
         mixed = ops.attention(
@@ -98,12 +99,12 @@ class TransformerEncoderLayer(Module):
         epsilon: float = 1e-5,
         dtype: Any = "float32",
     ) -> None:
-        what = "TransformerEncoderLayer"
-        self.activation = one_of(what, "activation", activation, ("relu", "gelu"))
-        self.norm_first = flag(what, "norm_first", norm_first)
-        width, heads = positive_sizes(what, width=width, heads=heads)
+        layer_name = "TransformerEncoderLayer"
+        self.activation = one_of(layer_name, "activation", activation, ("relu", "gelu"))
+        self.norm_first = flag(layer_name, "norm_first", norm_first)
+        width, heads = positive_sizes(layer_name, width=width, heads=heads)
         feedforward = 4 * width if feedforward is None else feedforward
-        positive_sizes(what, feedforward=feedforward)
+        positive_sizes(layer_name, feedforward=feedforward)
         self.attention = MultiHeadAttention(width, heads, dropout=dropout, dtype=dtype)
         self.expand = Linear(width, feedforward, dtype=dtype)
         self.contract = Linear(feedforward, width, dtype=dtype)
@@ -121,6 +122,7 @@ class TransformerEncoderLayer(Module):
 
     @api
     def forward(self, x: Any, *, causal: bool = False) -> Tensor:
+        """[rows, width] to [rows, width]. With `causal`, no row attends to a later one."""
         x = require_float("TransformerEncoderLayer", x)
         x = self._residual(x, self.attention_norm, lambda y: self.attention(y, causal=causal))
         return self._residual(x, self.feedforward_norm, self._feed_forward)

@@ -117,7 +117,7 @@ def copy_function(
     code, cells = function.__code__, function.__closure__ or ()
     closure = [CellType() if x in own else c for x, c in zip(code.co_freevars, cells, strict=True)]
     namespace = dict(function.__globals__) if in_globals else function.__globals__
-    twin = memo[id(function)] = FunctionType(code, namespace, closure=tuple(closure))
+    clone = memo[id(function)] = FunctionType(code, namespace, closure=tuple(closure))
 
     def copied(value: Any) -> Any:
         if isinstance(value, FunctionType) and id(value) not in memo:
@@ -129,6 +129,6 @@ def copy_function(
         if name in own:
             closure[code.co_freevars.index(name)].cell_contents = copied(value)
     defaults = {name: copied(x) if name in own else x for name, x in _defaults(function).items()}
-    twin.__kwdefaults__ = {name: defaults.pop(name) for name in function.__kwdefaults__ or ()}
-    twin.__defaults__ = tuple(reversed(defaults.values()))
-    return twin
+    clone.__kwdefaults__ = {name: defaults.pop(name) for name in function.__kwdefaults__ or ()}
+    clone.__defaults__ = tuple(reversed(defaults.values()))
+    return clone

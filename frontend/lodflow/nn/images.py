@@ -35,20 +35,24 @@ class _Convolution(Module):
         bias: bool = True,
         dtype: Any = "float32",
     ) -> None:
-        what = type(self).__name__
+        layer_name = type(self).__name__
         inputs, outputs, self.groups = positive_sizes(
-            what, inputs=inputs, outputs=outputs, groups=groups
+            layer_name, inputs=inputs, outputs=outputs, groups=groups
         )
         if inputs % groups or outputs % groups:
             raise ArgumentError(
-                f"{what}: {inputs} inputs and {outputs} outputs do not form {groups} equal groups.",
+                f"{layer_name}: {inputs} inputs and {outputs} outputs do not form "
+                f"{groups} equal groups.",
                 fix="make both a multiple of groups.",
             )
-        self.stride, self.padding = as_pair(what, "stride", stride), as_padding(what, padding)
-        self.dilation = as_pair(what, "dilation", dilation)
+        self.stride, self.padding = (
+            as_pair(layer_name, "stride", stride),
+            as_padding(layer_name, padding),
+        )
+        self.dilation = as_pair(layer_name, "dilation", dilation)
         whole, grouped = (inputs, outputs) if self._IS_TRANSPOSED else (outputs, inputs)
-        shape = (whole, grouped // groups, *as_pair(what, "size", size))
-        bias, bound = flag(what, "bias", bias), math.prod(shape[1:]) ** -0.5
+        shape = (whole, grouped // groups, *as_pair(layer_name, "size", size))
+        bias, bound = flag(layer_name, "bias", bias), math.prod(shape[1:]) ** -0.5
         self.weight = uniform_parameter(shape, bound, dtype)
         self.bias = uniform_parameter((outputs,), bound, dtype) if bias else None
 
@@ -69,6 +73,7 @@ class Conv2d(_Convolution):
 
     @api
     def forward(self, x: Any) -> Tensor:
+        """[N, inputs, H, W] to [N, outputs, H', W']."""
         return ops.conv2d(x, self.weight, self.bias, **self._options())
 
 
@@ -83,6 +88,7 @@ class ConvTranspose2d(_Convolution):
 
     @api
     def forward(self, x: Any, *, output_padding: Any = 0) -> Tensor:
+        """[N, inputs, H, W] to [N, outputs, H', W'], with `output_padding` added to H' and W'."""
         return ops.conv2d_transpose(
             x, self.weight, self.bias, output_padding=output_padding, **self._options()
         )
@@ -117,6 +123,7 @@ class BatchNorm(Module):
 
     @api
     def forward(self, x: Any) -> Tensor:
+        """Normalise `x`, whose `axis` holds the channels. The result has its shape and LoD."""
         running = self.running_mean, self.running_variance
         y, (mean, variance) = ops.batch_norm(
             *(x, self.weight, self.bias),

@@ -19,8 +19,9 @@ from lodflow_ops.linear import checked_linear
 from lodflow_ops.sequences import PADDINGS
 
 
-def positive_sizes(what: str, **sizes: Any) -> list[int]:
-    return [whole_number(what, name, size, 1) for name, size in sizes.items()]
+def positive_sizes(layer_name: str, **sizes: Any) -> list[int]:
+    """Check that each keyword argument is an int of 1 or more, and return them in order."""
+    return [whole_number(layer_name, name, size, 1) for name, size in sizes.items()]
 
 
 class Linear(Module):
@@ -37,6 +38,7 @@ class Linear(Module):
 
     @api
     def forward(self, x: Any) -> Tensor:
+        """`x @ weight + bias`: [..., inputs] to [..., outputs]."""
         return checked_linear("Linear", x, self.weight, self.bias)
 
     def _settings(self) -> str:
@@ -72,6 +74,7 @@ class Embedding(Module):
 
     @api
     def forward(self, ids: Any) -> Tensor:
+        """Look up `ids` [...]: [..., width], with their LoD."""
         return ops.embedding(ids, self.weight, padding_id=self.padding_id)
 
     def _settings(self) -> str:
@@ -114,6 +117,7 @@ class Conv1d(Module):
 
     @api
     def forward(self, x: Any) -> Tensor:
+        """[rows, inputs] to [rows, outputs]. With "valid" padding the sequences get shorter."""
         return ops.sequence_conv(
             x, self.weight, self.bias, padding=self.padding, dilation=self.dilation
         )
@@ -135,6 +139,7 @@ class LayerNorm(Module):
 
     @api
     def forward(self, x: Any) -> Tensor:
+        """[..., width] to [..., width]."""
         return ops.layer_norm(x, self.weight, self.bias, epsilon=self.epsilon)
 
     def _settings(self) -> str:
@@ -150,6 +155,7 @@ class Dropout(Module):
 
     @api
     def forward(self, x: Any) -> Tensor:
+        """`x` with dropout, or unchanged after `eval()`. The shape and LoD stay."""
         return ops.dropout(x, self.rate, training=self.training)
 
     def _settings(self) -> str:
@@ -171,6 +177,7 @@ class Sequential(Module):
 
     @api
     def forward(self, x: Any) -> Any:
+        """Apply the layers to `x` in order."""
         has_outputs = False
         for layer in self.layers:
             x = layer(x)

@@ -37,6 +37,7 @@ class Parameter(Variable):
 
 
 def parameter_dtype(dtype: Any) -> Any:
+    """Check a layer's `dtype` argument, which must be a float type."""
     dtype = dtypes.as_dtype(dtype)
     if dtype.kind != "f":
         raise DTypeError(
@@ -46,6 +47,7 @@ def parameter_dtype(dtype: Any) -> Any:
 
 
 def uniform_parameter(shape: tuple[int, ...], bound: float, dtype: Any) -> Parameter:
+    """A parameter of `shape`, drawn uniformly between `-bound` and `bound`."""
     dtype = parameter_dtype(dtype)
     return Parameter(random_state.host_generator().uniform(-bound, bound, shape), dtype)
 
@@ -55,6 +57,17 @@ class Module:
 
     Parameters, variables and modules are found in attributes, and in the containers and functions
     there. There is no need to call `super().__init__()`.
+
+    >>> from lodflow import nn, ops, tensor
+    >>> class Encoder(nn.Module):
+    ...     def __init__(self):
+    ...         self.embed = nn.Embedding(100, 8)
+    ...
+    ...     def forward(self, words):
+    ...         return ops.sequence_pool(self.embed(words), "mean")
+    >>> encoder = Encoder()
+    >>> encoder(tensor([[4, 8, 15], [16]])).shape, list(encoder.state_dict())
+    ((2, 8), ['embed.weight'])
     """
 
     _training = True
@@ -76,15 +89,16 @@ class Module:
         super().__setattr__(name, value)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin = memo[id(self)] = object.__new__(type(self))
+        clone = memo[id(self)] = object.__new__(type(self))
         for _, item in _items(self):
             if isinstance(item, FunctionType) and id(item) not in memo and _holds_members(item):
                 copy_function(item, _holds_members, memo)
         state: Any = copy.deepcopy(self.__getstate__() or {}, memo)
-        getattr(twin, "__setstate__", vars(twin).update)(state)
-        return twin
+        getattr(clone, "__setstate__", vars(clone).update)(state)
+        return clone
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What a call of the module computes. Subclasses define it."""
         raise ArgumentTypeError(
             f"{type(self).__name__} has no forward method.", fix="define forward(self, ...)."
         )
@@ -148,14 +162,14 @@ class Module:
 
     @api
     def named_parameters(self) -> list[tuple[str, Parameter]]:
-        """Every parameter, once, after its name in `state_dict`."""
+        """(name, parameter) for every parameter, once. The names are those of `state_dict`."""
         found = members(self)
         _note_strays(found)
         return [(name, x) for name, x in found if isinstance(x, Parameter)]
 
     @api
     def parameters(self) -> list[Parameter]:
-        """Every parameter, once. Optimizers pass over those that are frozen."""
+        """Every parameter, once. Optimizers skip those that are frozen."""
         return [parameter for _, parameter in self.named_parameters()]
 
     @api
@@ -274,7 +288,7 @@ def members(root: Any) -> list[tuple[str, Any]]:
 
 
 def _note_strays(found: list[tuple[str, Any]]) -> None:
-    """Remember the layers that these modules hold where they are not members."""
+    """Note the layers that these modules hold on their class or in a plain object; see `strays`."""
     strays.claim(member for _, member in found)
     for name, module in found:
         if not isinstance(module, Module):

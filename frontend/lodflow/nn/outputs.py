@@ -1,4 +1,4 @@
-"""The result of a layer whose twin in PyTorch returns a pair."""
+"""The result of a layer whose counterpart in PyTorch returns a pair."""
 
 from __future__ import annotations
 
@@ -12,12 +12,13 @@ from lodflow_core.tracing import alias
 
 
 class Outputs(Marked):
-    """PyTorch's `out, h = gru(x)` would unpack its sequences."""
+    """A tensor that refuses `out, h = gru(x)`, which would otherwise unpack two sequences."""
 
     __slots__ = ()
 
     @classmethod
     def only(cls, x: Tensor) -> Tensor:
+        """The values of `x` as a new tensor of this class."""
         return cls.of(alias(x))
 
     def __iter__(self) -> Iterator[Tensor]:

@@ -53,18 +53,18 @@ class _Recurrent(Module):
         bias: bool = True,
         dtype: Any = "float32",
     ) -> None:
-        what = type(self).__name__
+        layer_name = type(self).__name__
         inputs, self.hidden, layers = positive_sizes(
-            what, inputs=inputs, hidden=hidden, layers=layers
+            layer_name, inputs=inputs, hidden=hidden, layers=layers
         )
-        self.dropout = dropout_rate(what, dropout)
+        self.dropout = dropout_rate(layer_name, dropout)
         if dropout and layers == 1:
             raise ArgumentError(
-                f"{what}: dropout acts between layers, and there is only one.",
+                f"{layer_name}: dropout acts between layers, and there is only one.",
                 fix="apply nn.Dropout to the output instead.",
             )
-        directions = 2 if flag(what, "bidirectional", bidirectional) else 1
-        bias = flag(what, "bias", bias)
+        directions = 2 if flag(layer_name, "bidirectional", bidirectional) else 1
+        bias = flag(layer_name, "bias", bias)
         widths = [inputs, *[directions * self.hidden] * (layers - 1)]
         self.layers = [
             [_Weights(width, self.hidden, self._GATES, bias, dtype) for _ in range(directions)]
@@ -78,36 +78,41 @@ class _Recurrent(Module):
 
     def _initial_states(self, initial: Any, sequences: Any) -> list[Sequence[Any]]:
         """The parts of the state for each direction of each layer."""
-        what, count = type(self).__name__, len(self.layers) * len(self.layers[0])
+        layer_name, count = type(self).__name__, len(self.layers) * len(self.layers[0])
         if initial is None:
             return [[None] * self._STATE_PARTS] * count
         if self._STATE_PARTS == 2 and not (isinstance(initial, tuple | list) and len(initial) == 2):
-            raise ArgumentTypeError(f"{what}: the state is not a pair.", fix="pass (hidden, cell).")
+            raise ArgumentTypeError(
+                f"{layer_name}: the state is not a pair.", fix="pass (hidden, cell)."
+            )
         pieces = []
         for part in initial if self._STATE_PARTS == 2 else [initial]:
             if isinstance(part, bool):
                 raise ArgumentTypeError(
-                    f"{what}: the initial state is {part}.", fix="pass return_state= by name."
+                    f"{layer_name}: the initial state is {part}.", fix="pass return_state= by name."
                 )
-            part = operand(what, part, self.layers[0][0].state_weight.dtype)
+            part = operand(layer_name, part, self.layers[0][0].state_weight.dtype)
             fix = "a state is [sequences, layers * directions * hidden]."
-            require_shape(what, "the initial state", part, (sequences, count * self.hidden), fix)
+            require_shape(
+                layer_name, "the initial state", part, (sequences, count * self.hidden), fix
+            )
             pieces.append(ops.split(part, count) if count > 1 else [part])
         return list(zip(*pieces, strict=True))
 
     @api
     def forward(self, x: Any, initial: Any = None, *, return_state: bool = False) -> Any:
-        what = type(self).__name__
-        return_state = flag(what, "return_state", return_state)
-        x, _ = sequence_input(what, require_float(what, x), -1)
-        require_rank(what, "the input", x, "rows", "features")
+        """[rows, inputs] to [rows, directions * hidden]; with `return_state`, the state too."""
+        layer_name = type(self).__name__
+        return_state = flag(layer_name, "return_state", return_state)
+        x, _ = sequence_input(layer_name, require_float(layer_name, x), -1)
+        require_rank(layer_name, "the input", x, "rows", "features")
         starts, finals = iter(self._initial_states(initial, x.lod.count())), []
         for depth, layer in enumerate(self.layers):
             if depth and self.dropout:
                 x = ops.dropout(x, self.dropout, training=self.training)
             outputs = []
             for direction, weights in enumerate(layer):
-                gates = checked_linear(what, x, weights.input_weight, weights.input_bias)
+                gates = checked_linear(layer_name, x, weights.input_weight, weights.input_bias)
                 output, final = self._run(weights, gates, next(starts), direction == 1)
                 outputs.append(output)
                 finals.append(final)
@@ -123,14 +128,14 @@ class _Recurrent(Module):
 
         Returns the output [sequences, hidden] and the new state.
         """
-        what = f"{type(self).__name__}.step"
+        layer_name = f"{type(self).__name__}.step"
         if len(self.layers[0]) == 2:
             raise ArgumentError(
-                f"{what}: a bidirectional layer needs whole sequences.",
+                f"{layer_name}: a bidirectional layer needs whole sequences.",
                 fix="call the layer itself.",
             )
-        x = require_float(what, x)
-        require_rank(what, "the input", x, "sequences", "features")
+        x = require_float(layer_name, x)
+        require_rank(layer_name, "the input", x, "sequences", "features")
         rows = view(x, x.shape, index_maps.one_row_each(x.shape[0]))
         output, state = self(rows, state, return_state=True)
         return view(output, output.shape, x.lod), state

@@ -13,7 +13,7 @@ _chosen: ContextVar[dict[int, tuple[Any, bool]] | None] = ContextVar("chosen", d
 
 @contextlib.contextmanager
 def serving() -> Iterator[None]:
-    """In this block and thread, a module is training only if the block itself says so."""
+    """In this block and thread, modules are in evaluation mode unless the block sets their mode."""
     chosen: dict[int, tuple[Any, bool]] = {}
     token = _chosen.set(chosen)
     try:
@@ -25,10 +25,12 @@ def serving() -> Iterator[None]:
 
 
 def is_served(module: Any) -> bool:
+    """Whether `serving` forces this module into evaluation mode."""
     chosen = _chosen.get()
     return chosen is not None and id(module) not in chosen
 
 
 def note_mode_change(module: Any) -> None:
+    """Inside `serving`, let the module keep the mode that is being set, until the block ends."""
     if (chosen := _chosen.get()) is not None:
         chosen.setdefault(id(module), (module, module._training))

@@ -1,7 +1,7 @@
-"""Parameters that a model holds in another object or on its class, where it does not list them.
+"""Stray parameters: those held on a model's class or in a plain object, and so not listed.
 
-They may belong to another model, such as a teacher in a shared config, so they are not adopted.
-But if a loss depends on one that no model has ever listed, nothing trains, saves or loads it.
+They may belong to another model, such as a teacher in a shared config, so they are not adopted. But
+if a loss depends on one that no model has ever listed, nothing trains, saves or loads it.
 """
 
 from __future__ import annotations
@@ -29,10 +29,12 @@ def claim(items: Iterable[Any]) -> None:
 
 
 def note(place: str, items: Iterable[Any]) -> None:
+    """Note the unclaimed parameters among `items` as strays, found at the path `place`."""
     _strays.update({(id(x), place): x for x in _parameters(items) if id(x) not in _claimed})
 
 
 def require_none_in(loss: Tensor) -> None:
+    """Raise if `loss` depends on a stray parameter that was never claimed or written to."""
     if not _strays:
         return
     places = {

@@ -15,13 +15,17 @@ from lodflow_ops import functional as ops
 
 
 class MasterWeights(Variable):
-    """An element counts only while it rounds to the parameter's, so assigning that is safe."""
+    """The float32 copy of a narrow parameter.
+
+    An element is used only while it rounds to the parameter's, so assigning to the parameter
+    overrides it.
+    """
 
     __slots__ = ()
 
     @property
     def default(self) -> np.ndarray:
-        """What a checkpoint without it means."""
+        """The value to load from a checkpoint that lacks it."""
         return np.zeros(self.shape, self.dtype)
 
 

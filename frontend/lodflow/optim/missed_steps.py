@@ -9,11 +9,11 @@ from lodflow_core.tensor import Tensor, Variable
 
 
 class MissedSteps(Variable):
-    """A count that stays out of programs for as long as the parameter takes every step."""
+    """A count of skipped updates. Programs read it only once the parameter has missed a step."""
 
     __slots__ = ("is_used",)
     is_used: bool
-    default = 0  # what a checkpoint without it means
+    default = 0  # the value to load from a checkpoint that lacks it
 
     def adopt(self, data: Any, device: Any, changed: bool = True) -> None:
         super().adopt(data, device, changed)
@@ -21,6 +21,7 @@ class MissedSteps(Variable):
             self.is_used = bool(data if device is None else device.to_host(data))
 
     def add(self, missed: Any) -> None:
+        """Add `missed`, an int64 scalar, to the count."""
         self.is_used = True
         self.assign(self + missed)
 

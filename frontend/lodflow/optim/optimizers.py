@@ -44,7 +44,7 @@ from lodflow_core.tracing import view
 from lodflow_ops import functional as ops
 from lodflow_ops import updates
 
-_FEWEST_ROWS = -(2**62)  # any negative id marks a row to leave out
+_MIN_ROW_ID = -(2**62)  # any negative id marks a row to leave out
 _FIXED = frozenset(
     {"betas", "clip_norm", "clip_value", "epsilon", "momentum", "nesterov", "weight_decay"}
     | {"parameters", "steps"}
@@ -73,22 +73,22 @@ class Optimizer:
         clip_value: float | None,
         slots: Sequence[str],
     ) -> None:
-        what = type(self).__name__
+        caller = type(self).__name__
         is_listed = isinstance(parameters, Iterable) and not isinstance(parameters, Tensor)
         given = list(parameters) if is_listed else []
         if not given or not all(isinstance(x, Variable) and x.dtype.kind == "f" for x in given):
             has_groups = any(isinstance(x, dict) for x in given)
             raise ArgumentTypeError(
-                f"{what} needs a list of one or more parameters.",
+                f"{caller} needs a list of one or more parameters.",
                 fix="give each group of parameters its own optimizer."
                 if has_groups
                 else "pass model.parameters(), or a list of nn.Parameter.",
             )
         self._parameters = tuple(dict.fromkeys(given))
         strays.claim(self._parameters)
-        self._weight_decay = setting(what, "weight_decay", weight_decay)
+        self._weight_decay = setting(caller, "weight_decay", weight_decay)
         self._clip_norm, self._clip_value = (
-            None if limit is None else setting(what, name, limit, positive=True)
+            None if limit is None else setting(caller, name, limit, positive=True)
             for name, limit in (("clip_norm", clip_norm), ("clip_value", clip_value))
         )
         self._step, self._rate = Variable(0), Variable(0.0, dtypes.FLOAT64)
@@ -160,16 +160,16 @@ class Optimizer:
             gradients = self._gradients("minimize", loss)
             self._apply(gradients, reach.conditions(loss, self._parameters))
 
-    def _gradients(self, what: str, loss: Tensor) -> list[Any]:
+    def _gradients(self, caller: str, loss: Tensor) -> list[Any]:
         trained = [x for x in self._parameters if x.requires_grad]
         if not trained:
             raise GradientError(
-                f"{what}: all of the optimizer's parameters are frozen.",
+                f"{caller}: all of the optimizer's parameters are frozen.",
                 fix="set requires_grad to True on those that are to be trained.",
             )
         if context.builder is not None:
             context.builder.trace.trained.update(trained)
-        found = dict(zip(trained, autodiff.gradients(what, loss, trained), strict=True))
+        found = dict(zip(trained, autodiff.gradients(caller, loss, trained), strict=True))
         strays.require_none_in(loss)
         return [found.get(x) for x in self._parameters]
 
@@ -269,20 +269,20 @@ class Optimizer:
 
 
 def _checked_gradient(gradient: Any, parameter: Variable) -> Any:
-    what, fix = "apply_gradients", "give the gradients in the order of the parameters."
+    caller, fix = "apply_gradients", "give the gradients in the order of the parameters."
     if gradient is None or isinstance(gradient, autodiff.Unreached):
         return None
     if not isinstance(gradient, SparseRows):
-        gradient = operand(what, gradient, parameter.dtype)
-        require_shape(what, "a gradient", gradient, parameter.shape, fix)
+        gradient = operand(caller, gradient, parameter.dtype)
+        require_shape(caller, "a gradient", gradient, parameter.shape, fix)
         return view(gradient, parameter.shape, None)
-    ids = require_integer(what, gradient.ids, "the ids")
-    rows = operand(what, gradient.rows, parameter.dtype)
-    require_rank(what, "the array of ids", ids, "rows")
-    require_shape(what, "a sparse gradient", rows, (ids.shape[0], *parameter.shape[1:]), fix)
+    ids = require_integer(caller, gradient.ids, "the ids")
+    rows = operand(caller, gradient.rows, parameter.dtype)
+    require_rank(caller, "the array of ids", ids, "rows")
+    require_shape(caller, "a sparse gradient", rows, (ids.shape[0], *parameter.shape[1:]), fix)
     height = parameter.shape[0] if parameter.ndim else 0
-    report = RangeReport(what, "id", "the parameter's {limit} rows", "the gradient's ids", fix)
-    return SparseRows(checked_ids(ids.values, height, report, _FEWEST_ROWS), rows.values, height)
+    report = RangeReport(caller, "id", "the parameter's {limit} rows", "the gradient's ids", fix)
+    return SparseRows(checked_ids(ids.values, height, report, _MIN_ROW_ID), rows.values, height)
 
 
 class SGD(Optimizer):
@@ -358,19 +358,19 @@ class Adam(Optimizer):
         clip_norm: float | None = None,
         clip_value: float | None = None,
     ) -> None:
-        what = type(self).__name__
+        caller = type(self).__name__
         betas = betas.tolist() if isinstance(betas, np.ndarray) else betas
         if not isinstance(betas, Sequence) or len(betas) != 2:
             raise ArgumentError(
-                f"{what}: betas is {betas!r}.", fix="give two, such as (0.9, 0.999)."
+                f"{caller}: betas is {betas!r}.", fix="give two, such as (0.9, 0.999)."
             )
         weight_decay = self._DEFAULT_DECAY if weight_decay is None else weight_decay
         super().__init__(parameters, lr, weight_decay, clip_norm, clip_value, ["mean", "square"])
         self._add_missed_steps()
-        self._settings = {
-            "beta1": setting(what, "betas[0]", betas[0], 1),
-            "beta2": setting(what, "betas[1]", betas[1], 1),
-            "epsilon": setting(what, "epsilon", epsilon, positive=True),
+        self._settings: dict[str, Any] = {
+            "beta1": setting(caller, "betas[0]", betas[0], 1),
+            "beta2": setting(caller, "betas[1]", betas[1], 1),
+            "epsilon": setting(caller, "epsilon", epsilon, positive=True),
             "weight_decay": self._weight_decay if self._DECOUPLED else 0.0,
         }
 
@@ -393,17 +393,11 @@ class Adam(Optimizer):
         gradient = gradient if self._DECOUPLED else self._with_l2(gradient, parameter)
         is_sparse = isinstance(gradient, SparseRows)
         parts = (gradient.ids, gradient.rows) if is_sparse else (gradient,)
-        inputs = (
-            parameter,
-            slots["mean"],
-            slots["square"],
-            *parts,
-            rate,
-            slots["missed"].own_step(step),
-        )
+        inputs = (slots["mean"], slots["square"], *parts, rate, slots["missed"].own_step(step))
         update_with(
             slots.get("master"),
             updates.adam_rows if is_sparse else updates.adam,
+            parameter,
             *inputs,
             **self._settings,
         )

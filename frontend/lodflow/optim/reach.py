@@ -13,7 +13,7 @@ from lodflow_ops import functional as ops
 
 
 def _either(first: Any, second: Any) -> Any:
-    """None is never, True is always, and anything else a bool scalar."""
+    """The logical or of two conditions. Each is None (never), True (always) or a bool scalar."""
     if first is None or first is second or second is True:
         return second
     return first if second is None or first is True else ops.logical_or(first, second)

@@ -37,9 +37,9 @@ class _Schedule:
         return f"{self.rate_at.__name__.lstrip('_')}({', '.join(map(repr, self.settings))})"
 
 
-def _decay_settings(what: str, lr: float, steps: int, final: float) -> tuple[float, int, float]:
-    steps = whole_number(what, "steps", steps, 1)
-    return setting(what, "lr", lr), steps, setting(what, "final", final)
+def _decay_settings(caller: str, lr: float, steps: int, final: float) -> tuple[float, int, float]:
+    steps = whole_number(caller, "steps", steps, 1)
+    return setting(caller, "lr", lr), steps, setting(caller, "final", final)
 
 
 def _linear_decay(step: Tensor, lr: float, steps: int, final: float) -> Tensor:
@@ -71,9 +71,9 @@ def _exponential_decay(
 @api
 def exponential_decay(lr: float, steps: int, factor: float, *, staircase: bool = False) -> Schedule:
     """`lr * factor ** (step / steps)`; with `staircase`, the exponent is rounded down."""
-    what = "exponential_decay"
-    lr, factor = setting(what, "lr", lr), setting(what, "factor", factor, positive=True)
-    steps, staircase = whole_number(what, "steps", steps, 1), flag(what, "staircase", staircase)
+    caller = "exponential_decay"
+    lr, factor = setting(caller, "lr", lr), setting(caller, "factor", factor, positive=True)
+    steps, staircase = whole_number(caller, "steps", steps, 1), flag(caller, "staircase", staircase)
     return _Schedule(_exponential_decay, (lr, steps, factor, staircase))
 
 
@@ -99,13 +99,13 @@ def _piecewise_constant(step: Tensor, boundaries: list[int], rates: list[float])
 @api
 def piecewise_constant(boundaries: Sequence[int], rates: Sequence[float]) -> Schedule:
     """`rates[0]` at first, and `rates[i + 1]` from step `boundaries[i]` on."""
-    what = "piecewise_constant"
-    boundaries, rates = listed(what, "boundaries", boundaries), listed(what, "rates", rates)
-    boundaries = [whole_number(what, "a boundary", boundary) for boundary in boundaries]
-    rates = [setting(what, "a rate", rate) for rate in rates]
+    caller = "piecewise_constant"
+    boundaries, rates = listed(caller, "boundaries", boundaries), listed(caller, "rates", rates)
+    boundaries = [whole_number(caller, "a boundary", boundary) for boundary in boundaries]
+    rates = [setting(caller, "a rate", rate) for rate in rates]
     if len(rates) != len(boundaries) + 1 or any(a >= b for a, b in pairwise(boundaries)):
         raise ArgumentError(
-            f"{what}: the boundaries {boundaries} do not fit {len(rates)} rates.",
+            f"{caller}: the boundaries {boundaries} do not fit {len(rates)} rates.",
             fix="give rising boundaries, and one rate more than boundaries.",
         )
     return _Schedule(_piecewise_constant, (boundaries, rates))

@@ -12,7 +12,7 @@ from lodflow_core.tensor import Tensor
 
 
 def setting(
-    what: str, name: str, value: Any, below: float = math.inf, positive: bool = False
+    caller: str, name: str, value: Any, below: float = math.inf, positive: bool = False
 ) -> float:
     """A number from 0 (or above 0, if `positive`) up to, but not including, `below`."""
     if isinstance(value, Tensor) and value.ndim == 0:
@@ -21,15 +21,17 @@ def setting(
     if not is_number or not 0 <= value < below or (positive and value == 0):
         low = "above 0" if positive else "of 0 or more"
         high = "" if below == math.inf else f", below {below:g}"
-        raise ArgumentError(f"{what}: {name} is {value!r:.60}.", fix=f"give a number {low}{high}.")
+        raise ArgumentError(
+            f"{caller}: {name} is {value!r:.60}.", fix=f"give a number {low}{high}."
+        )
     return float(value)
 
 
-def listed(what: str, name: str, items: Any) -> list[Any]:
+def listed(caller: str, name: str, items: Any) -> list[Any]:
     """`items` as a list. A tensor or a dict can be iterated too, but is never what was meant."""
     if not isinstance(items, Iterable) or isinstance(items, Tensor | Mapping | str):
         raise ArgumentTypeError(
-            f"{what}: {name} must be a list, not a {type(items).__name__}.",
+            f"{caller}: {name} must be a list, not a {type(items).__name__}.",
             fix="put them in a list, even if there is only one.",
         )
     return list(items)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from lodflow_core.errors import DTypeError
+
+# What a `dtype` argument may be: `np.dtype("int64")`, `np.int64`, `int` or "int64".
+DTypeLike: TypeAlias = np.dtype | type | str
 
 BOOL = np.dtype("bool")
 INT64 = np.dtype("int64")

@@ -219,7 +219,9 @@ def hide_frames(error: BaseException) -> None:
         error.__traceback__ = _without_our_frames(error.__traceback__)
 
 
-def _wrong_call(function: Any, args: tuple[Any, ...], error: TypeError) -> ArgumentTypeError:
+def _wrong_call(
+    function: Callable[..., Any], args: tuple[Any, ...], error: TypeError
+) -> ArgumentTypeError:
     """Reword Python's TypeError for wrong arguments, and show the function's signature."""
     parameters = inspect.signature(function).parameters.values()
     bare = [each.replace(annotation=each.empty) for each in parameters]

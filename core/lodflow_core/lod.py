@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from lodflow_core.errors import ArgumentTypeError, LoDError, Site, api, plural, user_site
 
@@ -18,7 +18,7 @@ MAX_DEPTH = 32
 _MAX_CHECKED_IN_PYTHON = 256
 
 
-def frozen(array: Any) -> Index:
+def frozen(array: ArrayLike) -> Index:
     """Return `array` as read-only int64, so that cached indices can be shared."""
     result = np.ascontiguousarray(array, dtype=np.int64)
     result.setflags(write=False)
@@ -40,7 +40,7 @@ def brief(values: Any, most: int = 8) -> str:
     return f"[{', '.join(items)}]"
 
 
-def _has_axes(item: Any) -> bool:
+def _has_axes(item: object) -> bool:
     return getattr(item, "ndim", 1) > 0 and not isinstance(item, str | bytes)
 
 
@@ -268,7 +268,7 @@ class LoD:
         return hash(self._bytes())
 
     @api
-    def __getitem__(self, level: Any) -> NoReturn:
+    def __getitem__(self, level: object) -> NoReturn:
         raise ArgumentTypeError(
             "A LoD is not a list.", fix="use .offsets[level], .lengths(level), .depth or .tolist()."
         )

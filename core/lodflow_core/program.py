@@ -9,6 +9,7 @@ from lodflow_core import dtypes
 from lodflow_core.base.arguments import whole_number
 from lodflow_core.base.thread_state import current_site
 from lodflow_core.debug.display import show_program
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import ArgumentError, Site, api
 from lodflow_core.execution.runner import Runner
 from lodflow_core.lod import MAX_DEPTH
@@ -61,7 +62,11 @@ class Program:
 
     @api
     def input(
-        self, name: str, shape: Sequence[int | None], dtype: Any = "float32", lod_depth: int = 0
+        self,
+        name: str,
+        shape: Sequence[int | None],
+        dtype: DTypeLike = "float32",
+        lod_depth: int = 0,
     ) -> Tensor:
         """Declare an input. None (or -1) in `shape` is a size that may vary.
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,16 @@ from lodflow_core.base.hints import Absent, Unsettable
 from lodflow_core.base.thread_state import context, guard, set_guarded
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DTypeError, ShapeError, api
 from lodflow_core.ir.graph import Cut
-from lodflow_core.ir.values import Symbol, Value, symbolic_misuse, unknown_yet
+from lodflow_core.ir.values import (
+    AnyLoD,
+    Dim,
+    Scalar,
+    Shape,
+    Symbol,
+    Value,
+    symbolic_misuse,
+    unknown_yet,
+)
 from lodflow_core.lod import LoD, nest
 
 if TYPE_CHECKING:
@@ -114,13 +123,13 @@ class Tensor(Value):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise ArgumentTypeError("Tensor is not called directly.", fix="use lodflow.tensor(data).")
 
-    def _fill(self, dtype: np.dtype, shape: tuple[Any, ...], lod: Any, data: Any) -> None:
+    def _fill(self, dtype: np.dtype, shape: Shape, lod: AnyLoD | None, data: Any) -> None:
         self.block = self.node = self.device = self.name = self.variable = None
         self.needs_grad, self.index = False, 0
         self._dtype, self._shape, self._lod, self.storage = dtype, shape, lod, data
 
     @staticmethod
-    def spec(dtype: np.dtype, shape: tuple[Any, ...], lod: Any = None) -> Tensor:
+    def spec(dtype: np.dtype, shape: Shape, lod: AnyLoD | None = None) -> Tensor:
         """A tensor with a type but no data: what an op's shape rule returns."""
         tensor = Tensor.__new__(Tensor)
         tensor._fill(dtype, shape, lod, None)
@@ -295,6 +304,19 @@ class Tensor(Value):
     @api
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
+
+
+class SupportsArray(Protocol):
+    """An array of any library that NumPy can read."""
+
+    def __array__(self) -> np.ndarray: ...
+
+
+# What an op accepts as a tensor: see `lodflow.tensor` for how each is converted.
+TensorLike: TypeAlias = Tensor | Scalar | float | SupportsArray | Sequence[Any]
+# One size, which may be symbolic or held by an integer scalar; and one or several of them.
+SizeLike: TypeAlias = Dim | np.integer | Tensor
+ShapeLike: TypeAlias = SizeLike | Sequence[SizeLike] | np.ndarray
 
 
 class Marked(Tensor):

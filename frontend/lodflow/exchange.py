@@ -24,7 +24,7 @@ from lodflow_core.host import spans
 from lodflow_core.lod import MAX_DEPTH, LoD
 from lodflow_core.plugins import current_backend
 from lodflow_core.primitives import IMPORTERS, as_tensor, check_covers, from_data, given_lod
-from lodflow_core.tensor import DLPACK_CPU, Tensor
+from lodflow_core.tensor import DLPACK_CPU, Tensor, TensorLike
 from lodflow_ops import functional as ops
 
 __all__ = [
@@ -49,7 +49,7 @@ def _library(caller: str, name: str) -> Any:
         ) from None
 
 
-def _not_a(caller: str, kind: str, value: Any) -> ArgumentTypeError:
+def _not_a(caller: str, kind: str, value: object) -> ArgumentTypeError:
     return ArgumentTypeError(
         f"{caller}: a {type(value).__name__} is not {kind}.",
         fix="lodflow.tensor(data) takes lists and NumPy arrays.",
@@ -200,7 +200,7 @@ def from_arrow(array: Any) -> Tensor:
     return _from_arrow("from_arrow", array)
 
 
-def _host_rows(caller: str, x: Any) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+def _host_rows(caller: str, x: TensorLike) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
     """The rows in C order, and the offsets from the innermost level outwards."""
     x = as_tensor(caller, x)
     if x.ndim == 0:
@@ -209,7 +209,7 @@ def _host_rows(caller: str, x: Any) -> tuple[np.ndarray, tuple[np.ndarray, ...]]
 
 
 @api
-def to_arrow(x: Any) -> Any:
+def to_arrow(x: TensorLike) -> Any:
     """A `pyarrow` array on the memory of `x`.
 
     Each LoD level is a `large_list`, and each axis of a row a `fixed_size_list`.
@@ -243,7 +243,7 @@ def from_awkward(array: Any) -> Tensor:
 
 
 @api
-def to_awkward(x: Any) -> Any:
+def to_awkward(x: TensorLike) -> Any:
     """An Awkward array on the memory of `x`, with a `var` dimension for each LoD level."""
     awkward = _library("to_awkward", "awkward")
     rows, levels = _host_rows("to_awkward", x)
@@ -295,7 +295,7 @@ def from_torch(tensor: Any) -> Tensor:
 
 
 @api
-def to_torch(x: Any) -> Any:
+def to_torch(x: TensorLike) -> Any:
     """A PyTorch tensor on the memory of `x`, which must not be written to.
 
     If `x` has a gradient, PyTorch's `backward` through the result is an error.

@@ -42,7 +42,7 @@ def _sections(caller: str, optimizer: Any) -> dict[str, Optimizer]:
     return found
 
 
-def _is_model(model: Any) -> bool:
+def _is_model(model: object) -> bool:
     if isinstance(model, dict | list | tuple):
         parts = model.values() if isinstance(model, dict) else model
         return bool(parts) and all(isinstance(uncompiled(x), Module | Variable) for x in parts)

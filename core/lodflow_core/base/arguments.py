@@ -41,7 +41,7 @@ def real_number(
     return float(value)
 
 
-def flag(op_name: str, name: str, value: Any) -> bool:
+def flag(op_name: str, name: str, value: object) -> bool:
     """Check a static truth value."""
     if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
         raise ArgumentError(f"{op_name}: {name} is {shown(value)}.", fix="give True or False.")
@@ -57,7 +57,7 @@ def shown(value: Any) -> str:
     )
 
 
-def one_of(op_name: str, name: str, value: Any, choices: Sequence[str]) -> str:
+def one_of(op_name: str, name: str, value: object, choices: Sequence[str]) -> str:
     """Check that a static argument is one of the strings `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise ArgumentError(
@@ -67,7 +67,7 @@ def one_of(op_name: str, name: str, value: Any, choices: Sequence[str]) -> str:
     return value
 
 
-def require_callable(op_name: str, **functions: Any) -> None:
+def require_callable(op_name: str, **functions: object) -> None:
     """Check that each keyword argument is callable."""
     for name, function in functions.items():
         if not callable(function):

@@ -19,12 +19,12 @@ class Absent:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def _refuse(self, instance: Any) -> NoReturn:
+    def _refuse(self, instance: object) -> NoReturn:
         message = f"{type(instance).__name__} has no attribute {self._name!r}."
         raise UnknownAttributeError(message, fix=self._fix)
 
     @api
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
+    def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else self._refuse(instance)
 
 
@@ -32,5 +32,5 @@ class Unsettable(Absent):
     """An absent attribute that cannot be set either, since nothing would read it."""
 
     @api
-    def __set__(self, instance: Any, value: Any) -> None:
+    def __set__(self, instance: object, value: object) -> None:
         self._refuse(instance)

@@ -90,13 +90,13 @@ def no_grad(function: Callable[..., Any] | None = None) -> Any:
     return block if function is None else block(function)
 
 
-def guard(owner: Any, attribute: str) -> None:
+def guard(owner: object, attribute: str) -> None:
     """Make the current trace, if any, valid only while `owner.attribute` keeps its value."""
     if context.recorder is not None:
         context.recorder.note_read(owner, attribute)
 
 
-def set_guarded(owner: Any, attribute: str, value: Any) -> None:
+def set_guarded(owner: object, attribute: str, value: object) -> None:
     """Set an attribute that traces guard. A compiled function sets it again at each call."""
     if context.recorder is not None:
         context.recorder.note_store(owner, attribute)

@@ -25,11 +25,13 @@ from lodflow_core.host.sizes import size_op
 from lodflow_core.ir.graph import Op
 from lodflow_core.ir.registry import OpDef, runtime
 from lodflow_core.ir.values import Dim, Scalar, Value, symbolic_misuse
+from lodflow_core.lod import LoD
+from lodflow_core.plugins.kernels import Backend, Device
 from lodflow_core.primitives.creation import filled
 from lodflow_core.primitives.elementwise import add
 from lodflow_core.primitives.inputs import as_size, as_tensor, require_shape
 from lodflow_core.primitives.shapes import concat_steps, narrow, reshaped, unsqueeze
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import SizeLike, Tensor, TensorLike
 from lodflow_core.tracing import abstract
 
 _ITEM = "An item of a TensorArray"
@@ -138,12 +140,12 @@ class TensorArray(Value):
         return array
 
     @api
-    def append(self, tensor: Any) -> TensorArray:
+    def append(self, tensor: TensorLike) -> TensorArray:
         """A new array with `tensor` after the last item."""
         return self.write(self.length, tensor)
 
     @api
-    def read(self, index: Any) -> Tensor:
+    def read(self, index: SizeLike) -> Tensor:
         """The item at `index`. A negative index counts from the end."""
         index = _resolve_array_index(
             as_size("TensorArray.read", "the index", index, None), self.length
@@ -254,7 +256,7 @@ def _array_op(name: str, **options: Any) -> Callable[[Callable[..., Any]], OpDef
     """Define an op from `function(device, *inputs, **attrs)`."""
 
     def decorate(function: Callable[..., Any]) -> OpDef:
-        def runner(op: Op, backend: Any) -> Callable[..., Any]:
+        def runner(op: Op, backend: Backend) -> Callable[..., Any]:
             return lambda *inputs: function(backend.device, *inputs, **op.attrs)
 
         return runtime(name, runner, aliases=True, **options)
@@ -295,17 +297,17 @@ _length_op = _array_op("array_length")(lambda device, items: items.length)
 
 
 @_array_op("array_write", vjp=_write_vjp)
-def _write_op(device: Any, items: PersistentMap, index: int, data: Any, lod: Any) -> Any:
+def _write_op(device: Device, items: PersistentMap, index: int, data: Any, lod: LoD | None) -> Any:
     return items.put(index, (data, lod))
 
 
 @_array_op("array_read", vjp=_read_vjp, many=True)
-def _read_op(device: Any, items: PersistentMap, index: int, *, item: Tensor) -> Any:
+def _read_op(device: Device, items: PersistentMap, index: int, *, item: Tensor) -> Any:
     return abstract.flatten_raw(item, *_written(items, index))
 
 
 @_array_op("array_join", vjp=_join_vjp, many=True)
-def _join_op(device: Any, items: PersistentMap, *, item: Tensor, stacks: bool) -> Any:
+def _join_op(device: Device, items: PersistentMap, *, item: Tensor, stacks: bool) -> Any:
     tensors = [Tensor.wrap(data, lod, device) for data, lod in _in_order(items)]
     joined = _stacked(tensors) if stacks else concat_steps(tensors)
     return abstract.flatten_raw(item, joined.storage, joined.lod)
@@ -315,20 +317,20 @@ def _join_op(device: Any, items: PersistentMap, *, item: Tensor, stacks: bool) -
 
 
 @_array_op("array_drop")
-def _drop_op(device: Any, items: PersistentMap, index: int) -> Any:
+def _drop_op(device: Device, items: PersistentMap, index: int) -> Any:
     return items.put(index, None)
 
 
 @_array_op("array_read_or_zeros")
 def _read_or_zeros_op(
-    device: Any, items: PersistentMap, index: int, *shape: int, dtype: Any
+    device: Device, items: PersistentMap, index: int, *shape: int, dtype: np.dtype
 ) -> Any:
     found = items.get(index)
     return filled(shape, 0, dtype).data_on(device) if found is None else found[0]
 
 
 @_array_op("array_split")
-def _split_op(device: Any, joined: Any, like: PersistentMap, *, stacks: bool) -> Any:
+def _split_op(device: Device, joined: Any, like: PersistentMap, *, stacks: bool) -> Any:
     whole, start, items = Tensor.wrap(joined, None, device), 0, []
     for data, _ in _in_order(like):
         size = 1 if stacks else data.shape[0]
@@ -338,7 +340,7 @@ def _split_op(device: Any, joined: Any, like: PersistentMap, *, stacks: bool) ->
 
 
 @_array_op("array_add")
-def _add_op(device: Any, first: PersistentMap, second: PersistentMap) -> Any:
+def _add_op(device: Device, first: PersistentMap, second: PersistentMap) -> Any:
     def total(*entries: Any) -> Any:
         return add(*(Tensor.wrap(data, None, device) for data, _ in entries)).storage, None
 

@@ -13,14 +13,15 @@ from lodflow_core.control.carried import as_carried, as_condition, matching_leav
 from lodflow_core.errors import api
 from lodflow_core.ir.graph import Block, Op
 from lodflow_core.ir.registry import runtime
+from lodflow_core.plugins.kernels import Backend
 from lodflow_core.primitives.inputs import is_number, operand
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_core.tracing import abstract
 from lodflow_core.tracing.builder import BlockBuilder
 
 
 def _runner(
-    op: Op, backend: Any, if_true: Callable[..., Any], if_false: Callable[..., Any]
+    op: Op, backend: Backend, if_true: Callable[..., Any], if_false: Callable[..., Any]
 ) -> Callable[..., Any]:
     count, is_true = len(op.attrs["if_true"].inputs), truth_reader(backend)
     return lambda flag, *rest: if_true(*rest[:count]) if is_true(flag) else if_false(*rest[count:])
@@ -50,7 +51,7 @@ COND = runtime("cond", _runner, vjp=_vjp, many=True, aliases=True)
 
 
 @api
-def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+def cond(condition: TensorLike, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
     """Return `if_true()` or `if_false()`. Only the chosen one runs, and gradients follow it.
 
     Both return the same nesting of tensors, arrays and numbers, alike in type and rank but not

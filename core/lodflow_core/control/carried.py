@@ -12,14 +12,15 @@ from lodflow_core.base.thread_state import context
 from lodflow_core.errors import ShapeError, TraceError
 from lodflow_core.host.sizes import product, require
 from lodflow_core.ir.values import Scalar, Value
+from lodflow_core.plugins.kernels import Backend
 from lodflow_core.primitives.inputs import as_tensor, is_number
 from lodflow_core.primitives.promotion import cast
 from lodflow_core.primitives.shapes import reshaped
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_core.tracing.builder import leaf, snapshot
 
 
-def as_condition(op_name: str, value: Any) -> Any:
+def as_condition(op_name: str, value: TensorLike) -> Any:
     """A Python bool if it is known now, else a host symbol or a bool scalar."""
     if is_number(value):
         return value if isinstance(value, Scalar) else bool(value)
@@ -34,7 +35,7 @@ def as_condition(op_name: str, value: Any) -> Any:
     return bool(x) if context.builder is None else cast(reshaped(x, ()), bool)
 
 
-def truth_reader(backend: Any) -> Callable[[Any], bool]:
+def truth_reader(backend: Backend) -> Callable[[Any], bool]:
     """A function that reads a run-time condition, on the host or the device, as a bool."""
     to_host = backend.device.to_host
     return lambda value: bool(value if isinstance(value, int | float) else to_host(value))

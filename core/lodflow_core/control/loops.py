@@ -21,6 +21,7 @@ from lodflow_core.errors import api
 from lodflow_core.ir.graph import Op
 from lodflow_core.ir.registry import runtime
 from lodflow_core.ir.values import Residuals, Scalar
+from lodflow_core.plugins.kernels import Backend
 from lodflow_core.primitives.inputs import is_number, operand
 from lodflow_core.primitives.promotion import cast, is_narrow, widened
 from lodflow_core.primitives.rows import accumulate
@@ -32,7 +33,7 @@ from lodflow_core.tracing.rewrite import Renaming
 _OP_NAME = "while_loop"
 
 
-def _runner(op: Op, backend: Any, body: Callable[..., Any]) -> Callable[..., Any]:
+def _runner(op: Op, backend: Backend, body: Callable[..., Any]) -> Callable[..., Any]:
     is_true = truth_reader(backend)
     count, records = len(op.outputs) - 1, op.attrs["records"]
 
@@ -158,7 +159,12 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], init
 
 
 def _trace(
-    outer: BlockBuilder, first: Any, condition: Any, body: Any, tree: trees.Tree, initial: list[Any]
+    outer: BlockBuilder,
+    first: Any,
+    condition: Callable[..., Any],
+    body: Callable[..., Any],
+    tree: trees.Tree,
+    initial: list[Any],
 ) -> list[Any]:
     """Trace the body again until the abstract values of its state reach a fixed point."""
     count = len(initial)

@@ -23,7 +23,8 @@ from lodflow_core.dtypes import accumulator
 from lodflow_core.errors import ShapeError
 from lodflow_core.ir.graph import Block, Op
 from lodflow_core.ir.registry import record, runtime
-from lodflow_core.ir.values import Scalar, identical
+from lodflow_core.ir.values import AnyLoD, Dim, Scalar, identical
+from lodflow_core.plugins.kernels import Backend
 from lodflow_core.primitives.creation import filled
 from lodflow_core.primitives.elementwise import add
 from lodflow_core.primitives.promotion import cast, widened
@@ -64,7 +65,7 @@ def fit_rows(x: Tensor, rows: int) -> Tensor:
     return x if x.shape[0] == rows else (narrow if rows < x.shape[0] else pad)(x, 0, rows, axis=0)
 
 
-def _runner(op: Op, backend: Any, body: Callable[..., Any]) -> Callable[..., Any]:
+def _runner(op: Op, backend: Backend, body: Callable[..., Any]) -> Callable[..., Any]:
     device = backend.device
     layout: Layout = op.attrs["layout"]
 
@@ -135,7 +136,7 @@ def _vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
     sparse: dict[int, bool] = {}
     hoisted: dict[int, int] = {}  # the number of gathered factors of each hoisted gradient
 
-    def step_back(step: Any, active: Any, carried: list[Tensor], slices: list[Tensor]) -> Step:
+    def step_back(step: Dim, active: Dim, carried: list[Tensor], slices: list[Tensor]) -> Step:
         inputs, rest = slices[: layout.sliced], iter(slices[layout.sliced :])
         before = [next(rest) for _ in history]
         before[layout.rowwise :] = [reshaped(x, x.shape[1:]) for x in before[layout.rowwise :]]
@@ -215,7 +216,7 @@ SCAN = runtime("scan", _runner, vjp=_vjp, trim=_trim, many=True, aliases=True)
 
 
 def emit(
-    batch: Any,
+    batch: AnyLoD,
     initial: Sequence[Tensor],
     rowwise: int,
     sliced: Sequence[Stepped],

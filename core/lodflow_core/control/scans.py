@@ -15,6 +15,7 @@ from lodflow_core.control.scan_op import Step, Stepped
 from lodflow_core.errors import ArgumentError, LoDError, TraceError, api
 from lodflow_core.host import index_maps
 from lodflow_core.host.sizes import check_same_lod, require, require_level
+from lodflow_core.ir.values import AnyLoD, Dim
 from lodflow_core.primitives.inputs import as_tensor, require_shape, subject
 from lodflow_core.primitives.padding import known_depth
 from lodflow_core.primitives.rows import take_rows
@@ -60,11 +61,11 @@ class _Order:
         check_same_lod(_OP_NAME, self.through, index_maps.levels(x.lod, 0, self.level + 1))
         return index_maps.levels(x.lod, self.level, None)
 
-    def stepped(self, x: Tensor, tail: Any) -> Stepped:
+    def stepped(self, x: Tensor, tail: AnyLoD) -> Stepped:
         rows, _, steps = schedules.time_major(tail, self.reverse)
         return take_rows(x, rows, None, steps.rows), steps
 
-    def step_view(self, rows: Tensor, tail: Any, step: Any) -> Tensor:
+    def step_view(self, rows: Tensor, tail: AnyLoD, step: Dim) -> Tensor:
         lod = None if tail.depth == 1 else schedules.step_lod(tail, self.reverse, step)
         return view(rows, rows.shape, lod)
 
@@ -90,7 +91,7 @@ class _Order:
         rows, sorted_lod = index_maps.picked_sequences(lod, schedules.longest_first(self.sequences))
         return take_rows(x, rows, sorted_lod, x.shape[0])
 
-    def output_tail(self, y: Tensor, step: Any, active: Any) -> Any:
+    def output_tail(self, y: Tensor, step: Dim, active: Dim) -> Any:
         """Check a step's output, and return the LoD of all outputs from the level inwards."""
         if y.lod is None:
             fix = "return one row for each sequence that the step was given."
@@ -117,7 +118,7 @@ class _Order:
         return take_rows(every, schedules.final_rows(self.sequences), lod, self.count)
 
 
-def _leading(x: Tensor, active: Any) -> Tensor:
+def _leading(x: Tensor, active: Dim) -> Tensor:
     """The part of a sorted context that belongs to the first `active` sequences."""
     lod = None if x.lod is None else schedules.leading_sequences(x.lod, active)
     rows = narrow(x, 0, active if lod is None else lod.rows, axis=0)
@@ -125,7 +126,7 @@ def _leading(x: Tensor, active: Any) -> Tensor:
 
 
 def _run_now(
-    batch: Any, carried: Sequence[Tensor], sliced: Sequence[Stepped], body: Any
+    batch: AnyLoD, carried: Sequence[Tensor], sliced: Sequence[Stepped], body: Callable[..., Any]
 ) -> list[Tensor]:
     if batch.count() == 0:
         # Run one step on zero rows to learn the outputs' shapes, and drop its writes to state.
@@ -181,7 +182,7 @@ def scan(
     output_tree: Any = ...
     output_tails: list[Any] = []
 
-    def body(at: Any, active: Any, states: list[Tensor], slices: list[Tensor]) -> Step:
+    def body(at: Dim, active: Dim, states: list[Tensor], slices: list[Tensor]) -> Step:
         nonlocal output_tree, output_tails
         items = (order.step_view(x, tail, at) for x, tail in zip(slices, order.tails, strict=True))
         arguments = [trees.unflatten(state_tree, states), trees.unflatten(input_tree, items)]

@@ -19,6 +19,8 @@ from lodflow_core.dispatch.ops import record
 from lodflow_core.errors import NonFiniteError, plural
 from lodflow_core.ir.graph import Block, Op
 from lodflow_core.ir.registry import Kind, OpDef, runtime
+from lodflow_core.lod import LoD
+from lodflow_core.plugins.kernels import Backend
 from lodflow_core.primitives.rows import SparseRows
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import as_tuple, is_recorded, leaf
@@ -50,7 +52,7 @@ def _made(name: str, result: np.ndarray, inputs: Sequence[np.ndarray]) -> np.nda
     return made | np.isnan(result)
 
 
-def _place(made: np.ndarray, at: tuple[int, ...], lod: Any) -> str:
+def _place(made: np.ndarray, at: tuple[int, ...], lod: LoD | None) -> str:
     if made.size == 1:
         return "It is the only value"
     within = ""
@@ -65,7 +67,11 @@ def _span(x: np.ndarray) -> str:
 
 
 def _examine(
-    name: str, is_gradient: bool, lod: Any, result: np.ndarray, inputs: Callable[[], list[Any]]
+    name: str,
+    is_gradient: bool,
+    lod: LoD | None,
+    result: np.ndarray,
+    inputs: Callable[[], list[Any]],
 ) -> None:
     if np.isfinite(result).all():
         return
@@ -100,7 +106,7 @@ def _examine(
     )
 
 
-def _runner(op: Op, backend: Any) -> Callable[..., None]:
+def _runner(op: Op, backend: Backend) -> Callable[..., None]:
     name, is_gradient, to_host = op.attrs["name"], op.attrs["is_gradient"], backend.device.to_host
     return lambda lod, result, *inputs: _examine(
         name, is_gradient, lod, to_host(result), lambda: list(map(to_host, inputs))

@@ -71,7 +71,11 @@ def update(definition: OpDef, *inputs: Any, **attrs: Any) -> None:
 
 
 def _update_in_place(
-    backend: Backend, kernel: Kernel, definition: OpDef, inputs: Sequence[Any], attrs: Any
+    backend: Backend,
+    kernel: Kernel,
+    definition: OpDef,
+    inputs: Sequence[Any],
+    attrs: dict[str, Any],
 ) -> None:
     with backend.device.session():
         run = profiled(partial(kernel.run, **attrs), definition, backend)

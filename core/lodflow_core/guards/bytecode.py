@@ -63,7 +63,7 @@ class Path(NamedTuple):
     offset: int  # of the instruction that loads the name
     steps: tuple[Step, ...] = ()
 
-    def then(self, kind: str, key: Any) -> Path:
+    def then(self, kind: str, key: object) -> Path:
         """This path with one more step."""
         known = key if isinstance(key, Constant | Path) else None
         return self._replace(steps=(*self.steps, Step(kind, known)))
@@ -121,7 +121,7 @@ class _Interpreter:
     def _use(self, path: Path, use: Use) -> None:
         self.lines[path.line].uses.append((path, use))
 
-    def _read(self, *items: Any) -> None:
+    def _read(self, *items: object) -> None:
         for item in items:
             path = item.path if isinstance(item, _Arithmetic) else item
             if isinstance(path, Path):
@@ -129,7 +129,7 @@ class _Interpreter:
             elif isinstance(item, _Text):
                 self._read(*item.parts)
 
-    def _extend(self, owner: Any, kind: str, key: Any) -> Path | None:
+    def _extend(self, owner: object, kind: str, key: object) -> Path | None:
         if isinstance(key, _Arithmetic | _Text) or not isinstance(owner, Path):
             self._read(key)
         if isinstance(owner, Path):
@@ -139,7 +139,7 @@ class _Interpreter:
             self.lines[self._line].loose_attributes.add(key.value)
         return None
 
-    def _store(self, target: Path | None, value: Any) -> None:
+    def _store(self, target: Path | None, value: object) -> None:
         if target and isinstance(value, _Arithmetic) and str(value.path) == str(target):
             self._use(target, Use.INCREMENT)
             return

@@ -151,7 +151,7 @@ class Guards:
         self.impurity, self.is_impure_in_body = impurity, is_impure_in_body
         scope: dict[str, Any] = {}
 
-        def name(value: Any) -> str:
+        def name(value: object) -> str:
             scope[key := f"c{len(scope)}"] = value
             return key
 

@@ -54,7 +54,7 @@ _CACHED_FUNCTION = type(functools.cache(len))
 _WRAPPERS = (MethodType, BuiltinMethodType, property, staticmethod, classmethod, functools.partial)
 
 
-def attributes_of(value: Any) -> Any:
+def attributes_of(value: object) -> Any:
     """The dict that holds an object's own attributes, or None."""
     found = getattr(value, "__dict__", None)
     return found if isinstance(found, dict) else None
@@ -67,7 +67,7 @@ def cells_of(function: FunctionType) -> Iterator[tuple[str, CellType, Any]]:
             yield name, cell, cell.cell_contents
 
 
-def _is_stored_in_c(owner: Any, declared: Any) -> bool:
+def _is_stored_in_c(owner: object, declared: object) -> bool:
     """Whether an extension's attribute, such as the value of a ctypes number, is plain state."""
     if not isinstance(declared, GetSetDescriptorType) or isinstance(owner, np.ndarray):
         return False
@@ -84,7 +84,7 @@ def _cached_results(function: Any) -> list[Any]:
     return list(table.values()) if is_unbounded and type(table) is dict else items
 
 
-def _is_immutable_array(array: Any) -> bool:
+def _is_immutable_array(array: object) -> bool:
     while isinstance(array, np.ndarray) and not array.flags.writeable:
         array = array.base
     return not isinstance(array, np.ndarray)
@@ -119,7 +119,7 @@ class Recorder:
         """Whether a loop's body or a branch is being traced."""
         return context.builder is not None and context.builder.parent is not None
 
-    def is_outer(self, value: Any) -> bool:
+    def is_outer(self, value: object) -> bool:
         """Whether `value` is known to have existed before the trace."""
         return id(value) in self._outer
 
@@ -128,7 +128,7 @@ class Recorder:
         self.impurity = self.impurity or reason
         self._is_impure_in_body |= self.is_in_body if is_in_body is None else is_in_body
 
-    def _watch_generator(self, generator: Any, label: str) -> None:
+    def _watch_generator(self, generator: object, label: str) -> None:
         known = self._generators.get(id(generator))
         state = known[1] if known else sources.generator_state(generator)
         self._generators[id(generator)] = (
@@ -176,7 +176,7 @@ class Recorder:
         self._conditions[key].is_in_body |= self.is_in_body
         return self._conditions[key]  # type: ignore[return-value]
 
-    def slot(self, holder: Any, key: Any, is_attribute: bool = False) -> Slot:
+    def slot(self, holder: object, key: object, is_attribute: bool = False) -> Slot:
         """The one `Slot` for an item or an attribute of `holder`."""
 
         def make() -> Slot:
@@ -185,7 +185,7 @@ class Recorder:
 
         return self._condition((id(holder), key, is_attribute), make)
 
-    def cell_slots(self, name: str, value: Any) -> list[Slot]:
+    def cell_slots(self, name: str, value: object) -> list[Slot]:
         """The outer cells that a free variable may be. Frames show only the value in a cell."""
         slots = (self.slot(cell, "cell_contents", True) for cell in self._cells.get(name, ()))
         return [slot for slot in slots if slot.value() is value]
@@ -214,7 +214,7 @@ class Recorder:
         if callers == slot.early_reads and all(frame.f_lasti < at for frame, at in callers):
             slot.is_read = False
 
-    def attribute_slot(self, owner: Any, name: str) -> Slot | None:
+    def attribute_slot(self, owner: object, name: str) -> Slot | None:
         """Where `owner.name` is stored; None if code computes it."""
         if isinstance(owner, type):
             known = self._slots[id(owner)]  # each `vars` of a class is another object
@@ -274,7 +274,7 @@ class Recorder:
         is_computed = hasattr(type(declared), "__get__") and not is_class
         return MISSING if is_computed else declared
 
-    def note_read(self, owner: Any, name: str) -> None:
+    def note_read(self, owner: object, name: str) -> None:
         """Guard an attribute that lodflow's own code reads."""
         self.discover(owner)
         self.position = None
@@ -284,7 +284,7 @@ class Recorder:
         else:
             self.whole(self.attribute(owner, name))
 
-    def note_store(self, owner: Any, name: str) -> None:
+    def note_store(self, owner: object, name: str) -> None:
         """Note that lodflow's own code is about to set an attribute."""
         self.label = f"{type(owner).__name__}.{name.lstrip('_')}"
         slot = self.attribute_slot(owner, name)
@@ -292,7 +292,7 @@ class Recorder:
         self.frame = None
         self.store(slot)
 
-    def _late_attribute(self, owner: Any, name: str) -> Any:
+    def _late_attribute(self, owner: object, name: str) -> Any:
         """Guard an attribute of an object that may be older than the trace, such as a cached one.
 
         The guard compares with the value at the end of the trace.
@@ -304,7 +304,7 @@ class Recorder:
             self._late.append(self.slot(own, name))
         return own[name]
 
-    def item_slot(self, owner: Any, key: Any) -> Slot | None:
+    def item_slot(self, owner: object, key: object) -> Slot | None:
         """The slot of `owner[key]`; None unless that is a plain key of an outer dict or list."""
         is_key = type(key) in PLAIN or issubclass(type(key), np.generic)
         is_indexed = issubclass(type(owner), dict) or type(owner) in (list, MappingProxyType)
@@ -331,7 +331,7 @@ class Recorder:
         condition.is_read = True
         return condition
 
-    def whole(self, value: Any, attributes: Collection[str] = ()) -> None:
+    def whole(self, value: object, attributes: Collection[str] = ()) -> None:
         """Guard all that can be read from `value` by code that cannot be followed.
 
         The `attributes` of it and of all within it are read too.
@@ -346,7 +346,7 @@ class Recorder:
             if value is not MISSING and not issubclass(type(value), (*CONTAINERS, ModuleType)):
                 waiting += (self.attribute(value, x) for x in attributes if self._has(value, x))
 
-    def _has(self, value: Any, name: str) -> bool:
+    def _has(self, value: object, name: str) -> bool:
         declared = self._class_member(type(value), name)[1]
         is_data = declared is not MISSING and not callable(declared)
         return is_data or name in (attributes_of(value) or ())

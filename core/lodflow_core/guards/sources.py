@@ -67,7 +67,7 @@ def may_draw_unseen(module: ModuleType) -> bool:
     return not (package in sys.stdlib_module_names or package == "numpy" or is_own_module(package))
 
 
-def is_generator(value: Any) -> bool:
+def is_generator(value: object) -> bool:
     """Whether `value` is a seedable random generator of Python, NumPy or PyTorch."""
     kind = type(value)
     if issubclass(kind, random.Random | np.random.RandomState | np.random.Generator):

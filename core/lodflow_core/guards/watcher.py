@@ -30,7 +30,7 @@ class _Frame:
         self._line = 0
         self.attributes: set[str] = set()  # to be read from what the present line's calls return
 
-    def __call__(self, frame: FrameType, event: str, argument: Any) -> _Frame:
+    def __call__(self, frame: FrameType, event: str, argument: object) -> _Frame:
         if self._theirs is not None:
             self._theirs = self._theirs(frame, event, argument) or self._theirs
         # A line is looked at before it runs, for the state that it changes, and again after, for
@@ -132,7 +132,7 @@ class _Frame:
             recorder.whole(self._value(path))
 
 
-def _is_counter(value: Any) -> bool:
+def _is_counter(value: object) -> bool:
     return value is MISSING or isinstance(value, int | float | str | list | tuple)
 
 
@@ -160,7 +160,7 @@ class _Watcher:
             for value in frame.f_locals.values()
         )
 
-    def __call__(self, frame: FrameType, event: str, argument: Any) -> Any:
+    def __call__(self, frame: FrameType, event: str, argument: object) -> Any:
         theirs = None
         if self._theirs is not None:
             theirs = self._theirs(frame, event, argument)
@@ -177,7 +177,7 @@ class _Watcher:
         return _Frame(self._recorder, role == "user", theirs)
 
 
-def watch(run: Callable[[], Any], *outer: Any) -> tuple[Any, Guards]:
+def watch(run: Callable[[], Any], *outer: object) -> tuple[Any, Guards]:
     """The result of `run()`, and guards on the state it read. `outer` is what it starts from."""
     recorder, theirs = Recorder(), sys.gettrace()
     recorder.discover(*outer)

@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lodflow_core.errors import IndexRangeError, LoDError, ShapeError, plural
 from lodflow_core.host.sizes import check_same_lod, host_op, index_op, made_at
-from lodflow_core.ir.values import Symbol, SymbolicLoD
+from lodflow_core.ir.values import AnyLoD, Symbol, SymbolicLoD
 from lodflow_core.lod import Index, LoD, frozen, offsets_of
 
 
@@ -60,7 +61,7 @@ def _lod_levels(lod: LoD, start: int | None, stop: int | None) -> LoD | None:
     return derive(lod.offsets[start:stop], lod)
 
 
-def levels(lod: Any, start: int | None, stop: int | None) -> Any:
+def levels(lod: AnyLoD, start: int | None, stop: int | None) -> Any:
     """The LoD made of `lod`'s levels `start:stop`; None if that leaves none."""
     if lod.depth is not None:
         kept = len(range(lod.depth)[start:stop])
@@ -75,7 +76,7 @@ def _lod_segments(lod: LoD, level: int) -> LoD:
     return derive([lod.row_offsets(level)], lod)
 
 
-def segments(lod: Any, level: int = -1) -> Any:
+def segments(lod: AnyLoD, level: int = -1) -> Any:
     """The one-level LoD that divides the rows among the sequences of `level`."""
     return lod if lod.depth == 1 else _lod_segments(lod, level)
 
@@ -135,7 +136,7 @@ def padded_rows(lod: LoD, *sizes: int) -> Index:
     return frozen(rows)
 
 
-def _same_depth(lod: Any, *rest: Any) -> tuple[Symbol, SymbolicLoD]:
+def _same_depth(lod: AnyLoD, *rest: Any) -> tuple[Symbol, SymbolicLoD]:
     return Symbol(), SymbolicLoD(lod.depth)
 
 
@@ -154,7 +155,7 @@ def reversed_rows(lod: LoD, level: int) -> tuple[Index, LoD]:
     return _refill(lod, level, offsets, mirror - np.arange(offsets[-1]))
 
 
-def _one_per_sequence(op_name: str, name: str, given: Any, count: int) -> Index:
+def _one_per_sequence(op_name: str, name: str, given: ArrayLike, count: int) -> Index:
     array = np.asarray(given, np.int64)
     if array.ndim and array.shape not in ((count,), (count, 1)):
         raise ShapeError(
@@ -165,7 +166,9 @@ def _one_per_sequence(op_name: str, name: str, given: Any, count: int) -> Index:
 
 
 @host_op("sliced_rows", _same_depth)
-def sliced_rows(lod: LoD, level: int, start: Any, length: Any, clip: bool) -> tuple[Index, LoD]:
+def sliced_rows(
+    lod: LoD, level: int, start: ArrayLike, length: Any, clip: bool
+) -> tuple[Index, LoD]:
     """The index map and the LoD that keep `length` items from `start` in each sequence."""
     have = lod.lengths(level := level % lod.depth)
     given = _one_per_sequence("sequence_slice", "start", start, len(have))
@@ -234,7 +237,7 @@ def interleaved_rows(level: int, *lods: LoD) -> tuple[Index, LoD]:
     return rows, derive([*first.offsets[:level], offsets[:: len(lods)], *below], first)
 
 
-def resolve_indices(op_name: str, indices: Any, count: int, noun: str) -> Index:
+def resolve_indices(op_name: str, indices: ArrayLike, count: int, noun: str) -> Index:
     """Check indices or a mask against `count` items, and count negative ones from the end."""
     indices = np.asarray(indices)
     if indices.dtype.kind == "b":
@@ -257,7 +260,7 @@ def resolve_indices(op_name: str, indices: Any, count: int, noun: str) -> Index:
 
 
 @host_op("picked_sequences", _same_depth)
-def picked_sequences(lod: LoD, indices: Any) -> tuple[Index, LoD]:
+def picked_sequences(lod: LoD, indices: ArrayLike) -> tuple[Index, LoD]:
     """The index map and the LoD that select outermost sequences, by indices or by a mask."""
     items = resolve_indices("indexing", indices, lod.count(0), "sequence").reshape(-1)
     picked, rows = descend(lod, 0, items)
@@ -271,7 +274,7 @@ def sliced_range(count: int, start: int | None, stop: int | None, step: int | No
 
 
 @index_op("repeated_range")
-def repeated_range(count: int, repeats: Any) -> Index:
+def repeated_range(count: int, repeats: ArrayLike) -> Index:
     """`range(count)` with each number repeated: `repeats` is one count, or [count]."""
     repeats = _one_per_sequence("sequence_repeat", "repeats", repeats, count)
     if (repeats < 0).any():
@@ -283,7 +286,7 @@ def repeated_range(count: int, repeats: Any) -> Index:
 
 
 @host_op("filtered_rows", _same_depth)
-def filtered_rows(lod: LoD, keep: Any) -> tuple[Index, LoD]:
+def filtered_rows(lod: LoD, keep: ArrayLike) -> tuple[Index, LoD]:
     """The rows where `keep` is true, each staying in its sequence."""
     rows = resolve_indices("sequence_filter", keep, lod.rows, "row")
     return frozen(rows), derive([*lod.offsets[:-1], np.searchsorted(rows, lod.offsets[-1])], lod)
@@ -296,7 +299,7 @@ def whole_windows(lod: LoD, reach: int) -> Any:
 
 
 @host_op("lod_from_lengths", lambda lengths: SymbolicLoD(1))
-def lod_from_lengths(lengths: Any) -> LoD:
+def lod_from_lengths(lengths: ArrayLike) -> LoD:
     """A one-level LoD from lengths of shape [sequences] or [sequences, 1]."""
     array = np.asarray(lengths)
     return LoD.from_lengths([array[:, 0] if array.shape[1:] == (1,) else array])

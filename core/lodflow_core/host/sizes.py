@@ -17,7 +17,16 @@ from lodflow_core.base.binding import methods_of
 from lodflow_core.base.thread_state import override
 from lodflow_core.errors import ArgumentError, LoDError, LodflowError, plural
 from lodflow_core.ir.registry import Kind, define, record
-from lodflow_core.ir.values import QUOTE, Dim, Scalar, Symbol, SymbolicLoD, identical, kind_of
+from lodflow_core.ir.values import (
+    QUOTE,
+    AnyLoD,
+    Dim,
+    Scalar,
+    Symbol,
+    SymbolicLoD,
+    identical,
+    kind_of,
+)
 from lodflow_core.lod import LoD, brief
 from lodflow_core.tracing.builder import call_host
 
@@ -193,7 +202,7 @@ def _check_level(op_name: str, subject: str, lod: LoD | None, level: int) -> Non
         raise _level_error(op_name, subject, depth, level)
 
 
-def require_level(op_name: str, subject: str, lod: Any, level: Any) -> int:
+def require_level(op_name: str, subject: str, lod: AnyLoD | None, level: object) -> int:
     """Require `lod` to have `level`. Returns it as a non-negative level if the depth is known."""
     if isinstance(level, bool) or not isinstance(level, int | np.integer):
         raise ArgumentError(
@@ -246,7 +255,7 @@ def _either_lod(first: LoD | None, second: LoD | None) -> LoD | None:
     return second if first is None else first
 
 
-def merge_lods(op_name: str, first: Any, second: Any) -> Any:
+def merge_lods(op_name: str, first: AnyLoD | None, second: AnyLoD | None) -> Any:
     """The LoD of a result whose rows pair up with both inputs' rows."""
     if first is None or second is None or first is second:
         return second if first is None else first

@@ -178,7 +178,7 @@ Shape: TypeAlias = tuple[Dim, ...]
 AnyLoD: TypeAlias = LoD | SymbolicLoD
 
 
-def identical(first: Any, second: Any) -> bool:
+def identical(first: object, second: object) -> bool:
     """Whether two sizes or LoDs are known to be equal, without running anything."""
     if first is second:
         return True

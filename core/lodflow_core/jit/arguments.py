@@ -21,7 +21,7 @@ from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.tracing import abstract
 
 
-def _is_data_list(node: Any) -> bool:
+def _is_data_list(node: object) -> bool:
     """Whether a list holds numbers, at any depth, so that it is data rather than structure."""
     if not isinstance(node, list) or not node:
         return False
@@ -58,7 +58,7 @@ def _as_argument(leaf: Any) -> Any:
     return leaf
 
 
-def is_feed(leaf: Any) -> bool:
+def is_feed(leaf: object) -> bool:
     """Whether an argument becomes an input of the program. Variables are state instead."""
     return isinstance(leaf, Tensor) and not isinstance(leaf, Variable)
 
@@ -102,7 +102,7 @@ def lists_in(nest: Any) -> Iterator[list[Any]]:
         yield from lists_in(item)
 
 
-def positional_names(function: Any, count: int) -> list[str]:
+def positional_names(function: Callable[..., Any], count: int) -> list[str]:
     """The names of the first `count` parameters of a function, or of a module's `forward`."""
     try:
         parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
@@ -114,7 +114,7 @@ def positional_names(function: Any, count: int) -> list[str]:
     return [*named[:count], *(f"args[{at}]" for at in range(len(named), count))]
 
 
-def leaf_names(function: Any, tree: trees.Tree) -> list[str]:
+def leaf_names(function: Callable[..., Any], tree: trees.Tree) -> list[str]:
     """A name for each leaf of the arguments, as the function's own code would write it."""
 
     def visit(node: trees.Tree, name: str) -> list[str]:

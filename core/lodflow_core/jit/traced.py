@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from lodflow_core.autodiff.backward import (
@@ -49,7 +49,11 @@ class Traced:
     """One trace: the program for one signature, its guards, and its plan for each backend."""
 
     def __init__(
-        self, function: Any, leaves: list[Any], tree: trees.Tree, shapes: list[tuple[Any, ...]]
+        self,
+        function: Callable[..., Any],
+        leaves: list[Any],
+        tree: trees.Tree,
+        shapes: list[tuple[Any, ...]],
     ) -> None:
         self.program, self.shapes = Program(), shapes
         self._fixed = [

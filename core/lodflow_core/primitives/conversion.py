@@ -10,6 +10,7 @@ import numpy as np
 from lodflow_core import dtypes
 from lodflow_core.base.arguments import flag, whole_number
 from lodflow_core.base.thread_state import override
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import ArgumentError, LoDError, LodflowError, api, plural
 from lodflow_core.host import index_maps
 from lodflow_core.host.sizes import product, require
@@ -36,7 +37,7 @@ from lodflow_core.primitives.parsing import (
 )
 from lodflow_core.primitives.promotion import cast
 from lodflow_core.primitives.shapes import concat, stack, stretchable
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_core.tracing.builder import leaf, snapshot
 
 
@@ -107,8 +108,8 @@ def from_data(
 
 @api
 def tensor(
-    data: Any,
-    dtype: Any = None,
+    data: TensorLike,
+    dtype: DTypeLike | None = None,
     *,
     lengths: Any = None,
     offsets: Any = None,
@@ -158,7 +159,7 @@ def tensor(
     return result
 
 
-def variable_array(value: Any, dtype: Any) -> np.ndarray:
+def variable_array(value: Any, dtype: DTypeLike | None) -> np.ndarray:
     """A fresh dense copy of `value`, as the storage of a new Variable."""
     if isinstance(value, Tensor):
         value = (value if value.lod is None else _with_depth(value, 0)).numpy()
@@ -182,7 +183,7 @@ def to_padded(x: Tensor, value: float) -> tuple[np.ndarray, Any]:
 
 
 @api
-def from_padded(padded: Any, lengths: Any, dtype: Any = None) -> Tensor:
+def from_padded(padded: TensorLike, lengths: Any, dtype: DTypeLike | None = None) -> Tensor:
     """Make a tensor from `padded` [sequences, longest, ...] and `lengths` [sequences].
 
     For more levels, `padded` has a further axis a level and `lengths` is one list a level.

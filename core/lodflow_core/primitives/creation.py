@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from lodflow_core import dtypes
 from lodflow_core.base.arguments import whole_number
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.host.sizes import size_max
 from lodflow_core.ir.registry import primitive
-from lodflow_core.ir.values import Dim
+from lodflow_core.ir.values import AnyLoD, Dim
 from lodflow_core.primitives.inputs import allocatable, as_size, as_tensor, operand
 from lodflow_core.primitives.promotion import cast
 from lodflow_core.primitives.shapes import broadcast_to, stretch
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import ShapeLike, SizeLike, Tensor, TensorLike
 from lodflow_core.tracing.builder import view
 
 
 @api
-def full(shape: Any, value: Any, dtype: Any = None) -> Tensor:
+def full(shape: ShapeLike, value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor of `shape` filled with `value`, whose type it has unless `dtype` is given."""
     if dtype is None:
         return broadcast_to(as_tensor("full", value), shape)
@@ -30,31 +29,33 @@ def full(shape: Any, value: Any, dtype: Any = None) -> Tensor:
 
 
 @api
-def zeros(shape: Any, dtype: Any = "float32") -> Tensor:
+def zeros(shape: ShapeLike, dtype: DTypeLike = "float32") -> Tensor:
     """Zeros of `shape`."""
     return full(shape, 0, dtype)
 
 
 @api
-def ones(shape: Any, dtype: Any = "float32") -> Tensor:
+def ones(shape: ShapeLike, dtype: DTypeLike = "float32") -> Tensor:
     """Ones of `shape`."""
     return full(shape, 1, dtype)
 
 
-def filled(shape: tuple[Dim, ...], value: float, dtype: np.dtype, lod: Any = None) -> Tensor:
+def filled(
+    shape: tuple[Dim, ...], value: float, dtype: np.dtype, lod: AnyLoD | None = None
+) -> Tensor:
     """`full` for sizes that need no check."""
     return view(stretch(operand("full", value, dtype), shape), shape, lod)
 
 
 @api
-def zeros_like(x: Any) -> Tensor:
+def zeros_like(x: TensorLike) -> Tensor:
     """Zeros with the shape, type and LoD of `x`."""
     x = as_tensor("zeros_like", x)
     return filled(x.shape, 0, x.dtype, x.lod)
 
 
 @api
-def ones_like(x: Any) -> Tensor:
+def ones_like(x: TensorLike) -> Tensor:
     """Ones with the shape, type and LoD of `x`."""
     x = as_tensor("ones_like", x)
     return filled(x.shape, 1, x.dtype, x.lod)
@@ -67,7 +68,9 @@ def iota(count: Dim) -> Tensor:
 
 
 @api
-def arange(start: Any, stop: Any = None, step: int = 1, dtype: Any = "int64") -> Tensor:
+def arange(
+    start: SizeLike, stop: SizeLike | None = None, step: int = 1, dtype: DTypeLike = "int64"
+) -> Tensor:
     """The integers of Python's `range(start, stop, step)`, or of `range(start)`: [count]."""
     start, stop = (0, start) if stop is None else (start, stop)
     start, stop = as_size("arange", "start", start, None), as_size("arange", "stop", stop, None)

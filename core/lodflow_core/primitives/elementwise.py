@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lodflow_core import dtypes
-from lodflow_core.errors import DTypeError, ShapeError, api
+from lodflow_core.errors import DTypeError, LodflowError, ShapeError, api
 from lodflow_core.host.sizes import broadcast_size, merge_lods, require, stretches_to
 from lodflow_core.ir.registry import Kind, OpDef, define, primitive
 from lodflow_core.ir.values import Dim, Scalar, Shape, identical, same_shape, unknown_yet
@@ -17,14 +17,14 @@ from lodflow_core.primitives.creation import zeros_like
 from lodflow_core.primitives.inputs import as_tensor, is_number
 from lodflow_core.primitives.promotion import cast, in_float32, is_narrow, operands
 from lodflow_core.primitives.shapes import sum_to
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_core.tracing.builder import snapshot
 
 _ARITHMETIC = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"}
 _EXACT_IN_ANY_FLOAT = (0, 0.5, 1, -1, 2)
 
 
-def _broadcast_dim(first: Dim, second: Dim, pinned: bool, error: Callable[[], Any]) -> Dim:
+def _broadcast_dim(first: Dim, second: Dim, pinned: bool, error: Callable[[], LodflowError]) -> Dim:
     if identical(first, second) or identical(second, 1):
         return first
     if pinned or not (isinstance(first, Scalar) or first == 1):
@@ -38,7 +38,7 @@ def _broadcast_dim(first: Dim, second: Dim, pinned: bool, error: Callable[[], An
 
 
 def broadcast_shapes(
-    first: Shape, second: Shape, error: Callable[[], Any], pin: bool = False
+    first: Shape, second: Shape, error: Callable[[], LodflowError], pin: bool = False
 ) -> Shape:
     """The shape that both broadcast to. With `pin`, axis 0 of `first` must keep its size."""
     rank = max(len(first), len(second))
@@ -102,7 +102,7 @@ def _binary(name: str, *gradients: Callable[..., Any], dtype: np.dtype | None = 
     return definition
 
 
-def _would_round(value: Any, other: Any) -> bool:
+def _would_round(value: object, other: object) -> bool:
     """Whether a number or a count could change in the type of `other`, as 70000 does in float16."""
     if not is_narrow(other):
         return False
@@ -115,7 +115,7 @@ def _public(definition: OpDef, summary: str, takes: str = "numbers") -> Callable
     """The user's function for an op, which converts its inputs to what the op `takes`."""
     name = definition.name
 
-    def run(*values: Any) -> Tensor:
+    def run(*values: TensorLike) -> Tensor:
         inputs = operands(name, *values, floating=takes == "floats")
         if takes == "truth" and inputs[0].dtype.kind != "b":
             raise DTypeError(
@@ -126,10 +126,10 @@ def _public(definition: OpDef, summary: str, takes: str = "numbers") -> Callable
             inputs = [cast(x, dtypes.INT64) for x in inputs]
         return definition(*inputs)
 
-    def unary(x: Any) -> Tensor:
+    def unary(x: TensorLike) -> Tensor:
         return run(as_tensor(name, x))
 
-    def binary(a: Any, b: Any) -> Tensor:
+    def binary(a: TensorLike, b: TensorLike) -> Tensor:
         if name in _ARITHMETIC and (_would_round(a, b) or _would_round(b, a)):
             return in_float32(run)(a, b)
         return run(a, b)
@@ -222,7 +222,7 @@ logical_and = _public(_binary("logical_and"), "a and b.", "truth")
 logical_or = _public(_binary("logical_or"), "a or b.", "truth")
 
 
-def _checked(op_name: str, *values: Any) -> list[Tensor]:
+def _checked(op_name: str, *values: TensorLike) -> list[Tensor]:
     """Promote and check the inputs here, so that errors name this op and not the one it calls."""
     inputs = operands(op_name, *values)
     broadcast_type(op_name, *inputs)
@@ -230,13 +230,13 @@ def _checked(op_name: str, *values: Any) -> list[Tensor]:
 
 
 @api
-def greater(a: Any, b: Any) -> Tensor:
+def greater(a: TensorLike, b: TensorLike) -> Tensor:
     """a > b, elementwise."""
     return less(*_checked("greater", a, b)[::-1])
 
 
 @api
-def greater_equal(a: Any, b: Any) -> Tensor:
+def greater_equal(a: TensorLike, b: TensorLike) -> Tensor:
     """a >= b, elementwise."""
     return less_equal(*_checked("greater_equal", a, b)[::-1])
 
@@ -255,13 +255,13 @@ def power(a: Any, b: Any) -> Tensor:
 
 
 @api
-def square(x: Any) -> Tensor:
+def square(x: TensorLike) -> Tensor:
     """x * x, elementwise."""
     return power(as_tensor("square", x), 2)
 
 
 @api
-def clip(x: Any, low: Any = None, high: Any = None) -> Tensor:
+def clip(x: TensorLike, low: TensorLike | None = None, high: TensorLike | None = None) -> Tensor:
     """`x` kept within `low` and `high`, elementwise. Either may be None."""
     x = as_tensor("clip", x)
     x = x if low is None else maximum(*_checked("clip", x, low))
@@ -269,14 +269,14 @@ def clip(x: Any, low: Any = None, high: Any = None) -> Tensor:
 
 
 @api
-def isnan(x: Any) -> Tensor:
+def isnan(x: TensorLike) -> Tensor:
     """Whether each element is NaN."""
     x = as_tensor("isnan", x)
     return not_equal(x, x)
 
 
 @api
-def isfinite(x: Any) -> Tensor:
+def isfinite(x: TensorLike) -> Tensor:
     """Whether each element is neither NaN nor infinite."""
     return abs(as_tensor("isfinite", x)) < math.inf
 
@@ -296,7 +296,7 @@ def _where_gradient(g: Tensor, y: Tensor, condition: Tensor, a: Tensor, b: Tenso
 
 
 @api
-def where(condition: Any, a: Any, b: Any) -> Tensor:
+def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
     """`a` where `condition` is true and `b` elsewhere. All three broadcast."""
     condition = as_tensor("where", condition, dense=True)
     if condition.dtype.kind != "b":

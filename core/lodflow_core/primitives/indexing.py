@@ -27,11 +27,11 @@ from lodflow_core.primitives.inputs import (
 from lodflow_core.primitives.range_checks import RangeReport, checked_ids
 from lodflow_core.primitives.rows import take, take_rows
 from lodflow_core.primitives.shapes import move_axis, narrow, reshaped, unsqueeze
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_core.tracing.builder import snapshot, view
 
 
-def _wrapped_indices(op_name: str, indices: Any, size: Dim) -> Tensor:
+def _wrapped_indices(op_name: str, indices: TensorLike, size: Dim) -> Tensor:
     indices = require_integer(op_name, indices, "the indices", dense=True)
     fix = "keep each index below the size; negative ones count from the end."
     report = RangeReport(
@@ -42,7 +42,7 @@ def _wrapped_indices(op_name: str, indices: Any, size: Dim) -> Tensor:
 
 
 @api
-def gather(x: Any, indices: Any, axis: int = 0) -> Tensor:
+def gather(x: TensorLike, indices: TensorLike, axis: int = 0) -> Tensor:
     """The entries of `x` along `axis` at `indices`, whose axes take that axis's place.
 
     Along axis 0 this picks rows, and the result has the LoD of `indices`.
@@ -70,7 +70,7 @@ def along_last_axis(x: Tensor, indices: Tensor) -> Tensor:
 
 
 @api
-def gather_along(x: Any, indices: Any) -> Tensor:
+def gather_along(x: TensorLike, indices: TensorLike) -> Tensor:
     """From each vector of `x` [..., n], the elements at its own `indices` [..., k]: [..., k]."""
     x = as_tensor("gather_along", x)
     require_last_is_not_rows(
@@ -114,7 +114,7 @@ def _slice_parts(key: slice) -> tuple[Any, Any, int]:
     return start, stop, step
 
 
-def _is_position(key: Any) -> bool:
+def _is_position(key: object) -> bool:
     return isinstance(key, int | np.integer | Scalar) and not isinstance(key, bool)
 
 

@@ -23,12 +23,13 @@ from lodflow_core.errors import (
 )
 from lodflow_core.host import index_maps
 from lodflow_core.host.sizes import check_op, require, require_level
-from lodflow_core.ir.graph import Cut
+from lodflow_core.ir.graph import Cut, Op
 from lodflow_core.ir.registry import primitive, runtime
-from lodflow_core.ir.values import Dim, Scalar, Shape, Symbol, SymbolicLoD, shapes_match
+from lodflow_core.ir.values import AnyLoD, Dim, Scalar, Shape, Symbol, SymbolicLoD, shapes_match
 from lodflow_core.lod import LoD
+from lodflow_core.plugins.kernels import Backend
 from lodflow_core.primitives.parsing import convert_array, parse
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import ShapeLike, Tensor, TensorLike
 from lodflow_core.tracing.builder import leaf, mark_cut, snapshot, view
 
 _MAX_ELEMENTS = 2**56
@@ -45,7 +46,7 @@ def index_tensor(index: Any, *shape: Dim) -> Tensor:
     return from_host(index, *shape, dtype=dtypes.INT64)
 
 
-def _to_host_runner(op: Any, backend: Any) -> Any:
+def _to_host_runner(op: Op, backend: Backend) -> Any:
     fetch = backend.device.to_host
     return (lambda x: fetch(x).item()) if isinstance(op.outputs[0], Scalar) else fetch
 
@@ -69,12 +70,12 @@ def to_host(x: Any) -> Any:
     return output
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: object) -> bool:
     """Whether `value` is a Python, NumPy or symbolic scalar."""
     return isinstance(value, int | float | Scalar | np.integer | np.floating | np.bool_)
 
 
-def _holds_tensors(nest: Any) -> bool:
+def _holds_tensors(nest: object) -> bool:
     waiting, seen = [nest] if isinstance(nest, list | tuple) else [], set()
     while waiting:  # each list once, since one may hold itself
         items = waiting.pop()
@@ -86,7 +87,7 @@ def _holds_tensors(nest: Any) -> bool:
     return False
 
 
-def _require_data(op_name: str, value: Any) -> None:
+def _require_data(op_name: str, value: object) -> None:
     if _holds_tensors(value):  # it could mean stacking or joining sequences
         raise ArgumentTypeError(
             f"{op_name}: an input is a {type(value).__name__} of tensors, not one tensor.",
@@ -102,7 +103,7 @@ def _require_data(op_name: str, value: Any) -> None:
         )
 
 
-def as_tensor(op_name: str, value: Any, dense: bool = False) -> Tensor:
+def as_tensor(op_name: str, value: TensorLike, dense: bool = False) -> Tensor:
     """`value` as a tensor, by the rules of `lodflow.tensor`."""
     if isinstance(value, Tensor):
         return value
@@ -120,7 +121,7 @@ def _check_fits(op_name: str, value: float, dtype: np.dtype) -> None:
     convert_array(np.asarray(value), dtype, op_name)
 
 
-def operand(op_name: str, value: Any, dtype: np.dtype) -> Tensor:
+def operand(op_name: str, value: TensorLike, dtype: np.dtype) -> Tensor:
     """`value` as a tensor of `dtype`. Numbers, lists and arrays adapt; a tensor must have it."""
     if isinstance(value, Scalar):
         if dtype.kind != "f" and not np.can_cast(dtypes.as_dtype(value.kind), dtype):
@@ -143,7 +144,7 @@ def subject(x: Tensor, otherwise: str = "the input") -> str:
     return otherwise if x.name is None else f"the input {x.name!r}"
 
 
-def require_float(op_name: str, x: Any, role: str = "the input") -> Tensor:
+def require_float(op_name: str, x: TensorLike, role: str = "the input") -> Tensor:
     """`x` as a tensor, which must hold floats. `role` names it in the error."""
     x = as_tensor(op_name, x)
     if x.dtype.kind != "f":
@@ -154,7 +155,7 @@ def require_float(op_name: str, x: Any, role: str = "the input") -> Tensor:
     return x
 
 
-def require_integer(op_name: str, x: Any, role: str, dense: bool = False) -> Tensor:
+def require_integer(op_name: str, x: TensorLike, role: str, dense: bool = False) -> Tensor:
     """`x` as a tensor, which must hold integers. `role` names it in the error."""
     x = as_tensor(op_name, x, dense)
     if x.dtype.kind not in "iu":
@@ -213,7 +214,7 @@ def as_sizes(op_name: str, shape: Any, least: int = 0) -> Shape:
     return tuple(as_size(op_name, "a size", size, least) for size in sizes)
 
 
-def as_shape(op_name: str, shape: Any, least: int = 0) -> Shape:
+def as_shape(op_name: str, shape: ShapeLike, least: int = 0) -> Shape:
     """Check a shape argument, and refuse one that is too large for any memory."""
     return allocatable(op_name, as_sizes(op_name, shape, least))
 
@@ -235,7 +236,7 @@ def as_axis(op_name: str, axis: Any, rank: int) -> int:
     return int(axis) % rank
 
 
-def as_lod(op_name: str, lod: Any) -> Any:
+def as_lod(op_name: str, lod: object) -> Any:
     """Check that an argument is a LoD or None."""
     if lod is None or isinstance(lod, LoD | SymbolicLoD):
         return lod
@@ -252,7 +253,7 @@ def lod_of(x: Tensor, op_name: str, role: str = "the input") -> Any:
 
 
 @api
-def with_lod(x: Any, lod: Any) -> Tensor:
+def with_lod(x: TensorLike, lod: AnyLoD | None) -> Tensor:
     """The rows of `x` [rows, ...] under another LoD, or under none."""
     x, lod = as_tensor("with_lod", x, dense=True), as_lod("with_lod", lod)
     if lod is not None:
@@ -266,7 +267,7 @@ def stop_gradient(x: Any) -> Tensor:
     return leaf(as_tensor("stop_gradient", x))
 
 
-def check_covers(op_name: str, lod: Any, x: Tensor) -> None:
+def check_covers(op_name: str, lod: AnyLoD, x: Tensor) -> None:
     """Require `lod` to divide exactly the rows of `x`."""
     if x.ndim == 0:
         raise LoDError(

@@ -10,6 +10,7 @@ import numpy as np
 from lodflow_core.base import trees
 from lodflow_core.base.binding import methods_of
 from lodflow_core.base.thread_state import context, updates
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import GradientError, api, user_site
 from lodflow_core.ir.values import Value
 from lodflow_core.lod import nest
@@ -20,7 +21,7 @@ from lodflow_core.primitives.indexing import getitem
 from lodflow_core.primitives.inputs import lod_of, stop_gradient, with_lod
 from lodflow_core.primitives.products import matmul
 from lodflow_core.primitives.promotion import cast
-from lodflow_core.tensor import Tensor, Variable, read_only
+from lodflow_core.tensor import Tensor, TensorLike, Variable, read_only
 from lodflow_core.tracing.builder import snapshot
 
 # What NumPy calls for `array + tensor` and the like.
@@ -49,7 +50,7 @@ def _operator(function: Function, swap: bool = False) -> Function:
     return method
 
 
-def _is_comparable(other: Any) -> bool:
+def _is_comparable(other: object) -> bool:
     return isinstance(other, Value | int | float | list | tuple | range) or hasattr(
         other, "__array__"
     )
@@ -203,7 +204,9 @@ class _TensorMethods(Tensor):
 @methods_of(Variable)
 class _VariableMethods(Variable):
     @api
-    def __init__(self, value: Any, dtype: Any = None, *, requires_grad: bool = False) -> None:
+    def __init__(
+        self, value: Any, dtype: DTypeLike | None = None, *, requires_grad: bool = False
+    ) -> None:
         array = variable_array(value, dtype)
         Value.__init__(self)
         self._dtype, self._shape = array.dtype, array.shape
@@ -215,7 +218,7 @@ class _VariableMethods(Variable):
             context.recorder.refuse_reuse(f"it makes a new {type(self).__name__} ({user_site()})")
 
     @api
-    def assign(self, value: Any) -> None:
+    def assign(self, value: TensorLike) -> None:
         """Replace the value with another of the same shape. No gradient flows through this."""
         assign(self, value)
 

@@ -7,18 +7,18 @@ from typing import Any
 from lodflow_core.errors import ArgumentError, LoDError, ShapeError, api
 from lodflow_core.host import index_maps
 from lodflow_core.host.sizes import check_same_lod, merge_lods, product, require, require_level
-from lodflow_core.ir.values import SymbolicLoD
+from lodflow_core.ir.values import AnyLoD, SymbolicLoD
 from lodflow_core.lod import LoD
 from lodflow_core.primitives.elementwise import where
 from lodflow_core.primitives.inputs import as_size, as_tensor, given_lod, index_tensor
 from lodflow_core.primitives.rows import take, take_rows
 from lodflow_core.primitives.segments import sequence_input
 from lodflow_core.primitives.shapes import reshaped, stretchable
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import SizeLike, Tensor, TensorLike
 from lodflow_core.tracing.builder import view
 
 
-def _padded_index(op_name: str, x: Any, length: Any, level: int) -> tuple[Tensor, Tensor]:
+def _padded_index(op_name: str, x: TensorLike, length: Any, level: int) -> tuple[Tensor, Tensor]:
     x, level = sequence_input(op_name, x, level)
     lod = index_maps.segments(x.lod) if level == -1 else index_maps.levels(x.lod, level, None)
     sizes = [lod.longest(each) for each in range(known_depth(op_name, lod))]
@@ -35,7 +35,7 @@ def _padded_index(op_name: str, x: Any, length: Any, level: int) -> tuple[Tensor
     return x, view(index, index.shape, index_maps.levels(x.lod, 0, level))
 
 
-def known_depth(op_name: str, lod: Any) -> int:
+def known_depth(op_name: str, lod: AnyLoD) -> int:
     """The number of levels of `lod`, which must not vary at run time."""
     if lod.depth is None:
         raise LoDError(
@@ -46,7 +46,9 @@ def known_depth(op_name: str, lod: Any) -> int:
 
 
 @api
-def sequence_pad(x: Any, value: Any = 0, *, length: Any = None, level: int = -1) -> Tensor:
+def sequence_pad(
+    x: TensorLike, value: TensorLike = 0, *, length: SizeLike | None = None, level: int = -1
+) -> Tensor:
     """Pad the sequences of `level` with `value`: [rows, ...] to [sequences, length, ...].
 
     `length` is the longest by default. Levels inside `level` each add a further axis, and those
@@ -61,13 +63,13 @@ def sequence_pad(x: Any, value: Any = 0, *, length: Any = None, level: int = -1)
 
 
 @api
-def sequence_mask(x: Any, *, length: Any = None, level: int = -1) -> Tensor:
+def sequence_mask(x: TensorLike, *, length: SizeLike | None = None, level: int = -1) -> Tensor:
     """bool [sequences, length]: true where `sequence_pad` puts a real row."""
     return _padded_index("sequence_mask", x, length, level)[1] >= 0
 
 
 @api
-def sequence_unpad(padded: Any, lengths: Any) -> Tensor:
+def sequence_unpad(padded: TensorLike, lengths: Any) -> Tensor:
     """Pack `padded` [sequences, length, ...] into [rows, ...]: the reverse of `sequence_pad`.
 
     `lengths` is [sequences], or one list a level for several padded axes, or the result's whole

@@ -24,7 +24,7 @@ _FLOATS = (np.float16, np.float32, np.float64)
 IMPORTERS: dict[str, Callable[[Any], Tensor]] = {}
 
 
-def importer_of(data: Any) -> Callable[[Any], Tensor] | None:
+def importer_of(data: object) -> Callable[[Any], Tensor] | None:
     """The function that reads `data`, if it is another library's array; else None."""
     found = IMPORTERS.get(type(data).__module__.partition(".")[0])
     return found if found is not None and hasattr(data, "__array__") else None
@@ -73,12 +73,12 @@ def convert_array(array: np.ndarray, dtype: np.dtype, subject: str = "tensor") -
     return converted
 
 
-def is_list(item: Any) -> bool:
+def is_list(item: object) -> bool:
     """Whether `item` is a list, a tuple or a range."""
     return isinstance(item, list | tuple | range)
 
 
-def _is_array(item: Any) -> bool:
+def _is_array(item: object) -> bool:
     return hasattr(item, "__array__") and getattr(item, "ndim", 0) > 0
 
 

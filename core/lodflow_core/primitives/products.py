@@ -12,7 +12,7 @@ from lodflow_core.primitives.elementwise import broadcast_shapes
 from lodflow_core.primitives.inputs import require_float
 from lodflow_core.primitives.promotion import operands
 from lodflow_core.primitives.shapes import reshaped, squeeze, sum_to, unsqueeze
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_core.tracing.builder import view
 
 
@@ -55,7 +55,7 @@ def _matmul_gradient(
 
 
 @api
-def matmul(a: Any, b: Any) -> Tensor:
+def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     """The matrix product of floats, as in NumPy: [..., n, k] by [..., k, m] gives [..., n, m].
 
     The result keeps the LoD of `a` if its rows stay axis 0.

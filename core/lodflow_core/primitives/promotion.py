@@ -13,17 +13,18 @@ from typing import Any
 import numpy as np
 
 from lodflow_core import dtypes
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import api
 from lodflow_core.ir.registry import OpDef, primitive
 from lodflow_core.ir.values import Scalar, kind_of
 from lodflow_core.primitives.inputs import as_tensor, operand
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_core.tracing.builder import as_tuple, snapshot
 
 Function = Callable[..., Any]
 
 
-def is_narrow(value: Any) -> bool:
+def is_narrow(value: object) -> bool:
     """Whether `value` is a tensor of floats narrower than float32."""
     return isinstance(value, Tensor) and dtypes.is_narrow(value.dtype)
 
@@ -78,7 +79,7 @@ _cast.gradient(lambda g, y, x, dtype: lambda: cast(g, x.dtype))
 
 
 @api
-def cast(x: Any, dtype: Any) -> Tensor:
+def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """`x` with another element type.
 
     To an integer type, a float is cut towards zero and kept within the type's limits, NaN gives 0,
@@ -92,14 +93,14 @@ def cast(x: Any, dtype: Any) -> Tensor:
     return result
 
 
-def weak_dtype(op_name: str, value: Any) -> np.dtype:
+def weak_dtype(op_name: str, value: TensorLike) -> np.dtype:
     """The type that a number, list or array has by itself. It yields to a tensor's type."""
     if isinstance(value, int | float | Scalar) and not isinstance(value, np.generic):
         return dtypes.as_dtype(kind_of(value))
     return as_tensor(op_name, value, dense=True).dtype
 
 
-def operands(op_name: str, *values: Any, floating: bool = False) -> list[Tensor]:
+def operands(op_name: str, *values: TensorLike, floating: bool = False) -> list[Tensor]:
     """Promote values to one type. Numbers, lists and arrays take the tensors' type if they can.
 
     With `floating`, integers and truth values become float32.

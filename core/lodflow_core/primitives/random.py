@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from lodflow_core import dtypes
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import api
 from lodflow_core.ir.registry import primitive
 from lodflow_core.ir.values import Dim
@@ -14,7 +14,7 @@ from lodflow_core.primitives.elementwise import cos, log1p, sqrt
 from lodflow_core.primitives.inputs import as_shape, require_float
 from lodflow_core.primitives.promotion import cast, widened
 from lodflow_core.primitives.shapes import stretchable
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import ShapeLike, Tensor, TensorLike
 
 
 @primitive("uniform")
@@ -28,7 +28,7 @@ def uniform(key: Tensor, *shape: Dim) -> Tensor:
     return Tensor.spec(dtypes.FLOAT32, shape)
 
 
-def _random_type(op_name: str, shape: Any, dtype: Any) -> Tensor:
+def _random_type(op_name: str, shape: ShapeLike, dtype: DTypeLike) -> Tensor:
     return require_float(
         op_name, Tensor.spec(dtypes.as_dtype(dtype), as_shape(op_name, shape)), "dtype"
     )
@@ -39,7 +39,9 @@ def _draw(like: Tensor) -> Tensor:
 
 
 @api
-def random_uniform(shape: Any, low: Any = 0.0, high: Any = 1.0, dtype: Any = "float32") -> Tensor:
+def random_uniform(
+    shape: ShapeLike, low: TensorLike = 0.0, high: TensorLike = 1.0, dtype: DTypeLike = "float32"
+) -> Tensor:
     """Numbers of `shape` drawn evenly between `low` and `high`, with 24 random bits each."""
     like = _random_type("random_uniform", shape, dtype)
     low = stretchable("random_uniform", "low", low, like)
@@ -49,7 +51,9 @@ def random_uniform(shape: Any, low: Any = 0.0, high: Any = 1.0, dtype: Any = "fl
 
 
 @api
-def random_normal(shape: Any, mean: Any = 0.0, std: Any = 1.0, dtype: Any = "float32") -> Tensor:
+def random_normal(
+    shape: ShapeLike, mean: TensorLike = 0.0, std: TensorLike = 1.0, dtype: DTypeLike = "float32"
+) -> Tensor:
     """Numbers of `shape` drawn from a normal distribution."""
     like = _random_type("random_normal", shape, dtype)
     mean = stretchable("random_normal", "mean", mean, like)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from lodflow_core import dtypes
 from lodflow_core.errors import IndexRangeError
 from lodflow_core.host.sizes import product
 from lodflow_core.ir.registry import primitive, record
-from lodflow_core.ir.values import Dim
+from lodflow_core.ir.values import AnyLoD, Dim
 from lodflow_core.lod import LoD
 from lodflow_core.primitives.elementwise import minimum, where
 from lodflow_core.primitives.promotion import cast
@@ -53,7 +52,9 @@ class RangeReport:
 
 
 @primitive("check_range")
-def check_range(ids: Tensor, low: Dim, limit: Dim, lod: Any, *, report: RangeReport) -> None:
+def check_range(
+    ids: Tensor, low: Dim, limit: Dim, lod: AnyLoD | None, *, report: RangeReport
+) -> None:
     """Fail with `report.error(...)` unless `low <= ids < limit`, before any state is written."""
 
 

@@ -21,7 +21,7 @@ from lodflow_core.primitives.indexing import along_last_axis
 from lodflow_core.primitives.inputs import as_axis, as_tensor, stop_gradient
 from lodflow_core.primitives.promotion import cast, operands, widened
 from lodflow_core.primitives.shapes import narrow, replaced, reshaped, stretch
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 
 Axes = int | Sequence[int] | None
 
@@ -99,13 +99,13 @@ def _total(op_name: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
 
 
 @api
-def sum(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum over `axis`, by default over everything. Integers and truth values give int64."""
     return _total("sum", as_tensor("sum", x), axis, keepdims)
 
 
 @api
-def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean over `axis`, by default over everything. The mean of no elements is 0."""
     (x,) = operands("mean", as_tensor("mean", x), floating=True)
     axes = _as_axes("mean", x, axis)
@@ -113,7 +113,7 @@ def mean(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return cast(_total("mean", widened(x), axes, keepdims) / count, x.dtype)
 
 
-def _extreme(definition: OpDef, x: Any, axis: Axes, keepdims: bool) -> Tensor:
+def _extreme(definition: OpDef, x: TensorLike, axis: Axes, keepdims: bool) -> Tensor:
     x = as_tensor(definition.name, x)
     axes = _as_axes(definition.name, x, axis)
     _require_something(definition.name, x, axes)
@@ -121,25 +121,25 @@ def _extreme(definition: OpDef, x: Any, axis: Axes, keepdims: bool) -> Tensor:
 
 
 @api
-def max(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The greatest element over `axis`, or NaN if there is one. Ties share the gradient."""
     return _extreme(_max, x, axis, keepdims)
 
 
 @api
-def min(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The least element over `axis`, or NaN if there is one. Ties share the gradient."""
     return _extreme(_min, x, axis, keepdims)
 
 
 @api
-def any(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether some element over `axis` is true, or not zero."""
     return _total("any", cast(as_tensor("any", x), dtypes.BOOL), axis, keepdims) > 0
 
 
 @api
-def all(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether every element over `axis` is true, or not zero."""
     return _total("all", ~cast(as_tensor("all", x), dtypes.BOOL), axis, keepdims) == 0
 
@@ -151,7 +151,7 @@ def peak(x: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 
 @api
-def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))) over `axis`, without overflow."""
     (x,) = operands("logsumexp", as_tensor("logsumexp", x), floating=True)
     axes = _as_axes("logsumexp", x, axis)
@@ -185,13 +185,13 @@ def _first_greatest(op_name: str, x: Tensor, axis: int | None, keepdims: bool) -
 
 
 @api
-def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The int64 index of the first greatest element (or NaN) along `axis`; by default, flat."""
     return _first_greatest("argmax", as_tensor("argmax", x), axis, keepdims)
 
 
 @api
-def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The int64 index of the first least element (or NaN) along `axis`; by default, flat."""
     return _first_greatest("argmin", _reversed_order(as_tensor("argmin", x)), axis, keepdims)
 
@@ -202,7 +202,7 @@ def _argsort(x: Tensor, *, axis: int) -> Tensor:
 
 
 @api
-def argsort(x: Any, axis: int = -1, descending: bool = False) -> Tensor:
+def argsort(x: TensorLike, axis: int = -1, descending: bool = False) -> Tensor:
     """int64 indices that sort `x` along `axis`. Equal elements keep their order; NaN goes last."""
     x = stop_gradient(as_tensor("argsort", x))
     axis, descending = as_axis("argsort", axis, x.ndim), flag("argsort", "descending", descending)
@@ -226,7 +226,7 @@ def _sort_and_cut(x: Tensor, *, count: int) -> Tensor:
 
 
 @api
-def top_k(x: Any, k: int) -> tuple[Tensor, Tensor]:
+def top_k(x: TensorLike, k: int) -> tuple[Tensor, Tensor]:
     """The `k` greatest elements of `x` [..., n], greatest first, and their indices: [..., k]."""
     x, k = as_tensor("top_k", x), whole_number("top_k", "k", k)
     axis = as_axis("top_k", -1, x.ndim)
@@ -251,7 +251,7 @@ _cumsum.gradient(lambda g, y, x, axis, reverse: lambda: _cumsum(g, axis=axis, re
 
 
 @api
-def cumsum(x: Any, axis: int = -1, reverse: bool = False) -> Tensor:
+def cumsum(x: TensorLike, axis: int = -1, reverse: bool = False) -> Tensor:
     """Running sums along `axis`, from its end if `reverse`."""
     x = as_tensor("cumsum", x)
     axis, reverse = as_axis("cumsum", axis, x.ndim), flag("cumsum", "reverse", reverse)

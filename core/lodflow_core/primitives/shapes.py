@@ -13,7 +13,7 @@ from lodflow_core.host import index_maps
 from lodflow_core.host.sizes import merge_lods, product, require, same_size, size_max, stretches_to
 from lodflow_core.ir.graph import Op
 from lodflow_core.ir.registry import primitive
-from lodflow_core.ir.values import Dim, Scalar, Shape, identical, same_shape
+from lodflow_core.ir.values import AnyLoD, Dim, Scalar, Shape, identical, same_shape
 from lodflow_core.plugins.discovery import current_backend
 from lodflow_core.primitives.axis_checks import require_last_is_not_rows
 from lodflow_core.primitives.inputs import (
@@ -25,7 +25,7 @@ from lodflow_core.primitives.inputs import (
     require_shape,
 )
 from lodflow_core.primitives.promotion import operands
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import ShapeLike, Tensor, TensorLike
 from lodflow_core.tracing.builder import snapshot, view
 
 
@@ -42,7 +42,7 @@ def _reshape(x: Tensor, *shape: Dim) -> Tensor:
 _reshape.gradient(lambda g, y, x, *shape: lambda: reshaped(g, x.shape))
 
 
-def reshaped(x: Tensor, shape: Shape, lod: Any = None) -> Tensor:
+def reshaped(x: Tensor, shape: Shape, lod: AnyLoD | None = None) -> Tensor:
     """`reshape` for a shape that is known to fit."""
     return view(x if same_shape(x.shape, shape) else _reshape(x, *shape), shape, lod)
 
@@ -73,7 +73,7 @@ def _keeps_rows(have: Shape, want: Shape) -> bool:
 
 
 @api
-def reshape(x: Any, shape: Any) -> Tensor:
+def reshape(x: TensorLike, shape: ShapeLike) -> Tensor:
     """The elements of `x` in another `shape`, of which one size may be -1.
 
     The LoD stays if a row keeps its size. To make sure of that with -1 at a later axis, give
@@ -110,7 +110,7 @@ def reshape(x: Any, shape: Any) -> Tensor:
 
 
 @api
-def unsqueeze(x: Any, axis: int) -> Tensor:
+def unsqueeze(x: TensorLike, axis: int) -> Tensor:
     """`x` with a new axis of size 1 at `axis`."""
     x = as_tensor("unsqueeze", x)
     axis = as_axis("unsqueeze", axis, x.ndim + 1)
@@ -118,7 +118,7 @@ def unsqueeze(x: Any, axis: int) -> Tensor:
 
 
 @api
-def squeeze(x: Any, axis: int) -> Tensor:
+def squeeze(x: TensorLike, axis: int) -> Tensor:
     """`x` without `axis`, which must have size 1."""
     x = as_tensor("squeeze", x)
     axis = as_axis("squeeze", axis, x.ndim)
@@ -143,7 +143,7 @@ _transpose.gradient(
 
 
 @api
-def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
+def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """`x` with its axes in the order `axes`; by default reversed."""
     x = as_tensor("transpose", x)
     given = range(x.ndim)[::-1] if axes is None else axes if isinstance(axes, Sequence) else [axes]
@@ -186,7 +186,7 @@ def _can_stretch(shape: Shape, target: Shape) -> Any:
     return fits
 
 
-def stretchable(op_name: str, name: str, value: Any, like: Tensor) -> Tensor:
+def stretchable(op_name: str, name: str, value: TensorLike, like: Tensor) -> Tensor:
     """An argument as a tensor with the type of `like`, checked to broadcast to its shape."""
     value = operand(op_name, value, like.dtype)
     require(
@@ -200,7 +200,7 @@ def stretchable(op_name: str, name: str, value: Any, like: Tensor) -> Tensor:
 
 
 @api
-def broadcast_to(x: Any, shape: Any) -> Tensor:
+def broadcast_to(x: TensorLike, shape: ShapeLike) -> Tensor:
     """`x` repeated along new leading axes and axes of size 1, to `shape`.
 
     Without new axes the LoD stays, so its rows do not stretch.
@@ -298,7 +298,7 @@ def tensor_list(op_name: str, tensors: Any) -> list[Tensor]:
 
 
 @api
-def concat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
+def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors along `axis`. Along axis 0 their sequences follow one another."""
     parts = tensor_list("concat", tensors)
     given, axis = axis, as_axis("concat", axis, parts[0].ndim)
@@ -311,7 +311,7 @@ def concat(tensors: Sequence[Any], axis: int = 0) -> Tensor:
 
 
 @api
-def stack(tensors: Sequence[Any], axis: int = 0) -> Tensor:
+def stack(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new `axis`."""
     first, *others = parts = tensor_list("stack", tensors)
     axis = as_axis("stack", axis, first.ndim + 1)
@@ -323,7 +323,7 @@ def stack(tensors: Sequence[Any], axis: int = 0) -> Tensor:
 
 
 @api
-def split(x: Any, sections: int | Sequence[Any], axis: int = -1) -> list[Tensor]:
+def split(x: TensorLike, sections: int | Sequence[Any], axis: int = -1) -> list[Tensor]:
     """Cut `x` along `axis` into so many equal parts, or into parts of the listed sizes."""
     x = as_tensor("split", x)
     given, axis = axis, as_axis("split", axis, x.ndim)

@@ -9,8 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from lodflow_core.errors import DTypeError, ShapeError, TraceError
-from lodflow_core.ir.values import Scalar, Symbol, SymbolicLoD, Value, identical, kind_of
+from lodflow_core.ir.values import AnyLoD, Scalar, Symbol, SymbolicLoD, Value, identical, kind_of
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import keep
 from lodflow_core.tracing.rewrite import Renaming
@@ -18,19 +20,19 @@ from lodflow_core.tracing.rewrite import Renaming
 _NUMBER_KINDS = (bool, int, float)
 
 
-def varies(part: Any) -> bool:
+def varies(part: object) -> bool:
     """Whether a size or LoD of an abstract value is a free symbol, and so may be anything."""
     return isinstance(part, Symbol) and part.block is None
 
 
-def abstract_tensor(dtype: Any, shape: Sequence[int | None], depth: int | None) -> Tensor:
+def abstract_tensor(dtype: np.dtype, shape: Sequence[int | None], depth: int | None) -> Tensor:
     """An abstract tensor. None in `shape` varies. `depth` is 0 for no LoD, and None for any."""
     sizes = tuple(Scalar() if size is None else size for size in shape)
     rows = sizes[0] if depth and isinstance(sizes[0], Scalar) else None
     return Tensor.spec(dtype, sizes, None if depth == 0 else SymbolicLoD(depth, rows))
 
 
-def depth_of(lod: Any) -> int | None:
+def depth_of(lod: AnyLoD | None) -> int | None:
     """The number of LoD levels: 0 for no LoD, and None if it varies at run time."""
     return 0 if lod is None else lod.depth
 
@@ -80,7 +82,7 @@ def require_alike(subject: str, first: Tensor, second: Tensor) -> None:
         )
 
 
-def _kind_name(value: Any) -> str:
+def _kind_name(value: object) -> str:
     return "number" if isinstance(value, Scalar) else type(value).__name__
 
 

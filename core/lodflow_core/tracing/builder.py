@@ -12,7 +12,15 @@ from lodflow_core.base.thread_state import context, current_site, override
 from lodflow_core.errors import TraceError
 from lodflow_core.ir.graph import Block, Cut, Op
 from lodflow_core.ir.registry import Kind, OpDef, runtime
-from lodflow_core.ir.values import Symbol, Value, identical, same_shape, symbolic_misuse
+from lodflow_core.ir.values import (
+    AnyLoD,
+    Shape,
+    Symbol,
+    Value,
+    identical,
+    same_shape,
+    symbolic_misuse,
+)
 from lodflow_core.tensor import Tensor, Variable
 
 # The most temporary sources that a merged `Cut` keeps, so that a running sum stays small.
@@ -178,7 +186,7 @@ class BlockBuilder:
         return outputs
 
 
-def _memo_key(value: Any) -> Any:
+def _memo_key(value: object) -> Any:
     is_by_identity = isinstance(value, Symbol | np.ndarray)
     return id(value) if is_by_identity else (type(value), value)
 
@@ -241,7 +249,7 @@ def mark_cut(value: Value, cut: Cut) -> None:
         value.needs_grad, value.node, value.index = True, cut, 0
 
 
-def carries_gradient(value: Any) -> bool:
+def carries_gradient(value: object) -> bool:
     """Whether `value` is a tensor or a tensor array of floats."""
     dtype = getattr(value, "dtype", None)
     return isinstance(value, Value) and dtype is not None and dtype.kind == "f"
@@ -270,7 +278,7 @@ def keep(part: Any) -> Any:
     return part
 
 
-def view(x: Tensor, shape: tuple[Any, ...], lod: Any) -> Tensor:
+def view(x: Tensor, shape: Shape, lod: AnyLoD | None) -> Tensor:
     """Give `x` a shape that is known to equal its own, and another LoD. Nothing is checked."""
     if identical(x.lod, lod) and same_shape(x.shape, shape):
         return x

@@ -8,9 +8,10 @@ from lodflow.nn.layers import Dropout, LayerNorm, Linear, positive_sizes
 from lodflow.nn.module import Module
 from lodflow.nn.outputs import Outputs
 from lodflow_core.base import flag, one_of
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.primitives import require_float
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_ops import functional as ops
 from lodflow_ops.dropout import dropout_rate
 from lodflow_ops.linear import checked_linear
@@ -34,7 +35,7 @@ class MultiHeadAttention(Module):
         value_width: int | None = None,
         dropout: float = 0.0,
         bias: bool = True,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         layer_name = "MultiHeadAttention"
         key_width = width if key_width is None else key_width
@@ -53,14 +54,19 @@ class MultiHeadAttention(Module):
             for inputs in (width, key_width, value_width, width)
         )
 
-    def _projected(self, layer: Any, x: Any, role: str) -> Tensor:
+    def _projected(self, layer: Any, x: TensorLike, role: str) -> Tensor:
         if type(layer) is not Linear:  # the user has put another layer in its place
             return layer(x)
         return checked_linear(f"MultiHeadAttention ({role})", x, layer.weight, layer.bias)
 
     @api
     def forward(
-        self, query: Any, key: Any = None, value: Any = None, *, causal: bool = False
+        self,
+        query: TensorLike,
+        key: TensorLike | None = None,
+        value: TensorLike | None = None,
+        *,
+        causal: bool = False,
     ) -> Tensor:
         """Attend from `query` [rows, width] to `key` and `value`: [rows, width]."""
         key = query if key is None else key
@@ -97,7 +103,7 @@ class TransformerEncoderLayer(Module):
         activation: str = "relu",
         norm_first: bool = False,
         epsilon: float = 1e-5,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         layer_name = "TransformerEncoderLayer"
         self.activation = one_of(layer_name, "activation", activation, ("relu", "gelu"))
@@ -121,7 +127,7 @@ class TransformerEncoderLayer(Module):
         return norm(x + self.dropout(part(x)))
 
     @api
-    def forward(self, x: Any, *, causal: bool = False) -> Tensor:
+    def forward(self, x: TensorLike, *, causal: bool = False) -> Tensor:
         """[rows, width] to [rows, width]. With `causal`, no row attends to a later one."""
         x = require_float("TransformerEncoderLayer", x)
         x = self._residual(x, self.attention_norm, lambda y: self.attention(y, causal=causal))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from lodflow.nn.layers import positive_sizes
 from lodflow.nn.module import Module, Parameter, parameter_dtype
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import api
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_ops import functional as ops
 
 
@@ -21,20 +20,22 @@ class CRF(Module):
     """
 
     @api
-    def __init__(self, tags: int, *, dtype: Any = "float32") -> None:
+    def __init__(self, tags: int, *, dtype: DTypeLike = "float32") -> None:
         (tags,), dtype = positive_sizes("CRF", tags=tags), parameter_dtype(dtype)
         self.transitions = Parameter(np.zeros((tags, tags)), dtype)
         self.start, self.end = Parameter(np.zeros(tags), dtype), Parameter(np.zeros(tags), dtype)
 
     @api
-    def forward(self, emissions: Any, tags: Any, *, reduction: str = "mean") -> Tensor:
+    def forward(
+        self, emissions: TensorLike, tags: TensorLike, *, reduction: str = "mean"
+    ) -> Tensor:
         """The negative log-likelihood of `tags` [rows], by default averaged over sequences."""
         return ops.crf_loss(
             emissions, tags, self.transitions, self.start, self.end, reduction=reduction
         )
 
     @api
-    def decode(self, emissions: Any) -> Tensor:
+    def decode(self, emissions: TensorLike) -> Tensor:
         """The best tags: int64 [rows], with the LoD of the emissions."""
         return ops.crf_decode(emissions, self.transitions, self.start, self.end)
 

@@ -100,7 +100,7 @@ def enclosed(item: Any) -> dict[str, Any]:
     return {name: value for name, value in found if not isinstance(value, ModuleType)}
 
 
-def _is_users_function(item: Any) -> bool:
+def _is_users_function(item: object) -> bool:
     return isinstance(item, FunctionType) and not is_library(item.__globals__)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from lodflow.nn.layers import positive_sizes
 from lodflow.nn.module import Module, Parameter, parameter_dtype, uniform_parameter
 from lodflow_core import dispatch
 from lodflow_core.base import flag, override, real_number, whole_number
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.host import product, size_max
-from lodflow_core.tensor import Tensor, Variable
+from lodflow_core.tensor import Tensor, TensorLike, Variable
 from lodflow_ops import functional as ops
 from lodflow_ops.windows import as_padding, as_pair
 
@@ -26,14 +28,14 @@ class _Convolution(Module):
         self,
         inputs: int,
         outputs: int,
-        size: Any,
+        size: int | Sequence[int],
         *,
-        stride: Any = 1,
+        stride: int | Sequence[int] = 1,
         padding: Any = 0,
-        dilation: Any = 1,
+        dilation: int | Sequence[int] = 1,
         groups: int = 1,
         bias: bool = True,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         layer_name = type(self).__name__
         inputs, outputs, self.groups = positive_sizes(
@@ -72,7 +74,7 @@ class Conv2d(_Convolution):
     """
 
     @api
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         """[N, inputs, H, W] to [N, outputs, H', W']."""
         return ops.conv2d(x, self.weight, self.bias, **self._options())
 
@@ -87,7 +89,7 @@ class ConvTranspose2d(_Convolution):
     _IS_TRANSPOSED = True
 
     @api
-    def forward(self, x: Any, *, output_padding: Any = 0) -> Tensor:
+    def forward(self, x: TensorLike, *, output_padding: int | Sequence[int] = 0) -> Tensor:
         """[N, inputs, H, W] to [N, outputs, H', W'], with `output_padding` added to H' and W'."""
         return ops.conv2d_transpose(
             x, self.weight, self.bias, output_padding=output_padding, **self._options()
@@ -110,7 +112,7 @@ class BatchNorm(Module):
         momentum: float = 0.1,
         epsilon: float = 1e-5,
         axis: int = 1,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         (channels,), dtype = positive_sizes("BatchNorm", channels=channels), parameter_dtype(dtype)
         self.momentum = real_number("BatchNorm", "momentum", momentum, 0, 1)
@@ -122,7 +124,7 @@ class BatchNorm(Module):
         self.running_variance = Variable(np.ones(channels), dtype)
 
     @api
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         """Normalise `x`, whose `axis` holds the channels. The result has its shape and LoD."""
         running = self.running_mean, self.running_variance
         y, (mean, variance) = ops.batch_norm(

@@ -10,16 +10,17 @@ import numpy as np
 from lodflow.nn.module import Module, Parameter, parameter_dtype, uniform_parameter
 from lodflow.nn.outputs import Outputs
 from lodflow_core.base import flag, one_of, real_number, whole_number
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import ArgumentTypeError, IndexRangeError, api, plural
 from lodflow_core.primitives import random_state
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_ops import functional as ops
 from lodflow_ops.dropout import dropout_rate
 from lodflow_ops.linear import checked_linear
 from lodflow_ops.sequences import PADDINGS
 
 
-def positive_sizes(layer_name: str, **sizes: Any) -> list[int]:
+def positive_sizes(layer_name: str, **sizes: object) -> list[int]:
     """Check that each keyword argument is an int of 1 or more, and return them in order."""
     return [whole_number(layer_name, name, size, 1) for name, size in sizes.items()]
 
@@ -29,7 +30,7 @@ class Linear(Module):
 
     @api
     def __init__(
-        self, inputs: int, outputs: int, *, bias: bool = True, dtype: Any = "float32"
+        self, inputs: int, outputs: int, *, bias: bool = True, dtype: DTypeLike = "float32"
     ) -> None:
         inputs, outputs = positive_sizes("Linear", inputs=inputs, outputs=outputs)
         bias = flag("Linear", "bias", bias)
@@ -37,7 +38,7 @@ class Linear(Module):
         self.bias = uniform_parameter((outputs,), inputs**-0.5, dtype) if bias else None
 
     @api
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         """`x @ weight + bias`: [..., inputs] to [..., outputs]."""
         return checked_linear("Linear", x, self.weight, self.bias)
 
@@ -60,7 +61,7 @@ class Embedding(Module):
         *,
         padding_id: int | None = None,
         std: float = 1.0,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         shape = positive_sizes("Embedding", vocabulary=vocabulary, width=width)
         std, dtype = real_number("Embedding", "std", std, 0), parameter_dtype(dtype)
@@ -73,7 +74,7 @@ class Embedding(Module):
         self.padding_id = padding_id
 
     @api
-    def forward(self, ids: Any) -> Tensor:
+    def forward(self, ids: TensorLike) -> Tensor:
         """Look up `ids` [...]: [..., width], with their LoD."""
         return ops.embedding(ids, self.weight, padding_id=self.padding_id)
 
@@ -81,7 +82,7 @@ class Embedding(Module):
         return "{}, {}".format(*self.weight.shape)
 
 
-def _padding_name(padding: Any, reach: int) -> str:
+def _padding_name(padding: object, reach: int) -> str:
     if isinstance(padding, int | np.integer) and 2 * padding in (0, reach):
         return "valid" if padding == 0 else "same"
     return one_of("Conv1d", "padding", padding, PADDINGS)
@@ -104,7 +105,7 @@ class Conv1d(Module):
         padding: str | int = "same",
         dilation: int = 1,
         bias: bool = True,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         size, inputs, outputs, self.dilation = positive_sizes(
             "Conv1d", size=size, inputs=inputs, outputs=outputs, dilation=dilation
@@ -116,7 +117,7 @@ class Conv1d(Module):
         self.bias = uniform_parameter((outputs,), bound, dtype) if bias else None
 
     @api
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         """[rows, inputs] to [rows, outputs]. With "valid" padding the sequences get shorter."""
         return ops.sequence_conv(
             x, self.weight, self.bias, padding=self.padding, dilation=self.dilation
@@ -130,7 +131,7 @@ class LayerNorm(Module):
     """Normalise each vector of [..., width], then scale by `weight` and shift by `bias`."""
 
     @api
-    def __init__(self, width: int, *, epsilon: float = 1e-5, dtype: Any = "float32") -> None:
+    def __init__(self, width: int, *, epsilon: float = 1e-5, dtype: DTypeLike = "float32") -> None:
         (width,) = positive_sizes("LayerNorm", width=width)
         self.epsilon = real_number("LayerNorm", "epsilon", epsilon, 0)
         dtype = parameter_dtype(dtype)
@@ -138,7 +139,7 @@ class LayerNorm(Module):
         self.bias = Parameter(np.zeros(width), dtype)
 
     @api
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         """[..., width] to [..., width]."""
         return ops.layer_norm(x, self.weight, self.bias, epsilon=self.epsilon)
 
@@ -154,7 +155,7 @@ class Dropout(Module):
         self.rate = dropout_rate("Dropout", rate)
 
     @api
-    def forward(self, x: Any) -> Tensor:
+    def forward(self, x: TensorLike) -> Tensor:
         """`x` with dropout, or unchanged after `eval()`. The shape and LoD stay."""
         return ops.dropout(x, self.rate, training=self.training)
 

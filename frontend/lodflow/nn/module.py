@@ -15,6 +15,7 @@ from lodflow.nn import serving, strays
 from lodflow.nn.enclosed import attributes_held, copy_function, enclosed
 from lodflow_core import dtypes
 from lodflow_core.base import Absent, context, flag, guard, override, set_guarded
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import ArgumentTypeError, DTypeError, api
 from lodflow_core.guards import PLAIN, is_library_class
 from lodflow_core.jit import Compiled
@@ -32,11 +33,13 @@ class Parameter(Variable):
     __slots__ = ("__weakref__",)
 
     @api
-    def __init__(self, value: Any, dtype: Any = None, *, requires_grad: bool = True) -> None:
+    def __init__(
+        self, value: Any, dtype: DTypeLike | None = None, *, requires_grad: bool = True
+    ) -> None:
         super().__init__(value, dtype, requires_grad=requires_grad)
 
 
-def parameter_dtype(dtype: Any) -> Any:
+def parameter_dtype(dtype: DTypeLike) -> Any:
     """Check a layer's `dtype` argument, which must be a float type."""
     dtype = dtypes.as_dtype(dtype)
     if dtype.kind != "f":
@@ -46,7 +49,7 @@ def parameter_dtype(dtype: Any) -> Any:
     return dtype
 
 
-def uniform_parameter(shape: tuple[int, ...], bound: float, dtype: Any) -> Parameter:
+def uniform_parameter(shape: tuple[int, ...], bound: float, dtype: DTypeLike) -> Parameter:
     """A parameter of `shape`, drawn uniformly between `-bound` and `bound`."""
     dtype = parameter_dtype(dtype)
     return Parameter(random_state.host_generator().uniform(-bound, bound, shape), dtype)
@@ -245,7 +248,7 @@ def _enclosed_members(
     return found
 
 
-def _holds_members(item: Any) -> bool:
+def _holds_members(item: object) -> bool:
     return any(
         isinstance(x, Module | Variable) or _enclosed_members(x, None) for _, x in _items([item])
     )

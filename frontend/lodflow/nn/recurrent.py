@@ -9,6 +9,7 @@ from lodflow.nn.layers import positive_sizes
 from lodflow.nn.module import Module, uniform_parameter
 from lodflow.nn.outputs import Outputs
 from lodflow_core.base import flag
+from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_core.host import index_maps
 from lodflow_core.primitives import (
@@ -18,7 +19,7 @@ from lodflow_core.primitives import (
     require_shape,
     sequence_input,
 )
-from lodflow_core.tensor import Tensor
+from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_core.tracing import view
 from lodflow_ops import functional as ops
 from lodflow_ops.dropout import dropout_rate
@@ -28,7 +29,7 @@ from lodflow_ops.linear import checked_linear
 class _Weights(Module):
     """One direction of one layer."""
 
-    def __init__(self, inputs: int, hidden: int, gates: int, bias: bool, dtype: Any) -> None:
+    def __init__(self, inputs: int, hidden: int, gates: int, bias: bool, dtype: DTypeLike) -> None:
         width, bound = gates * hidden, hidden**-0.5
         self.input_weight = uniform_parameter((inputs, width), bound, dtype)
         self.state_weight = uniform_parameter((hidden, width), bound, dtype)
@@ -51,7 +52,7 @@ class _Recurrent(Module):
         bidirectional: bool = False,
         dropout: float = 0.0,
         bias: bool = True,
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
     ) -> None:
         layer_name = type(self).__name__
         inputs, self.hidden, layers = positive_sizes(
@@ -100,7 +101,7 @@ class _Recurrent(Module):
         return list(zip(*pieces, strict=True))
 
     @api
-    def forward(self, x: Any, initial: Any = None, *, return_state: bool = False) -> Any:
+    def forward(self, x: TensorLike, initial: Any = None, *, return_state: bool = False) -> Any:
         """[rows, inputs] to [rows, directions * hidden]; with `return_state`, the state too."""
         layer_name = type(self).__name__
         return_state = flag(layer_name, "return_state", return_state)
@@ -123,7 +124,7 @@ class _Recurrent(Module):
         return x, state if self._STATE_PARTS == 2 else state[0]
 
     @api
-    def step(self, x: Any, state: Any = None) -> tuple[Tensor, Any]:
+    def step(self, x: TensorLike, state: Any = None) -> tuple[Tensor, Any]:
         """Advance by one item, as a decoder does: `x` is [sequences, inputs].
 
         Returns the output [sequences, hidden] and the new state.

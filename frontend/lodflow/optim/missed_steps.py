@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lodflow_core.base import guard
+from lodflow_core.plugins import Device
 from lodflow_core.tensor import Tensor, Variable
 
 
@@ -15,7 +16,7 @@ class MissedSteps(Variable):
     is_used: bool
     default = 0  # the value to load from a checkpoint that lacks it
 
-    def adopt(self, data: Any, device: Any, changed: bool = True) -> None:
+    def adopt(self, data: Any, device: Device | None, changed: bool = True) -> None:
         super().adopt(data, device, changed)
         if not getattr(self, "is_used", False):
             self.is_used = bool(data if device is None else device.to_host(data))

@@ -232,7 +232,7 @@ class Optimizer:
         parameter: Variable,
         slots: dict[str, Any],
         gradient: Any,
-        rate: Any,
+        rate: Tensor,
         step: Tensor,
     ) -> None:
         raise NotImplementedError
@@ -316,7 +316,7 @@ class SGD(Optimizer):
         parameter: Variable,
         slots: dict[str, Any],
         gradient: Any,
-        rate: Any,
+        rate: Tensor,
         step: Tensor,
     ) -> None:
         gradient = self._with_l2(gradient, parameter)
@@ -387,7 +387,7 @@ class Adam(Optimizer):
         parameter: Variable,
         slots: dict[str, Any],
         gradient: Any,
-        rate: Any,
+        rate: Tensor,
         step: Tensor,
     ) -> None:
         gradient = gradient if self._DECOUPLED else self._with_l2(gradient, parameter)

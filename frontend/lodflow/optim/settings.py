@@ -27,7 +27,7 @@ def setting(
     return float(value)
 
 
-def listed(caller: str, name: str, items: Any) -> list[Any]:
+def listed(caller: str, name: str, items: object) -> list[Any]:
     """`items` as a list. A tensor or a dict can be iterated too, but is never what was meant."""
     if not isinstance(items, Iterable) or isinstance(items, Tensor | Mapping | str):
         raise ArgumentTypeError(

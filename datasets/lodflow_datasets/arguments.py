@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from lodflow_core import base
 from lodflow_core.base import listed, nearest, shorten
 from lodflow_core.errors import ArgumentError, ArgumentTypeError
 
@@ -20,20 +21,20 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
     return operator.index(value)
 
 
-def whole_numbers(name: str, values: Any) -> list[int]:
+def whole_numbers(op_name: str, name: str, values: Any) -> list[int]:
     if not isinstance(values, list | tuple | range | np.ndarray):
         raise ArgumentTypeError(f"{name} is {shorten(values)}, not a list of whole numbers.")
-    return [whole_number(f"An item of {name}", value, 1) for value in values]
+    return [base.whole_number(op_name, f"an item of {name}", value, 1) for value in values]
 
 
-def count_or_all(name: str, value: Any, least: int = 0) -> int | None:
+def count_or_all(op_name: str, name: str, value: Any, least: int = 0) -> int | None:
     """Read a count for which None and -1 mean no limit."""
     unlimited = value is None or (isinstance(value, int) and value == -1)
-    return None if unlimited else whole_number(name, value, least)
+    return None if unlimited else base.whole_number(op_name, name, value, least)
 
 
-def worker_count(value: Any) -> int:
-    return 1 if value is None else whole_number("num_parallel_workers", value, 1)
+def worker_count(op_name: str, value: Any) -> int:
+    return 1 if value is None else base.whole_number(op_name, "num_parallel_workers", value, 1)
 
 
 def flag(name: str, value: Any) -> bool:
@@ -42,17 +43,17 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
-def function(name: str, value: Any) -> Any:
+def function(name: str, value: Any) -> Callable[..., Any]:
     if not callable(value):
         raise ArgumentTypeError(f"{name} is {shorten(value)}, not a function.")
     return value
 
 
-def unsupported(call: str, **given: Any) -> None:
+def unsupported(op_name: str, **given: Any) -> None:
     """Refuse the arguments that MindSpore has and lodflow cannot honour."""
     for name, value in given.items():
         if value is not None:
-            raise ArgumentError(f"{call}: {name}= is not supported.", fix="leave it out.")
+            raise ArgumentError(f"{op_name}: {name}= is not supported.", fix="leave it out.")
 
 
 def element_dtype(name: str, value: Any) -> np.dtype[Any]:

@@ -1,4 +1,4 @@
-"""What is known about a column, and many rows of one packed together."""
+"""Column types, and the packed storage of many rows of a column."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ TEXT_TYPES = ("str", "bytes")
 class ColumnType:
     """The element type of a column and its rows' shape, with -1 for each axis that varies.
 
-    It starts unknown (`element` is None) and learns from each row that it admits.
+    `element` is None at first. `admit` updates the type with each row.
     """
 
     element: str | None = None
@@ -75,8 +75,8 @@ class ColumnType:
             )
         self.shape = tuple(a if a == b else -1 for a, b in zip(self.shape, shape, strict=True))
 
-    def settle(self) -> None:
-        """Take NumPy's type for `[]` if no row has told another."""
+    def apply_default_type(self) -> None:
+        """Use float64, as NumPy does, for a column in which every row was `[]`."""
         self.element = self.element or "float64"
 
     def typed(self, value: Any) -> Any:
@@ -91,7 +91,7 @@ class ColumnType:
 
 
 def measure_depths(columns: Sequence[str], rows: Iterable[Row]) -> dict[str, int]:
-    """Find each column's depth, reading rows until none could grow."""
+    """Find each column's LoD depth. Stop reading once every axis is known to vary."""
     types = {name: ColumnType() for name in columns}
     try:
         for row in rows:

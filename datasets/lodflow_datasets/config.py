@@ -7,10 +7,9 @@ import random
 
 import numpy as np
 
-from lodflow_core.base import listed, shorten
+from lodflow_core.base import listed, shorten, whole_number
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.primitives import random_state
-from lodflow_datasets.arguments import whole_number
 
 __all__ = [
     "get_multiprocessing_start_method",
@@ -32,7 +31,7 @@ def set_seed(seed: int) -> None:
     use, and every `create_*_iterator` then starts at the same epoch, 0.
     """
     global _seed, _times_seeded
-    _seed, _times_seeded = whole_number("seed", seed), _times_seeded + 1
+    _seed, _times_seeded = whole_number("set_seed", "seed", seed), _times_seeded + 1
     random.seed(_seed)
     np.random.seed(_seed % 2**32)
 
@@ -48,7 +47,7 @@ def current_seed() -> int:
 
 
 def common_seed(seed: int) -> int:
-    """The seed for choices on which separate processes must agree: 0 unless the user gave one."""
+    """Replace a fresh seed with 0, for choices such as splits that all processes must share."""
     return 0 if random_state.is_fresh(seed) else seed
 
 

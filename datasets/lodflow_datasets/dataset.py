@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any, ClassVar
 
+from lodflow_core.base import flag, listed, shorten, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api, runs_user_code
 from lodflow_datasets import arguments, config
-from lodflow_datasets.arguments import column_list, column_places, flag, whole_number, worker_count
-from lodflow_datasets.pipeline import batching, combining, holdout, mapping, selection
-from lodflow_datasets.pipeline.collate import parse_pad_info
+from lodflow_datasets.arguments import column_list, column_places, worker_count
+from lodflow_datasets.pipeline import batching, combinators, holdout, map_filter, selection
+from lodflow_datasets.pipeline.collate import Pad, parse_pad_info
 from lodflow_datasets.pipeline.layout import Layout
 from lodflow_datasets.pipeline.node import Node
-from lodflow_datasets.reading import Readable
-
-if TYPE_CHECKING:
-    from lodflow_datasets.text.view import FeatureDataset
+from lodflow_datasets.readable import Readable
 
 Columns = str | Sequence[str]
 Function = Callable[..., Any]
@@ -25,57 +23,45 @@ Ragged = Columns | Mapping[str, int] | None
 PadInfo = Mapping[str, Any] | None
 
 
-def nodes_of(call: str, datasets: Any) -> list[Node]:
+def nodes_of(op_name: str, datasets: Any) -> list[Node]:
     given = list(datasets) if isinstance(datasets, list | tuple) else [datasets]
     for dataset in given:
         if not isinstance(dataset, Readable):
-            raise ArgumentTypeError(f"{call}: {arguments.shorten(dataset)} is not a dataset.")
+            raise ArgumentTypeError(f"{op_name}: {shorten(dataset)} is not a dataset.")
     return [dataset._node for dataset in given]
 
 
-def _view() -> type[FeatureDataset]:
-    from lodflow_datasets.text.view import FeatureDataset  # which imports this module
-
-    return FeatureDataset
-
-
-def _batch_size(value: Any) -> Any:
-    return value if callable(value) else whole_number("batch_size", value, 1)
+def _batch_size(op_name: str, value: BatchSize) -> BatchSize:
+    return value if callable(value) else whole_number(op_name, "batch_size", value, 1)
 
 
 class Dataset(Readable):
     """A lazy pipeline of rows. A transform returns a new dataset and leaves this one as it is."""
 
+    # Propeller's constructors. They return a FeatureDataset, whose module binds them.
+    from_list: ClassVar[Callable[..., Any]]
+    from_generator_func: ClassVar[Callable[..., Any]]
+
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} with the columns {arguments.listed(self._node.columns)}>"
-
-    @staticmethod
-    def from_list(datalist: Sequence[Any]) -> FeatureDataset:
-        """Propeller's constructor, which gives a dataset with propeller's calls."""
-        return _view().from_list(datalist)
-
-    @staticmethod
-    def from_generator_func(
-        gen: Function, data_shapes: Any = None, data_types: Any = None
-    ) -> FeatureDataset:
-        """Propeller's constructor, which gives a dataset with propeller's calls."""
-        return _view().from_generator_func(gen, data_shapes, data_types)
+        return f"<{type(self).__name__} with the columns {listed(self._node.columns)}>"
 
     def _places(self, name: str, columns: Columns) -> list[int]:
         return column_places(name, columns, self._node.columns)
 
-    def _replacement(self, places: list[int], outputs: Columns | None) -> mapping.Replacement:
+    def _replacement(self, places: list[int], outputs: Columns | None) -> map_filter.Replacement:
         columns = self._node.columns
         names = [columns[place] for place in places] if outputs is None else outputs
-        return mapping.Replacement(columns, places, column_list("output_columns", names))
+        return map_filter.Replacement(columns, places, column_list("output_columns", names))
 
-    def _layout(self, call: str, ragged: Ragged, columns: Sequence[str] = ()) -> Layout:
+    def _layout(self, op_name: str, ragged: Ragged, columns: Sequence[str] = ()) -> Layout:
         if ragged is None or (isinstance(ragged, list | tuple | Mapping) and not ragged):
-            return Layout(call, None if ragged is None else {})
+            return Layout(op_name, None if ragged is None else {})
         names = column_list("ragged", list(ragged) if isinstance(ragged, Mapping) else ragged)
         column_places("ragged", names, columns or self._node.columns)
         depths = ragged if isinstance(ragged, Mapping) else dict.fromkeys(names, 1)
-        return Layout(call, {n: whole_number(f"ragged[{n!r}]", depths[n], 1) for n in names})
+        return Layout(
+            op_name, {n: whole_number(op_name, f"ragged[{n!r}]", depths[n], 1) for n in names}
+        )
 
     @api
     def map(
@@ -99,12 +85,12 @@ class Dataset(Readable):
         arguments.unsupported("map", cache=cache, callbacks=callbacks, offload=offload or None)
         given = operations if isinstance(operations, list | tuple) and operations else [operations]
         places = [0] if input_columns is None else self._places("input_columns", input_columns)
-        node = mapping.Map(
+        node = map_filter.Map(
             self._node,
             [arguments.function("An operation of map", operation) for operation in given],
             self._replacement(places, output_columns),
-            worker_count(num_parallel_workers),
-            flag("python_multiprocessing", python_multiprocessing),
+            worker_count("map", num_parallel_workers),
+            flag("map", "python_multiprocessing", python_multiprocessing),
         )
         return Dataset(node)
 
@@ -119,9 +105,9 @@ class Dataset(Readable):
         places = None if input_columns is None else self._places("input_columns", input_columns)
         test, workers = (
             arguments.function("predicate", predicate),
-            worker_count(num_parallel_workers),
+            worker_count("filter", num_parallel_workers),
         )
-        return Dataset(mapping.Filter(self._node, test, places, workers))
+        return Dataset(map_filter.Filter(self._node, test, places, workers))
 
     @api
     def shuffle(self, buffer_size: int, *, seed: int | None = None) -> Dataset:
@@ -129,14 +115,16 @@ class Dataset(Readable):
 
         Over a source with random access the buffer holds no rows, only their positions.
         """
-        size = whole_number("buffer_size", buffer_size, 1)
-        own_seed = None if seed is None else whole_number("seed", seed)
+        size = whole_number("shuffle", "buffer_size", buffer_size, 1)
+        own_seed = None if seed is None else whole_number("shuffle", "seed", seed)
         return Dataset(selection.Shuffle(self._node, size, own_seed))
 
     @api
     def repeat(self, count: int | None = None) -> Dataset:
         """Repeat `count` times, by default for ever. Each repetition is shuffled anew."""
-        return Dataset(combining.Repeat(self._node, arguments.count_or_all("count", count)))
+        return Dataset(
+            combinators.Repeat(self._node, arguments.count_or_all("repeat", "count", count))
+        )
 
     @api
     def take(self, count: int = -1) -> Dataset:
@@ -144,12 +132,14 @@ class Dataset(Readable):
 
         Of shuffled rows, `take` and `skip` keep the same ones in every epoch, in a new order.
         """
-        return Dataset(holdout.sliced(self._node, take=arguments.count_or_all("count", count)))
+        return Dataset(
+            holdout.sliced(self._node, take=arguments.count_or_all("take", "count", count))
+        )
 
     @api
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` rows."""
-        return Dataset(holdout.sliced(self._node, skip=whole_number("count", count)))
+        return Dataset(holdout.sliced(self._node, skip=whole_number("skip", "count", count)))
 
     @api
     def shard(self, num_shards: int, shard_id: int, *, equal: bool = False) -> Dataset:
@@ -157,7 +147,9 @@ class Dataset(Readable):
 
         `equal` repeats rows from the beginning until all shards are the same size.
         """
-        return Dataset(selection.shard(self._node, num_shards, shard_id, flag("equal", equal)))
+        return Dataset(
+            selection.shard(self._node, num_shards, shard_id, flag("shard", "equal", equal))
+        )
 
     @runs_user_code
     def split(self, sizes: Sequence[float], randomize: bool = True) -> tuple[Dataset, ...]:
@@ -170,8 +162,8 @@ class Dataset(Readable):
         parts = []
         for first, stop in bounds:
             part: Node
-            part = selection.Part(
-                self._node, total, first, stop, flag("randomize", randomize), seed
+            part = selection.SplitPart(
+                self._node, total, first, stop, flag("split", "randomize", randomize), seed
             )
             if self._node.is_shuffled:  # a part holds its input's order still, so shuffle after it
                 part = selection.shuffle_all(part)
@@ -182,21 +174,21 @@ class Dataset(Readable):
     def concat(self, datasets: Dataset | Sequence[Dataset]) -> Dataset:
         """Append other datasets with the same columns. `a + b` does the same."""
         others = nodes_of("concat", datasets)
-        aligned = [combining.in_column_order(node, self._node.columns) for node in others]
-        return Dataset(combining.Concat(self._node, *aligned))
+        aligned = [combinators.in_column_order(node, self._node.columns) for node in others]
+        return Dataset(combinators.Concat(self._node, *aligned))
 
     __add__ = concat
 
     @api
     def zip(self, datasets: Dataset | Sequence[Dataset]) -> Dataset:
         """Put other datasets' columns beside these, for as many rows as the shortest has."""
-        return Dataset(combining.Zip(self._node, *nodes_of("zip", datasets)))
+        return Dataset(combinators.Zip(self._node, *nodes_of("zip", datasets)))
 
     @api
     def project(self, columns: Columns) -> Dataset:
         """Keep these columns, in this order."""
         places = self._places("columns", columns)
-        return Dataset(combining.Project(self._node, places, column_list("columns", columns)))
+        return Dataset(combinators.Project(self._node, places, column_list("columns", columns)))
 
     @api
     def rename(self, input_columns: Columns, output_columns: Columns) -> Dataset:
@@ -207,12 +199,12 @@ class Dataset(Readable):
         if len(replacement.outputs) != len(replacement.places):
             raise ArgumentError("rename: input_columns and output_columns differ in length.")
         names = replacement.columns
-        return Dataset(combining.Project(self._node, range(len(names)), names))
+        return Dataset(combinators.Project(self._node, range(len(names)), names))
 
     @api
     def prefetch(self, size: int = 2) -> Dataset:
         """Run the steps before this one in a background thread, up to `size` rows ahead."""
-        return Dataset(combining.Prefetch(self._node, whole_number("size", size, 1)))
+        return Dataset(combinators.Prefetch(self._node, whole_number("prefetch", "size", size, 1)))
 
     @api
     def batch(
@@ -235,8 +227,11 @@ class Dataset(Readable):
         data; a dict also gives each one's least depth. `per_batch_map(*lists, batch_info)` changes
         the lists of values of `input_columns` before they are joined.
         """
-        size, drop = _batch_size(batch_size), flag("drop_remainder", drop_remainder)
-        workers = worker_count(num_parallel_workers)
+        size, drop = (
+            _batch_size("batch", batch_size),
+            flag("batch", "drop_remainder", drop_remainder),
+        )
+        workers = worker_count("batch", num_parallel_workers)
         if per_batch_map is None:
             if input_columns is not None or output_columns is not None:
                 raise ArgumentError("batch: input_columns and output_columns need a per_batch_map.")
@@ -250,7 +245,7 @@ class Dataset(Readable):
             function=arguments.function("per_batch_map", per_batch_map),
             replacement=replacement,
             workers=workers,
-            processes=flag("python_multiprocessing", python_multiprocessing),
+            processes=flag("batch", "python_multiprocessing", python_multiprocessing),
         )
         return Dataset(node)
 
@@ -267,8 +262,11 @@ class Dataset(Readable):
         `pad_info` is `{column: (shape, value)}`, with None for the batch's longest. Columns that
         it leaves out are joined as by `batch`.
         """
-        worker_count(num_parallel_workers)
-        size, drop = _batch_size(batch_size), flag("drop_remainder", drop_remainder)
+        worker_count("padded_batch", num_parallel_workers)
+        size, drop = (
+            _batch_size("padded_batch", batch_size),
+            flag("padded_batch", "drop_remainder", drop_remainder),
+        )
         pads = parse_pad_info(pad_info, self._node.columns)
         return Dataset(batching.Batch(self._node, Layout("padded_batch", None), size, drop, pads))
 
@@ -279,8 +277,8 @@ class Dataset(Readable):
             self._places("column_names", columns), function, self._node.columns
         )
 
-    def _pads(self, pad: bool, pad_info: PadInfo) -> dict[str, Any]:
-        if flag("pad", pad):
+    def _pads(self, op_name: str, pad: bool, pad_info: PadInfo) -> dict[str, Pad]:
+        if flag(op_name, "pad", pad):
             return parse_pad_info(pad_info, self._node.columns)
         if pad_info is not None:
             raise ArgumentError("pad_info is given, but pad is False.", fix="pass pad=True.")
@@ -305,8 +303,12 @@ class Dataset(Readable):
         Batches are padded as by `padded_batch`, or with `pad=False` joined as by `batch`.
         `pad_to_bucket_boundary` makes each None in a `pad_info` shape the boundary less 1.
         """
-        boundaries = arguments.whole_numbers("bucket_boundaries", bucket_boundaries)
-        sizes = arguments.whole_numbers("bucket_batch_sizes", bucket_batch_sizes)
+        boundaries = arguments.whole_numbers(
+            "bucket_batch_by_length", "bucket_boundaries", bucket_boundaries
+        )
+        sizes = arguments.whole_numbers(
+            "bucket_batch_by_length", "bucket_batch_sizes", bucket_batch_sizes
+        )
         if any(low >= high for low, high in pairwise(boundaries)) or not boundaries:
             raise ArgumentError(f"bucket_boundaries is {boundaries}, which does not increase.")
         if len(sizes) != len(boundaries) + 1:
@@ -322,9 +324,9 @@ class Dataset(Readable):
             self._row_length(column_names, element_length_function),
             boundaries,
             sizes,
-            self._pads(pad, pad_info),
-            flag("pad_to_bucket_boundary", pad_to_bucket_boundary),
-            flag("drop_remainder", drop_remainder),
+            self._pads("bucket_batch_by_length", pad, pad_info),
+            flag("bucket_batch_by_length", "pad_to_bucket_boundary", pad_to_bucket_boundary),
+            flag("bucket_batch_by_length", "drop_remainder", drop_remainder),
         )
         return Dataset(node)
 
@@ -350,9 +352,9 @@ class Dataset(Readable):
             self._node,
             self._layout("batch_by_tokens", ragged),
             self._row_length(column_names, element_length_function),
-            whole_number("max_tokens", max_tokens, 1),
-            whole_number("buffer_size", buffer_size, 1),
-            self._pads(pad, pad_info),
+            whole_number("batch_by_tokens", "max_tokens", max_tokens, 1),
+            whole_number("batch_by_tokens", "buffer_size", buffer_size, 1),
+            self._pads("batch_by_tokens", pad, pad_info),
         )
         return Dataset(node)
 
@@ -366,7 +368,7 @@ class Dataset(Readable):
     def get_repeat_count(self) -> int:
         """Return the count given to the last `repeat`: 1 without one, and -1 for no end."""
         for node in self._node.walk():
-            if isinstance(node, combining.Repeat):
+            if isinstance(node, combinators.Repeat):
                 return -1 if node.times is None else node.times
         return 1
 
@@ -377,4 +379,4 @@ def zip_datasets(datasets: Sequence[Dataset]) -> Dataset:
     nodes = nodes_of("zip", datasets)
     if not nodes:
         raise ArgumentError("zip: no dataset is given.")
-    return Dataset(combining.Zip(*nodes))
+    return Dataset(combinators.Zip(*nodes))

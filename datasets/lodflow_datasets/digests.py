@@ -1,4 +1,4 @@
-"""Checksums by which a resumed iterator knows its data."""
+"""Checksums that let a resumed iterator detect changed data."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from lodflow_core.errors import DataError
 from lodflow_datasets.formats.mindrecord_reader import MindRecordFile
 from lodflow_datasets.formats.tables import TableRows
-from lodflow_datasets.pipeline.generator import Indexed
+from lodflow_datasets.pipeline.generator import IndexedSource
 from lodflow_datasets.pipeline.node import Node, Run
 
 # Larger data is sampled evenly, so that saving a state stays quick.
@@ -21,8 +21,8 @@ _MAX_ELEMENTS = 4096
 _MAX_BLOCKS, _BLOCK_BYTES = 1024, 2**16
 
 
-def _spread(size: int, most: int) -> range:
-    return range(0, size, -(-size // most) or 1)
+def _even_sample(size: int, limit: int) -> range:
+    return range(0, size, -(-size // limit) or 1)
 
 
 def row_digest(row: Iterable[Any]) -> int:
@@ -39,15 +39,15 @@ def row_digest(row: Iterable[Any]) -> int:
 def _file_digest(path: Path) -> int:
     digest = 0
     with path.open("rb") as file:
-        for block in _spread(path.stat().st_size // _BLOCK_BYTES + 1, _MAX_BLOCKS):
+        for block in _even_sample(path.stat().st_size // _BLOCK_BYTES + 1, _MAX_BLOCKS):
             file.seek(block * _BLOCK_BYTES)
             digest = zlib.crc32(file.read(_BLOCK_BYTES), digest)
     return digest
 
 
-def _list_digests(node: Indexed) -> list[int]:
+def _list_digests(node: IndexedSource) -> list[int]:
     with Run.preview(0) as run:
-        positions = iter([np.array(_spread(node.size(), _MAX_ROWS), np.int64)])
+        positions = iter([np.array(_even_sample(node.size(), _MAX_ROWS), np.int64)])
         try:
             return [row_digest(row) for row in node.read(run, positions)]
         except DataError:  # reported if that row is ever used
@@ -61,7 +61,7 @@ def _files_of(node: Node) -> Sequence[Path] | None:
 
 
 def _is_list(node: Node) -> bool:
-    return isinstance(node, Indexed) and node.is_in_memory
+    return isinstance(node, IndexedSource) and node.is_in_memory
 
 
 def covers(pipeline: Node) -> bool:
@@ -74,7 +74,7 @@ def source_digests(pipeline: Node) -> list[tuple[int, int]]:
     """Two checksums for each source that is a list or files: without and with the order."""
     digests = []
     for node in pipeline.walk():
-        if isinstance(node, Indexed) and node.is_in_memory:
+        if isinstance(node, IndexedSource) and node.is_in_memory:
             parts = _list_digests(node)
         elif paths := _files_of(node):
             parts = [_file_digest(path) for path in paths]

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.base import shorten
+from lodflow_core.base import flag, listed, shorten, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_core.files import existing_file
 from lodflow_datasets import arguments
-from lodflow_datasets.arguments import column_list, flag
+from lodflow_datasets.arguments import column_list
 from lodflow_datasets.dataset import Columns, Dataset
 from lodflow_datasets.formats.columnar import ColumnarRows
 from lodflow_datasets.formats.delimited import Dialect
@@ -50,6 +50,7 @@ def _declare(node: TextRows, column_types: Types) -> None:
 
 
 def _delimited(
+    op_name: str,
     dataset_files: Files,
     is_csv: bool,
     field_delim: str | None,
@@ -63,13 +64,13 @@ def _delimited(
         isinstance(field_delim, str) and len(field_delim) == 1 and field_delim not in '"\r\n'
     ):
         raise ArgumentError(f"field_delim is {shorten(field_delim)}, not one separating character.")
-    if header is not None and not flag("header", header) and column_names is None:
+    if header is not None and not flag(op_name, "header", header) and column_names is None:
         raise ArgumentError(
             "Without a header line the columns have no names.", fix="give column_names."
         )
     names = None if column_names is None else column_list("column_names", column_names)
-    skipped = arguments.whole_number("skip_lines", skip_lines)
-    quoted = None if quoted is None else flag("quoted", quoted)
+    skipped = whole_number(op_name, "skip_lines", skip_lines)
+    quoted = None if quoted is None else flag(op_name, "quoted", quoted)
     dialect = Dialect(is_csv, field_delim, check_encoding(encoding), names, header, skipped, quoted)
     return DelimitedRows(existing_files("dataset_files", dataset_files), dialect)
 
@@ -107,25 +108,34 @@ class CSVDataset(Dataset):
         equal_shards: bool = False,
     ) -> None:
         arguments.unsupported("CSVDataset", cache=cache)
-        arguments.worker_count(num_parallel_workers)
+        arguments.worker_count("CSVDataset", num_parallel_workers)
         node = _delimited(
-            dataset_files, True, field_delim, column_names, header, skip_lines, encoding
+            "CSVDataset",
+            dataset_files,
+            True,
+            field_delim,
+            column_names,
+            header,
+            skip_lines,
+            encoding,
         )
-        if not flag("infer_types", infer_types):
+        if not flag("CSVDataset", "infer_types", infer_types):
             node.declared = dict.fromkeys(node.columns, "str")
         if column_defaults is not None:
             kinds = [_DEFAULT_TYPES.get(type(default)) for default in column_defaults]
             if len(kinds) != len(node.columns) or any(kind is None for kind in kinds):
                 raise ArgumentError(
                     f"column_defaults needs an int, a float or a str for each of the columns "
-                    f"{arguments.listed(node.columns)}."
+                    f"{listed(node.columns)}."
                 )
             node.declared = dict(zip(node.columns, kinds, strict=True))
             node.defaults = dict(zip(node.columns, column_defaults, strict=True))
             node.dialect.keeps_empty_rows = True
         _declare(node, column_types)
         choose_columns(node, columns_list)
-        super().__init__(sampled(node, shuffle, num_shards, shard_id, equal_shards, num_samples))
+        super().__init__(
+            sampled("CSVDataset", node, shuffle, num_shards, shard_id, equal_shards, num_samples)
+        )
 
 
 class TSVDataset(Dataset):
@@ -153,17 +163,25 @@ class TSVDataset(Dataset):
         shuffle: bool = False,
     ) -> None:
         node = _delimited(
-            dataset_files, False, field_delim, column_names, header, skip_lines, encoding, quoted
+            "TSVDataset",
+            dataset_files,
+            False,
+            field_delim,
+            column_names,
+            header,
+            skip_lines,
+            encoding,
+            quoted,
         )
-        if not flag("infer_types", infer_types):
+        if not flag("TSVDataset", "infer_types", infer_types):
             node.declared = dict.fromkeys(node.columns, "str")
         _declare(node, column_types)
         choose_columns(node, columns_list)
-        super().__init__(_ordered(node, shuffle))
+        super().__init__(_ordered("TSVDataset", node, shuffle))
 
 
-def _ordered(node: Node, shuffle: bool) -> Node:
-    return sampled(node, flag("shuffle", shuffle), None, None, False, None)
+def _ordered(op_name: str, node: Node, shuffle: bool) -> Node:
+    return sampled(op_name, node, flag(op_name, "shuffle", shuffle), None, None, False, None)
 
 
 def _choose_fields(node: Node, columns_list: Columns | None) -> None:
@@ -197,7 +215,7 @@ class JSONLinesDataset(Dataset):
         node = JsonLinesRows(paths, check_encoding(encoding), columns_list is not None)
         _declare(node, column_types)
         _choose_fields(node, columns_list)
-        super().__init__(_ordered(node, shuffle))
+        super().__init__(_ordered("JSONLinesDataset", node, shuffle))
 
 
 class _ColumnarDataset(Dataset):
@@ -212,7 +230,7 @@ class _ColumnarDataset(Dataset):
         else:
             node = ColumnarRows(paths)
         _choose_fields(node, columns_list)
-        super().__init__(_ordered(node, shuffle))
+        super().__init__(_ordered(type(self).__name__, node, shuffle))
 
 
 class ParquetDataset(_ColumnarDataset):

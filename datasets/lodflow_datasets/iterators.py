@@ -19,7 +19,8 @@ from lodflow_core.errors import (
 )
 from lodflow_datasets import config, digests
 from lodflow_datasets.pipeline.batching import Batching
-from lodflow_datasets.pipeline.holdout import Held
+from lodflow_datasets.pipeline.holdout import Cuts, Holdout
+from lodflow_datasets.pipeline.layout import Layout
 from lodflow_datasets.pipeline.node import Node, Run
 from lodflow_datasets.pipeline.randomness import derive_key
 from lodflow_datasets.pipeline.workers import WorkerGroup
@@ -38,7 +39,7 @@ class EpochCounter:
         self._seeding, self._next = (0, 0), 0
 
     def claim(self, epoch: int | None) -> int:
-        """Note that `epoch`, or else the next one, is in use."""
+        """Return `epoch`, or by default the next one, and count on from it."""
         seeding = config.seeding()
         if epoch is None:
             epoch = self._next if seeding == self._seeding else 0
@@ -70,7 +71,7 @@ class DatasetIterator:
         )
         self._position = self._passes = 0
         self._holds_slices = True
-        # Data that the user's code makes is known by the last row that it gave.
+        # Generated data has no checksum, so a state stores that of the last row instead.
         self._notes_rows = not digests.covers(node)
         self._last_row: int | None = None
         self._source_digests: list[int] | None = None  # computed once an epoch
@@ -132,11 +133,11 @@ class DatasetIterator:
 
     __del__ = close
 
-    def _layouts(self) -> list[Any]:
+    def _layouts(self) -> list[Layout]:
         return [node.layout for node in self._node.walk() if isinstance(node, Batching)]
 
-    def _cuts(self) -> list[Any]:
-        return [node.cuts for node in self._node.walk() if isinstance(node, Held)]
+    def _cuts(self) -> list[Cuts]:
+        return [node.cuts for node in self._node.walk() if isinstance(node, Holdout)]
 
     def _digests(self) -> list[int]:
         """A script may shuffle its list between epochs, so the order counts only within one."""
@@ -238,7 +239,7 @@ class DatasetIterator:
         if found == self._last_row:
             self._workers.pause()  # the pass goes on from here, so a generator is run only once
         elif found is not None and found != self._read_last_row():
-            self.close()  # the code has randomness of its own, so there is no telling
+            self.close()  # the code has unseeded randomness, so rows cannot be compared
         else:
             raise CheckpointError(
                 f"The iterator's state was saved from other data: item {self._position - 1} of "
@@ -252,7 +253,7 @@ class EpochError(ArgumentError, RuntimeError):
 
 
 class _Loop:
-    """One `for` over an iterator. Python drops it when the loop is left, in whatever way."""
+    """One `for` over an iterator. Its `__del__` pauses the workers when the loop is left."""
 
     def __init__(self, iterator: DatasetIterator) -> None:
         self._iterator, self._has_ended = iterator, False

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.base import shorten
+from lodflow_core.base import flag, shorten, whole_number
 from lodflow_core.errors import ArgumentError, api, plural
-from lodflow_datasets.arguments import flag, whole_number
 from lodflow_datasets.pipeline import selection
 from lodflow_datasets.pipeline.node import Node
 
@@ -22,13 +21,17 @@ class Sampler:
 
     @api
     def __init__(self, num_samples: int | None = None) -> None:
-        self.num_samples = None if num_samples is None else whole_number("num_samples", num_samples)
+        self.num_samples = (
+            None
+            if num_samples is None
+            else whole_number(type(self).__name__, "num_samples", num_samples)
+        )
 
     def _choose(self, rows: Node) -> Node:
         if not isinstance(self, Iterable):
             raise ArgumentError(f"The sampler {type(self).__name__} defines no __iter__.")
         self.dataset_size = rows.size() or 0
-        return selection.Sampled(rows, self)
+        return selection.SamplerOrder(rows, self)
 
     def _apply(self, rows: Node) -> Node:
         chosen = self._choose(rows)
@@ -41,7 +44,11 @@ class SequentialSampler(Sampler):
     @api
     def __init__(self, start_index: int | None = None, num_samples: int | None = None) -> None:
         super().__init__(num_samples)
-        self.start_index = 0 if start_index is None else whole_number("start_index", start_index)
+        self.start_index = (
+            0
+            if start_index is None
+            else whole_number("SequentialSampler", "start_index", start_index)
+        )
 
     def _choose(self, rows: Node) -> Node:
         return selection.Slice(rows, skip=self.start_index)
@@ -53,11 +60,11 @@ class RandomSampler(Sampler):
     @api
     def __init__(self, replacement: bool = False, num_samples: int | None = None) -> None:
         super().__init__(num_samples)
-        self.replacement = flag("replacement", replacement)
+        self.replacement = flag("RandomSampler", "replacement", replacement)
 
     def _choose(self, rows: Node) -> Node:
         if self.replacement:
-            return selection.Drawn(rows, None, replacement=True)
+            return selection.RandomDraw(rows, None, replacement=True)
         return selection.shuffle_all(rows)
 
 
@@ -76,7 +83,10 @@ class DistributedSampler(Sampler):
     ) -> None:
         super().__init__(num_samples)
         self.num_shards, self.shard_id = num_shards, shard_id
-        self.shuffle, self._equal = flag("shuffle", shuffle), flag("equal_shards", equal_shards)
+        self.shuffle, self._equal = (
+            flag("DistributedSampler", "shuffle", shuffle),
+            flag("DistributedSampler", "equal_shards", equal_shards),
+        )
 
     def _choose(self, rows: Node) -> Node:
         shard = selection.shard(rows, self.num_shards, self.shard_id, self._equal)
@@ -112,7 +122,7 @@ class WeightedRandomSampler(Sampler):
         self, weights: Sequence[float], num_samples: int | None = None, replacement: bool = True
     ) -> None:
         super().__init__(num_samples)
-        self.replacement = flag("replacement", replacement)
+        self.replacement = flag("WeightedRandomSampler", "replacement", replacement)
         try:
             given: Any = np.array(weights, np.float64)
         except (TypeError, ValueError):
@@ -126,4 +136,4 @@ class WeightedRandomSampler(Sampler):
     def _choose(self, rows: Node) -> Node:
         if len(self.weights) > (size := rows.size() or 0):
             raise ArgumentError(f"There are {len(self.weights)} weights for {plural(size, 'row')}.")
-        return selection.Drawn(rows, self.weights, self.replacement)
+        return selection.RandomDraw(rows, self.weights, self.replacement)

@@ -7,35 +7,37 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lodflow_core.base import shorten
+from lodflow_core.base import flag, listed, shorten, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, api, runs_user_code
 from lodflow_datasets import arguments
-from lodflow_datasets.arguments import column_list, column_places, flag, whole_number
+from lodflow_datasets.arguments import column_list, column_places
 from lodflow_datasets.dataset import Columns, Dataset
 from lodflow_datasets.formats.detect import type_from_content, type_from_name
 from lodflow_datasets.formats.mindrecord_header import is_shape
-from lodflow_datasets.formats.mindrecord_reader import MindRecordFile, settle_shapes
+from lodflow_datasets.formats.mindrecord_reader import MindRecordFile, resolve_shapes
 from lodflow_datasets.formats.record_reader import RecordFile
 from lodflow_datasets.formats.shards import existing_files, missing_shard
-from lodflow_datasets.formats.tables import TableRows
+from lodflow_datasets.formats.tables import Table, TableRows
 from lodflow_datasets.notices import warn
 from lodflow_datasets.pipeline import generator, selection
 from lodflow_datasets.pipeline.node import Node
-from lodflow_datasets.reading import Readable
+from lodflow_datasets.readable import Readable
 from lodflow_datasets.samplers import Sampler
+from lodflow_datasets.values import Row
 
 FileName = str | os.PathLike[str]
 Files = FileName | Sequence[FileName]
 
 
 def sampled(
+    op_name: str,
     node: Node,
     shuffle: bool | None,
     num_shards: int | None,
     shard_id: int | None,
     equal_shards: bool,
     num_samples: int | None,
-    sampler: Any = None,
+    sampler: Sampler | Iterable[int] | None = None,
 ) -> Node:
     """Apply the arguments that all sources share. `shuffle=None` shuffles."""
     if sampler is not None:
@@ -46,7 +48,7 @@ def sampled(
         if isinstance(sampler, Sampler):
             node = sampler._apply(node)
         elif isinstance(sampler, Iterable):
-            node = selection.Sampled(node, sampler)
+            node = selection.SamplerOrder(node, sampler)
         else:
             raise ArgumentTypeError(f"sampler is {shorten(sampler)}, not an iterable of indices.")
         shuffle = False
@@ -54,10 +56,12 @@ def sampled(
         raise ArgumentError("Shards need both num_shards and shard_id.")
     if num_shards is not None:
         # Before the shuffle, so that shards cannot overlap even if their seeds differ.
-        node = selection.shard(node, num_shards, shard_id, flag("equal_shards", equal_shards))
-    if shuffle is None or flag("shuffle", shuffle):
+        node = selection.shard(
+            node, num_shards, shard_id, flag(op_name, "equal_shards", equal_shards)
+        )
+    if shuffle is None or flag(op_name, "shuffle", shuffle):
         node = selection.shuffle_all(node)
-    if num_samples is not None and whole_number("num_samples", num_samples):  # 0 is all
+    if num_samples is not None and whole_number(op_name, "num_samples", num_samples):  # 0 is all
         node = selection.Slice(node, take=num_samples)
     return node
 
@@ -100,8 +104,8 @@ class GeneratorDataset(Dataset):
     ) -> None:
         arguments.unsupported("GeneratorDataset", schema=schema)
         reader = _row_reader(column_list("column_names", column_names), column_types)
-        workers = arguments.worker_count(num_parallel_workers)
-        processes = flag("python_multiprocessing", python_multiprocessing)
+        workers = arguments.worker_count("GeneratorDataset", num_parallel_workers)
+        processes = flag("GeneratorDataset", "python_multiprocessing", python_multiprocessing)
         node: Node
         is_usable = (
             callable(source) or isinstance(source, Iterable) or generator.is_indexable(source)
@@ -113,9 +117,9 @@ class GeneratorDataset(Dataset):
                 "__len__.",
             )
         if generator.is_indexable(source) and not isinstance(source, Readable):
-            node = generator.Indexed(source, reader, workers, processes)
+            node = generator.IndexedSource(source, reader, workers, processes)
         elif sampler is None and batch_sampler is None:
-            node, shuffle = generator.Streamed(source, reader), shuffle or False
+            node, shuffle = generator.IterableSource(source, reader), shuffle or False
         else:
             raise ArgumentError("A sampler needs a source with __getitem__ and __len__.")
         if batch_sampler is None:
@@ -129,7 +133,16 @@ class GeneratorDataset(Dataset):
             collate = collate_fn and arguments.function("collate_fn", collate_fn)
             node, shuffle = generator.SampledBatch(node, batch_sampler, collate), False
         super().__init__(
-            sampled(node, shuffle, num_shards, shard_id, equal_shards, num_samples, sampler)
+            sampled(
+                "GeneratorDataset",
+                node,
+                shuffle,
+                num_shards,
+                shard_id,
+                equal_shards,
+                num_samples,
+                sampler,
+            )
         )
 
 
@@ -142,7 +155,7 @@ def _row_reader(columns: tuple[str, ...], column_types: Any) -> generator.RowRea
     return generator.RowReader(columns, [arguments.element_dtype("column_types", t) for t in given])
 
 
-def _open_table(path: Path) -> Any:
+def _open_table(path: Path) -> Table:
     kind = type_from_content(path)
     if kind == "record":
         return RecordFile(path)
@@ -159,7 +172,7 @@ def _open_table(path: Path) -> Any:
     return MindRecordFile(path)
 
 
-def _with_siblings(table: Any) -> list[Any]:
+def _with_other_shards(table: Table) -> list[Table]:
     tables = []
     for path in table.shard_paths():
         if not path.exists():
@@ -189,9 +202,9 @@ def open_tables(dataset_files: Files, shapes: Any = None) -> TableRows:
         tables = [_open_table(path) for path in existing_files("dataset_files", dataset_files)]
     else:
         path = existing_files("dataset_files", dataset_files)[0]
-        tables = _with_siblings(_open_table(path))
+        tables = _with_other_shards(_open_table(path))
     mindrecords = [table for table in tables if isinstance(table, MindRecordFile)]
-    if warning := settle_shapes(mindrecords, _given_shapes(shapes)):
+    if warning := resolve_shapes(mindrecords, _given_shapes(shapes)):
         warn(warning)
     return TableRows(tables)
 
@@ -217,8 +230,10 @@ class RecordDataset(Dataset):
     ) -> None:
         node = open_tables(dataset_files)
         choose_columns(node, columns_list)
-        shuffle = flag("shuffle", shuffle)
-        super().__init__(sampled(node, shuffle, num_shards, shard_id, equal_shards, num_samples))
+        shuffle = flag("RecordDataset", "shuffle", shuffle)
+        super().__init__(
+            sampled("RecordDataset", node, shuffle, num_shards, shard_id, equal_shards, num_samples)
+        )
 
 
 class MindDataset(Dataset):
@@ -248,23 +263,32 @@ class MindDataset(Dataset):
         shapes: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
         arguments.unsupported("MindDataset", cache=cache)
-        arguments.worker_count(num_parallel_workers)
+        arguments.worker_count("MindDataset", num_parallel_workers)
         tables = open_tables(dataset_files, shapes)
         choose_columns(tables, sorted(tables.columns) if columns_list is None else columns_list)
         node: Node = tables
         if (padded_sample is None) != (num_padded is None):
             raise ArgumentError("padded_sample and num_padded go together.")
         if padded_sample is not None:
-            copies = whole_number("num_padded", num_padded)
-            node = generator.Extended(tables, _padding_row(tables, padded_sample), copies)
+            copies = whole_number("MindDataset", "num_padded", num_padded)
+            node = generator.PaddedSource(tables, _padding_row(tables, padded_sample), copies)
         super().__init__(
-            sampled(node, shuffle, num_shards, shard_id, equal_shards, num_samples, sampler)
+            sampled(
+                "MindDataset",
+                node,
+                shuffle,
+                num_shards,
+                shard_id,
+                equal_shards,
+                num_samples,
+                sampler,
+            )
         )
 
 
-def _padding_row(tables: TableRows, sample: Any) -> Any:
+def _padding_row(tables: TableRows, sample: Mapping[str, Any]) -> Row:
     if not isinstance(sample, Mapping) or set(tables.columns) - sample.keys():
-        raise ArgumentError(f"padded_sample needs the keys {arguments.listed(tables.columns)}.")
+        raise ArgumentError(f"padded_sample needs the keys {listed(tables.columns)}.")
     dtypes = [arguments.element_dtype("A column", tables.types[n].element) for n in tables.columns]
     values = tuple(sample[name] for name in tables.columns)
     return generator.RowReader(tables.columns, dtypes)(tables.size(), values)

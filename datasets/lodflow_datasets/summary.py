@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from lodflow_datasets.columns import TEXT_TYPES, ColumnType
 from lodflow_datasets.dataset import Dataset
@@ -22,7 +22,7 @@ class ColumnSummary:
     type: ColumnType = field(default_factory=ColumnType)
     _sizes: list[Counter[int]] = field(default_factory=list)
 
-    def count(self, sizes_by_axis: Any) -> None:
+    def count(self, sizes_by_axis: Iterable[Iterable[int]]) -> None:
         for axis, sizes in enumerate(sizes_by_axis):
             if axis == len(self._sizes):
                 self._sizes.append(Counter())
@@ -35,7 +35,7 @@ class ColumnSummary:
     @property
     def lengths(self) -> Counter[int]:
         sizes = self._sizes[self.axis] if self._sizes else Counter()
-        return sizes if -1 not in sizes else self._sizes[0]  # -1 is a LoD level's
+        return sizes if -1 not in sizes else self._sizes[0]  # -1 marks a LoD level
 
 
 @dataclass
@@ -43,9 +43,7 @@ class Summary:
     rows: int
     columns: dict[str, ColumnSummary]
     files: list[Path]
-    checksums: (
-        int | None
-    )  # how many were verified; None for a format that pyarrow checks or has none
+    checksums: int | None  # how many were verified; None if lodflow checks none in this format
 
 
 def summarize(dataset: Dataset, path: Path) -> Summary:
@@ -83,4 +81,4 @@ def _add_rows(summary: Summary, node: Node, run: Run) -> None:
             column.count([[len(value.item())]] if is_text else [[n] for n in shape_of(value)])
         summary.rows += 1
     for column in summary.columns.values():
-        column.type.settle()
+        column.type.apply_default_type()

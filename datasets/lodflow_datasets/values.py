@@ -23,7 +23,7 @@ _EMPTY_LIST = np.dtype(np.float64, metadata={"from": "[]"})  # equal to float64,
 
 
 class UnfitValueError(Exception):
-    """A value cannot be a column's. Whoever knows its row and column reports it."""
+    """A value does not fit its column. The caller that knows the row converts this with `at`."""
 
     def __init__(self, reason: str, fix: str | None = None, *details: str) -> None:
         super().__init__(reason, fix)
@@ -68,7 +68,7 @@ class LoDArray(np.ndarray[Any, Any]):
     Elementwise arithmetic, `astype` and `copy` keep the LoD. Other results have none.
     """
 
-    lod: Any = None
+    lod: Any = None  # a LoD, or None on a view or a slice
 
     def __new__(cls, rows: Any, lod: LoD) -> LoDArray:
         array = np.asarray(rows).view(cls)
@@ -185,12 +185,12 @@ def element_type(value: Any) -> str:
 
 
 def is_untyped(value: Any) -> bool:
-    """Whether this is what NumPy makes of `[]`, which says nothing of type or rank."""
+    """Whether this equals `np.array([])`, which tells neither the column's type nor its rank."""
     return value.shape == (0,) and value.dtype == np.float64 and lod_of(value) is None
 
 
 def was_empty_list(value: Any) -> bool:
-    """Whether this was `[]` itself, and not an array whose dtype and rank its maker chose."""
+    """Whether the user gave `[]` itself, rather than an empty float64 array."""
     return is_untyped(value) and value.dtype.metadata == _EMPTY_LIST.metadata
 
 
@@ -259,11 +259,11 @@ def _from_array(array: Array, given: Any) -> Any:
         return array if array.ndim else Bytes(array.item())
     if kind in "OT" and isinstance(given, np.ndarray | TextTensor):
         return as_value(array.tolist())
-    what = f"{array.dtype} data" if kind != "O" else shorten(given)
+    described = f"{array.dtype} data" if kind != "O" else shorten(given)
     if isinstance(given, int):
-        raise InexactIntegerError(f"{what} does not fit in 64 bits", _AS_TEXT)
+        raise InexactIntegerError(f"{described} does not fit in 64 bits", _AS_TEXT)
     raise UnfitValueError(
-        f"{what} is not a real number, a string, bytes or an array of them",
+        f"{described} is not a real number, a string, bytes or an array of them",
         "convert it, or give each of its parts a column.",
     )
 
@@ -348,15 +348,15 @@ def from_levels(rows: Array, count: int, lengths: Sequence[Any]) -> Any:
     return nested(rows.reshape(int(np.sum(lengths[-1])), *sizes, *rows.shape[1:]), lengths)
 
 
-def as_row(given: Sequence[Any], columns: Sequence[str], what: str, number: int) -> Row:
-    """Convert one object for each column. `what` and `number` name the row in an error."""
+def as_row(given: Sequence[Any], columns: Sequence[str], row_label: str, number: int) -> Row:
+    """Convert one object for each column. `row_label` and `number` name the row in an error."""
     row = []
     try:
         for item in given:
             row.append(as_value(item))
     except UnfitValueError as unfit:
         name = columns[len(row)] if len(row) < len(columns) else str(len(row))
-        raise unfit.at(f"{what} {number}", name) from None
+        raise unfit.at(f"{row_label} {number}", name) from None
     return tuple(row)
 
 

@@ -17,7 +17,7 @@ from hypothesis.extra import numpy as arrays
 
 import lodflow.datasets as ds
 from lodflow_core import errors
-from lodflow_datasets.formats import saving
+from lodflow_datasets.formats import saver
 
 NUMBERS = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 NUMBERS += ["float16", "float32", "float64"]
@@ -56,7 +56,7 @@ def test_random_ragged_rows_come_back(tmp_path_factory, name, table, batch_rows,
     path = tmp_path_factory.mktemp("rows") / name
     rows = list(zip(*table, strict=True))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(saving, "_BATCH_ROWS", batch_rows)
+        patch.setattr(saver, "_BATCH_ROWS", batch_rows)
         source(rows, "abc"[: len(table)]).save(path)
     order = list(range(len(rows)))
     dataset = ds.open_dataset(path)
@@ -101,7 +101,7 @@ def test_a_later_version_is_named(tmp_path):
 
 
 def test_an_empty_list_takes_its_columns_type(tmp_path, rows_of, monkeypatch):
-    monkeypatch.setattr(saving, "_BATCH_ROWS", 1)
+    monkeypatch.setattr(saver, "_BATCH_ROWS", 1)
     source([([],), ([],), (np.ones((2, 3), "int16"),), ([],)]).save(tmp_path / "f")
     rows = rows_of(ds.RecordDataset(tmp_path / "f"))
     assert [x.shape for (x,) in rows] == [(0, 3), (0, 3), (2, 3), (0, 3)]
@@ -183,7 +183,7 @@ def test_saving_where_files_cannot_be_without_a_name(tmp_path, monkeypatch, colu
 
 
 def test_every_flipped_byte_and_every_cut_names_the_file(tmp_path, lists_of, monkeypatch):
-    monkeypatch.setattr(saving, "_BATCH_ROWS", 1)
+    monkeypatch.setattr(saver, "_BATCH_ROWS", 1)
     source([([1, 2], "a"), ([3], "bc")], "xy").save(tmp_path / "whole")
     whole = (tmp_path / "whole").read_bytes()
     flips = [

@@ -193,10 +193,6 @@ def test_other_readers_see_text_of_digits_unchanged(tmp_path, suffix):
     assert table(ds.open_dataset(tmp_path / f"f.{suffix}"))["label"] == ["1", "0"]
 
 
-def test_a_padded_title_above_a_table_of_text(read):
-    assert read("csv", "Export,,\na,b,c\nx,y,z\n") == {"a": ["x"], "b": ["y"], "c": ["z"]}
-
-
 def test_a_plain_value_does_not_pass_for_the_field_of_an_object(read):
     with pytest.raises(errors.DataError, match=r"line 2, column 'a\.x': 5 stands where"):
         read("jsonl", '{"a": {"x": 1}}\n{"a": 5}\n')

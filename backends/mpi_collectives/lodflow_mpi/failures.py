@@ -14,11 +14,11 @@ from typing import Any
 from lodflow_core.errors import ArgumentError
 
 _GRACE_SECONDS = 1.0  # for a lower rank to fail too, as all do on a mistake in the script
-_PATIENCE_SECONDS = 10.0  # for the rank that reports to end the job
+_REPORTER_SECONDS = 10.0  # for the rank that reports to end the job
 _FORWARDING_SECONDS = 0.3  # a launcher drops the output that it has not passed on by the abort
-_WITNESS = 'read -r word || { printf "%s\\n" "$1" >&2; sleep 0.3; $2; }'
+_WATCHDOG = 'read -r word || { printf "%s\\n" "$1" >&2; sleep 0.3; $2; }'
 _JOIN_SECONDS = 300
-_ALARM = """
+_JOIN_TIMER = """
 import os, signal, sys, threading
 reader = threading.Thread(target=os.read, args=(0, 1), daemon=True)
 reader.start()
@@ -30,6 +30,7 @@ if reader.is_alive():
 
 
 def seconds_from(variable: str, default: int) -> int:
+    """Read a time limit from an environment variable."""
     text = os.environ.get(variable) or str(default)
     if not text.isdecimal() or not 0 < int(text) <= 10**6:
         raise ArgumentError(
@@ -40,13 +41,17 @@ def seconds_from(variable: str, default: int) -> int:
 
 @contextlib.contextmanager
 def time_limit_on_joining() -> Iterator[None]:
-    """MPICH waits for ever for a rank that died before it joined, and holds the GIL meanwhile."""
+    """Kill this process if joining takes too long.
+
+    MPICH waits for ever for a rank that died before it joined. It holds the GIL meanwhile, so the
+    timer is a separate process.
+    """
     text = str(seconds_from("LODFLOW_MPI_JOIN_SECONDS", _JOIN_SECONDS))
     message = (
         f"lodflow: not all ranks have joined within {text} s, so the job ends.\n"
         "  Fix: look above for a rank's error; after a slow start, raise LODFLOW_MPI_JOIN_SECONDS."
     )
-    command = [sys.executable, "-I", "-S", "-c", _ALARM, text, str(os.getpid()), message]
+    command = [sys.executable, "-I", "-S", "-c", _JOIN_TIMER, text, str(os.getpid()), message]
     with subprocess.Popen(command, stdin=subprocess.PIPE):
         yield
 
@@ -59,18 +64,18 @@ class Failures:
         rank, size = self._notices.rank, self._notices.size
         self._name = f"rank {rank} of {size} (process {os.getpid()} on {socket.gethostname()})"
         self._process = os.getpid()
-        self._witness: subprocess.Popen[bytes] | None = None
+        self._watchdog: subprocess.Popen[bytes] | None = None
         self._show, sys.excepthook = sys.excepthook, self._report
         if os.environ.get("PMI_FD", "").isdecimal():
             with contextlib.suppress(OSError):  # without a shell, the launcher's message must do
-                self._call_witness(int(os.environ["PMI_FD"]))
+                self._start_watchdog(int(os.environ["PMI_FD"]))
 
-    def _call_witness(self, link: int) -> None:
-        """Start a shell that speaks if this process dies, since MPICH's launcher names no rank.
+    def _start_watchdog(self, link: int) -> None:
+        """Start a shell that reports this process's death, since MPICH's launcher names no rank.
 
-        It shares the `link` to the launcher, which so learns of the death only after it has spoken,
-        and then kills the other ranks together with their witnesses. It also ends what this rank
-        had started: the launcher may miss such an orphan, and then waits for its output for ever.
+        The shell holds the launcher's socket, `link`, open until it has printed. The launcher then
+        kills the other ranks and their watchdogs. The shell also kills this rank's children,
+        because the launcher may miss an orphan and wait for its output for ever.
         """
         message = (
             f"lodflow: {self._name} was killed or crashed, so the job ends.\n"
@@ -78,26 +83,26 @@ class Failures:
         )
         # Only a group that this rank leads is sure to hold nobody else's process.
         clean_up = "kill -s KILL 0" if os.getpgrp() == os.getpid() else "true"
-        witness = self._witness = subprocess.Popen(
-            ["/bin/sh", "-c", _WITNESS, "lodflow-witness", message, clean_up],
+        watchdog = self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "lodflow-watchdog", message, clean_up],
             stdin=subprocess.PIPE,
             bufsize=0,
             pass_fds=[link],
         )
 
-        def let_go() -> None:  # or a forked worker would keep both open for a dead rank
-            if self._witness is not None and witness.stdin is not None:
-                self._witness = None
-                witness.stdin.close()
+        def close_in_child() -> None:  # or a forked worker would keep both open for a dead rank
+            if self._watchdog is not None and watchdog.stdin is not None:
+                self._watchdog = None
+                watchdog.stdin.close()
                 with contextlib.suppress(OSError):
                     os.close(link)
 
-        os.register_at_fork(after_in_child=let_go)
+        os.register_at_fork(after_in_child=close_in_child)
 
-    def dismiss_witness(self) -> None:
-        witness, self._witness = self._witness, None
-        if witness is not None:
-            witness.communicate(b"\n")
+    def stop_watchdog(self) -> None:
+        watchdog, self._watchdog = self._watchdog, None
+        if watchdog is not None:
+            watchdog.communicate(b"\n")
 
     def _is_reported_elsewhere(self) -> bool:
         """Tell the higher ranks of this failure, and listen for that of a lower one."""
@@ -118,7 +123,7 @@ class Failures:
         try:
             if self._is_reported_elsewhere():
                 sys.stdout.flush()
-                time.sleep(_PATIENCE_SECONDS)
+                time.sleep(_REPORTER_SECONDS)
             print(f"lodflow: {self._name} stops the job:", file=sys.stderr)
             self._show(*exception)
         finally:
@@ -127,7 +132,7 @@ class Failures:
     def abort(self) -> None:
         """End every rank, with the exit status 1."""
         try:
-            self.dismiss_witness()
+            self.stop_watchdog()
             sys.stderr.flush()
             sys.stdout.flush()
             time.sleep(_FORWARDING_SECONDS)

@@ -14,29 +14,29 @@ from lodflow_core.collectives import Job, share_fresh_seed
 from lodflow_core.errors import DistributedError
 from lodflow_mpi import launchers
 from lodflow_mpi.failures import Failures, time_limit_on_joining
-from lodflow_mpi.roll_call import RollCall
+from lodflow_mpi.stalls import StallInspector
 
 _SLOT_BYTES = 256  # with the length; only a longer message takes a second round
 _HAS_ENDED = -1
-_SPIN_SECONDS, _NAP_SECONDS = 0.05, 0.001
-_PLACE = "LODFLOW_MPI_PLACE"  # tells a rank's workers, which inherit the launcher's variables
+_SPIN_SECONDS, _SLEEP_SECONDS = 0.05, 0.001
+_PLACE = "LODFLOW_MPI_PLACE"  # marks a rank's children, which inherit the launcher's variables
 
 
-def _wait(request: Any, roll_call: RollCall) -> None:
-    """Unlike MPI's own wait, this hears Ctrl-C and leaves the processor to ranks that work."""
+def _wait(request: Any, stalls: StallInspector) -> None:
+    """Poll a request. Unlike MPI's own wait, this allows Ctrl-C and yields the processor."""
     deadline = time.perf_counter() + _SPIN_SECONDS
     while not request.Test():
         if time.perf_counter() >= deadline:
-            roll_call.poll()
-            time.sleep(_NAP_SECONDS)
+            stalls.poll()
+            time.sleep(_SLEEP_SECONDS)
         elif hasattr(os, "sched_yield"):
             os.sched_yield()
         else:
             time.sleep(0)
 
 
-class _WorkersJob(Job):
-    """A process that a rank has started knows that rank's place, but cannot speak for it."""
+class _ChildProcessJob(Job):
+    """The job as a rank's child process sees it: it knows the rank, but cannot communicate."""
 
     def __init__(self, place: str) -> None:
         self.rank, self.size, self.local_rank = map(int, place.split())
@@ -63,9 +63,9 @@ class MpiJob(Job):
         machine.Free()
         # Not every launcher names its job, from which the ranks would have one seed already.
         share_fresh_seed(self.world.bcast)
-        self._roll_call = RollCall(self.world)
+        self._stalls = StallInspector(self.world)
         self._process = os.getpid()
-        self._is_midway = False
+        self._is_in_call = False
         self._ended: list[bytes | None] | None = None  # the answer, once any rank has ended
         self._failures = Failures(mpi)
         os.environ[_PLACE] = f"{self.rank} {self.size} {self.local_rank}"
@@ -74,16 +74,16 @@ class MpiJob(Job):
     def exchange(self, message: bytes) -> list[bytes | None]:
         if os.getpid() != self._process:
             raise _called_by_worker(self.rank)
-        if self._is_midway:
+        if self._is_in_call:
             raise DistributedError(
                 f"Rank {self.rank} is still in an earlier call to the other ranks.",
                 fix="make such calls from one thread, and do not go on after Ctrl-C in one.",
             )
         if self._ended is not None:
             return [each and message for each in self._ended]
-        self._is_midway = True
+        self._is_in_call = True
         messages = self._gather(message)
-        self._is_midway = False
+        self._is_in_call = False
         if None in messages:
             self._ended = messages
         return messages
@@ -93,8 +93,8 @@ class MpiJob(Job):
         own = (length.to_bytes(8, "little", signed=True) + text)[:_SLOT_BYTES]
         own = own.ljust(_SLOT_BYTES)
         slots = np.empty((self.size, _SLOT_BYTES), np.uint8)
-        self._roll_call.begin(has_ended=message is None)
-        _wait(self.world.Iallgather(own, slots), self._roll_call)
+        self._stalls.begin(has_ended=message is None)
+        _wait(self.world.Iallgather(own, slots), self._stalls)
         lengths = slots.view("<i8")[:, 0].tolist()
         if max(lengths) > _SLOT_BYTES - 8:
             return self.world.allgather(message)
@@ -108,12 +108,12 @@ class MpiJob(Job):
         if os.getpid() != self._process:
             return
         if not self.mpi.Is_finalized():
-            if self._is_midway:
+            if self._is_in_call:
                 self._failures.abort()
             if self._ended is None:
                 self._gather(None)
-            self._roll_call.listen()  # MPI complains of messages that nobody has read
-        self._failures.dismiss_witness()
+            self._stalls.listen()  # MPI complains of messages that nobody has read
+        self._failures.stop_watchdog()
 
 
 def _load_mpi() -> Any:
@@ -135,10 +135,10 @@ def _load_mpi() -> Any:
 
 
 @functools.cache
-def joined() -> Job:
+def current_job() -> Job:
     """The job that this process is a rank of. The first call waits for all ranks."""
     if _PLACE in os.environ:
-        return _WorkersJob(os.environ[_PLACE])
+        return _ChildProcessJob(os.environ[_PLACE])
     with time_limit_on_joining():
         mpi = _load_mpi()
         job = MpiJob(mpi) if mpi.COMM_WORLD.size > 1 else Job()

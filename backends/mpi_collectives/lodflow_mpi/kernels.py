@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.backend import Device
-from lodflow_mpi.job import MpiJob, joined
+from lodflow_mpi.job import MpiJob, current_job
 
 # Small arrays share a buffer of up to this size. No message is longer, as MPI counts in 32 bits.
 BUFFER_BYTES = 1 << 25
 _MAX_GATHERED_BYTES = 2**31 - 1
 # MPI has no sum of float16 or bool, and Open MPI saturates narrow integers where NumPy wraps.
-_WIDER: dict[Any, Any] = {
+_WIDER: dict[np.dtype, np.dtype] = {
     np.dtype(np.float16): np.dtype(np.float32),
     np.dtype(np.bool_): np.dtype(np.uint8),
     **{np.dtype(name): np.dtype(np.int32) for name in ("int8", "uint8", "int16", "uint16")},
@@ -24,7 +24,7 @@ _WIDER: dict[Any, Any] = {
 
 
 def _job() -> MpiJob:
-    job = joined()
+    job = current_job()
     assert isinstance(job, MpiJob)
     return job
 

@@ -33,6 +33,6 @@ def lodflow_job() -> Job | None:
     launchers.refuse_torchrun()
     if not launchers.has_peers():
         return None
-    from lodflow_mpi.job import joined
+    from lodflow_mpi.job import current_job
 
-    return joined()
+    return current_job()

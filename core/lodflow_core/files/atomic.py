@@ -44,6 +44,7 @@ _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EACCES, errno.EPERM, errno.EB
 
 @contextlib.contextmanager
 def system_errors(path: object, verb: str) -> Iterator[None]:
+    """Turn an OSError into a lodflow error that says "`path` cannot be `verb`"."""
     try:
         yield
     except OSError as error:
@@ -88,7 +89,7 @@ def _sync_folders(folders: Iterable[Path]) -> None:
 
 
 def _with_ancestors(folders: Iterable[Path]) -> Iterator[Path]:
-    """A folder that was just made is lost in a power cut unless its parent is synced too."""
+    """Yield the folders and their parents, since a new folder is durable only once they sync."""
     for folder in dict.fromkeys(folders):
         for each in (folder, *folder.parents):
             yield each
@@ -105,7 +106,7 @@ def _draft_path(real: Path, token: str, number: int) -> Path:
 
 
 def _machine() -> str:
-    """Names the processes whose ids mean the same as ours."""
+    """A hash of the host and the PID namespace, within which process ids can be compared."""
     namespace = os.path.realpath("/proc/self/ns/pid").rpartition(":")[2]
     return f"{zlib.crc32(os.fsencode(platform.node() + namespace)):08x}"
 
@@ -278,7 +279,7 @@ class Outputs:
     """Files that are written under hidden names, and take their own only when all are whole.
 
     The `obsolete` files are removed in the same step. `folder` is the one that a load is given, by
-    default the first target's. Files outside it are no set, and are renamed one by one.
+    default the first target's. If a target lies outside it, the files are renamed one by one.
     """
 
     def __init__(
@@ -302,9 +303,9 @@ class Outputs:
             self._check()
 
     def _check(self) -> None:
-        for step in _recover(self._folder, DataError):  # saving again is the cure for that error
+        for step in _recover(self._folder, DataError):  # this save replaces a broken set
             if step.target in self._real.values():
-                step.apply()  # says why the earlier save cannot be finished
+                step.apply()  # raises the error that kept the earlier save from finishing
         for target, real in self._real.items():
             if not real.parent.is_dir():
                 raise MissingFileError(f"The folder of {target} does not exist.", fix="create it.")

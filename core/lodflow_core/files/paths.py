@@ -55,6 +55,6 @@ def map_file(path: Path, file: IO[bytes] | None = None) -> mmap.mmap:
 
 
 def check_still_whole(path: Path, mapped: mmap.mmap) -> None:
-    """Touching a mapped page that was cut off the file would kill the process."""
+    """Refuse a file that has shrunk since it was mapped. Reading it would crash the process."""
     if mapped.size() < len(mapped):
         raise damaged(path, "it was cut short while it was open")

@@ -1,4 +1,4 @@
-"""What the text of a CSV or TSV cell means, for readers and writers alike."""
+"""Parse the text of a CSV or TSV cell. Readers and writers share these rules."""
 
 from __future__ import annotations
 
@@ -77,8 +77,11 @@ def with_decimal_point(cell: str) -> str | None:
 
 
 def vote(cell: str) -> int:
-    """1 for a number or a list, -1 for text, 0 for a gap. A column is text unless its sum is
-    positive. "1,5" and "12%" count as numbers, so that they are never taken for text unnoticed."""
+    """Return 1 for a number or a list, -1 for text, and 0 for a missing value.
+
+    A column is numeric if its votes sum to more than 0. "1,5" and "12%" count as numbers, so that
+    such a column raises an error instead of silently becoming text.
+    """
     if type(cell) is Text:
         return -1
     if is_gap(cell):

@@ -36,7 +36,7 @@ _LIST_KINDS = (
     _TYPES.is_list_view,
     _TYPES.is_large_list_view,
 )
-_Way = tuple[str, ...]  # a column's name, then the fields of the structs inside it
+_KeyPath = tuple[str, ...]  # a column's name, then the fields of the structs inside it
 
 
 class _NullError(Exception):
@@ -104,24 +104,24 @@ def _lengths(array: Any) -> Index:
     return lengths
 
 
-def _ways(kind: Any, way: _Way) -> list[_Way]:
-    """The columns that a field gives: itself, or one for each field of the structs in it."""
+def _key_paths(kind: Any, keys: _KeyPath) -> list[_KeyPath]:
+    """The paths of a field's leaves, each of which becomes a column."""
     inner = kind
     while _is_list(inner):
         inner = inner.value_type
     if not _TYPES.is_struct(inner) or _is_shaped(inner) or not inner.num_fields:
-        return [way]
-    return [found for field in inner for found in _ways(field.type, (*way, field.name))]
+        return [keys]
+    return [found for field in inner for found in _key_paths(field.type, (*keys, field.name))]
 
 
-def _follow(array: Any, way: _Way) -> Any:
-    """The field at the end of `way`. Lists of structs give lists of that field."""
-    if not way:
+def _follow(array: Any, keys: _KeyPath) -> Any:
+    """The field at the end of `keys`. Lists of structs give lists of that field."""
+    if not keys:
         return array
     if _is_list(array.type):
         offsets = offsets_of(array.value_lengths().fill_null(0).to_numpy())
-        return pa.LargeListArray.from_arrays(offsets, _follow(array.flatten(), way))
-    return _follow(array.flatten()[array.type.get_field_index(way[0])], way[1:])
+        return pa.LargeListArray.from_arrays(offsets, _follow(array.flatten(), keys))
+    return _follow(array.flatten()[array.type.get_field_index(keys[0])], keys[1:])
 
 
 @contextlib.contextmanager
@@ -160,7 +160,7 @@ def _values(array: Any) -> list[Any]:
         lengths = [n[at[row] : at[row + 1]] for n, at in zip(levels, bounds, strict=True)][1:]
         values.append(from_levels(packed.elements(start, stop), int(levels[0][row]), lengths))
     width = np.unique(levels[-1])
-    if len(width) == 1:  # a row with no lists says nothing of their width, so the others do
+    if len(width) == 1:  # give empty rows the width that the other rows have
         values = [v if len(v) else v.reshape(*v.shape[:-1], width[0]) for v in values]
     return values
 
@@ -199,8 +199,8 @@ class ColumnarRows(Node):
         for path in paths:
             if first_bytes(path, 4) == PARQUET_MAGIC:
                 check_parquet_seal(path)
-        ways = self._ways_in(paths[0])
-        self.columns = column_list(str(paths[0]), [".".join(way) for way in ways])
+        key_paths = self._key_paths_in(paths[0])
+        self.columns = column_list(str(paths[0]), [".".join(keys) for keys in key_paths])
 
     def _open(self, path: Path) -> Any:
         start, buffer = first_bytes(path, 6), pa.py_buffer(map_file(path))
@@ -210,21 +210,21 @@ class ColumnarRows(Node):
             return pyarrow.parquet.ParquetFile(buffer, page_checksum_verification=True)
         return pa.ipc.open_file(buffer) if start == ARROW_MAGIC else pa.ipc.open_stream(buffer)
 
-    def _ways_in(self, path: Path) -> list[_Way]:
+    def _key_paths_in(self, path: Path) -> list[_KeyPath]:
         with _reading(path):
             file = self._open(path)
             schema = file.schema_arrow if hasattr(file, "schema_arrow") else file.schema
-            return [way for field in schema for way in _ways(field.type, (field.name,))]
+            return [keys for field in schema for keys in _key_paths(field.type, (field.name,))]
 
     def _batches(self, path: Path, columns: Sequence[str]) -> Iterator[Any]:
-        ways = {".".join(way): way for way in self._ways_in(path)}
-        if missing := set(self.columns) - set(ways):
+        key_paths = {".".join(keys): keys for keys in self._key_paths_in(path)}
+        if missing := set(self.columns) - set(key_paths):
             raise DataError(f"{path} lacks the columns {listed(sorted(missing))}.")
-        chosen = {name: ways[name] for name in columns}
+        chosen = {name: key_paths[name] for name in columns}
         with _reading(path):
             file = self._open(path)
             if hasattr(file, "iter_batches"):
-                tops = list(dict.fromkeys(way[0] for way in chosen.values()))
+                tops = list(dict.fromkeys(keys[0] for keys in chosen.values()))
                 file = file.iter_batches(_ROWS_AT_ONCE, columns=tops, use_threads=False)
             elif hasattr(file, "get_batch"):
                 file = map(file.get_batch, range(file.num_record_batches))
@@ -233,7 +233,7 @@ class ColumnarRows(Node):
                 for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
                     part = batch.slice(start, _ROWS_AT_ONCE)
                     yield pa.record_batch(
-                        {name: _follow(part[way[0]], way[1:]) for name, way in chosen.items()}
+                        {name: _follow(part[keys[0]], keys[1:]) for name, keys in chosen.items()}
                     )
 
     @cached_property
@@ -257,7 +257,7 @@ class ColumnarRows(Node):
 
     @cached_property
     def _depths(self) -> dict[str, int]:
-        """Go through the lengths of each column's lists, until none could vary any deeper."""
+        """Scan the lengths of each column's lists, until every axis is known to vary."""
         sizes: dict[str, list[set[int]]] = {name: [] for name in self.columns}
         undecided = list(self.columns)
         # Damage is reported with its row, after the rows before it.

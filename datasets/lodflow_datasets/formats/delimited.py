@@ -42,7 +42,7 @@ def is_header(fields: Sequence[str], columns: Sequence[str]) -> bool:
 
 @dataclass
 class Dialect:
-    """How to read a delimited file. What is None is found from its first lines."""
+    """How to read a delimited file. Options that are None are inferred from its first lines."""
 
     is_csv: bool
     delimiter: str | None
@@ -178,7 +178,7 @@ def _may_be_title(title: Record, header: Record) -> bool:
 
 
 def _title_length(head: list[Record], names: Sequence[str] | None) -> int:
-    """How many records stand above the header. 0 unless the lines leave no doubt."""
+    """The number of title records above the header, or 0 if that is ambiguous."""
     for count, record in enumerate(head[:_MAX_TITLE_LINES]):
         fields, above, below = _filled(record), head[:count], head[count + 1 :]
         if not above or len(fields) < 2:
@@ -202,9 +202,7 @@ def _title_length(head: list[Record], names: Sequence[str] | None) -> int:
         is_apart = record.line > above[-1].line + 1 and below[0].line == record.line + 1
         is_phrase = all(len(_filled(t)) == 1 and " " in _filled(t)[0] for t in above)
         are_words = all(re.fullmatch(r"[\w.-]*", field) for field in record.fields)
-        # A spreadsheet pads a title to the table's width. No header has so many empty names.
-        is_padded = all(len(t.fields) == width > len(_filled(t)) + 1 for t in above)
-        if is_narrower and (heads_numbers or is_apart or is_padded or (is_phrase and are_words)):
+        if is_narrower and (heads_numbers or is_apart or (is_phrase and are_words)):
             return count
         if count == 1 and heads_numbers and is_apart and are_words:  # a title with a comma in it
             return count
@@ -217,7 +215,7 @@ def _has_bare_value(records: Iterable[Record]) -> bool:
 
 
 def _marks_text(head: list[Record], delimiter: str) -> bool:
-    """Whether quotes mean text: the header has needless ones, yet not all is quoted."""
+    """Whether quoted cells are text: true if the header is quoted but some cell is not."""
     first = head[0]
     has_spare_quotes = any(
         is_quoted and not any(mark in field for mark in f'"\r\n{delimiter}')
@@ -265,8 +263,10 @@ def _is_surely_header(head: list[Record]) -> bool:
 
 
 def looks_like_data(fields: Sequence[str], following: Sequence[Sequence[str]]) -> bool:
-    """Whether a line holds numbers, or its column's own values, such as a label. Years and a count
-    such as 0, 1, 2 are names, beside other names."""
+    """Whether a would-be header holds numbers, or a value that recurs in its column.
+
+    Years and runs such as 0, 1, 2 count as names if the line also has other names.
+    """
     names = [field.strip() for field in fields]
     numbers = [name for name in names if name.isdigit()]
     counts = [list(map(str, range(first, first + len(numbers)))) for first in (0, 1)]

@@ -52,7 +52,7 @@ def write_parquet(path: Path, types: Mapping[str, ColumnType], blocks: Iterable[
 
 
 class TextLimits:
-    """Refuses what a text format would not give back."""
+    """Refuses values that would not read back from a text format."""
 
     def __init__(self, file_type: str, columns: Sequence[str]) -> None:
         self._is_tsv, self._columns, self._blank_cells = file_type == "tsv", columns, 0
@@ -94,7 +94,7 @@ def write_text(
         if file_type == "jsonl":
             file.writelines(_to_json(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
             return
-        # How the first line is written depends on all the others, so they wait in a file.
+        # The header's quoting depends on all the rows, so spool them to a file first.
         with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=path.parent) as spool:
             table = _TableWriter(columns, file_type == "tsv")
             while chunk := list(islice(rows, SAMPLE_LINES)):
@@ -107,8 +107,8 @@ def write_text(
 class _TableWriter:
     """Writes CSV or TSV that reads back as it was, and in which no text is a formula.
 
-    Quotes tell text from numbers where they can, because every other reader drops them. TSV has
-    quotes only if it needs them for that. `ESCAPE` does the rest.
+    Quotes mark text where possible, since other programs remove them too. TSV is quoted only if a
+    text column looks numeric. `ESCAPE` marks the text that quotes cannot protect.
     """
 
     def __init__(self, columns: Sequence[str], is_tsv: bool) -> None:
@@ -132,7 +132,7 @@ class _TableWriter:
         header = [_quote(name) if is_quoted else name for name in names]
         needs_escape = is_list
         if any(is_mistakable) and not self._has_numbers and len(names) > 1:
-            # Where all is quoted, quotes say nothing. One bare name gives them their meaning.
+            # The reader ignores quotes if every field has them, so leave one name bare.
             plain = [n for n, name in enumerate(names) if not re.search(r'[,;"\t\r\n]', name)]
             if len(plain) > 1:
                 header[plain[-1]] = names[plain[-1]]

@@ -39,7 +39,7 @@ class Record(NamedTuple):
 
 
 def peek(items: Iterator[_T], count: int = SAMPLE_LINES) -> tuple[list[_T], Iterator[_T]]:
-    """Return the first items, and the rest. An error waits until its place is reached."""
+    """Return the first items and the rest. An error among the first is deferred to the rest."""
     head: list[_T] = []
 
     def failing(error: DataError) -> Iterator[_T]:
@@ -94,7 +94,7 @@ def csv_records(
 
 
 def find_delimiter(lines: Sequence[Line], width: int | None) -> str:
-    """The mark that divides most of the lines alike, into `width` fields if that is known."""
+    """The delimiter that gives most lines the same number of fields: `width`, if it is known."""
     unquoted = re.sub(_QUOTED, "x", "".join(text for _, text in lines))
     texts = [text for text in re.split(r"[\r\n]", unquoted) if text.strip()] or [""]
     usual = next((mark for mark in ",\t;" if mark in texts[0]), None)
@@ -118,7 +118,7 @@ def tsv_records(
     delimiter: str = "\t",
     quoted: bool | None = None,
 ) -> Iterator[Record]:
-    """Split lines in which a quote is text, unless the first ones with quotes show otherwise."""
+    """Split TSV lines. Quotes are plain text unless the file looks quoted, as by R or pandas."""
     width = 0  # of the widest line so far
     while line := next(lines, None):
         text = line[1].removeprefix(BOM)
@@ -187,7 +187,7 @@ def _with_doubled_quotes(line: str, delimiter: str) -> str:
 
 
 def fit_fields(fields: list[str], columns: Sequence[str], place: str, hint: str = "") -> list[str]:
-    """Return one field for each column. Empty fields beyond the last column mean nothing."""
+    """Return one field for each column, dropping empty fields after the last."""
     width = len(columns)
     if len(fields) == width:
         return fields

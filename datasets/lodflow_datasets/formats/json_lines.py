@@ -18,12 +18,14 @@ from lodflow_datasets.formats.text_rows import LEAVE_OUT, Cells, TextRows
 from lodflow_datasets.values import MAX_RANK, UnfitValueError
 
 _LINES_FOR_KEYS = 1000
-_Keys = tuple[str, ...]  # the way to a value through nested objects
+_KeyPath = tuple[str, ...]  # the keys that lead to a value in nested objects
 
 
 class JsonLinesRows(TextRows):
-    """The columns are the keys that most of the first lines have. With `has_chosen_columns` the
-    rarer ones are on offer too, and are null where a line lacks them."""
+    """Rows of JSON objects. The columns are the keys that most of the first lines have.
+
+    With `has_chosen_columns`, rarer keys can be selected too. A line may leave those out.
+    """
 
     def __init__(
         self, paths: Sequence[Path], encoding: str | None, has_chosen_columns: bool
@@ -37,17 +39,17 @@ class JsonLinesRows(TextRows):
         self._required = {
             key for key, count in counts.items() if 2 * count + (key in records[0]) > len(records)
         } or set(records[0] or counts)
-        ways = dict.fromkeys(way for record in records for way in _ways(record, ()))
-        parents = {way[:length] for way in ways for length in range(1, len(way))}
+        key_paths = dict.fromkeys(keys for record in records for keys in _key_paths(record, ()))
+        parents = {keys[:length] for keys in key_paths for length in range(1, len(keys))}
         offered = [
-            way
+            keys
             for key in counts
             if has_chosen_columns or key in self._required
-            for way in ways
-            if way[0] == key and way not in parents
+            for keys in key_paths
+            if keys[0] == key and keys not in parents
         ]
-        self.columns = column_list(str(paths[0]), [".".join(way) for way in offered])
-        self._ways = dict(zip(self.columns, offered, strict=True))
+        self.columns = column_list(str(paths[0]), [".".join(keys) for keys in offered])
+        self._key_paths = dict(zip(self.columns, offered, strict=True))
         self.unread_keys: dict[str, None] = {}  # those met so far, in order
 
     def _objects(self) -> Iterator[tuple[Path, int, dict[str, Any]]]:
@@ -58,8 +60,8 @@ class JsonLinesRows(TextRows):
                     yield path, line, _json_object(text, path, line)
 
     def records(self) -> Iterator[Cells]:
-        ways = [self._ways[name] for name in self.columns]
-        wanted = dict.fromkeys(way[0] for way in ways)
+        key_paths = [self._key_paths[name] for name in self.columns]
+        wanted = dict.fromkeys(keys[0] for keys in key_paths)
         for path, line, record in self._objects():
             if record.keys() != wanted.keys():
                 extra = [key for key in record if key not in wanted]
@@ -75,8 +77,8 @@ class JsonLinesRows(TextRows):
                     self.unread_keys.update(dict.fromkeys(extra))
             cells = []
             try:
-                for way in ways:
-                    cells.append(_follow(record, way))
+                for keys in key_paths:
+                    cells.append(_follow(record, keys))
             except UnfitValueError as unfit:
                 raise unfit.at(f"{path}, line {line}", self.columns[len(cells)]) from None
             yield path, line, cells
@@ -98,24 +100,24 @@ def _as_text(value: Any, depth: int) -> Any:
     return json.dumps(value) if isinstance(value, int | float) else value
 
 
-def _ways(value: Any, way: _Keys, depth: int = 0) -> Iterator[_Keys]:
-    if depth < MAX_RANK and isinstance(value, dict) and (value or not way):
+def _key_paths(value: Any, keys: _KeyPath, depth: int = 0) -> Iterator[_KeyPath]:
+    if depth < MAX_RANK and isinstance(value, dict) and (value or not keys):
         for key, item in value.items():
-            yield from _ways(item, (*way, key), depth + 1)
+            yield from _key_paths(item, (*keys, key), depth + 1)
     elif depth < MAX_RANK and isinstance(value, list) and {dict, list} & set(map(type, value)):
         for item in value:
-            yield from _ways(item, way, depth + 1)
+            yield from _key_paths(item, keys, depth + 1)
     else:
-        yield way
+        yield keys
 
 
-def _follow(value: Any, way: _Keys, depth: int = 0) -> Any:
-    """The value at the end of `way`. A list of objects gives a list of such values."""
-    if way and isinstance(value, dict):
-        return _follow(value.get(way[0]), way[1:], depth)
-    if way and isinstance(value, list) and depth < MAX_RANK:
-        return [_follow(item, way, depth + 1) for item in value]
-    if way and value is not None:
+def _follow(value: Any, keys: _KeyPath, depth: int = 0) -> Any:
+    """The value at the end of `keys`. A list of objects gives a list of such values."""
+    if keys and isinstance(value, dict):
+        return _follow(value.get(keys[0]), keys[1:], depth)
+    if keys and isinstance(value, list) and depth < MAX_RANK:
+        return [_follow(item, keys, depth + 1) for item in value]
+    if keys and value is not None:
         raise UnfitValueError(
             f"{shorten(value)} stands where other lines have an object",
             f"mend the line, or {LEAVE_OUT}.",

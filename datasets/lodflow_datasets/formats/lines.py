@@ -51,12 +51,13 @@ def file_lines(path: Path, encoding: str | None) -> Iterator[Line]:
         yield from stream_lines(file, str(path), encoding)
 
 
-def stream_lines(stream: Any, name: str, encoding: str | None) -> Iterator[Line]:
+def stream_lines(stream: io.BufferedReader, name: str, encoding: str | None) -> Iterator[Line]:
     """Yield the lines of a buffered binary stream, which may be compressed with gzip."""
     number, encoding = 0, encoding or "utf-8"
-    if stream.peek(2).startswith(_GZIP_MAGIC):
-        stream = gzip.GzipFile(fileobj=stream)
-    text = io.TextIOWrapper(stream, encoding, newline="")
+    is_gzip = stream.peek(2).startswith(_GZIP_MAGIC)
+    text = io.TextIOWrapper(
+        gzip.GzipFile(fileobj=stream) if is_gzip else stream, encoding, newline=""
+    )
     try:
         for number, line in enumerate(_lines(text), 1):
             if len(line) > MAX_LINE:

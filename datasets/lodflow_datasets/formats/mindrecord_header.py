@@ -38,7 +38,7 @@ def _number(entry: Any, key: str, least: int, most: int) -> int:
 class Header:
     def __init__(self, path: Path, file: mmap.mmap) -> None:
         length = int.from_bytes(file[:8], "little")
-        if not 0 < length <= min(len(file) - 8, layout.LARGEST_HEADER):
+        if not 0 < length <= min(len(file) - 8, layout.MAX_HEADER_BYTES):
             raise damaged(path, f"it has {len(file)} bytes, and claims a header of {length}")
         text = file[8 : 8 + length]
         self.identity = zlib.crc32(text)
@@ -99,8 +99,8 @@ class Header:
             raise ValueError("blob_fields does not agree with the schema")
 
     def _read_pages(self, header: Any, header_end: int, file_size: int) -> None:
-        first = _number(header, "header_size", header_end, layout.LARGEST_HEADER)
-        page_size = _number(header, "page_size", 1, layout.LARGEST_PAGE)
+        first = _number(header, "header_size", header_end, layout.MAX_HEADER_BYTES)
+        page_size = _number(header, "page_size", 1, layout.MAX_PAGE_BYTES)
         entries = header["page"] or []
         self.pages: list[Page] = []
         raws: dict[int, Page] = {}

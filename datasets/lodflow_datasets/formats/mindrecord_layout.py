@@ -9,8 +9,8 @@ from lodflow_datasets.columns import spans
 from lodflow_datasets.values import Array
 
 VERSION = "3.0"
-SMALLEST_HEADER, LARGEST_HEADER = 2**14, 2**27
-SMALLEST_PAGE, LARGEST_PAGE = 2**15, 2**28
+MIN_HEADER_BYTES, MAX_HEADER_BYTES = 2**14, 2**27
+MIN_PAGE_BYTES, MAX_PAGE_BYTES = 2**15, 2**28
 NUMBER_TYPES = ("int32", "int64", "float32", "float64")
 # Our additions to the header. MindSpore passes over them.
 EXTRAS_KEY, SEAL_KEY = "lodflow", "lodflow_crc32"

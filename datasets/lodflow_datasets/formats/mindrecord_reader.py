@@ -213,7 +213,7 @@ def _holds(shape: tuple[int, ...], counts: set[int]) -> bool:
     return all(count % -size == 0 if size < 0 else count == size for count in counts)
 
 
-def settle_shapes(files: Sequence[MindRecordFile], given: Mapping[str, tuple[int, ...]]) -> str:
+def resolve_shapes(files: Sequence[MindRecordFile], given: Mapping[str, tuple[int, ...]]) -> str:
     """Make each array column's shape agree with the rows of all `files`.
 
     Returns a warning if a header's shape had to be given up, and otherwise nothing.

@@ -22,7 +22,7 @@ from lodflow_datasets.notices import warn
 from lodflow_datasets.values import Row, UnfitValueError
 
 MAX_COLUMNS = 100
-_USUAL_PAGE = 2**25
+_DEFAULT_PAGE_BYTES = 2**25
 _PAGE_ENTRY_BYTES = 256
 _OUR_FORMAT = "save in lodflow's own format, which holds it."
 _INDEX_FIELDS = (
@@ -76,7 +76,7 @@ class MindRecordLimits:
         self._row_bytes = size if name == self._first_column else self._row_bytes + size
         self.largest_row = max(self.largest_row, self._row_bytes)
         self.total_bytes += size
-        if self._row_bytes > layout.LARGEST_PAGE:
+        if self._row_bytes > layout.MAX_PAGE_BYTES:
             raise UnfitValueError("the row is larger than a MindRecord page, 256 MiB", _OUR_FORMAT)
 
     def warn_of_empty_values(self, path: Path) -> None:
@@ -110,12 +110,12 @@ class MindRecordWriter:
         self._stored = {name: layout.stored_type(t.element or "") for name, t in types.items()}
         self._blob_fields = [n for n, t in self._types.items() if t.shape or t.element == "bytes"]
         self._raw_fields = [name for name in self._types if name not in self._blob_fields]
-        wanted = min(_USUAL_PAGE, limits.total_bytes // 16)
-        self._page_size = _power_of_two(max(layout.SMALLEST_PAGE, limits.largest_row, wanted))
+        wanted = min(_DEFAULT_PAGE_BYTES, limits.total_bytes // 16)
+        self._page_size = _power_of_two(max(layout.MIN_PAGE_BYTES, limits.largest_row, wanted))
         # Any two pages in a row are more than one page full, and there are two kinds of page.
-        self._most_pages = 8 * (limits.total_bytes // self._page_size + 1)
+        self._max_pages = 8 * (limits.total_bytes // self._page_size + 1)
         self._pages: list[_Page] = []
-        self._header_size = layout.SMALLEST_HEADER
+        self._header_size = layout.MIN_HEADER_BYTES
 
     def write(
         self,
@@ -128,7 +128,7 @@ class MindRecordWriter:
     ) -> None:
         described = len(self._header(names, shard, set_id))
         self._header_size = _power_of_two(
-            max(layout.SMALLEST_HEADER, described + 64 + self._most_pages * _PAGE_ENTRY_BYTES)
+            max(layout.MIN_HEADER_BYTES, described + 64 + self._max_pages * _PAGE_ENTRY_BYTES)
         )
         try:
             with open(data, "wb") as file, contextlib.closing(sqlite3.connect(index)) as database:

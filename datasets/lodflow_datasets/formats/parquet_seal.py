@@ -36,7 +36,7 @@ def seal_parquet(path: Path) -> None:
 
 
 def check_parquet_seal(path: Path) -> None:
-    """A seal that is not at the place it names was copied into another file, and means nothing."""
+    """Verify the checksum. Ignore one at the wrong offset: it was copied from another file."""
     with map_file(path) as mapped:
         seal = _find(mapped)
         if seal is None or mapped.rfind(seal[0]) != int(seal[1], 16):

@@ -27,7 +27,7 @@ def seal_of(tail: bytes, index: bytes) -> tuple[slice, bytes]:
 
 
 class _Pending:
-    """What Arrow has written and the file has not yet been given."""
+    """Buffers Arrow's output, so that its checksum can be taken before it is written."""
 
     closed = False
 
@@ -43,7 +43,7 @@ class _Pending:
 
 
 class RecordWriter:
-    """`types` may still learn which axes vary while blocks are written; nothing else may change."""
+    """Writes blocks of rows. Until `finish`, `types` may change only in which axes vary."""
 
     def __init__(self, file: IO[bytes], types: Mapping[str, ColumnType]) -> None:
         self._file, self._types = file, types

@@ -1,7 +1,7 @@
 """Which text and Parquet files were saved together.
 
-Record and MindRecord files say so themselves. The others have no place for it, so a hidden manifest
-lies beside them. Without one, the names decide: `x.csv0`, `x.csv1`, but never `x0.csv` or `x0`.
+Record and MindRecord files list their shards in their headers. Other formats get a hidden manifest
+beside them. Without one, the names decide: `x.csv0`, `x.csv1`, but never `x0.csv` or `x0`.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ def saved_with(path: Path) -> list[Path]:
     return paths if path in paths else [path]
 
 
-def first_of_set(name: Any) -> Path:
+def first_of_set(name: str | os.PathLike[str]) -> Path:
     """`save("x", num_files=2)` writes x0 and x1, which "x" then stands for."""
     path = settled(as_path("dataset_files", name))
     first = Path(f"{path}0")

@@ -21,7 +21,11 @@ class Table(Protocol):
     path: Path
     types: dict[str, ColumnType]
     data_bytes: int
-    identity: int  # a checksum of what describes the data
+    identity: int  # a checksum of the header or index
+
+    @property
+    def set_id(self) -> int | None:
+        """The id that the files of one save share."""
 
     def __len__(self) -> int: ...
 

@@ -158,8 +158,10 @@ def _located(unfit: UnfitValueError, place: str, name: str) -> DataError:
 
 
 class TextRows(Rereadable):
-    """Subclasses give the records and parse a cell. A column with no declared type takes a pass
-    over the files to find it."""
+    """Base of the text sources. Subclasses implement `records` and `parse`.
+
+    Inferring the types of undeclared columns takes one pass over the files.
+    """
 
     def __init__(self, paths: Sequence[Path], kind: str) -> None:
         super().__init__(recipe=(kind,))
@@ -310,7 +312,7 @@ class DelimitedRows(TextRows):
 
     @cached_property
     def text_columns(self) -> set[str]:
-        """Those declared so, and those where at most half of the filled cells look like data."""
+        """The columns declared as text, and those where at most half of the cells are numeric."""
         votes = {name: 0 for name in self.columns if name not in self.declared}
         for path in self.paths if votes else ():
             for _, cells in self._table(path).rows:

@@ -10,20 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.base import shorten
+from lodflow_core.base import shorten, whole_number
 from lodflow_core.errors import DataError
-from lodflow_datasets.arguments import whole_number
 from lodflow_datasets.columns import Block, ColumnType, join_blocks, slice_block
 from lodflow_datasets.notices import warn
 from lodflow_datasets.pipeline.calls import RowCalls
 from lodflow_datasets.pipeline.collate import Pad, collate, collate_packed
 from lodflow_datasets.pipeline.layout import Group, Layout
-from lodflow_datasets.pipeline.mapping import Replacement
+from lodflow_datasets.pipeline.map_filter import Replacement
 from lodflow_datasets.pipeline.node import ENDLESS, Node, Run
 from lodflow_datasets.pipeline.randomness import derive_key, random_words
 from lodflow_datasets.values import Row, as_row, shape_of
 
-_Rows = tuple[list[Row], Mapping[str, Pad]]  # one batch's rows, and how to pad them
+BatchRows = tuple[list[Row], Mapping[str, Pad]]  # one batch's rows, and how to pad them
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class BatchInfo:
 
 
 class Batching(Node):
-    """Subclasses say which rows go together."""
+    """Base of the batching steps. Subclasses implement `group`."""
 
     _pads: Mapping[str, Pad] = {}
 
@@ -57,7 +56,7 @@ class Batching(Node):
     def size(self) -> int | None:
         return ENDLESS if self.input.size() == ENDLESS else None
 
-    def group(self, run: Run, start: int) -> Iterator[_Rows]:
+    def group(self, run: Run, start: int) -> Iterator[BatchRows]:
         """Yield the rows of each batch from batch `start` on."""
         raise NotImplementedError
 
@@ -69,7 +68,7 @@ class Batching(Node):
         yield from self.layout.batches(self._groups(run, start), self.columns, self._known_depths())
 
     def _known_depths(self) -> dict[str, int]:
-        """Finding them may take a pass over a file, which padding every column does not need."""
+        """The input's LoD depths. Skip the pass that finds them if every column is padded."""
         return {} if self._pads.keys() >= set(self.columns) else self.input.depths()
 
 
@@ -101,7 +100,7 @@ class Batch(Batching):
             return super().count(run)
         return self._resize(self.input.count(run), self.fixed_size)
 
-    def group(self, run: Run, start: int) -> Iterator[_Rows]:
+    def group(self, run: Run, start: int) -> Iterator[BatchRows]:
         sizes = (self._size_of(BatchInfo(run.epoch, number)) for number in count())
         skipped = start * self.fixed_size if self.fixed_size else sum(islice(sizes, start))
         rows = self.input.rows(run, skipped)
@@ -113,7 +112,7 @@ class Batch(Batching):
 
     def _size_of(self, info: BatchInfo) -> int:
         if callable(self._batch_size):
-            return whole_number("The result of batch_size()", self._batch_size(info), 1)
+            return whole_number("batch", "the result of batch_size()", self._batch_size(info), 1)
         return self._batch_size
 
     def stream(self, run: Run, start: int) -> Iterator[Row]:
@@ -212,7 +211,7 @@ class RowLength:
         if self.function is not None:
             length = np.asarray(self.function(*(row[place] for place in self.places)))
             given = length.item() if length.size == 1 else length
-            return whole_number("The result of element_length_function", given)
+            return whole_number("element_length_function", "its result", given)
         for place in self.places:
             if row[place].ndim == 0:
                 raise DataError(
@@ -241,10 +240,10 @@ class BucketBatch(Batching):
         self._pads, self._pad_to_boundary = pads, pad_to_boundary
         self._drop_remainder = drop_remainder
 
-    def group(self, run: Run, start: int) -> Iterator[_Rows]:
+    def group(self, run: Run, start: int) -> Iterator[BatchRows]:
         return islice(self._fill_buckets(run), start, None)
 
-    def _fill_buckets(self, run: Run) -> Iterator[_Rows]:
+    def _fill_buckets(self, run: Run) -> Iterator[BatchRows]:
         buckets: list[list[Row]] = [[] for _ in self._sizes]
         for row in self.input.rows(run):
             place = bisect.bisect_right(self._boundaries, self._length(row))
@@ -287,7 +286,7 @@ class TokenBatch(Batching):
         self._length, self._budget, self._window, self._pads = length, budget, window, pads
         self._has_warned, self.reorders = False, window > 1
 
-    def group(self, run: Run, start: int) -> Iterator[_Rows]:
+    def group(self, run: Run, start: int) -> Iterator[BatchRows]:
         return ((rows, self._pads) for rows in islice(self._all_batches(run), start, None))
 
     def _all_batches(self, run: Run) -> Iterator[list[Row]]:

@@ -1,4 +1,4 @@
-"""Call a user's function on each row, so that the result does not depend on who runs it."""
+"""Call a user's function on each row, with the same result for any kind of worker."""
 
 from __future__ import annotations
 
@@ -37,8 +37,8 @@ def _call(function: RowFunction, key: int, item: Item) -> Any:
     return call_for_row(function, key, *item)
 
 
-def _users_objects(function: RowFunction) -> list[Any]:
-    """The function is an object of ours, whose fields hold the user's."""
+def _users_objects(function: RowFunction) -> list[object]:
+    """The user's objects that one of our callable wrappers holds in its fields."""
     return list(vars(function).values())
 
 
@@ -47,10 +47,10 @@ class _InWorker:
 
     def __init__(self, function: RowFunction, key: int) -> None:
         self._function, self._key = function, key
-        # Forks inherit one search. A spawned worker imports modules anew, and must do its own.
+        # Search once before forking. A spawned worker has new modules, so it searches itself.
         self._own = self._search() if config.get_multiprocessing_start_method() == "fork" else None
 
-    def _search(self) -> list[Any]:
+    def _search(self) -> list[object]:
         return reachable.own_generators(_users_objects(self._function))
 
     @functools.cached_property
@@ -65,22 +65,22 @@ class _InWorker:
 class RowCalls:
     """Runs `function(position, payload)` inline, in threads or in processes.
 
-    A process owns its `random` and `numpy.random`, and seeds them for every row. Here they are
-    the caller's, and borrowing them is slow, so it is done only for a function whose code names
-    them, or that is seen to use them. Threads cannot share them, so it runs in the caller's.
+    A worker process seeds its own `random` and `numpy.random` for every row. In the caller's
+    process they must also be saved and restored, which is slow. That is done only for a function
+    that names them or is seen to use them, and such a function runs in the caller's thread.
 
-    An error's note names `call`, and the row of `source` that it was given.
+    An error's note names `op_name`, and the row of `source` that it was given.
     """
 
     def __init__(
         self,
-        call: str,
+        op_name: str,
         source: Node | None,
         function: RowFunction,
         workers: int = 1,
         processes: bool = False,
     ) -> None:
-        self._call, self._source, self._function = call, source, function
+        self._op_name, self._source, self._function = op_name, source, function
         self._processes, self._threads = (workers, 1) if processes else (1, workers)
         self._uses_globals = self._tried_in_threads = False
         self._rows_to_watch = _ROWS_WATCHED
@@ -96,10 +96,10 @@ class RowCalls:
         return bool(reachable.own_generators(_users_objects(self._function)))
 
     def _in_processes(self) -> bool:
-        """A function that needs what a fork breaks runs here instead.
+        """Whether to use worker processes: not if the function needs a library that forks break.
 
-        A spawned worker would lose what the program has put into its modules, and threads would
-        share the source's open files.
+        It then runs inline. Spawned workers would lose the state of the program's modules, and
+        threads would share the source's open files.
         """
         if self._processes == 1:
             return False
@@ -128,12 +128,12 @@ class RowCalls:
         raise error
 
     def _note(self, run: Run, position: int, values: str) -> str:
-        place = f"{'batch' if self._call == 'per_batch_map' else 'row'} {position}"
+        place = f"{'batch' if self._op_name == 'per_batch_map' else 'row'} {position}"
         if self._source is not None:
             origin = self._source.origin(run, position)
             in_epoch = f"{place} of its input in epoch {run.epoch}"
             place = in_epoch if origin is None else f"row {origin} of the source"
-        return f"  In {self._call}, for {place}" + (f": {values}" if values else ".")
+        return f"  In {self._op_name}, for {place}" + (f": {values}" if values else ".")
 
     def _results(self, run: Run, key: int, items: Iterator[Item]) -> Iterator[Any]:
         if self._in_processes():
@@ -174,7 +174,7 @@ class RowCalls:
     def _try_in_threads(self, run: Run, key: int, items: Iterator[Item]) -> Iterator[Any]:
         """Start in threads, and begin again inline if the first row drew from the globals."""
         items = deferring_errors(items)
-        # All that is read before the first result, so that only this function can draw.
+        # Read the first inputs now, so that draws by earlier steps are not blamed on this one.
         head = list(islice(items, JOBS_PER_WORKER * self._threads if self._threads > 1 else 1))
         copies = [copy.deepcopy(item) if type(item) is tuple else item for item in head]
         before = GlobalsSnapshot()

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lodflow_core.base import shorten
+from lodflow_core.base import shorten, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError
-from lodflow_datasets.arguments import column_places, whole_number
+from lodflow_datasets.arguments import column_places
 from lodflow_datasets.columns import TEXT_TYPES, ColumnType, Packed, flatten
 from lodflow_datasets.values import (
     Array,
@@ -80,7 +80,7 @@ def parse_pad_info(pad_info: Any, columns: Sequence[str]) -> dict[str, Pad]:
         if not is_pair or not isinstance(entry[0], list | tuple | None):
             raise ArgumentError(f"pad_info[{name!r}] is not a pair (shape, value).", fix=fix)
         shape = entry[0] and tuple(
-            None if size in (None, -1) else whole_number("A size in pad_info", size)
+            None if size in (None, -1) else whole_number("pad_info", "a size", size)
             for size in entry[0]
         )
         pads[name] = Pad(None if shape is None else tuple(shape), entry[1])

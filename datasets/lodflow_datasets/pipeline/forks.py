@@ -1,4 +1,4 @@
-"""What a fork leaves broken: it copies a library's thread pools and GPU, but not their threads."""
+"""Keep forked workers out of libraries whose threads or GPU context do not survive a fork."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def broken_packages() -> set[str]:
 
 
 def needs_broken_package(named: Iterable[Any]) -> bool:
-    """Whether one of these objects is of no use in a fork."""
+    """Whether one of these objects needs a library that would hang or fail in a fork."""
     broken = broken_packages()
     for item in named if broken else ():
         if issubclass(type(item), Tensor):
@@ -61,7 +61,7 @@ def _is_parallel(compiled: Any) -> bool:
 
 
 def prepare_child() -> None:
-    """Keep a forked worker away from the threads and devices that it has lost."""
+    """Make a forked worker use one thread and the numpy backend."""
     import threadpoolctl
 
     threadpoolctl.threadpool_limits(1, "openmp")
@@ -82,7 +82,7 @@ def prepare_child() -> None:
 
 
 def _exit_if_stuck(broken: set[str]) -> None:
-    """A use that the code does not name shows as a thread that idles inside the library."""
+    """Exit if a thread stays idle inside a `broken` library, which means a deadlock."""
     was_inside = False
     while True:
         used = time.process_time()

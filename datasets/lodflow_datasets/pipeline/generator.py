@@ -17,10 +17,10 @@ from lodflow_core.errors import ArgumentTypeError, DataError, plural
 from lodflow_core.lod import Index
 from lodflow_core.tensor import Tensor
 from lodflow_datasets.columns import measure_depths
-from lodflow_datasets.pipeline.batching import Batching
+from lodflow_datasets.pipeline.batching import Batching, BatchRows
 from lodflow_datasets.pipeline.calls import RowCalls
 from lodflow_datasets.pipeline.layout import Layout
-from lodflow_datasets.pipeline.mapping import first_row, numbered_columns
+from lodflow_datasets.pipeline.map_filter import first_row, numbered_columns
 from lodflow_datasets.pipeline.node import Node, Rereadable, Run, each_position
 from lodflow_datasets.pipeline.randomness import derive_key
 from lodflow_datasets.pipeline.reachable import own_generators
@@ -76,14 +76,16 @@ class RowReader:
 class OneShot:
     """An iterator, which can be read only once. A preview leaves its items for the real pass."""
 
-    def __init__(self, items: Iterator[Any], what: str, fix: str) -> None:
-        self._items, self._what, self._fix = items, what, fix
+    def __init__(self, items: Iterator[Any], description: str, fix: str) -> None:
+        self._items, self._description, self._fix = items, description, fix
         self._previewed: deque[Any] = deque()
         self._is_used = False
 
     def open(self, is_preview: bool) -> Iterator[Any]:
         if self._is_used:
-            raise DataError(f"{self._what} can be read only once, and it was.", fix=self._fix)
+            raise DataError(
+                f"{self._description} can be read only once, and it was.", fix=self._fix
+            )
         if is_preview:
             yield from list(self._previewed)
             for item in self._items:
@@ -96,13 +98,13 @@ class OneShot:
         yield from self._items
 
 
-class Streamed(Node):
+class IterableSource(Node):
     """Rows from a function that returns an iterator, an iterable, or an iterator."""
 
     def __init__(self, source: Any, reader: RowReader) -> None:
         super().__init__(recipe=("generator",))
         self.is_countable = False
-        if isinstance(source, Iterator) and _is_spent(source):
+        if isinstance(source, Iterator) and _is_single_pass(source):
             source = OneShot(
                 source,
                 "The source is a generator object or an iterator, which",
@@ -136,7 +138,7 @@ class Streamed(Node):
             yield self._reader(number, given)
 
 
-class Unnamed(Node):
+class FunctionSource(Node):
     """Rows from a generator function, with as many columns as its first row has values."""
 
     def __init__(self, function: Callable[[], Iterable[Any]]) -> None:
@@ -156,11 +158,11 @@ class Unnamed(Node):
             yield reader(number, parts)
 
 
-class Listed(Unnamed, Rereadable):
-    """The same, where the function returns a list."""
+class ListSource(FunctionSource, Rereadable):
+    """A `FunctionSource` whose function returns a list."""
 
 
-def _is_spent(iterator: Iterator[Any]) -> bool:
+def _is_single_pass(iterator: Iterator[Any]) -> bool:
     """Whether reading uses it up. A class written in Python may rewind in its `__iter__`."""
     return not hasattr(type(iterator).__iter__, "__code__")
 
@@ -174,7 +176,7 @@ class _GetRow:
         return self.reader(index, self.source[index])
 
 
-class Indexed(Node):
+class IndexedSource(Node):
     """Rows from an object with `__getitem__` and `__len__`."""
 
     random_access = True
@@ -193,7 +195,7 @@ class Indexed(Node):
         return len(self._source)
 
     def depths(self) -> dict[str, int]:
-        """A list is in memory, so all of it is looked at."""
+        """Scan all rows of a list or tuple. Other sources may be slow to read."""
         if type(self._source) not in (list, tuple):
             return {}
         if self._depths is None or self._depths[0] != self.size():
@@ -209,7 +211,7 @@ class Indexed(Node):
         return self._calls(run, key, ((index, None) for index in indices))
 
 
-class Extended(Node):
+class PaddedSource(Node):
     """A source with random access, followed by copies of one row."""
 
     random_access = True
@@ -245,7 +247,7 @@ class SampledBatch(Batching):
         self._batches = list(batches) if isinstance(batches, Iterator) else batches
         self._collate_fn = collate_fn
 
-    def group(self, run: Run, start: int) -> Iterator[Any]:
+    def group(self, run: Run, start: int) -> Iterator[BatchRows]:
         sizes: deque[int] = deque()
 
         def chunks() -> Iterator[Index]:

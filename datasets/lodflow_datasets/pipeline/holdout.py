@@ -11,16 +11,16 @@ from lodflow_core.errors import DataError
 from lodflow_core.lod import Index
 from lodflow_datasets import config
 from lodflow_datasets.pipeline.batching import Batching
-from lodflow_datasets.pipeline.combining import Repeat
+from lodflow_datasets.pipeline.combinators import Repeat
 from lodflow_datasets.pipeline.node import ENDLESS, Node, Resized, Run
-from lodflow_datasets.pipeline.selection import Drawn, Sampled, Shuffle, Slice
+from lodflow_datasets.pipeline.selection import RandomDraw, SamplerOrder, Shuffle, Slice
 
 _MAX_BUFFER_ROWS = 1000
 
 
 @dataclass
 class Cuts:
-    """What all the slices of one shuffle share."""
+    """The state shared by every `take` and `skip` of one shuffle."""
 
     seed: int  # taken once, so that seeding between `take` and `skip` moves no row
     # For each place of a cut, the orders in which its "take" and its "skip" were read.
@@ -31,11 +31,11 @@ _cuts: weakref.WeakKeyDictionary[Node, Cuts] = weakref.WeakKeyDictionary()
 
 
 def _draws_again(node: Node) -> bool:
-    return isinstance(node, Drawn) and node.replacement
+    return isinstance(node, RandomDraw) and node.replacement
 
 
 def _repeats_shuffled_rows(steps: list[Node], shufflers: list[Node]) -> bool:
-    """Every row then comes several times, so a slice is only a number of steps."""
+    """Whether shuffled rows repeat. A slice then only limits the length, and holds none out."""
     repeats = [node for node in steps if isinstance(node, Repeat) and node.times != 1]
     return any(a in b.walk() or b in a.walk() for a in repeats for b in shufflers)
 
@@ -43,19 +43,19 @@ def _repeats_shuffled_rows(steps: list[Node], shufflers: list[Node]) -> bool:
 def sliced(source: Node, skip: int = 0, take: int | None = None) -> Node:
     """Leave out the first `skip` rows, or keep the first `take`."""
     plain, steps = Slice(source, skip, take), list(source.walk())
-    shufflers = [node for node in steps if node.reorders or isinstance(node, Sampled)]
+    shufflers = [node for node in steps if node.reorders or isinstance(node, SamplerOrder)]
     is_whole = not skip and (take is None or take >= (source.size() or ENDLESS))
     if not shufflers or is_whole or _repeats_shuffled_rows(steps, shufflers):
         return plain
     cuts = _cuts.setdefault(shufflers[0], Cuts(config.get_seed()))
-    if any(isinstance(node, Batching | Sampled) or _draws_again(node) for node in steps):
+    if any(isinstance(node, Batching | SamplerOrder) or _draws_again(node) for node in steps):
         sides = cuts.orders.setdefault((source.salt, skip or take), {})
-        return _Watched(plain, "skip" if skip else "take", skip or take or 0, sides)
-    return Held(plain, cuts, getattr(shufflers[0], "buffer_size", ENDLESS))
+        return _LeakChecked(plain, "skip" if skip else "take", skip or take or 0, sides)
+    return Holdout(plain, cuts, getattr(shufflers[0], "buffer_size", ENDLESS))
 
 
 class _Wrapper(Resized):
-    """Stands for its input, even in the fingerprint of a saved state."""
+    """A step that keeps its input's salt, so that it does not change a state's fingerprint."""
 
     keeps_positions = True
 
@@ -84,7 +84,7 @@ class _Frozen(_Wrapper):
         return self.input.stream(run.frozen(self._cuts.seed), start)
 
 
-class Held(_Wrapper):
+class Holdout(_Wrapper):
     """A slice that has the same rows in every epoch, in a new order."""
 
     def __init__(self, plain: Slice, cuts: Cuts, buffer_size: int) -> None:
@@ -94,8 +94,8 @@ class Held(_Wrapper):
         self._shuffled = Shuffle(_Frozen(plain, cuts), size)
 
     def _step(self, run: Run) -> Node:
-        # Under a slice of this slice the run is frozen already, and positions must keep their
-        # meaning: skip(a).take(n) is what take(a) and skip(a + n) leave out.
+        # An outer slice has frozen the run already. Do not reshuffle for it, so that
+        # skip(a).take(n) holds exactly the rows that take(a) and skip(a + n) leave out.
         is_frozen = run == run.frozen(self.cuts.seed)
         return self.input if is_frozen or not run.holds_slices else self._shuffled
 
@@ -112,10 +112,10 @@ class Held(_Wrapper):
         return self._step(run).stream(run, start)
 
 
-class _Watched(_Wrapper):
-    """A slice of batches or of a sampler's draws, which alone only limits an epoch's length.
+class _LeakChecked(_Wrapper):
+    """A slice of batches or of a sampler's draws, whose rows may change in each epoch.
 
-    It stops once it would share rows with the slice on the other side of the same cut.
+    It raises once a `take` and a `skip` at the same position would share rows.
     """
 
     def __init__(self, plain: Slice, side: str, cut: int, sides: dict[str, set[object]]) -> None:
@@ -142,7 +142,7 @@ class _Watched(_Wrapper):
         order = (
             any(node.reorders for node in steps) and run.order_key,
             any(map(_draws_again, steps)) and self._side,
-            *(node.first_indices for node in steps if isinstance(node, Sampled)),
+            *(node.first_indices for node in steps if isinstance(node, SamplerOrder)),
         )
         self._sides.setdefault(self._side, set()).add(order)
         if len(self._sides) == 2 and len(set().union(*self._sides.values())) > 1:

@@ -28,12 +28,12 @@ class Group(NamedTuple):
 class Layout:
     """The number of LoD levels that each column of a batching step gets.
 
-    `ragged` is the user's choice, if there is one. Otherwise the source may know; otherwise the
-    first rows tell, and a later row that proves them wrong is an error.
+    It comes from the user's `ragged`, else from the source, else from the first rows. In the last
+    case, a later row that needs more levels is an error.
     """
 
-    def __init__(self, call: str, ragged: Mapping[str, int] | None) -> None:
-        self._call, self._ragged = call, ragged
+    def __init__(self, op_name: str, ragged: Mapping[str, int] | None) -> None:
+        self._op_name, self._ragged = op_name, ragged
         self._depths: dict[str, int] = {}
         self._examples: dict[str, ColumnType] = {}  # gives a batch of only `[]` its type
         self._cut: set[str] = set()
@@ -53,7 +53,7 @@ class Layout:
         self._depths, self._examples = depths, examples
 
     def depths_if_known(self, names: Sequence[str], known: Mapping[str, int]) -> list[int] | None:
-        """The depths to use, if `known` settles them and no batch needs a check."""
+        """The depths to use if `known` has them all and agrees with `ragged`, or else None."""
         if any(name not in known for name in names):
             return None
         if self._ragged is not None and set(self._ragged) != {n for n in names if known[n]}:
@@ -71,30 +71,30 @@ class Layout:
     ) -> Iterator[Row]:
         """Collate each group. Shapes of `per_batch` columns are compared only within a batch."""
         self._depths.update({n: max(depth, self._depths.get(n, 0)) for n, depth in known.items()})
-        groups = deferring_errors(groups)
-        head = self._look_ahead(groups, names, per_batch)
+        deferred = deferring_errors(groups)
+        head = self._look_ahead(deferred, names, per_batch)
         # Only within a pass, since a map may resize all rows from one epoch to the next.
         first_shapes: dict[str, tuple[int, ...]] = {}
-        for group in raising_errors(chain(head, groups)):
+        for group in raising_errors(chain(head, deferred)):
             pairs = zip(names, group.columns, strict=True)
             yield tuple([self._collate(group, *pair, first_shapes) for pair in pairs])
             for name in per_batch:
                 first_shapes.pop(name, None)
 
     def _look_ahead(
-        self, groups: Iterator[Any], names: Sequence[str], per_batch: frozenset[str]
-    ) -> Iterator[Any]:
+        self, groups: Iterator[Group | Failure], names: Sequence[str], per_batch: frozenset[str]
+    ) -> Iterator[Group | Failure]:
         """Read groups until each column's type and depth are known, or a limit is reached."""
         candidates = names if self._ragged is None else self._ragged
         depths = {name: 0 for name in candidates if name not in self._depths}
         watched = {n: ColumnType() for n in names if n in depths or n not in self._examples}
-        head: list[Any] = []
+        head: list[Group | Failure] = []
         rows = size = 0
         while watched and (len(head) < 2 or (rows < LOOKAHEAD_ROWS and size < _LOOKAHEAD_BYTES)):
             if (group := next(groups, None)) is None:
                 break
             head.append(group)
-            if type(group) is Failure:
+            if isinstance(group, Failure):
                 # Too little was seen to call a column fixed.
                 depths = {name: depth for name, depth in depths.items() if depth}
                 break
@@ -118,9 +118,13 @@ class Layout:
         return iter(head)
 
     def _collate(
-        self, group: Group, name: str, values: Sequence[Any], first_shapes: dict[str, Any]
+        self,
+        group: Group,
+        name: str,
+        values: Sequence[Any],
+        first_shapes: dict[str, tuple[int, ...]],
     ) -> Any:
-        column, place = ColumnType(), f"{self._call}: batch {group.number}"
+        column, place = ColumnType(), f"{self._op_name}: batch {group.number}"
         for row, value in enumerate(values):
             try:
                 column.admit(value)
@@ -145,7 +149,7 @@ class Layout:
         if is_cut and name not in self._cut:
             self._cut.add(name)
             warn(
-                f"{self._call}: rows of the column {name!r} are larger than "
+                f"{self._op_name}: rows of the column {name!r} are larger than "
                 f"{list(batch.shape[1:])}, the shape to pad to, and were cut."
             )
         return batch

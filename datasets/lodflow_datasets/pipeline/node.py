@@ -33,8 +33,8 @@ class Run:
 
     epoch: int
     order_key: int  # decides which rows come, and in what order
-    common_key: int  # the same, but alike in all processes that were given no seed
-    epoch_key: int  # the same without the seed, for a shuffle that has a seed of its own
+    common_key: int  # like order_key, but equal in all processes that were given no seed
+    epoch_key: int  # like order_key without the seed, for a shuffle that has its own
     draw_key: int  # decides the random numbers of the user's functions
     workers: WorkerGroup
     in_background: bool = False
@@ -106,7 +106,7 @@ class Node:
     _calls: Any = None  # the RowCalls of a step that calls a function of the user's
 
     def __init__(self, *inputs: Node, recipe: tuple[object, ...] = ()) -> None:
-        """`recipe` holds the arguments that decide the output, and so no worker count."""
+        """`recipe` is the arguments that affect the output. They are hashed into `salt`."""
         self.inputs = inputs
         self.salt: int = derive_key(*recipe, *(node.salt for node in inputs))
         self.is_shuffled: bool = any(node.is_shuffled for node in inputs)
@@ -145,7 +145,7 @@ class Node:
         return own and all(node.is_repeatable() for node in self.inputs)
 
     def identity(self) -> object:
-        """What tells this step's data from other data, for matching a saved state."""
+        """A cheap summary of this step's data, which goes into a saved state's fingerprint."""
         return None
 
     def origin(self, run: Run, position: int) -> int | None:
@@ -191,7 +191,7 @@ class Resized(Node):
 
 
 class Rereadable(Node):
-    """A source that runs none of the user's code, and so can be read ahead to any length."""
+    """A source that runs no user code, so that an extra pass can find its LoD depths."""
 
     @cached_property
     def _depths(self) -> dict[str, int]:

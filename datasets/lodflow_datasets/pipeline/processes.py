@@ -13,7 +13,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from types import CodeType
 from typing import Any
 
@@ -39,7 +39,7 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
-def _serve(connection: Any, work: Work | None) -> None:
+def _serve(connection: Connection, work: Work | None) -> None:
     global _starting
     _starting = threading.Lock()  # a fork copies it locked
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle

@@ -19,7 +19,7 @@ from lodflow_core.primitives import random_state
 
 _Words = NDArray[np.uint64]
 _FEISTEL_ROUNDS = 6
-_LARGEST_TABLE = 4096
+_MAX_TABLE_SIZE = 4096
 _MAX_VALUES_SHOWN = 100
 _current = threading.local()
 
@@ -51,7 +51,7 @@ class Permutation:
 
     def __init__(self, size: int, key: int) -> None:
         self._size = size
-        self._table = np.argsort(random_words(key, 0, size)) if size <= _LARGEST_TABLE else None
+        self._table = np.argsort(random_words(key, 0, size)) if size <= _MAX_TABLE_SIZE else None
         self._keys = random_words(key, 0, _FEISTEL_ROUNDS).tolist()
         self._bits = (size - 1).bit_length()
 
@@ -96,7 +96,7 @@ def row_rng() -> np.random.Generator:
 
 
 class RowError(Exception):
-    """Carries the position of a row to the caller. Its cause is what the user's function raised."""
+    """Wraps an exception from the user's function, adding the position of the row."""
 
 
 def call_for_row(function: Callable[..., Any], key: int, position: int, payload: Any) -> Any:
@@ -128,10 +128,10 @@ def seed_globals(key: int, position: int) -> None:
 class WorkerGenerators:
     """Seeds the generators of a worker process for each row.
 
-    They are copies of the caller's, so every worker would draw the same numbers in every epoch.
+    They start as copies of the caller's, so unseeded they would repeat in every worker and epoch.
     """
 
-    def __init__(self, own: Sequence[Any]) -> None:
+    def __init__(self, own: Sequence[object]) -> None:
         # Each one's present state goes into its seeds, so the seed that the user gave it counts.
         self._own = [(each, derive_key(at, _state_of(each))) for at, each in enumerate(own)]
 

@@ -1,6 +1,6 @@
 """Find the objects that a user's function may use, without running it.
 
-Watching it run misses what it does only for some rows, and threads cannot be watched one by one.
+Observing calls is not enough: it misses rare branches, and cannot tell threads apart.
 """
 
 from __future__ import annotations
@@ -41,7 +41,7 @@ def package_of(item: Any) -> str:
     return str(name).partition(".")[0]
 
 
-def is_generator(item: Any) -> bool:
+def is_generator(item: object) -> bool:
     """Whether it is a generator of random numbers. A NumPy `Generator` holds one."""
     kind = type(item)
     return issubclass(kind, random.Random | np.random.RandomState | np.random.BitGenerator) or (
@@ -49,19 +49,19 @@ def is_generator(item: Any) -> bool:
     )
 
 
-def is_global_generator(item: Any) -> bool:
+def is_global_generator(item: object) -> bool:
     """Whether it is `random`, `numpy.random`, or the generator behind one of them."""
     hidden = (getattr(draw, "__self__", random) for draw in (random.random, np.random.rand))
     return item is random or item is np.random or any(item is each for each in hidden)
 
 
 def named_by(roots: Iterable[Any], *, through_libraries: bool = True) -> list[Any]:
-    """The roots, what their code names, and so on through what that calls."""
+    """The roots and every object that their code names, followed through calls."""
     return _walk(roots, _used_by if through_libraries else _used_by_own_code)
 
 
-def own_generators(roots: Sequence[Any]) -> list[Any]:
-    """The generator objects that the roots name or hold. One too many does no harm."""
+def own_generators(roots: Sequence[object]) -> list[object]:
+    """The random generators that the roots name or hold. It may include unused ones."""
     held = _walk(roots, lambda item: [*_used_by_own_code(item), *_held_by(item)])
     found = {id(item): item for item in [*held, *named_by(roots)] if is_generator(item)}
     return [item for item in found.values() if not is_global_generator(item)]
@@ -165,7 +165,7 @@ def _instructions(code: CodeType) -> list[tuple[str, Any]]:
 
 
 def _dotted_names(code: CodeType, scope: Mapping[str, Any]) -> Iterator[Any]:
-    """Yield what each `a.b.c` in the code stands for."""
+    """Yield the object that each `a.b.c` in the code refers to."""
     value = None
     for opname, name in _instructions(code):
         if opname in ("LOAD_ATTR", "LOAD_METHOD"):

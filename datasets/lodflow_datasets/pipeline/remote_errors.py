@@ -11,7 +11,7 @@ from typing import Any
 import cloudpickle
 import tblib
 
-_LONGEST_CHAIN = 16
+_MAX_CHAIN_LENGTH = 16
 
 
 def _dump(value: Any) -> bytes:
@@ -79,7 +79,9 @@ class PortableError:
         self._frames = error.__traceback__ and tblib.Traceback(error.__traceback__)
         self._hides_context = error.__suppress_context__
         self._cause, self._context = (
-            PortableError(link, depth + 1) if link is not None and depth < _LONGEST_CHAIN else None
+            PortableError(link, depth + 1)
+            if link is not None and depth < _MAX_CHAIN_LENGTH
+            else None
             for link in (error.__cause__, None if self._hides_context else error.__context__)
         )
 

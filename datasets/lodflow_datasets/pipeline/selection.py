@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.base import shorten
+from lodflow_core.base import shorten, whole_number
 from lodflow_core.errors import ArgumentError, DataError, IndexRangeError, plural
 from lodflow_core.lod import Index
-from lodflow_datasets.arguments import whole_number
 from lodflow_datasets.pipeline.node import (
     ENDLESS,
     Node,
@@ -32,7 +31,7 @@ _INDICES_COMPARED = 64
 
 
 class Selection(Resized):
-    """Over random access, a mapping of positions, so that no unwanted row is read."""
+    """A step that picks rows. With random access it maps positions, and reads no other row."""
 
     def __init__(self, source: Node, *recipe: object) -> None:
         super().__init__(source, recipe=recipe)
@@ -132,7 +131,10 @@ class Shard(Selection):
 
 
 def shard(source: Node, num_shards: Any, shard_id: Any, equal: bool) -> Node:
-    shards, index = whole_number("num_shards", num_shards, 1), whole_number("shard_id", shard_id)
+    shards, index = (
+        whole_number("shard", "num_shards", num_shards, 1),
+        whole_number("shard", "shard_id", shard_id),
+    )
     if index >= shards:
         raise ArgumentError(
             f"There is no shard {index} among {shards}.", fix=f"use 0 to {shards - 1}."
@@ -181,10 +183,10 @@ def shuffle_all(source: Node) -> Node:
     return Shuffle(source, ENDLESS if source.random_access else _STREAM_BUFFER_ROWS)
 
 
-class Part(Node):
+class SplitPart(Node):
     """Rows `first` to `stop` of an input whose order is the same in every epoch.
 
-    Were the input to shuffle anew, rows would move between the parts of a split.
+    The input's order is frozen, or else rows would move between the parts of a split.
     """
 
     def __init__(
@@ -284,7 +286,7 @@ class Subset(Selection):
         return self._indices.__getitem__
 
 
-class Drawn(Selection):
+class RandomDraw(Selection):
     """Rows drawn at random from an input with random access, by weight or all alike."""
 
     reorders = True
@@ -305,7 +307,7 @@ class Drawn(Selection):
         return generator.choice(among, self.resize(size), self.replacement, odds).__getitem__
 
 
-class Sampled(Node):
+class SamplerOrder(Node):
     """The rows whose indices a user's sampler yields, asked anew in each pass."""
 
     def __init__(self, source: Node, sampler: Iterable[Any]) -> None:

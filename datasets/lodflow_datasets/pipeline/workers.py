@@ -17,12 +17,12 @@ from typing import Any, NamedTuple, Protocol
 
 from lodflow_core.errors import Site, WorkerError, _is_hidden
 from lodflow_datasets.notices import warn
-from lodflow_datasets.pipeline.processes import Outcome, WorkerProcess, pickle_for_workers
+from lodflow_datasets.pipeline.processes import Outcome, Work, WorkerProcess, pickle_for_workers
 
 JOBS_PER_WORKER = 2
-LARGEST_JOB = 32
+MAX_JOB_ROWS = 32
 _SHORT_JOB_SECONDS = 0.002
-_STALL_SECONDS = 60.0  # a slow reader is no error, but a silent wait helps nobody
+_STALL_SECONDS = 60.0  # warn of a reader that gives nothing for this long
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
 
@@ -66,7 +66,7 @@ class WorkerGroup:
         self.is_closed = False
 
     def _may_stop(self) -> bool:
-        """Not from a fork's copy, nor at exit, when a frozen thread may hold a member's lock."""
+        """False in a forked child and at exit, when a dead thread may hold a member's lock."""
         return not sys.is_finalizing() and os.getpid() == self._process_id
 
     @contextlib.contextmanager
@@ -155,7 +155,7 @@ class Pool:
                     return
                 job = self._next_done(workers)
                 if job.seconds < _SHORT_JOB_SECONDS:
-                    job_size = min(LARGEST_JOB, max(job_size, 2 * len(job.items)))
+                    job_size = min(MAX_JOB_ROWS, max(job_size, 2 * len(job.items)))
                 results, error = job.outcome
                 yield from results
                 if error is not None:
@@ -197,7 +197,9 @@ class Pool:
             for work in [*self._processes] if self._processes else [self._work] * self._size:
                 self._threads.append(_start_thread(self._serve, work, self._queue, self._paused))
 
-    def _serve(self, work: Any, jobs: queue.SimpleQueue[Any], paused: threading.Event) -> None:
+    def _serve(
+        self, work: Work, jobs: queue.SimpleQueue[_Job | None], paused: threading.Event
+    ) -> None:
         while (job := jobs.get()) is not None and not paused.is_set():
             job.is_taken, started = True, time.perf_counter()
             try:
@@ -271,16 +273,16 @@ class Prefetcher:
                 if waited > _STALL_SECONDS and not self._has_warned:
                     self._has_warned = True
                     stalled = f"The reader has given nothing for {_STALL_SECONDS:g} seconds."
-                    warn(f"{stalled} {self._whereabouts()}".strip())
+                    warn(f"{stalled} {self._waiting_at()}".strip())
                 if self._timeout is not None and waited > self._timeout:
                     raise WorkerError(
                         f"A worker gave no batch within the timeout of {self._timeout:g} seconds.",
-                        self._whereabouts(),
+                        self._waiting_at(),
                         fix="raise timeout, or set it to 0 to wait without a limit.",
                     )
                 self._changed.wait(_POLL_SECONDS)
 
-    def _whereabouts(self) -> str:
+    def _waiting_at(self) -> str:
         """The user's line that the thread is at, if it is in their code at all."""
         frame = sys._current_frames().get((self._thread and self._thread.ident) or 0)
         for each, line in traceback.walk_stack(frame) if frame else ():

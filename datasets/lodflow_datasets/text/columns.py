@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.base import listed, nearest, shorten
+from lodflow_core.base import listed, nearest, shorten, whole_number
 from lodflow_core.errors import ArgumentError, api
 from lodflow_datasets import arguments
 from lodflow_datasets.sources import FileName
-from lodflow_datasets.text.vocabulary import SMALLEST_ID, Vocabulary
+from lodflow_datasets.text.vocabulary import MIN_ID, Vocabulary
 from lodflow_datasets.values import Array, Bytes, UnfitValueError
 
 Entries = Mapping[Any, int]
@@ -33,7 +33,7 @@ class Column:
     def __init__(self, name: str) -> None:
         (self.name,) = arguments.column_list("name", [name])
 
-    @cached_property  # and so a subclass may assign its own
+    @cached_property  # not a property, so that a subclass can assign to it
     def vocab(self) -> dict[bytes, int] | None:
         """The ids by entry, in UTF-8, if the column has a vocabulary."""
         return None if self._vocabulary is None else self._vocabulary.ids
@@ -69,7 +69,7 @@ class TextColumn(Column):
                 f"TextColumn {name!r} has no vocabulary.",
                 fix="give vocab_file or vocab_dict, or use TextIDColumn for a file of ids.",
             )
-        self.unk_id = arguments.whole_number("unk_id", unk_id, SMALLEST_ID)
+        self.unk_id = whole_number("TextColumn", "unk_id", unk_id, MIN_ID)
         self.tokenizer = arguments.function("tokenizer", tokenizer)
         self._vocabulary = Vocabulary(vocab_file, vocab_dict, encoding, is_of_labels=False)
 
@@ -91,7 +91,7 @@ def _integer(text: str) -> int | None:
         number = int(text)
     except ValueError:
         return None
-    return number if SMALLEST_ID <= number < -SMALLEST_ID and "_" not in text else None
+    return number if MIN_ID <= number < -MIN_ID and "_" not in text else None
 
 
 class LabelColumn(Column):

@@ -11,15 +11,15 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from lodflow_core.base import shorten
+from lodflow_core.base import flag, shorten
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, MissingFileError, api
 from lodflow_core.files import as_path, existing_file, settled, system_errors
-from lodflow_datasets.arguments import column_list, flag
+from lodflow_datasets.arguments import column_list
 from lodflow_datasets.formats.cells import unescape
 from lodflow_datasets.formats.delimited import is_header
 from lodflow_datasets.formats.fields import fit_fields, tsv_records
 from lodflow_datasets.formats.lines import check_encoding, file_lines, stream_lines
-from lodflow_datasets.pipeline.combining import Repeat
+from lodflow_datasets.pipeline.combinators import Repeat
 from lodflow_datasets.pipeline.generator import OneShot
 from lodflow_datasets.pipeline.node import Node, Run
 from lodflow_datasets.pipeline.selection import Shuffle
@@ -138,7 +138,7 @@ class FeatureColumns:
 
     def _prepare(self, encoding: str | None, header: bool | None) -> None:
         is_recoded = not codecs.lookup(check_encoding(encoding) or "utf-8").name.startswith("utf-8")
-        flag("header", header or False)
+        flag("build_dataset", "header", header or False)
         for column in self._columns:
             if column._vocabulary is not None and column._vocabulary.ids and is_recoded:
                 column._vocabulary.check_keys()
@@ -179,9 +179,11 @@ class FeatureColumns:
             return _interleaved(files)
 
         node: Node = _FeatureRows(self._columns, lines, paths)
-        if flag("shuffle", shuffle):
+        if flag("build_dataset", "shuffle", shuffle):
             node = Shuffle(node, _SHUFFLE_ROWS)
-        return FeatureDataset(Repeat(node, None) if flag("repeat", repeat) else node, name)
+        return FeatureDataset(
+            Repeat(node, None) if flag("build_dataset", "repeat", repeat) else node, name
+        )
 
     @api
     def build_dataset_from_stdin(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
+from lodflow_core.base import shorten, whole_number
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -14,15 +15,15 @@ from lodflow_core.errors import (
     runs_user_code,
 )
 from lodflow_datasets import arguments
-from lodflow_datasets.arguments import count_or_all, whole_number
+from lodflow_datasets.arguments import count_or_all
 from lodflow_datasets.dataset import Dataset, nodes_of
 from lodflow_datasets.iterators import DatasetIterator
-from lodflow_datasets.pipeline import combining, generator, mapping, selection
+from lodflow_datasets.pipeline import combinators, generator, map_filter, selection
 from lodflow_datasets.pipeline.batching import Batch
 from lodflow_datasets.pipeline.collate import Pad
 from lodflow_datasets.pipeline.layout import Layout
 from lodflow_datasets.pipeline.node import Node
-from lodflow_datasets.reading import Readable
+from lodflow_datasets.readable import Readable
 from lodflow_datasets.values import Row, UnfitValueError, cast_value
 
 
@@ -51,8 +52,8 @@ class FeatureDataset(Readable):
     def from_list(datalist: Sequence[Any]) -> FeatureDataset:
         """Return a dataset of these rows, each a list or tuple of values."""
         if not isinstance(datalist, list | tuple):
-            raise ArgumentTypeError(f"from_list: {arguments.shorten(datalist)} is not a list.")
-        return FeatureDataset(generator.Listed(lambda: datalist))
+            raise ArgumentTypeError(f"from_list: {shorten(datalist)} is not a list.")
+        return FeatureDataset(generator.ListSource(lambda: datalist))
 
     @staticmethod
     @runs_user_code
@@ -60,7 +61,7 @@ class FeatureDataset(Readable):
         gen: Callable[[], Iterator[Any]], data_shapes: Any = None, data_types: Any = None
     ) -> FeatureDataset:
         """Return a dataset of the rows that `gen()` yields."""
-        dataset = FeatureDataset(generator.Unnamed(arguments.function("gen", gen)))
+        dataset = FeatureDataset(generator.FunctionSource(arguments.function("gen", gen)))
         dataset.data_shapes, dataset.data_types = data_shapes, data_types
         return dataset
 
@@ -111,10 +112,10 @@ class FeatureDataset(Readable):
     def _finish(self, row: Row) -> Row:
         if not self._shapes and not self._dtypes:
             return row
-        for what, given in (("data_shapes", self._shapes), ("data_types", self._dtypes)):
+        for attribute, given in (("data_shapes", self._shapes), ("data_types", self._dtypes)):
             if given and len(given) != len(row):
                 raise DataError(
-                    f"{what} has {len(given)} entries for {plural(len(row), 'column')}."
+                    f"{attribute} has {len(given)} entries for {plural(len(row), 'column')}."
                 )
         values = list(row)
         for place, value in enumerate(row):
@@ -130,24 +131,24 @@ class FeatureDataset(Readable):
     @api
     def map(self, fn: Callable[..., Any]) -> FeatureDataset:
         """Replace each row with `fn(*row)`, which may have another number of values."""
-        return self._then(mapping.MapRows(self._node, arguments.function("fn", fn)))
+        return self._then(map_filter.MapRows(self._node, arguments.function("fn", fn)))
 
     @api
     def filter(self, fn: Callable[..., Any]) -> FeatureDataset:
         """Keep the rows for which `fn(*row)` is true."""
-        return self._then(mapping.Filter(self._node, arguments.function("fn", fn), None, 1))
+        return self._then(map_filter.Filter(self._node, arguments.function("fn", fn), None, 1))
 
     @api
     def shuffle(self, buffer_size: int) -> FeatureDataset:
         """Shuffle through a buffer of rows, anew in each epoch and each repetition."""
         return self._then(
-            selection.Shuffle(self._node, whole_number("buffer_size", buffer_size, 1))
+            selection.Shuffle(self._node, whole_number("shuffle", "buffer_size", buffer_size, 1))
         )
 
     @api
     def repeat(self, n: int = -1) -> FeatureDataset:
         """Repeat `n` times, by default for ever."""
-        return self._then(combining.Repeat(self._node, count_or_all("n", n)))
+        return self._then(combinators.Repeat(self._node, count_or_all("repeat", "n", n)))
 
     @api
     def shard(self, num_shards: int, index: int) -> FeatureDataset:
@@ -157,7 +158,7 @@ class FeatureDataset(Readable):
     @api
     def take(self, count: int = 1) -> FeatureDataset:
         """Keep the first `count` rows."""
-        return self._then(selection.Slice(self._node, take=count_or_all("count", count)))
+        return self._then(selection.Slice(self._node, take=count_or_all("take", "count", count)))
 
     @runs_user_code
     def chain(self, other: FeatureDataset) -> FeatureDataset:
@@ -168,18 +169,20 @@ class FeatureDataset(Readable):
                 f"chain: one dataset has {plural(len(names), 'column')}, the other "
                 f"{len(node.columns)}."
             )
-        renamed = combining.Project(node, range(len(names)), names)
-        return self._then(combining.Concat(self._node, renamed))
+        renamed = combinators.Project(node, range(len(names)), names)
+        return self._then(combinators.Concat(self._node, renamed))
 
     @api
     def buffered(self, size: int = 10) -> FeatureDataset:
         """Read up to `size` rows ahead in a background thread."""
-        return self._then(combining.Prefetch(self._node, whole_number("size", size, 1)))
+        return self._then(
+            combinators.Prefetch(self._node, whole_number("buffered", "size", size, 1))
+        )
 
     @api
     def batch(self, batch_size: int) -> FeatureDataset:
         """Join rows as `Dataset.batch` does: sequences get a LoD, and scalars become [batch]."""
-        size = whole_number("batch_size", batch_size, 1)
+        size = whole_number("batch", "batch_size", batch_size, 1)
         return self._then(Batch(self._node, Layout("batch", None), size, False, {}))
 
     @runs_user_code
@@ -188,15 +191,23 @@ class FeatureDataset(Readable):
     ) -> FeatureDataset:
         """Stack rows: sequences become [batch, longest], or [batch, max_seqlen] with longer ones
         cut, and scalars [batch]. `pad_value` is one value, or one for each column."""
-        size, names = whole_number("batch_size", batch_size, 1), self._node.columns
+        size, names = whole_number("padded_batch", "batch_size", batch_size, 1), self._node.columns
         values = pad_value if isinstance(pad_value, list | tuple) else [pad_value] * len(names)
         if len(values) != len(names):
             raise ArgumentError(
                 f"pad_value has {plural(len(values), 'value')} for {plural(len(names), 'column')}."
             )
-        length = None if max_seqlen is None else whole_number("max_seqlen", max_seqlen, 1)
+        length = (
+            None
+            if max_seqlen is None
+            else whole_number("padded_batch", "max_seqlen", max_seqlen, 1)
+        )
         pads = {name: Pad(None, value, length) for name, value in zip(names, values, strict=True)}
         return self._then(Batch(self._node, Layout("padded_batch", None), size, False, pads))
+
+
+Dataset.from_list = staticmethod(FeatureDataset.from_list)
+Dataset.from_generator_func = staticmethod(FeatureDataset.from_generator_func)
 
 
 def _check_shape(shape: tuple[int, ...], declared: Sequence[int | None]) -> None:

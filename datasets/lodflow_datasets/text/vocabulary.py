@@ -7,21 +7,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lodflow_core.base import shorten
+from lodflow_core.base import shorten, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError
 from lodflow_core.files import existing_file
-from lodflow_datasets.arguments import whole_number
 from lodflow_datasets.formats.lines import BOM, EncodingError, check_encoding, file_lines
+from lodflow_datasets.sources import FileName
 
-_SPACE = " \t\r\v\f"  # not U+3000 and the like, which are parts of tokens
+_SPACE = "  \t\r\v\f"  # not U+3000 and the like, which are parts of tokens
 _NAME_ENCODING = "give the column the vocabulary's encoding, such as encoding='gbk' or 'utf-16'."
-SMALLEST_ID = -(2**63)
+MIN_ID = -(2**63)
 
 
 class Vocabulary:
     """Entries are read when first needed."""
 
-    def __init__(self, file: Any, entries: Any, encoding: str | None, is_of_labels: bool) -> None:
+    def __init__(
+        self, file: FileName | None, entries: Any, encoding: str | None, is_of_labels: bool
+    ) -> None:
         if file is not None and entries is not None:
             raise ArgumentError("Both vocab_file and vocab_dict are given.", fix="give only one.")
         if file is None and not isinstance(entries, Mapping):
@@ -98,7 +100,7 @@ def _from_dict(entries: Mapping[Any, Any], encoding: str | None) -> dict[bytes, 
         if isinstance(key, bytes) and encoding:
             key = _decoded(key, encoding)
         key = key if isinstance(key, bytes) else str(key).encode()
-        ids[key] = whole_number(f"The id of {shorten(key)}", value, SMALLEST_ID)
+        ids[key] = whole_number("vocab_dict", f"the id of {shorten(key)}", value, MIN_ID)
     # Keys that the user read from a file may still carry its line ends or its mark.
     for key, value in list(ids.items()):
         if clean := key.removeprefix(BOM.encode()).strip():

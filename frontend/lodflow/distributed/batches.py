@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.distributed.ranks import first_to_differ, job, meet, together
+from lodflow.distributed.ranks import first_to_differ, job, rendezvous, run_on_all_ranks
 from lodflow_core.base import trees
 from lodflow_core.errors import (
     ArgumentTypeError,
@@ -23,9 +23,9 @@ from lodflow_core.lod import LoD
 from lodflow_core.tensor import Tensor
 from lodflow_datasets import config, digests
 from lodflow_datasets.iterators import DatasetIterator
-from lodflow_datasets.pipeline.holdout import Held
-from lodflow_datasets.pipeline.selection import Part
-from lodflow_datasets.reading import Readable
+from lodflow_datasets.pipeline.holdout import Holdout
+from lodflow_datasets.pipeline.selection import SplitPart
+from lodflow_datasets.readable import Readable
 from lodflow_datasets.values import LoDArray, TextTensor
 
 _CALL = "the loop over Batches"
@@ -45,9 +45,9 @@ def shard(dataset: Any) -> Any:
     steps = list(dataset._node.walk())
     shuffles = any(node.reorders for node in steps)
     own: list[object] = [config.get_seed()] * shuffles
-    own += [node.identity() for node in steps if isinstance(node, Part)]
-    own += [node.cuts.seed for node in steps if isinstance(node, Held)]
-    seeds = meet("shard", list(dict.fromkeys(own)))
+    own += [node.identity() for node in steps if isinstance(node, SplitPart)]
+    own += [node.cuts.seed for node in steps if isinstance(node, Holdout)]
+    seeds = rendezvous("shard", list(dict.fromkeys(own)))
     if (other := first_to_differ(seeds)) is not None:
         theirs, first = (", ".join(map(str, seeds[rank])) or "none" for rank in (other, 0))
         raise DistributedError(
@@ -80,14 +80,14 @@ def _packed_empty_batch(batch: Any) -> str:
     return base64.b64encode(pickle.dumps(empty)).decode()
 
 
-class _Passes:
-    """Any iterable, with the calls of a dataset's iterator. It resumes by skipping."""
+class _ResumableIterable:
+    """Gives any iterable the epochs and state of a `DatasetIterator`. It resumes by skipping."""
 
     def __init__(self, source: Iterable[Any]) -> None:
         self._source, self.epoch, self._position = source, 0, 0
         self._items: Iterator[Any] | None = None
 
-    def __iter__(self) -> _Passes:
+    def __iter__(self) -> _ResumableIterable:
         return self
 
     def __next__(self) -> Any:
@@ -143,7 +143,7 @@ class Batches:
             )
         if isinstance(source, Readable):
             source = source.create_tuple_iterator()
-        self._source = source if isinstance(source, DatasetIterator) else _Passes(source)
+        self._source = source if isinstance(source, DatasetIterator) else _ResumableIterable(source)
         self._has_run_out = False
 
     @property
@@ -157,13 +157,15 @@ class Batches:
     def _next(self, own: Iterator[Any]) -> Any:
         batch = _END if self._has_run_out else next(own, _END)
         self._has_run_out = batch is _END
-        have_data = meet(_CALL, batch is not _END, waits=True)
+        have_data = rendezvous(_CALL, batch is not _END, waits=True)
         if not any(have_data):
             self._has_run_out = False
         elif not all(have_data):
             donor = have_data.index(True)
             is_donor = job().rank == donor
-            packed = together(_CALL, lambda: _packed_empty_batch(batch) if is_donor else None)
+            packed = run_on_all_ranks(
+                _CALL, lambda: _packed_empty_batch(batch) if is_donor else None
+            )
             if batch is _END:  # the bytes come from a rank of this job, which runs this same code
                 return pickle.loads(base64.b64decode(packed[donor]))
         return batch

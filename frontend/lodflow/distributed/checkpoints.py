@@ -16,7 +16,7 @@ from lodflow._tensor_files import CHECKPOINT
 from lodflow.distributed.batches import Batches
 from lodflow.distributed.collectives import copy_from_first_rank
 from lodflow.distributed.data_parallel import DataParallel, separate_random_streams
-from lodflow.distributed.ranks import job, meet, together
+from lodflow.distributed.ranks import job, rendezvous, run_on_all_ranks
 from lodflow_core import files
 from lodflow_core.errors import ArgumentTypeError, CheckpointError, api, plural
 from lodflow_core.primitives import random_state
@@ -31,24 +31,26 @@ def _unwrapped(optimizer: Any) -> Any:
     return optimizer.optimizer if isinstance(optimizer, DataParallel) else optimizer
 
 
-def _state(what: str, model: Any, optimizer: Any, batches: Any) -> dict[str, Variable]:
+def _state(
+    op_name: str, model: Any, optimizer: Any, batches: Batches | None
+) -> dict[str, Variable]:
     if not isinstance(batches, Batches | None):
         raise ArgumentTypeError(
-            f"{what}: batches is a {type(batches).__name__}.",
+            f"{op_name}: batches is a {type(batches).__name__}.",
             fix="wrap the data in distributed.Batches, and loop over that.",
         )
-    variables = io._variables(what, model, io._sections(what, optimizer))
+    variables = io._variables(op_name, model, io._sections(op_name, optimizer))
     return {**variables, io._RANDOM_STATE: random_state.STATE}
 
 
-def _own_values(what: str, variables: Mapping[str, Variable]) -> dict[str, str]:
+def _own_values(op_name: str, variables: Mapping[str, Variable]) -> dict[str, str]:
     """The state in which this rank differs from rank 0, such as a batch norm's statistics."""
     arrays = {
         name: x.numpy().astype(x.dtype.newbyteorder("<")).tobytes()
         for name, x in variables.items()
         if not x.requires_grad and not name.startswith("optimizer")
     }
-    first = meet(what, {name: zlib.crc32(raw) for name, raw in arrays.items()})[0]
+    first = rendezvous(op_name, {name: zlib.crc32(raw) for name, raw in arrays.items()})[0]
     return {
         name: base64.b64encode(raw).decode()
         for name, raw in arrays.items()
@@ -69,19 +71,19 @@ def save_checkpoint(
 
     Every rank calls it, and it returns once the file is whole. `extra` is that of rank 0.
     """
-    what, optimizer = "save_checkpoint", _unwrapped(optimizer)
-    own = _own_values(what, _state(what, model, optimizer, batches))
-    ranks = meet(what, {"state": own, "batches": batches and batches.state_dict()})
+    op_name, optimizer = "save_checkpoint", _unwrapped(optimizer)
+    own = _own_values(op_name, _state(op_name, model, optimizer, batches))
+    ranks = rendezvous(op_name, {"state": own, "batches": batches and batches.state_dict()})
 
     def write() -> None:
         if job().rank == 0:
             whole = {**json.loads(io._as_json(extra)), _KEY: {"version": _VERSION, "ranks": ranks}}
             io.save_checkpoint(path, model, optimizer, extra=whole)
 
-    together(what, write)
+    run_on_all_ranks(op_name, write)
 
 
-def _read_extra(path: Any) -> Any:
+def _read_extra(path: str | os.PathLike[str]) -> dict[str, Any]:
     source = files.existing_file("The checkpoint's path", path)
     try:
         return dict(json.loads(CHECKPOINT.read(source)[1]))
@@ -91,7 +93,7 @@ def _read_extra(path: Any) -> Any:
         raise CHECKPOINT.damaged(source, error) from None
 
 
-def _own_part(path: Any, saved: Any, batches: Batches | None) -> dict[str, Any]:
+def _own_part(path: str | os.PathLike[str], saved: Any, batches: Batches | None) -> dict[str, Any]:
     """What this rank saved; nothing if the file is from another number of ranks."""
     if saved["version"] != _VERSION:
         raise CheckpointError(
@@ -126,9 +128,9 @@ def load_checkpoint(
 
     Without `batches`, the file may be from any number of ranks, or from `lodflow.io`.
     """
-    what, optimizer, is_first = "load_checkpoint", _unwrapped(optimizer), job().rank == 0
-    variables = _state(what, model, optimizer, batches)
-    extra = together(what, lambda: _read_extra(path) if is_first else None)[0]
+    op_name, optimizer, is_first = "load_checkpoint", _unwrapped(optimizer), job().rank == 0
+    variables = _state(op_name, model, optimizer, batches)
+    extra = run_on_all_ranks(op_name, lambda: _read_extra(path) if is_first else None)[0]
     saved = extra.pop(_KEY, {"version": _VERSION, "ranks": []})
     before, own = batches.state_dict() if batches else None, {}
 
@@ -152,13 +154,13 @@ def load_checkpoint(
             io.load_checkpoint(path, model, optimizer)
 
     try:
-        together(what, prepare)
-        together(what, load)
+        run_on_all_ranks(op_name, prepare)
+        run_on_all_ranks(op_name, load)
     except Exception:
         if batches is not None and before is not None:
             batches.load_state_dict(before)
         raise
-    copy_from_first_rank(what, variables)
+    copy_from_first_rank(op_name, variables)
     separate_random_streams()
     for name, array in own.items():
         variables[name].assign(array)

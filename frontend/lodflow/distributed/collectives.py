@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.distributed.ranks import job, meet_alike
+from lodflow.distributed.ranks import job, matched_rendezvous
 from lodflow_core import collectives, dispatch
 from lodflow_core.base import context, one_of, override, whole_number
 from lodflow_core.errors import ArgumentError, DTypeError, LoDError, ShapeError, api
@@ -23,14 +23,14 @@ Work = Callable[..., Sequence[Any]]
 
 
 def on_host(name: str, work: Work, inputs: Sequence[Any], outputs: Sequence[Value]) -> list[Any]:
-    """Run `work(backend, *inputs)` now, or make it an op with `outputs` of the program at hand.
+    """Run `work(backend, *inputs)` now, or while tracing, append it as an op with `outputs`.
 
     It takes and returns eager tensors and host values.
     """
 
     def checked_work(backend: Backend, values: Sequence[Any]) -> Sequence[Any]:
         with override(grad_enabled=False), backend.device.session():
-            backend.device.settle(())  # nothing may leave a step that has failed already
+            backend.device.settle(())  # raise deferred errors before any data is sent
             return work(backend, *values)
 
     def runner(op: Op, backend: Backend) -> Callable[..., Any]:
@@ -64,15 +64,15 @@ def transfer(backend: Backend, name: str, tensors: Any, *settings: Any) -> Any:
     return [Tensor.wrap(array, None, device) for array in arrays]
 
 
-def described(dtype: np.dtype, shape: Iterable[Any]) -> str:
+def describe_type(dtype: np.dtype, shape: Iterable[Any]) -> str:
     return f"{dtype}[{', '.join(map(str, shape))}]"
 
 
-def _without_lod(what: str, x: Any) -> Tensor:
-    x = as_tensor(what, x)
+def _without_lod(op_name: str, x: Any) -> Tensor:
+    x = as_tensor(op_name, x)
     if x.lod is not None:
         raise LoDError(
-            f"{what}: the tensor has a LoD, which may differ from rank to rank.",
+            f"{op_name}: the tensor has a LoD, which may differ from rank to rank.",
             fix="pass x.values, or join the ranks' sequences with all_gather.",
         )
     return x
@@ -83,7 +83,7 @@ def _elementwise(call: str, name: str, x: Tensor, *settings: Any) -> Tensor:
         return leaf(x)
 
     def work(backend: Backend, x: Tensor) -> list[Tensor]:
-        meet_alike(call, [described(x.dtype, x.shape)])
+        matched_rendezvous(call, [describe_type(x.dtype, x.shape)])
         return transfer(backend, name, [x], *settings)
 
     return on_host(name, work, [x], [Tensor.spec(x.dtype, x.shape)])[0]
@@ -126,8 +126,10 @@ def all_gather(x: Any) -> Tensor:
         lengths = (
             [lod.lengths(level).tolist() for level in range(lod.depth)] if lod is not None else []
         )
-        things = [described(x.dtype, ["n", *x.shape[1:]]), f"a LoD depth of {len(lengths)}"]
-        counts, nests = zip(*meet_alike("all_gather", things, [x.shape[0], lengths]), strict=True)
+        signature = [describe_type(x.dtype, ["n", *x.shape[1:]]), f"a LoD depth of {len(lengths)}"]
+        counts, nests = zip(
+            *matched_rendezvous("all_gather", signature, [x.shape[0], lengths]), strict=True
+        )
         levels = [np.cumsum([0, *chain(*level)]) for level in zip(*nests, strict=True)]
         joined = LoD(levels) if levels else None
         rows = transfer(backend, "all_gather", x, counts)
@@ -145,7 +147,9 @@ def copy_from_first_rank(call: str, variables: dict[str, Variable]) -> None:
         return
 
     def work(backend: Backend) -> list[Tensor]:
-        meet_alike(call, [f"{name} {described(x.dtype, x.shape)}" for name, x in variables.items()])
+        matched_rendezvous(
+            call, [f"{name} {describe_type(x.dtype, x.shape)}" for name, x in variables.items()]
+        )
         return transfer(backend, "broadcast", list(variables.values()), 0)
 
     values = on_host("broadcast", work, [], [])

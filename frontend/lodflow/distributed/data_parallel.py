@@ -1,15 +1,15 @@
-"""One model, trained by all ranks."""
+"""Data-parallel training: the ranks average their gradients in each step."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from lodflow.distributed.collectives import copy_from_first_rank, on_host
 from lodflow.distributed.gradients import checked_count, reduce_gradients
-from lodflow.distributed.ranks import job, meet
+from lodflow.distributed.ranks import job, rendezvous
 from lodflow.io import _variables
 from lodflow.optim import Optimizer, reach
 from lodflow_core.base import context, override
@@ -22,14 +22,14 @@ from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.tracing import BlockBuilder, leaf
 from lodflow_ops import functional as ops
 
-_DRAWS_A_RANK = 1 << 40
+_DRAWS_PER_RANK = 1 << 40
 
 
 def separate_random_streams() -> None:
     """Let each rank draw its own dropout masks. The seed stays, as the shards' order follows it."""
     if job().size > 1:
         seed, counter = random_state.STATE.numpy().tolist()
-        own = counter % _DRAWS_A_RANK + job().rank * _DRAWS_A_RANK
+        own = counter % _DRAWS_PER_RANK + job().rank * _DRAWS_PER_RANK
         random_state.STATE.assign(np.array([seed, own], np.int64))
 
 
@@ -52,19 +52,19 @@ def _can_fail(op: Op) -> bool:
     return not op.outputs or op.definition.kind is Kind.HOST or any(True for _ in op.blocks())
 
 
-def _meet_before_writing(builder: BlockBuilder, step: Variable) -> None:
-    """End the program with a meeting: an op after the update may fail on one rank alone."""
+def _sync_before_writing(builder: BlockBuilder, step: Variable) -> None:
+    """End the program with a rendezvous, since an op after the update may fail on one rank."""
     block, done = builder.block, len(builder.block.ops)
 
     def work(backend: Backend, *values: Tensor) -> Sequence[Tensor]:
-        meet("the end of a compiled step")
+        rendezvous("the end of a compiled step")
         return values
 
     def close() -> None:
         if builder.parent is None and not any(map(_can_fail, block.ops[done:])):
-            on_host("meet", work, [], [])
-        else:  # a value that passes through it ends the region that holds the checks
-            step.assign(on_host("meet", work, [COPY(step)], [Tensor.spec(step.dtype, ())])[0])
+            on_host("rendezvous", work, [], [])
+        else:  # pass a value through, so that the compiled region with the checks ends first
+            step.assign(on_host("rendezvous", work, [COPY(step)], [Tensor.spec(step.dtype, ())])[0])
 
     builder.trace.closers[step] = close
 
@@ -113,12 +113,19 @@ class DataParallel:
         count = _as_count("apply_gradients", count)
         self._step("apply_gradients", self.optimizer._checked(gradients), count, 0.0, {})
 
-    def _step(self, call: str, gradients: list[Any], count: Any, loss: Any, flags: Any) -> Tensor:
+    def _step(
+        self,
+        call: str,
+        gradients: list[Any],
+        count: Any,
+        loss: Any,
+        flags: Mapping[Variable, Tensor],
+    ) -> Tensor:
         optimizer = self.optimizer
         gradients, loss, flags = reduce_gradients(
             call, gradients, optimizer.parameters, count, loss, optimizer._step, flags
         )
         optimizer._apply(gradients, flags)
         if context.builder is not None and job().size > 1:
-            _meet_before_writing(context.builder, optimizer._step)
+            _sync_before_writing(context.builder, optimizer._step)
         return loss

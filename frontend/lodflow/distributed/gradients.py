@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lodflow.distributed.collectives import described, on_host, transfer
-from lodflow.distributed.ranks import first_to_differ, job, meet_alike
+from lodflow.distributed.collectives import describe_type, on_host, transfer
+from lodflow.distributed.ranks import first_to_differ, job, matched_rendezvous
 from lodflow_core import dtypes
 from lodflow_core.base import context
 from lodflow_core.errors import ArgumentError, DistributedError
@@ -22,8 +22,8 @@ from lodflow_ops import functional as ops
 _ABSENT = -1
 
 
-class _Share(NamedTuple):
-    """What a rank tells the others before its gradients travel."""
+class _RankInfo(NamedTuple):
+    """What the ranks exchange before they sum their gradients."""
 
     examples: float
     loss: float
@@ -58,12 +58,12 @@ def checked_count(call: str, count: float) -> float:
     return count
 
 
-def _require_same_step(call: str, shares: Sequence[_Share]) -> None:
-    other = first_to_differ([share.step for share in shares])
+def _require_same_step(call: str, infos: Sequence[_RankInfo]) -> None:
+    other = first_to_differ([info.step for info in infos])
     if other is not None:
         raise DistributedError(
-            f"{call}: the optimizer of rank {other} is at step {shares[other].step}, and that of "
-            f"rank 0 at {shares[0].step}, so their models differ.",
+            f"{call}: the optimizer of rank {other} is at step {infos[other].step}, and that of "
+            f"rank 0 at {infos[0].step}, so their models differ.",
             fix="update only through DataParallel, and load with distributed.load_checkpoint.",
         )
 
@@ -76,7 +76,7 @@ def _summed(
     backend: Backend,
     gradients: Sequence[Any],
     parameters: Sequence[Tensor],
-    shares: Sequence[_Share],
+    infos: Sequence[_RankInfo],
     weight: float,
 ) -> list[Any]:
     """The sums over the ranks. Each is sparse if this rank's is, and None if every rank's is."""
@@ -84,7 +84,7 @@ def _summed(
     whole: dict[int, Tensor] = {}
     touched: dict[int, Tensor] = {}
     for at, (gradient, parameter) in enumerate(zip(gradients, parameters, strict=True)):
-        rows: list[Any] = [share.rows.get(str(at)) for share in shares]
+        rows: list[Any] = [info.rows.get(str(at)) for info in infos]
         if all(count == _ABSENT for count in rows):
             continue
         is_sparse = None not in rows and _ABSENT not in rows
@@ -128,7 +128,7 @@ def reduce_gradients(
     In a trace, a gradient in `conditions` counts as None where its flag is false. The last result
     holds such flags for the sums, since only the run shows whether any rank has a gradient.
     """
-    things = [f"a parameter {described(x.dtype, x.shape)}" for x in parameters]
+    signature = [f"a parameter {describe_type(x.dtype, x.shape)}" for x in parameters]
     loss_dtype, is_traced = getattr(loss, "dtype", dtypes.FLOAT32), context.builder is not None
     is_mean = count is not None
     flagged = [at for at, x in enumerate(parameters) if x in conditions]
@@ -145,16 +145,16 @@ def reduce_gradients(
             for at, g in enumerate(own)
             if not isinstance(g, Tensor)
         }
-        facts = [count, _number(loss) if count else 0.0, _number(step), rows]
-        shares = [_Share(*each) for each in meet_alike(call, things, facts)]
-        _require_same_step(call, shares)
-        total = (sum(share.examples for share in shares) or 1.0) if is_mean else 1.0
-        sums = _summed(backend, own, parameters, shares, count / total)
+        payload = [count, _number(loss) if count else 0.0, _number(step), rows]
+        infos = [_RankInfo(*each) for each in matched_rendezvous(call, signature, payload)]
+        _require_same_step(call, infos)
+        total = (sum(info.examples for info in infos) or 1.0) if is_mean else 1.0
+        sums = _summed(backend, own, parameters, infos, count / total)
         flags = [Tensor.wrap(np.array(sums[at] is not None)) for at in uncertain]
         if is_traced:
             pairs = zip(sums, parameters, strict=True)
             sums = [ops.zeros(x.shape, x.dtype) if g is None else g for g, x in pairs]
-        mean = sum(share.loss * (share.examples / total) for share in shares)
+        mean = sum(info.loss * (info.examples / total) for info in infos)
         sizes = [g.ids.shape[0] for g in sums if isinstance(g, SparseRows)]
         return [*sizes, Tensor.wrap(np.array(mean, loss_dtype)), *flags, *_flattened(sums)]
 

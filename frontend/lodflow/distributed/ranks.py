@@ -1,6 +1,6 @@
-"""The ranks, and the meeting that opens every call among them.
+"""The ranks, and the rendezvous with which every collective call begins.
 
-Ranks that are in different calls, or that have ended, find out there, and raise instead of hanging.
+The rendezvous detects ranks that are in another call or have ended, and raises instead of hanging.
 """
 
 from __future__ import annotations
@@ -53,12 +53,12 @@ def first_to_differ(values: Sequence[Any]) -> int | None:
     return next((at for at, value in enumerate(values) if value != values[0]), None)
 
 
-def meet(call: str, facts: Any = None, *, waits: bool = False) -> list[Any]:
-    """Every rank's `facts`, which JSON can hold, once all ranks are in `call`.
+def rendezvous(call: str, payload: Any = None, *, waits: bool = False) -> list[Any]:
+    """Every rank's `payload`, which JSON can hold, once all ranks are in `call`.
 
-    A rank that `waits` stays while the others raise, so that they may catch the error and follow.
+    With `waits`, a rank retries while those in another call raise, so they can catch that and join.
     """
-    message = json.dumps([call, waits, facts], separators=(",", ":")).encode()
+    message = json.dumps([call, waits, payload], separators=(",", ":")).encode()
     while True:
         messages = job().exchange(message)
         if None in messages:
@@ -80,14 +80,14 @@ def meet(call: str, facts: Any = None, *, waits: bool = False) -> list[Any]:
             )
 
 
-def meet_alike(call: str, things: Sequence[str], facts: Any = None) -> list[Any]:
-    """`meet`, for a call in which every rank must bring the same `things`."""
-    digest = zlib.crc32("\n".join(things).encode())
-    digests, found = zip(*meet(call, [digest, facts]), strict=True)
+def matched_rendezvous(call: str, signature: Sequence[str], payload: Any = None) -> list[Any]:
+    """`rendezvous`, which also checks that every rank has the same `signature`."""
+    digest = zlib.crc32("\n".join(signature).encode())
+    digests, found = zip(*rendezvous(call, [digest, payload]), strict=True)
     other = first_to_differ(digests)
     if other is None:
         return list(found)
-    listed = [[*each, "nothing more"] for each in meet(call, things)]
+    listed = [[*each, "nothing more"] for each in rendezvous(call, signature)]
     first, second = next((a, b) for a, b in zip(listed[0], listed[other], strict=False) if a != b)
     raise DistributedError(
         f"{call}: rank {other} has {second} where rank 0 has {first}.",
@@ -95,14 +95,14 @@ def meet_alike(call: str, things: Sequence[str], facts: Any = None) -> list[Any]
     )
 
 
-def together(call: str, work: Callable[[], Any]) -> list[Any]:
+def run_on_all_ranks(call: str, work: Callable[[], Any]) -> list[Any]:
     """Every rank's result of `work`. If it fails on one, all raise."""
     try:
         result = work()
     except Exception as error:
-        meet(call, [f"{type(error).__name__}: {getattr(error, 'cause', error)}", None])
+        rendezvous(call, [f"{type(error).__name__}: {getattr(error, 'cause', error)}", None])
         raise
-    failures, results = zip(*meet(call, [None, result]), strict=True)
+    failures, results = zip(*rendezvous(call, [None, result]), strict=True)
     for at, failure in enumerate(failures):
         if failure is not None:
             raise DistributedError(f"{call} failed on rank {at}.", failure)
@@ -113,4 +113,4 @@ def together(call: str, work: Callable[[], Any]) -> list[Any]:
 def barrier() -> None:
     """Wait until every rank is here."""
     _require_eager("barrier")
-    meet("barrier")
+    rendezvous("barrier")

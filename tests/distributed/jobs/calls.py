@@ -89,7 +89,7 @@ def check_sparse_gradients_travel_as_rows():
     model, sizes = tagger.Tagger(), []
     parallel = distributed.DataParallel(model, lf.optim.SGD(model.parameters(), 0.1))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernels.joined(), "world", Counting(kernels.joined().world))
+        patch.setattr(kernels.current_job(), "world", Counting(kernels.current_job().world))
         parallel.minimize(model(lf.tensor([[1]]), lf.tensor([[2]])), 1)
     dense = [*model.gru.parameters(), *model.out.parameters()]
     assert sizes == [sum(x.numpy().size for x in dense)]

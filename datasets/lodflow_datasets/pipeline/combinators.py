@@ -1,12 +1,12 @@
-"""Steps that join passes or datasets, and those that leave the rows as they are."""
+"""The steps repeat, concat, zip, project and prefetch."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from lodflow_core.base import listed
 from lodflow_core.errors import ArgumentError
@@ -15,6 +15,8 @@ from lodflow_datasets.arguments import column_list
 from lodflow_datasets.pipeline.node import ENDLESS, Node, Resized, Run
 from lodflow_datasets.pipeline.workers import Prefetcher, WorkerGroup
 from lodflow_datasets.values import Row
+
+_T = TypeVar("_T")
 
 
 def _from_row(node: Node, run: Run, start: int, packed: bool) -> Generator[Any, None, int]:
@@ -160,7 +162,9 @@ class Prefetch(Resized):
         super().__init__(source)
         self.salt, self.random_access, self._size = source.salt, source.random_access, size
 
-    def _ahead(self, run: Run, rows_of: Any, where: Any) -> Iterator[Row]:
+    def _ahead(
+        self, run: Run, rows_of: Callable[[Run, _T], Iterator[Row]], where: _T
+    ) -> Iterator[Row]:
         if self.input.borrows_globals():  # the caller may draw from them at any moment
             return rows_of(run, where)
         background = dataclasses.replace(run, workers=WorkerGroup(), in_background=True)

@@ -1,9 +1,10 @@
-"""Finding out which ranks a long wait is for, and saying so once."""
+"""Report which ranks a stalled collective call is waiting for."""
 
 from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Container
 from typing import Any
 
 from lodflow_core.errors import user_site
@@ -14,17 +15,17 @@ _ANSWER_SECONDS = 1.0
 _MAX_RANKS_NAMED = 16
 
 
-class RollCall:
-    """A rank that has waited long tells the others, and those that wait too answer at once."""
+class StallInspector:
+    """After a long wait, a rank notifies the others. Those that do not reply are reported."""
 
     def __init__(self, world: Any) -> None:
         self._ranks = world.Dup()
-        self._patience = seconds_from("LODFLOW_MPI_WAIT_SECONDS", _WAIT_SECONDS)
+        self._warn_seconds = seconds_from("LODFLOW_MPI_WAIT_SECONDS", _WAIT_SECONDS)
         self._round = 0
         self._sent: list[Any] = []
 
     def begin(self, has_ended: bool) -> None:
-        """Start a wait. A rank that `has_ended` answers, but its own wait is no news."""
+        """Start a wait. A rank that `has_ended` replies to others, but reports no stall itself."""
         self._round += 1
         self._has_ended, self._began = has_ended, time.monotonic()
         self._present: dict[int, bool] = {}  # whether each rank that was heard has ended
@@ -40,21 +41,21 @@ class RollCall:
         self._sent = [request for request in self._sent if not request.Test()]
 
     def poll(self) -> None:
-        """Call this again and again while waiting."""
+        """Exchange notices and report a stall. Call it repeatedly while waiting."""
         self.listen()
         now, own = time.monotonic(), self._ranks.rank
         if self._answered is None:
-            if self._present or (now - self._began > self._patience and not self._has_ended):
+            if self._present or (now - self._began > self._warn_seconds and not self._has_ended):
                 self._answered, self._present[own] = now, self._has_ended
                 answer = (self._round, own, self._has_ended)
                 self._sent += [self._ranks.isend(answer, rank) for rank in self._others({own})]
         elif now - self._answered > _ANSWER_SECONDS and not self._is_over:
             self._is_over = True
-            speaker = min((rank for rank, ended in self._present.items() if not ended), default=-1)
-            if speaker == own and (absent := self._others(self._present)):
+            reporter = min((rank for rank, ended in self._present.items() if not ended), default=-1)
+            if reporter == own and (absent := self._others(self._present)):
                 self._report(absent)
 
-    def _others(self, ranks: Any) -> list[int]:
+    def _others(self, ranks: Container[int]) -> list[int]:
         return [rank for rank in range(self._ranks.size) if rank not in ranks]
 
     def _report(self, absent: list[int]) -> None:
@@ -63,7 +64,7 @@ class RollCall:
             names += f" and {len(absent) - _MAX_RANKS_NAMED} more"
         print(
             f"lodflow: rank {self._ranks.rank} is waiting for rank{'s' * (len(absent) > 1)} "
-            f"{names}, after more than {self._patience} s.\n  At {user_site()}",
+            f"{names}, after more than {self._warn_seconds} s.\n  At {user_site()}",
             file=sys.stderr,
             flush=True,
         )

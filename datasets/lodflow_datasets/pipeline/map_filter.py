@@ -21,7 +21,7 @@ from lodflow_datasets.values import Row, as_row
 
 
 class Replacement:
-    """Where a function's results go: in their inputs' places, or first if their number differs."""
+    """Puts a function's outputs in place of its inputs, or first if their counts differ."""
 
     def __init__(self, columns: Sequence[str], places: list[int], outputs: Sequence[str]) -> None:
         self.places, self.outputs = places, tuple(outputs)
@@ -37,16 +37,16 @@ class Replacement:
             merged[place] = result
         return tuple(merged)
 
-    def results(self, returned: Any, call: str) -> Sequence[Any]:
+    def results(self, returned: Any, op_name: str) -> Sequence[Any]:
         """Divide what a function returned into one object for each output column."""
         wanted = len(self.outputs)
         is_several = isinstance(returned, tuple) or (isinstance(returned, list) and wanted > 1)
         results = returned if is_several else (returned,)
         if returned is None:
-            raise DataError(f"{call}: the function returned None.", fix="return the new values.")
+            raise DataError(f"{op_name}: the function returned None.", fix="return the new values.")
         if len(results) != wanted:
             raise DataError(
-                f"{call}: the function returned {plural(len(results), 'value')} for "
+                f"{op_name}: the function returned {plural(len(results), 'value')} for "
                 f"{plural(wanted, 'column')} ({listed(self.outputs)}).",
                 fix="name one column for each value in output_columns=.",
             )
@@ -80,7 +80,7 @@ class _MapRow:
         return as_row(returned if is_several else (returned,), (), "map: row", position)
 
 
-class _Mapped(Resized):
+class _MapBase(Resized):
     keeps_positions = True
 
     def __init__(self, source: Node, calls: RowCalls) -> None:
@@ -105,7 +105,7 @@ class _Mapped(Resized):
         return self._apply(run, enumerate(self.input.rows(run, start), start))
 
 
-class Map(_Mapped):
+class Map(_MapBase):
     """Replaces some columns with the results of functions applied in turn."""
 
     def __init__(
@@ -125,7 +125,7 @@ class Map(_Mapped):
         return {name: known[name] for name in self._untouched if name in known}
 
 
-class MapRows(_Mapped):
+class MapRows(_MapBase):
     """Replaces whole rows. Only a row of the result tells how many columns there are."""
 
     def __init__(self, source: Node, function: Callable[..., Any]) -> None:
@@ -162,7 +162,7 @@ def first_row(node: Node) -> Row | None:
 
 
 @dataclass
-class _Test:
+class _Predicate:
     predicate: Callable[..., Any]
     places: list[int] | None
 
@@ -182,7 +182,7 @@ class Filter(Node):
         self, source: Node, predicate: Callable[..., Any], places: list[int] | None, workers: int
     ) -> None:
         super().__init__(source, recipe=("filter",))
-        self._calls = RowCalls("filter", source, _Test(predicate, places), workers)
+        self._calls = RowCalls("filter", source, _Predicate(predicate, places), workers)
 
     def size(self) -> int | None:
         return ENDLESS if self.input.size() == ENDLESS else None

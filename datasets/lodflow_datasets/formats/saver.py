@@ -32,7 +32,7 @@ Progress = Callable[[str, int], None]  # a stage, "read" or "write", and its row
 
 _BATCH_ROWS = 8192
 _BATCH_BYTES = 2**20
-_LONGEST_WAIT_FOR_A_TYPE = 2**20  # rows
+_MAX_UNTYPED_ROWS = 2**20  # rows
 
 
 def _check_storable(value: Any, column: ColumnType) -> None:
@@ -100,7 +100,7 @@ class Saver:
         self._path, self._targets = path, [Path(f"{path}{number}") for number in numbers]
         self._types = {name: ColumnType() for name in columns}
         self._progress = progress or (lambda stage, rows: None)
-        self._limits: Any = None
+        self._limits: MindRecordLimits | TextLimits | None = None
         indexes = []
         if self._file_type == "mindrecord":
             self._limits = MindRecordLimits(columns)
@@ -113,11 +113,11 @@ class Saver:
             num_files > 1 or shards.is_numbered(path)
         )
         with system_errors(path, "written"):
-            with contextlib.suppress(DataError):  # saving again is the cure
+            with contextlib.suppress(DataError):  # this save replaces the broken set
                 settled(path.parent)
             obsolete = _earlier_files(path)
             if not obsolete and os.path.isfile(manifest):
-                manifest.unlink()  # its files were deleted, so it must not hold the name
+                manifest.unlink()  # it is stale, and must not count as an existing file
         obsolete += [manifest] if os.path.isfile(manifest) else []
         self._outputs = Outputs(outputs + [manifest] * self._has_manifest, overwrite, obsolete)
 
@@ -137,7 +137,7 @@ class Saver:
                     if self._has_manifest:
                         draft = self._outputs.draft(shards.manifest_path(self._path))
                         shards.write_manifest(draft, [*map(self._outputs.draft, self._targets)])
-        if self._file_type == "mindrecord":
+        if isinstance(self._limits, MindRecordLimits):
             self._limits.warn_of_empty_values(self._path)
 
     @contextlib.contextmanager
@@ -167,11 +167,7 @@ class Saver:
             waiting.append(row)
             if len(waiting) >= _BATCH_ROWS or size >= _BATCH_BYTES:
                 is_typed = all(column.element for column in self._types.values())
-                if (
-                    is_typed
-                    or len(waiting) >= _LONGEST_WAIT_FOR_A_TYPE
-                    or size >= 256 * _BATCH_BYTES
-                ):
+                if is_typed or len(waiting) >= _MAX_UNTYPED_ROWS or size >= 256 * _BATCH_BYTES:
                     yield self._pack(waiting)
                     waiting, size = [], 0
                     self._progress("read", number + 1)
@@ -179,12 +175,12 @@ class Saver:
             yield self._pack(waiting)
             self._progress("read", number + 1)
 
-    def _settle(self) -> None:
+    def _apply_default_types(self) -> None:
         for column in self._types.values():
-            column.settle()
+            column.apply_default_type()
 
     def _pack(self, rows: list[Row]) -> Block:
-        self._settle()
+        self._apply_default_types()
         columns = zip(zip(*rows, strict=True), self._types.values(), strict=True)
         return tuple(Packed.of_values(values, column) for values, column in columns)
 
@@ -196,7 +192,7 @@ class Saver:
             with system_errors(self._path, "written"):
                 writer = writer or RecordWriter(file, self._types)
                 writer.write(block)
-        self._settle()
+        self._apply_default_types()
         with system_errors(self._path, "written"):
             (writer or RecordWriter(file, self._types)).finish(shard)
 
@@ -213,7 +209,7 @@ class Saver:
             if self._file_type == "record":
                 with open(draft, "wb") as file:
                     self._write_record(file, blocks, (shard, files, spool.identity))
-            elif self._file_type == "mindrecord":
+            elif isinstance(self._limits, MindRecordLimits):
                 names = [target.name for target in self._targets]
                 index = self._outputs.draft(Path(f"{target}.db"))
                 writer = MindRecordWriter(self._types, self._limits)

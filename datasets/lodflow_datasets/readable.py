@@ -1,4 +1,4 @@
-"""What can be done with any pipeline: iterate over it, ask about it, and save it."""
+"""The base class of datasets: iteration, sizes, shapes and saving."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.base import flag, shorten, whole_number
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -21,7 +22,7 @@ from lodflow_core.errors import (
 from lodflow_core.files import as_path
 from lodflow_datasets import arguments, config
 from lodflow_datasets.formats.detect import check_file_type
-from lodflow_datasets.formats.saving import Progress, Saver
+from lodflow_datasets.formats.saver import Progress, Saver
 from lodflow_datasets.iterators import DatasetIterator, EpochCounter
 from lodflow_datasets.pipeline.layout import LOOKAHEAD_ROWS
 from lodflow_datasets.pipeline.node import ENDLESS, Node, Run
@@ -47,21 +48,21 @@ class Readable:
         return row
 
     def _iterator(
-        self, arrange: Callable[[Any], Any], num_epochs: Any, output_numpy: Any, epoch: int | None
+        self, arrange: Callable[[Any], Any], num_epochs: int, output_numpy: bool, epoch: int | None
     ) -> DatasetIterator:
-        finish, keeps_arrays = self._finish, arguments.flag("output_numpy", output_numpy)
+        finish, keeps_arrays = self._finish, flag("iterator", "output_numpy", output_numpy)
 
         def present(row: Row) -> Any:
             return arrange(finish(row) if keeps_arrays else [to_tensor(v) for v in finish(row)])
 
-        epochs = arguments.count_or_all("num_epochs", num_epochs, 1)
+        epochs = arguments.count_or_all("iterator", "num_epochs", num_epochs, 1)
         return DatasetIterator(self._node, present, epochs, self._epochs, epoch)
 
     @staticmethod
     def _first_epoch(epoch: int | None) -> int | None:
         if epoch is None:
             return None if config._seed is None else 0
-        return arguments.whole_number("epoch", epoch)
+        return whole_number("iterator", "epoch", epoch)
 
     @runs_user_code
     def create_dict_iterator(
@@ -143,7 +144,7 @@ class Readable:
         """Return one row of epoch 0. With random access, no other row is read."""
         if isinstance(index, bool) or not isinstance(index, int | np.integer):
             raise ArgumentTypeError(
-                f"The index {arguments.shorten(index)} is not a whole number.",
+                f"The index {shorten(index)} is not a whole number.",
                 fix="use skip and take for a range of rows, and project for columns.",
             )
         position = int(index) if index >= 0 else index + self.get_dataset_size()
@@ -170,7 +171,9 @@ class Readable:
     @runs_user_code
     def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
         """Return the first row's shapes. `estimate` puts None where the first 256 rows differ."""
-        rows = self._first_rows(LOOKAHEAD_ROWS if arguments.flag("estimate", estimate) else 1)
+        rows = self._first_rows(
+            LOOKAHEAD_ROWS if flag("output_shapes", "estimate", estimate) else 1
+        )
         return [
             [
                 sizes[0] if len(set(sizes)) == 1 else None
@@ -210,8 +213,8 @@ class Readable:
             as_path("file_name", file_name),
             self._node.columns,
             file_type,
-            arguments.whole_number("num_files", num_files, 1),
-            arguments.flag("overwrite", overwrite),
+            whole_number("save", "num_files", num_files, 1),
+            flag("save", "overwrite", overwrite),
             progress and arguments.function("progress", progress),
         )
         run = Run.begin(config.current_seed(), 0)

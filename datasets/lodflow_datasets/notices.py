@@ -1,18 +1,5 @@
-"""Warnings about data, shown at the user's own line."""
+"""Warnings about data. They are defined in core, since Fluid's file formats give them too."""
 
-from __future__ import annotations
+from lodflow_core.files import DataWarning, warn
 
-import warnings
-
-from lodflow_core.errors import user_site
-
-
-class DataWarning(UserWarning):
-    """Data was read or written, but perhaps not as its owner expects."""
-
-    __module__ = "lodflow.datasets"
-
-
-def warn(message: str) -> None:
-    filename, line = user_site() or ("lodflow", 0)
-    warnings.warn_explicit(message, DataWarning, filename, line)
+__all__ = ["DataWarning", "warn"]

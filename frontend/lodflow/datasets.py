@@ -1,6 +1,5 @@
 """Lazy pipelines of rows: read, transform, batch without padding, and save."""
 
-from lodflow import _fluid_datasets
 from lodflow_datasets import config
 from lodflow_datasets.dataset import Dataset
 from lodflow_datasets.dataset import zip_datasets as zip
@@ -73,5 +72,3 @@ __all__ = [
     "row_rng",
     "zip",
 ]
-
-FeatureDataset.front_end = _fluid_datasets

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from lodflow import _state
-from lodflow._programs import capturing
-from lodflow._programs.loaded import LoadedProgram
+from lodflow._programs import export
+from lodflow._programs.loaded_program import LoadedProgram
 from lodflow._tensor_files import CHECKPOINT, PROGRAM
 from lodflow.nn.module import Module, members, uncompiled
 from lodflow.optim import Optimizer
@@ -185,18 +185,18 @@ def save_program(path: str | os.PathLike[str], function: Any, /, *args: Any, **k
     Unless the function updates a parameter, its modules are saved as they are after `eval()`.
     A file already at `path` is replaced only once the new one is whole.
     """
-    from lodflow._programs import decoding, encoding
+    from lodflow._programs import decoder, encoder
     from lodflow_core import files
 
     _require_eager("save_program")
     target = files.as_path("The program's path", path)
     if isinstance(function, Program):
-        contents = capturing.from_program(function, args, kwargs)
+        contents = export.from_program(function, args, kwargs)
     else:
         require_callable("save_program", function=function)
-        contents = capturing.from_function(function, args, kwargs)
-    arrays, text = encoding.encode(contents)
-    decoding.decode(target, arrays, text)  # what could not be loaded is not written
+        contents = export.from_function(function, args, kwargs)
+    arrays, text = encoder.encode(contents)
+    decoder.decode(target, arrays, text)  # what could not be loaded is not written
     PROGRAM.write(target, arrays, text)
 
 
@@ -212,6 +212,6 @@ def load_program(
     Loading runs no code from the file. The two file names are for a Fluid folder whose files
     cannot be found by themselves; a Fluid model returns a list of tensors.
     """
-    from lodflow._programs import opening
+    from lodflow._programs import load
 
-    return opening.open_program(path, model_filename, params_filename)
+    return load.open_program(path, model_filename, params_filename)

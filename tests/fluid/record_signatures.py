@@ -1,4 +1,4 @@
-"""Rewrite lodflow/fluid/formats/signatures.json. Run it in a Python that has Paddle 1.8.5."""
+"""Rewrite lodflow_fluid/formats/signatures.json. Run it in a Python that has Paddle 1.8.5."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from paddle.fluid import core
 from paddle.fluid.framework import OpProtoHolder
 
-TARGET = Path(__file__).resolve().parents[2] / "frontend/lodflow/fluid/formats/signatures.json"
+TARGET = Path(__file__).resolve().parents[2] / "fluid_engine/lodflow_fluid/formats/signatures.json"
 
 
 def signature(op_type, proto):

@@ -5,7 +5,7 @@ import pytest
 
 from lodflow import errors, fluid
 from lodflow.fluid import layers
-from lodflow.fluid.lowering import scans
+from lodflow_fluid.lowering import scans
 
 
 def run(feed, *fetches, **options):

@@ -14,7 +14,7 @@ import lodflow as lf
 from lodflow import errors, fluid
 from lodflow.fluid import initializer
 from lodflow.fluid import layers as L
-from lodflow.fluid.layers.large_vocabularies import alias_tables
+from lodflow.fluid.layers.loss._sampled import alias_tables
 
 HERE = Path(__file__).parent
 harness = SimpleNamespace(**runpy.run_path(str(HERE / "harness.py")))

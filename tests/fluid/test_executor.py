@@ -8,7 +8,7 @@ import pytest
 import lodflow as lf
 from lodflow import errors, fluid
 from lodflow.fluid import layers
-from lodflow.fluid.lowering import requests
+from lodflow_fluid.execution import requests
 
 
 @pytest.fixture

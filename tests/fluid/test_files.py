@@ -22,8 +22,9 @@ from lodflow.errors import (
     LodflowError,
     MissingFileError,
 )
-from lodflow.fluid import formats, layers, op_table
-from lodflow.fluid.formats import programs, schema, signatures
+from lodflow.fluid import layers
+from lodflow_fluid import formats, op_table
+from lodflow_fluid.formats import programs, schema, signatures
 
 HERE = Path(__file__).parent
 SAVED, MODELS = HERE / "fixtures" / "saved", HERE / "fixtures" / "models"

@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 from lodflow.errors import CheckpointError, FileAccessError, LodflowError, MissingFileError
-from lodflow.fluid import formats
-from lodflow.fluid.formats import folders, pickles, programs, schema, tensors
-from lodflow.fluid.formats.programs import (
+from lodflow_fluid import formats
+from lodflow_fluid.formats import folders, pickles, programs, schema, tensors
+from lodflow_fluid.formats.programs import (
     BlockIndex,
     BlockRecord,
     OpRecord,

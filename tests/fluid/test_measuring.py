@@ -6,8 +6,8 @@ import pytest
 
 import lodflow as lf
 from lodflow import errors, fluid
+from lodflow._paddle.dataset import image
 from lodflow.fluid import layers, metrics, profiler
-from lodflow.fluid.paddle.dataset import image
 
 PLACE = fluid.CPUPlace()
 

@@ -12,8 +12,8 @@ import pytest
 import lodflow as lf
 from lodflow import fluid
 from lodflow.errors import ArgumentError, ArgumentTypeError, FeedError, MissingFileError
+from lodflow.fluid._inference.models import LoadedModel
 from lodflow.fluid.core import AnalysisConfig, PaddleBuf, PaddleTensor, create_paddle_predictor
-from lodflow.fluid.inference import LoadedModel
 
 HERE = Path(__file__).parent
 MODELS = HERE / "fixtures" / "models"

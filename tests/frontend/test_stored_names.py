@@ -9,10 +9,10 @@ import pytest
 import lodflow as lf
 from lodflow import fluid
 from lodflow._tensor_files import PROGRAM
-from lodflow.fluid import op_table
 from lodflow_core.errors import STORED_ERRORS
 from lodflow_core.ir.registry import OPS, RECORDS, compound
 from lodflow_core.tensor import Tensor
+from lodflow_fluid import op_table
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

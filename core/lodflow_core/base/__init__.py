@@ -3,6 +3,7 @@
 from lodflow_core.base.arguments import flag, one_of, real_number, require_callable, whole_number
 from lodflow_core.base.hints import Absent, Unsettable
 from lodflow_core.base.messages import listed, nearest, shorten
+from lodflow_core.base.pickles import moved
 from lodflow_core.base.thread_state import (
     context,
     current_site,
@@ -22,6 +23,7 @@ __all__ = [
     "flag",
     "guard",
     "listed",
+    "moved",
     "nearest",
     "no_grad",
     "one_of",

@@ -1,6 +1,7 @@
 """Reading paths and writing files atomically, for every package that stores something."""
 
 from lodflow_core.files.atomic import Outputs, fingerprint, settled, system_errors
+from lodflow_core.files.notices import DataWarning, warn
 from lodflow_core.files.paths import (
     as_path,
     check_still_whole,
@@ -11,6 +12,7 @@ from lodflow_core.files.paths import (
 )
 
 __all__ = [
+    "DataWarning",
     "Outputs",
     "as_path",
     "check_still_whole",
@@ -21,4 +23,5 @@ __all__ = [
     "map_file",
     "settled",
     "system_errors",
+    "warn",
 ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from lodflow_core.base import shorten, whole_number
 from lodflow_core.errors import (
@@ -14,7 +14,7 @@ from lodflow_core.errors import (
     plural,
     runs_user_code,
 )
-from lodflow_datasets import arguments
+from lodflow_datasets import arguments, feeders
 from lodflow_datasets.arguments import count_or_all
 from lodflow_datasets.dataset import Dataset, nodes_of
 from lodflow_datasets.iterators import DatasetIterator
@@ -35,7 +35,6 @@ class FeatureDataset(Readable):
     """
 
     _plain_loops_give_numpy = True
-    front_end: ClassVar[Any]  # knows Fluid, which this package may not import; see lodflow.datasets
 
     def __init__(self, node: Node, name: str | None = None) -> None:
         super().__init__(node)
@@ -77,12 +76,14 @@ class FeatureDataset(Readable):
         In Fluid's dygraph they are its variables. With `places`, or in a script that has imported
         `paddle.fluid`, a step is a list of one feed dict for each place, for `placeholders()`.
         """
-        return self.front_end.start(self, places)
+        if places is None and not feeders.is_active():
+            return self._tensors()
+        return feeders.feeder("start(places)").start(self, places)
 
     @runs_user_code
     def placeholders(self) -> list[Any]:
         """Declare an input of the default Fluid program for each column: NAME_placeholder_0..."""
-        return self.front_end.placeholders(self)
+        return feeders.feeder("placeholders()").placeholders(self)
 
     features = placeholders
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from lodflow.commands import models
-from lodflow.commands.reading import add_reader_arguments, open_data, plain_warnings, printable
+from lodflow.commands.common import add_reader_arguments, open_data, plain_warnings, printable
 from lodflow_core.errors import plural
 
 SUMMARY = (

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lodflow.commands import models
-from lodflow.commands.reading import add_reader_arguments, open_data, plain_warnings, printable
+from lodflow.commands.common import add_reader_arguments, open_data, plain_warnings, printable
 
 SUMMARY = "Show and verify a data file's columns and rows, or a model's inputs, weights and ops"
 

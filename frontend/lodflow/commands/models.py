@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lodflow.commands.reading import READER_OPTIONS, plain_warnings, printable
+from lodflow.commands.common import READER_OPTIONS, plain_warnings, printable
 from lodflow_core.errors import ArgumentError, plural
 
 FILE_NAME_OPTIONS = {"model_filename": "--model-filename", "params_filename": "--params-filename"}
@@ -30,7 +30,7 @@ def refuse_options(arguments: argparse.Namespace, options: Mapping[str, str], ki
 
 def is_model(name: str, arguments: argparse.Namespace) -> bool:
     """Whether the file or folder is a model or weights, rather than data."""
-    from lodflow._programs import opening
+    from lodflow._programs import load, model_formats
     from lodflow_core import files
     from lodflow_datasets.formats import detect
 
@@ -39,10 +39,10 @@ def is_model(name: str, arguments: argparse.Namespace) -> bool:
         return False
     if path.is_dir() and any(getattr(arguments, each) for each in FILE_NAME_OPTIONS):
         return True
-    if path.is_file() and opening.is_safetensors(path):
+    if path.is_file() and load.is_safetensors(path):
         return True
     is_data = path.is_file() and (detect.type_from_name(path) or detect.type_from_content(path))
-    return not is_data and opening.is_fluid(path)
+    return not is_data and model_formats.recognized(path) is not None
 
 
 def _print_section(title: str, rows: Sequence[Sequence[object]]) -> None:
@@ -54,15 +54,15 @@ def _print_section(title: str, rows: Sequence[Sequence[object]]) -> None:
 
 
 def inspect_model(arguments: argparse.Namespace) -> int:
-    from lodflow._programs import drawing, outline
+    from lodflow._programs import graphviz, load, summary
 
     refuse_options(arguments, READER_OPTIONS, "a model")
     with plain_warnings():
-        found = outline.outline_of(
+        found = load.summarize(
             Path(arguments.file), arguments.model_filename, arguments.params_filename
         )
     if arguments.graph is not None:
-        drawing.write_graph(found, Path(arguments.graph), bool(arguments.overwrite))
+        graphviz.write_graph(found, Path(arguments.graph), bool(arguments.overwrite))
     print(f"File    {printable(arguments.file)}")
     print(f"Format  {found.format}")
     if found.steps is not None:
@@ -76,7 +76,7 @@ def inspect_model(arguments: argparse.Namespace) -> int:
         [(name, f"{x.dtype}{list(x.shape)}") for name, x in weights.items()],
     )
     if found.steps is not None:
-        counts = Counter(step.op for step in outline.all_steps(found.steps) if step.op)
+        counts = Counter(step.op for step in summary.all_steps(found.steps) if step.op)
         rows = [
             (name, count, "not provided by lodflow" if name in found.unknown_ops else "")
             for name, count in counts.most_common()
@@ -90,7 +90,7 @@ def inspect_model(arguments: argparse.Namespace) -> int:
 
 
 def convert_weights(arguments: argparse.Namespace) -> int:
-    from lodflow._programs import outline
+    from lodflow._programs import load
     from lodflow._tensor_files import write_arrays
     from lodflow_core import files
 
@@ -102,7 +102,7 @@ def convert_weights(arguments: argparse.Namespace) -> int:
             fix="end OUT in .safetensors, or add --to safetensors.",
         )
     with plain_warnings():
-        found = outline.outline_of(
+        found = load.summarize(
             Path(arguments.source), arguments.model_filename, arguments.params_filename
         )
     if found.problem is not None:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from lodflow.fluid.unsupported import explain_missing_names, missing_name
+from lodflow.fluid import _moved
+from lodflow.fluid._unsupported import explain_missing_names, has_public_module, missing_name
 from lodflow_core.errors import api
+from lodflow_datasets import feeders
+
+if TYPE_CHECKING:
+    from lodflow.fluid.data import data as data
 
 # Names load on first use, so that a program pays only for the parts that it needs.
 _NAMES_BY_MODULE = {
-    "aliasing": "install",
+    "_aliases": "install",
     "backward": "append_backward gradients",
     "compiler": "BuildStrategy CompiledProgram ExecutionStrategy",
     "core": "CPUPlace CUDAPinnedPlace CUDAPlace LoDTensor LoDTensorArray Scope Tensor",
@@ -27,7 +31,7 @@ _NAMES_BY_MODULE = {
     "default_startup_program device_guard get_flags in_dygraph_mode is_compiled_with_cuda "
     "load_op_library name_scope program_guard require_version set_flags",
     "input": "embedding one_hot",
-    "inputs": "data",
+    "data": "data",
     "io": "load load_program_state save set_program_state",
     "lod_tensor": "create_lod_tensor create_random_int_lodtensor",
     "parallel_executor": "ParallelExecutor",
@@ -45,7 +49,7 @@ __all__ = sorted([*_HOMES, *_MODULES.split()])
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    elif name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"{__name__}.{name}"):
+    elif has_public_module(sys.modules[__name__], name):
         value = importlib.import_module(f"{__name__}.{name}")
     else:
         raise missing_name(__name__, name, __all__)
@@ -59,3 +63,13 @@ def __dir__() -> list[str]:
 
 globals()["__getattr__"] = api(__getattr__)  # as a decorator, it would hide it from type checkers
 explain_missing_names(sys.modules[__name__])
+_moved.register()
+
+
+def _dataset_feeder() -> Any:
+    from lodflow.fluid import _feature_datasets
+
+    return _feature_datasets
+
+
+feeders.register(_dataset_feeder)

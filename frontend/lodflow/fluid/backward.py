@@ -5,11 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from lodflow.fluid.framework import Block, Operator, Variable, in_dygraph_mode
-from lodflow.fluid.graph import flow
-from lodflow.fluid.graph.operator import as_list
-from lodflow.fluid.graph.variable import name_of
-from lodflow.fluid.var_types import FLOAT_TYPES, OpRole, VarType
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -17,6 +12,12 @@ from lodflow_core.errors import (
     UnsupportedError,
     api,
 )
+from lodflow_fluid.graph import dataflow
+from lodflow_fluid.graph.block import Block
+from lodflow_fluid.graph.default_programs import in_dygraph_mode
+from lodflow_fluid.graph.operator import Operator, as_list
+from lodflow_fluid.graph.variable import Variable, name_of
+from lodflow_fluid.var_types import FLOAT_TYPES, OpRole, VarType
 
 __all__ = ["append_backward", "gradients"]
 
@@ -52,7 +53,7 @@ def _earlier_ops(block: Block | None) -> Iterator[Operator]:
         block = block.parent
 
 
-def _reached(block: Block, targets: Sequence[Variable], stopped: set[str]) -> flow.Variables:
+def _reached(block: Block, targets: Sequence[Variable], stopped: set[str]) -> dataflow.Variables:
     """The variables to which a gradient can flow from `targets`."""
 
     def passes(variable: Variable) -> bool:
@@ -61,21 +62,23 @@ def _reached(block: Block, targets: Sequence[Variable], stopped: set[str]) -> fl
 
     reached = dict.fromkeys(filter(passes, targets))
     for op in _earlier_ops(block):
-        if not op.has_role(OpRole.Optimize) and any(each in reached for each in flow.writes(op)):
-            if op.type == flow.BACKWARD:
+        if not op.has_role(OpRole.Optimize) and any(
+            each in reached for each in dataflow.writes(op)
+        ):
+            if op.type == dataflow.BACKWARD:
                 raise UnsupportedError(
                     "lodflow does not provide gradients of gradients.",
                     f"The first gradient was taken at {op.site}" if op.site else "",
                     fix="set stop_gradient = True on that gradient to use it as a constant.",
                 )
-            reached |= dict.fromkeys(filter(passes, flow.reads(op)))
+            reached |= dict.fromkeys(filter(passes, dataflow.reads(op)))
     return reached
 
 
 def _sparse_tables(block: Block) -> set[str]:
     """The tables that only sparse lookups use."""
     sparse, others = set(), set()
-    for op in flow.nested(list(_earlier_ops(block))):
+    for op in dataflow.nested(list(_earlier_ops(block))):
         if op.type in _LOOKUPS and op.attrs.get("is_sparse"):
             sparse.update(op.input("W"))
         elif not any(op.sub_blocks()) and not op.has_role(OpRole.Optimize | OpRole.Backward):
@@ -109,7 +112,7 @@ def _append_marker(
             gradient._trust = source._trust
     seeded = [at for at, seed in enumerate(seeds) if seed is not None]
     block.append_op(
-        type=flow.BACKWARD,
+        type=dataflow.BACKWARD,
         inputs={
             "Targets": targets,
             "TargetGradients": [seeds[at] for at in seeded],

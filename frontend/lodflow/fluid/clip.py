@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from lodflow.fluid.framework import (
-    Block,
-    Parameter,
-    Program,
-    default_main_program,
-    in_dygraph_mode,
-    name_scope,
-    require_program,
-)
-from lodflow.fluid.graph.operator import as_list
+from lodflow.fluid.framework import name_scope
 from lodflow.fluid.layer_helper import LayerHelper
-from lodflow.fluid.var_types import VarType
 from lodflow.optim.settings import setting
 from lodflow_core.base import real_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, UnsupportedError, api
+from lodflow_fluid.graph.block import Block
+from lodflow_fluid.graph.default_programs import (
+    default_main_program,
+    in_dygraph_mode,
+    require_program,
+)
+from lodflow_fluid.graph.operator import as_list
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.graph.variable import Parameter
+from lodflow_fluid.var_types import VarType
 
 __all__ = [
     "ErrorClipByValue",

@@ -8,11 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.fluid import feeding
-from lodflow.fluid.framework import Program, require_program
-from lodflow.fluid.graph.operator import as_list
-from lodflow.fluid.graph.variable import name_of
-from lodflow.fluid.places import CUDAPlace, Place, cpu_places, cuda_places, require_place
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -23,6 +18,12 @@ from lodflow_core.errors import (
 )
 from lodflow_core.host import index_maps
 from lodflow_core.tensor import Tensor
+from lodflow_fluid import feed_conversion
+from lodflow_fluid.graph.default_programs import require_program
+from lodflow_fluid.graph.operator import as_list
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.graph.variable import name_of
+from lodflow_fluid.places import CUDAPlace, Place, cpu_places, cuda_places, require_place
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
 
@@ -69,7 +70,7 @@ class BuildStrategy(_Strategy):
 
 def _shares(variable: Any, value: Any, count: int) -> list[Tensor]:
     """A batch cut as Fluid cuts it: equal shares, of which the last may be short or absent."""
-    x = feeding.as_feed(variable, value)
+    x = feed_conversion.as_feed(variable, value)
     total, rows = len(x), np.asarray(x)
     size = -(-total // count)
     shares = []

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
 from types import SimpleNamespace
 from typing import Any
 
-from lodflow.fluid.lod_tensor import LoDTensor, LoDTensorArray
-from lodflow.fluid.places import (
+from lodflow.fluid._unsupported import missing_name
+from lodflow_core.errors import LodflowError, api
+from lodflow_fluid.eager.variable import VarBase as VarBase
+from lodflow_fluid.errors import EOFException
+from lodflow_fluid.lod_tensor import LoDTensor, LoDTensorArray
+from lodflow_fluid.places import (
     CPUPlace,
     CUDAPinnedPlace,
     CUDAPlace,
@@ -15,10 +18,8 @@ from lodflow.fluid.places import (
     get_cuda_device_count,
     is_compiled_with_cuda,
 )
-from lodflow.fluid.scope import Scope
-from lodflow.fluid.unsupported import missing_name
-from lodflow.fluid.var_types import AttrType, OpRole, VarType
-from lodflow_core.errors import LodflowError, api
+from lodflow_fluid.scope import Scope
+from lodflow_fluid.var_types import AttrType, OpRole, VarType
 
 __all__ = [
     "AttrType",
@@ -39,12 +40,6 @@ __all__ = [
     "is_compiled_with_mkldnn",
     "op_proto_and_checker_maker",
 ]
-
-
-class EOFException(Exception):
-    """A reader that feeds the program has no more batches."""
-
-    __module__ = "paddle.fluid.core"
 
 
 class VarDesc:
@@ -74,12 +69,9 @@ def is_compiled_with_mkldnn() -> bool:
 
 @api
 def __getattr__(name: str) -> Any:
-    if name == "VarBase":
-        return importlib.import_module("lodflow.fluid.dygraph.variable").VarBase
-    if name[:1].isupper() or name.startswith(
-        ("create_", "paddle_")
-    ):  # the predictors load protobuf
-        predictors = importlib.import_module("lodflow.fluid.inference")
-        if name in predictors.__all__:
-            return globals().setdefault(name, getattr(predictors, name))
+    if name[:1].isupper() or name.startswith(("create_", "paddle_")):
+        from lodflow.fluid import _inference  # only programs that serve a model need it
+
+        if name in _inference.__all__:
+            return globals().setdefault(name, getattr(_inference, name))
     raise missing_name(__name__, name, __all__)

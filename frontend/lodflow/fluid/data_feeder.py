@@ -6,14 +6,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from lodflow.fluid import places
-from lodflow.fluid.framework import Program, Variable, default_main_program, require_program
-from lodflow.fluid.loading import passes
-from lodflow.fluid.loading.sources import from_samples, require_inputs
-from lodflow.fluid.lod_tensor import LoDTensor
-from lodflow.fluid.var_types import numpy_dtype
+from lodflow.fluid._readers import epochs
+from lodflow.fluid._readers.sources import from_samples, require_inputs
+from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DTypeError, api, plural
-from lodflow_datasets.arguments import whole_number
+from lodflow_fluid import places
+from lodflow_fluid.graph.default_programs import default_main_program, require_program
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.lod_tensor import LoDTensor
+from lodflow_fluid.var_types import numpy_dtype
 
 __all__ = ["DataFeeder"]
 
@@ -49,7 +51,7 @@ class DataFeeder:
 
     def _place_count(self, given: int | None) -> int:
         if given is not None:
-            return whole_number("num_places", given, 1)
+            return whole_number("DataFeeder", "num_places", given, 1)
         return len(places.cuda_places() if self.place.is_gpu_place() else places.cpu_places())
 
     @api
@@ -74,11 +76,11 @@ class DataFeeder:
         drop_last: bool = True,
     ) -> Callable[[], Iterator[Any]]:
         """A reader of feeds from one of batches; with `multi_devices`, of a list for the places."""
-        source = passes.as_reader("decorate_reader", reader)
+        source = epochs.as_reader("decorate_reader", reader)
         count = self._place_count(num_places) if multi_devices else None
 
         def feeds() -> Iterator[Any]:
-            each = map(self.feed, passes.opened(source))
+            each = map(self.feed, epochs.opened(source))
             if count is None:
                 yield from each
                 return
@@ -90,7 +92,7 @@ class DataFeeder:
                     fix="pass drop_last=True.",
                 )
 
-        return lambda: passes.with_user_frames(feeds())
+        return lambda: epochs.with_user_frames(feeds())
 
 
 @api

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.base import flag, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
-from lodflow_datasets.arguments import flag, whole_number
 
 __all__ = ["BatchSampler", "Dataset"]
 
@@ -43,8 +43,11 @@ class BatchSampler:
         if (dataset is None) == (indices is None):
             raise ArgumentError("BatchSampler needs either dataset or indices.", fix="give one.")
         self.indices = list(range(len(dataset)) if indices is None else indices)
-        self.batch_size = whole_number("batch_size", batch_size, 1)
-        self.shuffle, self.drop_last = flag("shuffle", shuffle), flag("drop_last", drop_last)
+        self.batch_size = whole_number("BatchSampler", "batch_size", batch_size, 1)
+        self.shuffle, self.drop_last = (
+            flag("BatchSampler", "shuffle", shuffle),
+            flag("BatchSampler", "drop_last", drop_last),
+        )
 
     def __iter__(self) -> Iterator[list[int]]:
         if self.shuffle:

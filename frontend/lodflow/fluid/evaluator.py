@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.fluid import layers, unique_name
-from lodflow.fluid.framework import Program, Variable, default_startup_program, program_guard
+from lodflow.fluid import layers
+from lodflow.fluid._unsupported import unsupported
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.metrics import chunk_scores
-from lodflow.fluid.results import as_result
-from lodflow.fluid.unsupported import unsupported
 from lodflow_core.errors import ArgumentError, api
+from lodflow_fluid import unique_name
+from lodflow_fluid.graph.default_programs import default_startup_program, program_guard
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.results import as_result
 
 __all__ = ["ChunkEvaluator", "DetectionMAP", "EditDistance"]
 

@@ -7,26 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.fluid import op_table
+from lodflow.fluid._unsupported import unsupported
 from lodflow.fluid.compiler import CompiledProgram
-from lodflow.fluid.core import EOFException
-from lodflow.fluid.framework import Operator, Program, Variable, require_program
-from lodflow.fluid.graph.building import building
-from lodflow.fluid.graph.operator import as_list
-from lodflow.fluid.graph.variable import name_of
-from lodflow.fluid.lod_tensor import LoDTensor, LoDTensorArray
-from lodflow.fluid.lowering.requests import Options, Request
-from lodflow.fluid.places import (
-    CPUPlace,
-    CUDAPlace,
-    Place,
-    backend_of,
-    is_compiled_with_cuda,
-    require_place,
-)
-from lodflow.fluid.results import as_result
-from lodflow.fluid.scope import Scope, global_scope, require_scope, scope_guard
-from lodflow.fluid.unsupported import unsupported
 from lodflow_core.base import override
 from lodflow_core.control import TensorArray
 from lodflow_core.debug import nan_check
@@ -39,6 +21,25 @@ from lodflow_core.errors import (
     runs_user_code,
 )
 from lodflow_core.tensor import Tensor
+from lodflow_fluid import op_table
+from lodflow_fluid.errors import EOFException
+from lodflow_fluid.execution.requests import Options, Request
+from lodflow_fluid.graph.context import building
+from lodflow_fluid.graph.default_programs import require_program
+from lodflow_fluid.graph.operator import Operator, as_list
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.graph.variable import Variable, name_of
+from lodflow_fluid.lod_tensor import LoDTensor, LoDTensorArray
+from lodflow_fluid.places import (
+    CPUPlace,
+    CUDAPlace,
+    Place,
+    backend_of,
+    is_compiled_with_cuda,
+    require_place,
+)
+from lodflow_fluid.results import as_result
+from lodflow_fluid.scope import Scope, global_scope, require_scope, scope_guard
 from lodflow_ops import functional as ops
 
 __all__ = ["Executor", "global_scope", "scope_guard"]

@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from lodflow.fluid import core, unique_name  # noqa: F401  (Fluid code reaches both through here)
-from lodflow.fluid.graph.block import Block
-from lodflow.fluid.graph.building import building, switched
-from lodflow.fluid.graph.operator import Operator, as_list
-from lodflow.fluid.graph.program import Program
-from lodflow.fluid.graph.variable import GRAD_SUFFIX, Parameter, Variable
-from lodflow.fluid.places import (
+from lodflow.fluid import core as core
+from lodflow.fluid import unique_name as unique_name
+from lodflow.fluid._unsupported import unsupported
+from lodflow_core.debug import nan_check
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, UnsupportedError, api
+from lodflow_fluid.eager.variable import ParamBase as ParamBase
+from lodflow_fluid.eager.variable import VarBase as VarBase
+from lodflow_fluid.graph.block import Block
+from lodflow_fluid.graph.context import building, switched
+from lodflow_fluid.graph.default_programs import (
+    default_main_program,
+    default_startup_program,
+    in_dygraph_mode,
+    program_guard,
+    require_program,
+)
+from lodflow_fluid.graph.default_programs import grad_var_name as grad_var_name
+from lodflow_fluid.graph.operator import Operator, as_list
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.graph.variable import GRAD_SUFFIX, Parameter, Variable
+from lodflow_fluid.places import (
     CPUPlace,
     Place,
     cpu_places,
@@ -23,10 +36,7 @@ from lodflow.fluid.places import (
     cuda_places,
     is_compiled_with_cuda,
 )
-from lodflow.fluid.unsupported import missing_name, unsupported
-from lodflow.fluid.var_types import FLOAT_TYPES, var_type
-from lodflow_core.debug import nan_check
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, UnsupportedError, api
+from lodflow_fluid.var_types import FLOAT_TYPES, var_type
 
 __all__ = [
     "Block",
@@ -64,29 +74,6 @@ def dtype_is_floating(dtype: Any) -> bool:
     return var_type(dtype) in FLOAT_TYPES
 
 
-def grad_var_name(var_name: str) -> str:
-    return var_name + GRAD_SUFFIX
-
-
-def default_main_program() -> Program:
-    """The program to which layers add their ops."""
-    return building.main
-
-
-def default_startup_program() -> Program:
-    """The program to which layers add the initialisation of their parameters."""
-    return building.startup
-
-
-def require_program(what: str, program: Any) -> Program:
-    if not isinstance(program, Program):
-        raise ArgumentTypeError(
-            f"{what}: {program!r:.60} is not a Program.",
-            fix="give fluid.Program() or fluid.default_main_program(), with the brackets.",
-        )
-    return program
-
-
 @api
 def switch_main_program(program: Program) -> Program:
     """Make `program` the default main program, and return the old one."""
@@ -99,16 +86,6 @@ def switch_startup_program(program: Program) -> Program:
     """Make `program` the default startup program, and return the old one."""
     old, building.startup = building.startup, require_program("switch_startup_program", program)
     return old
-
-
-@api
-def program_guard(main_program: Program, startup_program: Program | None = None) -> Any:
-    """Add layers to these programs inside a `with` block."""
-    programs = {"main": require_program("program_guard", main_program)}
-    if startup_program is not None:
-        programs["startup"] = require_program("program_guard", startup_program)
-        main_program._startup = startup_program
-    return switched(building, **programs)
 
 
 @contextmanager
@@ -128,11 +105,6 @@ def device_guard(device: str | None = None) -> Any:
     if device not in (None, "", "cpu", "gpu"):
         raise ArgumentError(f"device_guard: the device is {device!r}.", fix="give 'cpu' or 'gpu'.")
     return switched(building, device=device or "")
-
-
-def in_dygraph_mode() -> bool:
-    """Whether layers run at once instead of building a program."""
-    return building.tracer is not None
 
 
 def _dygraph_tracer() -> Any:
@@ -207,10 +179,3 @@ def get_flags(flags: Any) -> dict[str, Any]:
         if name not in _flags:
             raise ArgumentError(f"get_flags: {name!r} has no value.", fix="set it with set_flags.")
     return {name: _flags[name] for name in as_list(flags)}
-
-
-@api
-def __getattr__(name: str) -> Any:
-    if name in ("ParamBase", "VarBase"):
-        return getattr(importlib.import_module("lodflow.fluid.dygraph.variable"), name)
-    raise missing_name(__name__, name, __all__)

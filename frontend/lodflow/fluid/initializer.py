@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.fluid.framework import Block, Variable
-from lodflow.fluid.var_types import VarType, numpy_dtype, var_type
 from lodflow_core.base import real_number, whole_number
 from lodflow_core.errors import ArgumentTypeError, ShapeError, api
+from lodflow_fluid.graph.block import Block
+from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.var_types import VarType, numpy_dtype, var_type
 
 __all__ = [
     "MSRA",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from lodflow.fluid.framework import Variable
-from lodflow.fluid.layers.lookups import encoded, looked_up
+from lodflow.fluid.layers.nn._lookups import encoded, looked_up
 from lodflow_core.errors import api
+from lodflow_fluid.graph.variable import Variable
 
 __all__ = ["embedding", "one_hot"]
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from lodflow import fluid
-from lodflow.fluid.places import backend_of
 from lodflow_core.errors import BackendError, api
+from lodflow_fluid.places import backend_of
 
 __all__ = ["run_check"]
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.fluid.graph.variable import Variable
-from lodflow.fluid.results import as_result
-from lodflow.fluid.unsupported import unsupported
+from lodflow.fluid._unsupported import unsupported
 from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, ShapeError, api
+from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.results import as_result
 
 __all__ = [
     "Accuracy",

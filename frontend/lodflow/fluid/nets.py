@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from lodflow.fluid import layers
-from lodflow.fluid.framework import Variable
-from lodflow.fluid.layers._building import known_sizes, variable
+from lodflow.fluid._arguments import known_sizes, require_variable
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ShapeError, api
+from lodflow_fluid.graph.variable import Variable
 
 __all__ = [
     "glu",
@@ -136,7 +136,9 @@ def scaled_dot_product_attention(
     """
     what, inputs = "scaled_dot_product_attention", [queries, keys, values]
     heads = whole_number(what, "num_heads", num_heads, 1)
-    widths = [known_sizes(what, variable(what, "an input", x), slice(-1, None))[0] for x in inputs]
+    widths = [
+        known_sizes(what, require_variable(what, "an input", x), slice(-1, None))[0] for x in inputs
+    ]
     if (
         any(len(x.shape) != 3 for x in inputs)
         or widths[0] != widths[1]

@@ -6,10 +6,11 @@ from typing import Any
 
 from lodflow.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from lodflow.fluid.executor import Executor
-from lodflow.fluid.framework import Program, default_main_program
-from lodflow.fluid.places import CPUPlace, CUDAPlace
-from lodflow.fluid.scope import Scope, global_scope
 from lodflow_core.errors import ArgumentTypeError, UnsupportedError, api, runs_user_code
+from lodflow_fluid.graph.default_programs import default_main_program
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.places import CPUPlace, CUDAPlace
+from lodflow_fluid.scope import Scope, global_scope
 
 __all__ = ["BuildStrategy", "ExecutionStrategy", "ParallelExecutor"]
 

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.fluid.dataloader import BatchSampler, Dataset
-from lodflow.fluid.framework import Variable, in_dygraph_mode
-from lodflow.fluid.loading import passes, readers, samples
-from lodflow.fluid.loading.sources import (
+from lodflow.fluid._readers import epochs, reader_variable, samples
+from lodflow.fluid._readers.batches import batch
+from lodflow.fluid._readers.sources import (
     Inputs,
     Queue,
     Source,
@@ -22,14 +21,17 @@ from lodflow.fluid.loading.sources import (
     from_samples,
     require_inputs,
 )
-from lodflow.fluid.lod_tensor import LoDTensor
-from lodflow.fluid.paddle.batch import batch
-from lodflow.fluid.places import require_place
-from lodflow.fluid.unsupported import unsupported
-from lodflow_core.base import real_number, shorten
+from lodflow.fluid._unsupported import unsupported
+from lodflow.fluid.dataloader import BatchSampler, Dataset
+from lodflow_core.base import real_number, shorten, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
-from lodflow_datasets.arguments import function, whole_number
+from lodflow_datasets.arguments import function
 from lodflow_datasets.pipeline.generator import is_indexable
+from lodflow_fluid.eager.conversion import to_variable
+from lodflow_fluid.graph.default_programs import in_dygraph_mode
+from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.lod_tensor import LoDTensor
+from lodflow_fluid.places import require_place
 
 __all__ = ["BatchSampler", "DataLoader", "Dataset", "PyReader", "default_collate_fn"]
 
@@ -42,8 +44,6 @@ def place_count(what: str, places: Any) -> int:
 
 
 def as_dygraph_values(tensors: Iterable[Any]) -> list[Any]:
-    from lodflow.fluid.dygraph.base import to_variable
-
     return list(map(to_variable, tensors))
 
 
@@ -86,8 +86,8 @@ class GeneratorLoader:
         self._steps: Iterator[Any] | None = None  # the epoch that `next(loader)` goes through
         if inputs is not None and not iterable:
             block = inputs[0].block.program.global_block()
-            reader = readers.declare_reader(self._source, None, use_double_buffer, block)
-            readers.add_read_op(block, reader, inputs, first=True)
+            reader = reader_variable.declare_reader(self._source, None, use_double_buffer, block)
+            reader_variable.add_read_op(block, reader, inputs, first=True)
 
     @property
     def iterable(self) -> bool:
@@ -108,7 +108,7 @@ class GeneratorLoader:
         self, reader: Any, batch_size: int, drop_last: bool = True, places: Any = None
     ) -> GeneratorLoader:
         """Take single samples, each with one value for every input, and batch them."""
-        batches = batch(passes.as_reader("set_sample_generator", reader), batch_size, drop_last)
+        batches = batch(epochs.as_reader("set_sample_generator", reader), batch_size, drop_last)
         return self._set("set_sample_generator", batches, from_samples, places)
 
     @api
@@ -155,7 +155,7 @@ class GeneratorLoader:
         batches, self._steps = self._source.new_pass(), None
         alive = weakref.ref(batches)  # leaving the loop drops the pass, which stops its thread
         self._source.waiting = lambda: getattr(alive(), "waiting", 0)
-        return passes.with_user_frames(
+        return epochs.with_user_frames(
             _steps(
                 batches,
                 self._source.inputs,
@@ -171,7 +171,7 @@ class GeneratorLoader:
             return next(self._steps)
         except BaseException as error:
             self._steps = None
-            passes.blame_user(error)
+            epochs.blame_user(error)
             raise
 
     next = __next__
@@ -210,7 +210,7 @@ class PyReader(GeneratorLoader):
     ) -> None:
         """Take single samples, each with one value for every input, and batch them."""
         what = "decorate_sample_generator"
-        batches = batch(passes.as_reader(what, sample_generator), batch_size, drop_last)
+        batches = batch(epochs.as_reader(what, sample_generator), batch_size, drop_last)
         self._set(what, batches, from_samples, places)
 
     @api
@@ -280,7 +280,7 @@ class DataLoader:
         self.feed_list, self.return_list = feed_list, return_list
         self.collate_fn = collate_fn and function("collate_fn", collate_fn)
         self.worker_init_fn = worker_init_fn and function("worker_init_fn", worker_init_fn)
-        self.num_workers = whole_number("num_workers", num_workers)
+        self.num_workers = whole_number("DataLoader", "num_workers", num_workers)
         self.timeout = real_number("DataLoader", "timeout", timeout, 0)
         self._is_dygraph, self._place_count = in_dygraph_mode(), place_count("DataLoader", places)
         is_declared = not self._is_dygraph and (feed_list is not None or not return_list)
@@ -292,25 +292,25 @@ class DataLoader:
             return _collated(self.dataset, self.batch_sampler, collate)
         groups = [list(indices) for indices in self.batch_sampler]
 
-        def worker(number: int) -> passes.BackgroundPass:
+        def worker(number: int) -> epochs.BackgroundPass:
             prepare = self.worker_init_fn and functools.partial(self.worker_init_fn, number)
             share = functools.partial(
                 _collated, self.dataset, groups[number::count], collate, prepare
             )
-            make = functools.partial(passes.in_process, share, _BATCHES_PER_WORKER)
-            return passes.BackgroundPass(make, _BATCHES_PER_WORKER, self.timeout or None)
+            make = functools.partial(epochs.in_process, share, _BATCHES_PER_WORKER)
+            return epochs.BackgroundPass(make, _BATCHES_PER_WORKER, self.timeout or None)
 
-        return passes.in_turn([worker(number) for number in range(count)])
+        return epochs.in_turn([worker(number) for number in range(count)])
 
     def __iter__(self) -> Iterator[Any]:
-        items = converted(passes.opened_later(self._batches), self._inputs, from_arrays)
+        items = converted(epochs.opened_later(self._batches), self._inputs, from_arrays)
         timeout = None if self.num_workers else self.timeout or None  # workers keep their own
-        batches = passes.BackgroundPass(lambda workers: items, _BATCHES_PER_WORKER, timeout)
+        batches = epochs.BackgroundPass(lambda workers: items, _BATCHES_PER_WORKER, timeout)
         if self._inputs is None and not self._is_dygraph:
             held = (list(map(LoDTensor.of, tensors)) for tensors in batches)
-            return passes.with_user_frames(by_place(held, self._place_count, True))
+            return epochs.with_user_frames(by_place(held, self._place_count, True))
         steps = _steps(batches, self._inputs, self.return_list, self._place_count, True)
-        return passes.with_user_frames(steps)
+        return epochs.with_user_frames(steps)
 
     __call__ = __iter__
 

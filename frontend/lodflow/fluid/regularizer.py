@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from lodflow.fluid.framework import Block, Variable, in_dygraph_mode, name_scope
-from lodflow.fluid.var_types import VarType
+from lodflow.fluid.framework import name_scope
 from lodflow_core.base import real_number
 from lodflow_core.errors import ArgumentTypeError, api
+from lodflow_fluid.graph.block import Block
+from lodflow_fluid.graph.default_programs import in_dygraph_mode
+from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.var_types import VarType
 
 __all__ = ["L1Decay", "L1DecayRegularizer", "L2Decay", "L2DecayRegularizer"]
 

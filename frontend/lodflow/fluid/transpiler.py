@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lodflow.fluid.unsupported import unsupported
+from lodflow.fluid._unsupported import unsupported
 
 __all__ = [
     "DistributeTranspiler",

@@ -17,6 +17,7 @@ import lodflow as lf
 import lodflow.datasets as ds
 from lodflow import cli, errors, fluid
 from lodflow_core.files import atomic
+from lodflow_fluid.formats import folders
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),
@@ -284,7 +285,7 @@ def test_the_drafts_of_a_save_that_is_running_are_kept():
 
 
 def test_a_save_during_a_load_is_not_mixed_in(monkeypatch):
-    net, saves, read = Network(), [2], fluid.formats.folders.read_combined
+    net, saves, read = Network(), [2], folders.read_combined
     net.save(1)
 
     def read_then_save(*args):
@@ -293,7 +294,7 @@ def test_a_save_during_a_load_is_not_mixed_in(monkeypatch):
             net.save(saves.pop())
         return found
 
-    monkeypatch.setattr(fluid.formats.folders, "read_combined", read_then_save)
+    monkeypatch.setattr(folders, "read_combined", read_then_save)
     assert net.load() == {2}
 
 

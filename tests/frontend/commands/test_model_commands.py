@@ -9,7 +9,7 @@ import safetensors.numpy
 import lodflow as lf
 from lodflow import nn
 from lodflow.cli import main
-from lodflow.fluid import formats
+from lodflow_fluid import formats
 
 TESTS = Path(__file__).parents[2]
 PROGRAM = TESTS / "fixtures" / "program-v1.safetensors"

@@ -5,5 +5,5 @@ import sys
 
 from lodflow import fluid
 
-sys.modules["paddle"] = importlib.import_module("lodflow.fluid.paddle")
+sys.modules["paddle"] = importlib.import_module("lodflow._paddle")
 fluid.install()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from lodflow.fluid._unsupported import missing_name
 from lodflow.fluid.contrib import layers, mixed_precision, reader
 from lodflow.fluid.contrib.extend_optimizer import extend_with_decoupled_weight_decay
 from lodflow.fluid.contrib.memory_usage_calc import memory_usage
 from lodflow.fluid.contrib.reader import distributed_batch_reader
-from lodflow.fluid.unsupported import missing_name
 from lodflow_core.errors import api
 
 __all__ = [

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from lodflow.fluid import layers
-from lodflow.fluid.framework import Variable, name_scope
-from lodflow.fluid.optimizer.base import Optimizer, Pairs
+from lodflow.fluid.framework import name_scope
+from lodflow.fluid.optimizer._base import Optimizer, Pairs
 from lodflow_core.base import real_number
 from lodflow_core.errors import ArgumentTypeError, api
+from lodflow_fluid.graph.variable import Variable
 
 __all__ = ["extend_with_decoupled_weight_decay"]
 

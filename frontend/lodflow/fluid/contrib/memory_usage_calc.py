@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
-from lodflow.fluid.framework import Program, require_program
-from lodflow.fluid.var_types import VarType, numpy_dtype
 from lodflow_core.base import whole_number
 from lodflow_core.errors import api
+from lodflow_fluid.graph.default_programs import require_program
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.var_types import VarType, numpy_dtype
 
 __all__ = ["memory_usage"]
 

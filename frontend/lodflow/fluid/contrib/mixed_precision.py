@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from lodflow.fluid import unique_name
-from lodflow.fluid.framework import Program, program_guard
-from lodflow.fluid.graph.variable import name_of
 from lodflow.fluid.layer_helper import LayerHelper
-from lodflow.fluid.optimizer.averages import require_static
-from lodflow.fluid.optimizer.base import Optimizer, Pairs, state_variable
-from lodflow.fluid.optimizer.wrappers import require_optimizer
+from lodflow.fluid.optimizer._averages import require_static
+from lodflow.fluid.optimizer._base import Optimizer, Pairs, state_variable
+from lodflow.fluid.optimizer._wrappers import require_optimizer
 from lodflow.optim.settings import listed, setting
 from lodflow_core.base import flag, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
+from lodflow_fluid import unique_name
+from lodflow_fluid.graph.default_programs import program_guard
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.graph.variable import name_of
 
 __all__ = ["AutoMixedPrecisionLists", "decorate"]
 

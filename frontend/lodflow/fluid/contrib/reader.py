@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from lodflow.fluid.loading.passes import Reader, as_reader, opened, with_user_frames
-from lodflow.fluid.trainers import trainers
+from lodflow.fluid._readers.epochs import Reader, as_reader, opened, with_user_frames
+from lodflow.fluid._trainers import trainers
 from lodflow_core.errors import api
 
 __all__ = ["distributed_batch_reader"]

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import importlib
-import importlib.util
+import sys
 from typing import Any
 
-from lodflow.fluid.unsupported import missing_name
+from lodflow.fluid._unsupported import has_public_module, missing_name
 from lodflow_core.errors import api
 
 # Names load on first use, as static programs need only a few of these modules.
 _NAMES_BY_MODULE = {
     "base": "disable_dygraph disable_imperative enable_dygraph enable_imperative enabled grad "
-    "guard no_grad to_variable",
+    "guard no_grad to_variable VarBase",
     "checkpoint": "load_dygraph save_dygraph",
     "container": "LayerList ParameterList Sequential",
-    "gradients": "BackwardStrategy",
+    "backward_strategy": "BackwardStrategy",
     "jit": "ProgramTranslator TracedLayer declarative dygraph_to_static_func",
     "layers": "Layer",
     "learning_rate_scheduler": "CosineDecay ExponentialDecay InverseTimeDecay LambdaDecay "
@@ -26,7 +26,6 @@ _NAMES_BY_MODULE = {
     "PRelu Pool2D SpectralNorm TreeConv",
     "parallel": "DataParallel ParallelEnv prepare_context",
     "tracer": "Tracer",
-    "variable": "VarBase",
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 __all__ = sorted(_HOMES)
@@ -35,7 +34,7 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    elif name.isidentifier() and name[0] != "_" and importlib.util.find_spec(f"{__name__}.{name}"):
+    elif has_public_module(sys.modules[__name__], name):
         value = importlib.import_module(f"{__name__}.{name}")
     else:
         raise missing_name(__name__, name, __all__)

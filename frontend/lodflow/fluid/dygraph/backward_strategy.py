@@ -1,5 +1,5 @@
 """Where Fluid keeps `BackwardStrategy`."""
 
-from lodflow.fluid.dygraph.gradients import BackwardStrategy
+from lodflow_fluid.eager.gradients import BackwardStrategy
 
 __all__ = ["BackwardStrategy"]

@@ -6,29 +6,27 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
-
-from lodflow.fluid import unique_name
-from lodflow.fluid.dygraph import gradients
-from lodflow.fluid.dygraph.tracer import Tracer, require_eager
-from lodflow.fluid.dygraph.variable import VarBase
-from lodflow.fluid.framework import Program, Variable, in_dygraph_mode, program_guard
-from lodflow.fluid.graph.building import building, switched
-from lodflow.fluid.graph.operator import as_list
-from lodflow.fluid.lod_tensor import LoDTensor
-from lodflow.fluid.places import Place, require_place
-from lodflow.fluid.var_types import numpy_dtype
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
     GradientError,
-    TraceError,
     UnsupportedError,
     api,
 )
-from lodflow_core.primitives import dense, from_data, require_same_dtype, require_shape
+from lodflow_core.primitives import dense, require_same_dtype, require_shape
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import leaf
+from lodflow_fluid import unique_name
+from lodflow_fluid.eager import gradients
+from lodflow_fluid.eager.conversion import require_dygraph
+from lodflow_fluid.eager.conversion import to_variable as to_variable
+from lodflow_fluid.eager.tracer import Tracer, require_eager
+from lodflow_fluid.eager.variable import VarBase as VarBase
+from lodflow_fluid.graph.context import building, switched
+from lodflow_fluid.graph.default_programs import in_dygraph_mode, program_guard
+from lodflow_fluid.graph.operator import as_list
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.places import Place, require_place
 
 __all__ = [
     "disable_dygraph",
@@ -44,14 +42,6 @@ __all__ = [
 
 _enabled_for_good = ExitStack()
 enabled = in_dygraph_mode
-
-
-def require_dygraph(what: str, otherwise: str) -> None:
-    if not in_dygraph_mode():
-        raise TraceError(
-            f"{what} works only in dygraph.",
-            fix=f"use it inside `with fluid.dygraph.guard():`, {otherwise}.",
-        )
 
 
 @contextmanager
@@ -104,43 +94,6 @@ def no_grad(func: Callable[..., Any] | None = None) -> Any:
     if func is not None and not callable(func):
         raise ArgumentTypeError(f"no_grad cannot decorate {func!r:.60}.", fix="write no_grad().")
     return manager if func is None else manager(func)
-
-
-def _as_tensor(value: Any, is_shared: bool) -> Tensor:
-    if isinstance(value, LoDTensor):
-        return value.tensor()
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        dtype = numpy_dtype(value.dtype.newbyteorder("="))
-        return Tensor.wrap(
-            np.array(value, dtype, copy=None if is_shared else True, order="C", ndmin=1)
-        )
-    if not isinstance(value, Tensor | np.ndarray | np.generic | list | tuple | int | float):
-        raise ArgumentTypeError(
-            f"to_variable: the value is {value!r:.60}.",
-            fix="give a NumPy array.",
-        )
-    if isinstance(value, Tensor) and value.ndim:
-        return leaf(value)
-    found = from_data(value, dense=True)
-    return Tensor.wrap(np.array(found, numpy_dtype(found.dtype), ndmin=1), found.lod)
-
-
-@api
-def to_variable(value: Any, name: str | None = None, zero_copy: bool | None = None) -> Any:
-    """A variable with the values of an array, whose `stop_gradient` is set.
-
-    Except on a GPU or with `zero_copy=False`, it follows later changes to that array. A list, a
-    LoDTensor or a lodflow tensor may be given too, and a variable is returned as it is.
-    """
-    if isinstance(value, Variable):
-        return value
-    require_dygraph("to_variable", "or feed a static program through fluid.data")
-    is_shared = zero_copy is not False and not building.tracer.is_on_gpu
-    variable = VarBase.of(_as_tensor(value, is_shared), name)
-    variable._value.name = name
-    if is_shared and isinstance(value, np.ndarray):
-        variable._shared = variable._value.storage
-    return variable
 
 
 def _values(name: str, given: Any) -> list[Tensor]:

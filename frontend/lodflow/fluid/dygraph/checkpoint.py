@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.fluid.formats import folders, models, pickles
-from lodflow.fluid.formats.models import OPTIMIZER, PARAMETERS, PathLike
-from lodflow.fluid.framework import Parameter, Variable
-from lodflow.fluid.io.states import prefix_of, state_writer
+from lodflow.fluid.io._states import prefix_of, state_writer
+from lodflow_core.base import flag
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
-from lodflow_datasets.arguments import flag
+from lodflow_fluid.formats import folders, models, pickles
+from lodflow_fluid.formats.models import OPTIMIZER, PARAMETERS, PathLike
+from lodflow_fluid.graph.variable import Parameter, Variable
 
 __all__ = ["load_dygraph", "save_dygraph"]
 
@@ -63,6 +63,6 @@ def load_dygraph(
     if optimizer is not None and not parameters_path.exists():
         return None, optimizer
     parameters = models.read_state(parameters_path)
-    if not flag("load_dygraph: keep_name_table", keep_name_table):
+    if not flag("load_dygraph", "keep_name_table", keep_name_table):
         parameters.pop(pickles.NAME_TABLE, None)
     return parameters, optimizer

@@ -11,24 +11,25 @@ from typing import Any
 import numpy as np
 
 from lodflow.fluid import io
+from lodflow.fluid._nests import flatten
+from lodflow.fluid._unsupported import unsupported
 from lodflow.fluid.compiler import BuildStrategy, ExecutionStrategy
-from lodflow.fluid.dygraph.base import require_dygraph, to_variable
 from lodflow.fluid.dygraph.layers import Layer
-from lodflow.fluid.dygraph.tracer import Slots, require_eager
-from lodflow.fluid.dygraph.variable import VarBase
 from lodflow.fluid.executor import Executor
-from lodflow.fluid.framework import Program, _current_expected_place, _dygraph_guard
-from lodflow.fluid.graph.building import building, switched
-from lodflow.fluid.graph.operator import as_list
-from lodflow.fluid.layers.utils import flatten
-from lodflow.fluid.scope import Scope, scope_guard
-from lodflow.fluid.unsupported import unsupported
+from lodflow.fluid.framework import _current_expected_place, _dygraph_guard
 from lodflow.optim.settings import listed
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_core.primitives import dense
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import leaf
+from lodflow_fluid.eager.conversion import require_dygraph, to_variable
+from lodflow_fluid.eager.tracer import Slots, require_eager
+from lodflow_fluid.eager.variable import VarBase
+from lodflow_fluid.graph.context import building, switched
+from lodflow_fluid.graph.operator import as_list
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.scope import Scope, scope_guard
 
 __all__ = ["ProgramTranslator", "TracedLayer", "declarative", "dygraph_to_static_func"]
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from lodflow.fluid.layer_helper import LayerHelper, LayerHelperBase
+from lodflow.fluid.layer_helper import LayerHelper
+from lodflow.fluid.layer_helper_base import LayerHelperBase
 from lodflow_core.errors import ArgumentTypeError, api
 
 

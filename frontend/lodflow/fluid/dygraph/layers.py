@@ -10,14 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from lodflow.fluid import unique_name
-from lodflow.fluid.dygraph.base import require_dygraph
 from lodflow.fluid.dygraph.layer_object_helper import LayerObjectHelper
-from lodflow.fluid.dygraph.states import checked_array, require_state_dict
-from lodflow.fluid.dygraph.variable import VarBase
-from lodflow.fluid.framework import Parameter
-from lodflow.fluid.graph.building import building
-from lodflow.fluid.var_types import VarType
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -26,6 +19,13 @@ from lodflow_core.errors import (
     UnsupportedError,
     api,
 )
+from lodflow_fluid import unique_name
+from lodflow_fluid.eager.conversion import require_dygraph
+from lodflow_fluid.eager.state_dicts import checked_array, require_state_dict
+from lodflow_fluid.eager.variable import VarBase
+from lodflow_fluid.graph.context import building
+from lodflow_fluid.graph.variable import Parameter
+from lodflow_fluid.var_types import VarType
 
 __all__ = ["Layer"]
 

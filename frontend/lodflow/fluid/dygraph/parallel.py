@@ -9,12 +9,12 @@ from lodflow import distributed
 from lodflow.distributed.collectives import copy_from_first_rank
 from lodflow.distributed.data_parallel import separate_random_streams
 from lodflow.distributed.gradients import reduce_gradients
+from lodflow.fluid._trainers import trainers
 from lodflow.fluid.dygraph.layers import Layer
-from lodflow.fluid.graph.building import building
-from lodflow.fluid.places import _numbers_in
-from lodflow.fluid.trainers import trainers
 from lodflow_core.base import context, override
 from lodflow_core.errors import UnsupportedError, api, plural
+from lodflow_fluid.graph.context import building
+from lodflow_fluid.places import _numbers_in
 
 __all__ = ["DataParallel", "ParallelEnv", "prepare_context"]
 

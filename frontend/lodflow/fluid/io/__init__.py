@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
-from lodflow.fluid.io.inference_models import (
+from lodflow.fluid._unsupported import missing_name
+from lodflow.fluid.io._inference_models import (
     append_fetch_ops,
     load_inference_model,
     prepend_feed_ops,
     save_inference_model,
 )
-from lodflow.fluid.io.states import load, load_program_state, save, set_program_state
-from lodflow.fluid.io.values import (
+from lodflow.fluid.io._states import load, load_program_state, save, set_program_state
+from lodflow.fluid.io._values import (
     get_parameter_value,
     get_parameter_value_by_name,
     get_program_parameter,
@@ -21,7 +21,7 @@ from lodflow.fluid.io.values import (
     is_parameter,
     is_persistable,
 )
-from lodflow.fluid.io.variables import (
+from lodflow.fluid.io._variables import (
     load_params,
     load_persistables,
     load_vars,
@@ -29,7 +29,6 @@ from lodflow.fluid.io.variables import (
     save_persistables,
     save_vars,
 )
-from lodflow.fluid.unsupported import missing_name
 from lodflow_core.errors import api
 
 __all__ = [
@@ -56,21 +55,24 @@ __all__ = [
     "set_program_state",
 ]
 
-# Loaded on first use, so that serving a model does not import the loaders.
-_READERS_BY_MODULE = {
-    "paddle.batch": "batch",
-    "paddle.reader": "ComposeNotAligned buffered cache chain compose firstn map_readers "
-    "multiprocess_reader shuffle xmap_readers",
-    "reader": "BatchSampler DataLoader Dataset PyReader default_collate_fn",
-}
-_HOMES = {name: module for module, names in _READERS_BY_MODULE.items() for name in names.split()}
-__all__ += sorted(_HOMES)
+# These load on first use, so that serving a model does not import the loaders.
+_DECORATORS = (
+    *("ComposeNotAligned", "buffered", "cache", "chain", "compose", "firstn", "map_readers"),
+    *("multiprocess_reader", "shuffle", "xmap_readers"),
+)
+_LOADERS = ("BatchSampler", "DataLoader", "Dataset", "PyReader", "default_collate_fn")
+__all__ += ["batch", *_DECORATORS, *_LOADERS]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise missing_name(__name__, name, __all__)
-    return getattr(importlib.import_module(f"lodflow.fluid.{_HOMES[name]}"), name)
+    from lodflow.fluid import reader
+    from lodflow.fluid._readers import batches, decorators
+
+    return getattr(
+        reader if name in _LOADERS else decorators if name in _DECORATORS else batches, name
+    )
 
 
 globals()["__getattr__"] = api(__getattr__)  # as a decorator, it would hide it from type checkers

@@ -1,79 +1,48 @@
-"""Fluid's layers: every name in the `__all__` of a module in this package."""
+"""Fluid's layers. Each is defined under the module name that it has in Paddle."""
 
-from __future__ import annotations
+import sys as _sys
+from typing import Any as _Any
 
-import functools
-import importlib
-import pkgutil
-import sys
-from types import ModuleType
-from typing import Any
+from lodflow.fluid._exports import export_submodules as _export_submodules
+from lodflow.fluid._unsupported import missing_name as _missing_name
+from lodflow.fluid.layers import detection, utils
+from lodflow.fluid.layers.control_flow import *
+from lodflow.fluid.layers.io import *
+from lodflow.fluid.layers.learning_rate_scheduler import *
+from lodflow.fluid.layers.loss import *
+from lodflow.fluid.layers.metric_op import *
+from lodflow.fluid.layers.nn import *
+from lodflow.fluid.layers.ops import *
+from lodflow.fluid.layers.rnn import *
+from lodflow.fluid.layers.sequence_lod import *
+from lodflow.fluid.layers.tensor import *
+from lodflow_core.errors import api as _api
 
-from lodflow.fluid.unsupported import missing_name
-from lodflow_core.errors import api
-
-# Where Fluid keeps its layers. Each of these gives every layer, so code need not know our split.
-FLUID_MODULES = frozenset(
-    {"control_flow", "detection", "io", "learning_rate_scheduler", "loss", "metric_op", "nn", "ops"}
-    | {"rnn", "sequence_lod", "tensor"}
-)
-
-
-def _module_names() -> list[str]:
-    return [each.name for each in pkgutil.iter_modules(__path__) if not each.name.startswith("_")]
+_LAYERS = _export_submodules(__name__)
 
 
-@api
-def _layer(module: str, name: str) -> Any:
-    if name.startswith("_") and name != "__all__":
-        raise missing_name(module, name)
-    exported: dict[str, Any] = {}
-    failure = None
-    for each in _module_names():
-        try:
-            fields = vars(importlib.import_module(f"{__name__}.{each}"))
-        except Exception as error:  # it matters only if the name is nowhere else
-            failure = error
-            continue
-        exported |= {key: fields[key] for key in fields.get("__all__", ()) if key in fields}
-        if name in exported:
-            break
-    globals().update(exported)  # so this file uses no built-in that is also a layer, such as sum
-    if name in exported:
-        return exported[name]
-    if failure is not None:
-        raise failure
-    if name == "__all__":
-        return list(exported)
-    raise missing_name(module, name, exported)
+def _lend_layers(module: str) -> None:
+    """Paddle's modules import each other's layers, and user code takes them from any of those."""
+
+    def find(name: str) -> _Any:
+        if name not in _LAYERS:
+            raise _missing_name(module, name, _LAYERS)
+        return globals()[name]
+
+    vars(_sys.modules[module])["__getattr__"] = _api(find)
 
 
-def view(name: str) -> ModuleType:
-    """One of Fluid's modules of layers: ours of that name, or one that only forwards."""
-    if name in _module_names():
-        return importlib.import_module(f"{__name__}.{name}")
-    module = sys.modules.setdefault(f"{__name__}.{name}", ModuleType(f"{__name__}.{name}"))
-    setattr(sys.modules[__name__], name, module)
-    return module
-
-
-def __getattr__(name: str) -> Any:
-    if name in FLUID_MODULES or name in _module_names():
-        view(name)
-        return globals().get(name) or sys.modules[f"{__name__}.{name}"]
-    return _layer(__name__, name)
-
-
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Python binds each submodule here when it has loaded."""
-        if isinstance(value, ModuleType):
-            fields = vars(value)
-            if name in FLUID_MODULES:
-                fields.setdefault("__getattr__", functools.partial(_layer, value.__name__))
-            if name in fields.get("__all__", ()):  # `rnn` is both a module and a layer
-                value = fields[name]
-        super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package
+for _name in (
+    "control_flow",
+    "detection",
+    "io",
+    "learning_rate_scheduler",
+    "loss",
+    "metric_op",
+    "nn",
+    "ops",
+    "rnn",
+    "sequence_lod",
+    "tensor",
+):
+    _lend_layers(f"{__name__}.{_name}")

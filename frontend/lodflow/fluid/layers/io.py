@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from lodflow.fluid import unique_name
-from lodflow.fluid.framework import Variable, default_main_program, in_dygraph_mode
-from lodflow.fluid.var_types import VarType
+from lodflow.fluid.data import declare_input
+from lodflow.fluid.layer_helper import LayerHelper
+from lodflow_core import files
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, TraceError, UnsupportedError, api
+from lodflow_fluid import unique_name
+from lodflow_fluid.graph.default_programs import default_main_program, in_dygraph_mode
+from lodflow_fluid.graph.variable import Variable, declared_shape
+from lodflow_fluid.var_types import VarType
+
+__all__ = ["create_py_reader_by_data", "data", "double_buffer", "load", "py_reader", "read_file"]
 
 if TYPE_CHECKING:
-    from lodflow.fluid.loading.readers import ReaderVariable
-
-__all__ = ["create_py_reader_by_data", "double_buffer", "py_reader", "read_file"]
+    from lodflow.fluid._readers.reader_variable import ReaderVariable
 
 
 def _new_reader(
     capacity: int, inputs: list[Variable], name: str | None, use_double_buffer: bool
 ) -> ReaderVariable:
-    from lodflow.fluid.loading import readers, sources  # the loader is slow to import
+    from lodflow.fluid._readers import (
+        reader_variable,
+        sources,  # the loader is slow to import
+    )
 
     source = sources.Source("py_reader", inputs, capacity, "decorate_paddle_reader")
-    return readers.declare_reader(source, name, use_double_buffer)
+    return reader_variable.declare_reader(source, name, use_double_buffer)
 
 
 def _require_static(what: str) -> None:
@@ -82,7 +90,7 @@ def create_py_reader_by_data(
     use_double_buffer: bool = True,
 ) -> ReaderVariable:
     """`py_reader` with the shapes, types and LoD levels of the variables in `feed_list`."""
-    from lodflow.fluid.loading.sources import require_inputs
+    from lodflow.fluid._readers.sources import require_inputs
 
     what = "create_py_reader_by_data"
     _require_static(what)
@@ -101,7 +109,7 @@ def _require_reader(what: str, reader: Any) -> Any:
 @api
 def double_buffer(reader: ReaderVariable, place: Any = None, name: str | None = None) -> Any:
     """The same reader under another name: every reader here reads ahead already."""
-    from lodflow.fluid.loading.readers import ReaderVariable
+    from lodflow.fluid._readers.reader_variable import ReaderVariable
 
     source = _require_reader("double_buffer", reader).source
     return ReaderVariable.of(name or unique_name.generate("create_double_buffer_reader"), source)
@@ -110,7 +118,7 @@ def double_buffer(reader: ReaderVariable, place: Any = None, name: str | None = 
 @api
 def read_file(reader: ReaderVariable) -> Any:
     """The variables that take the reader's next batch in each run: one, or a list of them."""
-    from lodflow.fluid.loading.readers import add_read_op
+    from lodflow.fluid._readers.reader_variable import add_read_op
 
     inputs = _require_reader("read_file", reader).source.inputs
     block, prefix = default_main_program().current_block(), unique_name.generate("read_file")
@@ -131,3 +139,39 @@ def read_file(reader: ReaderVariable) -> Any:
     ]
     add_read_op(block, reader, outputs)
     return outputs[0] if len(outputs) == 1 else outputs
+
+
+@api
+def data(
+    name: str,
+    shape: Any,
+    append_batch_size: bool = True,
+    dtype: Any = "float32",
+    lod_level: int = 0,
+    type: VarType = VarType.LOD_TENSOR,
+    stop_gradient: bool = True,
+) -> Variable:
+    """Declare an input of [-1, *shape], or of `shape` if that has a -1 or without the batch.
+
+    Unlike `fluid.data`, it does not hold its feeds to the shape.
+    """
+    sizes = declared_shape(name, shape)
+    if append_batch_size and all(size >= 0 for size in sizes):
+        sizes = (-1, *sizes)
+    fields = {"dtype": dtype, "type": type, "stop_gradient": stop_gradient}
+    return declare_input(name, sizes, lod_level, **fields)
+
+
+@api
+def load(
+    out: Variable, file_path: str | os.PathLike[str], load_as_fp16: bool | None = None
+) -> None:
+    """Give `out` the contents of a parameter file, which is read each time the program runs."""
+    attrs = {"file_path": str(files.as_path("load: file_path", file_path))}
+    helper = LayerHelper("load")
+    # The file is read before the run, so an assignment makes it take effect at this point.
+    read = helper.main_program.global_block().create_var(
+        dtype="float16" if load_as_fp16 else out.dtype, shape=out.shape or None, stop_gradient=True
+    )
+    read.block.append_op("load", {}, {"Out": read}, {**attrs, "load_as_fp16": bool(load_as_fp16)})
+    helper.append_op("assign", {"X": read}, {"Out": out})

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.fluid import initializer, layers, unique_name
 from lodflow.fluid.dygraph import learning_rate_scheduler as decays
-from lodflow.fluid.framework import Variable, default_main_program, in_dygraph_mode
-from lodflow.fluid.layer_helper import LayerHelper
-from lodflow.fluid.var_types import OpRole
-from lodflow_core.base import whole_number
-from lodflow_core.errors import UnsupportedError, api
+from lodflow.fluid.layers import nn, ops, tensor
+from lodflow.fluid.layers.nn._step_counter import autoincreased_step_counter
+from lodflow_core.errors import api
+from lodflow_fluid import unique_name
+from lodflow_fluid.graph.default_programs import default_main_program, in_dygraph_mode
+from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.var_types import OpRole
 
 __all__ = [
-    "autoincreased_step_counter",
     "cosine_decay",
     "exponential_decay",
     "inverse_time_decay",
@@ -30,36 +30,9 @@ __all__ = [
 ]
 
 
-@api
-def autoincreased_step_counter(
-    counter_name: str | None = None, begin: int = 1, step: int = 1
-) -> Variable:
-    """An int64 [1] that each run first raises by `step`, from `begin` - 1.
-
-    Calls with one `counter_name` share a counter, and the first decides how it counts.
-    """
-    what, helper = "autoincreased_step_counter", LayerHelper("global_step_counter")
-    begin, step = whole_number(what, "begin", begin, None), whole_number(what, "step", step, None)
-    if in_dygraph_mode():
-        raise UnsupportedError(f"{what} counts the runs of a program.", fix="count in Python.")
-    counter, is_new = helper.create_or_get_global_variable(
-        counter_name or "@STEP_COUNTER@",
-        dtype="int64",
-        shape=[1],
-        persistable=True,
-        stop_gradient=True,
-        belong_to_optimizer=True,
-    )
-    if is_new:
-        helper.set_variable_initializer(counter, initializer.Constant(begin - 1))
-        slots = {"X": counter}, {"Out": counter}
-        counter.block._prepend_op("increment", *slots, {"step": float(step)})
-    return counter
-
-
 def _decay_step_counter(begin: int = 0) -> Variable:
     """The number of this run, from `begin`, as float32 [1]. All schedules share it."""
-    return layers.cast(autoincreased_step_counter("@LR_DECAY_COUNTER@", begin), "float32")
+    return tensor.cast(autoincreased_step_counter("@LR_DECAY_COUNTER@", begin), "float32")
 
 
 @contextmanager
@@ -70,21 +43,21 @@ def _scheduling(begin: int = 0) -> Iterator[Variable]:
 
 
 def _constant(value: Any) -> Variable:
-    return value if isinstance(value, Variable) else layers.fill_constant([1], "float32", value)
+    return value if isinstance(value, Variable) else tensor.fill_constant([1], "float32", value)
 
 
 def _kept(name: str, rate: Variable) -> Variable:
     """Fluid keeps some rates in the scope, so its checkpoints hold them under these names."""
     block = default_main_program().global_block()
     name = unique_name.generate(f"{name}_copy") if block.has_var(name) else name
-    kept = layers.create_global_var([1], 0.0, rate.dtype, persistable=True, name=name)
-    layers.assign(rate, kept)
+    kept = tensor.create_global_var([1], 0.0, rate.dtype, persistable=True, name=name)
+    tensor.assign(rate, kept)
     return kept
 
 
 def _whole_periods(step: Variable, period: Variable) -> Variable:
     """XLA divides through a reciprocal, so floor(step / period) can be one short."""
-    return layers.round((step - step % period) / period)
+    return ops.round((step - step % period) / period)
 
 
 def _periods(decay: Any, step: Variable) -> Variable:
@@ -99,7 +72,7 @@ def noam_decay(d_model: Any, warmup_steps: int, learning_rate: Any = 1.0) -> Any
     if in_dygraph_mode():
         return decay
     with _scheduling(1) as step:
-        shape = layers.elementwise_min(step**-0.5, step * decay.warmup_steps**-1.5)
+        shape = nn.elementwise_min(step**-0.5, step * decay.warmup_steps**-1.5)
         return shape * (decay.learning_rate * decay.d_model**-0.5)
 
 
@@ -124,7 +97,7 @@ def natural_exp_decay(
     if in_dygraph_mode():
         return decay
     with _scheduling() as step:
-        return layers.exp(_periods(decay, step) * -decay.decay_rate) * decay.learning_rate
+        return ops.exp(_periods(decay, step) * -decay.decay_rate) * decay.learning_rate
 
 
 @api
@@ -158,8 +131,8 @@ def polynomial_decay(
         span = _constant(decay.decay_steps)
         if decay.cycle:
             begun = _whole_periods(step, span) + (step % span > 0).astype("float32")
-            span = span * layers.elementwise_max(begun, _constant(1.0))
-        left = (layers.relu(span - step) / span) ** decay.power
+            span = span * nn.elementwise_max(begun, _constant(1.0))
+        left = (nn.relu(span - step) / span) ** decay.power
         return left * (decay.learning_rate - decay.end_learning_rate) + decay.end_learning_rate
 
 
@@ -172,11 +145,11 @@ def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
     with _scheduling() as step:
         # The first boundary that lies ahead decides, even if they are out of order.
         passed = (
-            layers.assign(np.maximum.accumulate([-1, *decay.boundaries], dtype="float32")) <= step
+            tensor.assign(np.maximum.accumulate([-1, *decay.boundaries], dtype="float32")) <= step
         )
-        piece = layers.reduce_sum(layers.cast(passed, "int64")) - 1
-        rates = layers.assign(np.array(decay.values, "float32"))
-        return _kept("learning_rate", layers.gather(rates, piece))
+        piece = nn.reduce_sum(tensor.cast(passed, "int64")) - 1
+        rates = tensor.assign(np.array(decay.values, "float32"))
+        return _kept("learning_rate", nn.gather(rates, piece))
 
 
 @api
@@ -187,7 +160,7 @@ def cosine_decay(learning_rate: Any, step_each_epoch: int, epochs: int) -> Any:
         return decay
     with _scheduling() as step:
         epoch = _whole_periods(step, _constant(decay.step_each_epoch))
-        return (layers.cos(epoch * (math.pi / decay.epochs)) + 1.0) * 0.5 * decay.learning_rate
+        return (ops.cos(epoch * (math.pi / decay.epochs)) + 1.0) * 0.5 * decay.learning_rate
 
 
 @api
@@ -203,4 +176,4 @@ def linear_lr_warmup(learning_rate: Any, warmup_steps: int, start_lr: float, end
         later = _constant(decay.learning_rate)
         early = (step * decay.lr_ratio_before_warmup + start_lr).astype(later.dtype)
         piece = (step >= decay.warmup_steps).astype("int64")
-        return _kept("learning_rate_warmup", layers.gather(layers.concat([early, later]), piece))
+        return _kept("learning_rate_warmup", nn.gather(tensor.concat([early, later]), piece))

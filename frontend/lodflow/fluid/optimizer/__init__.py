@@ -1,9 +1,10 @@
 """Fluid's optimizers, for static programs and for dygraph."""
 
-from lodflow.fluid.optimizer.adam import AdamaxOptimizer, AdamOptimizer, LambOptimizer
-from lodflow.fluid.optimizer.averages import ExponentialMovingAverage, ModelAverage
-from lodflow.fluid.optimizer.base import Optimizer
-from lodflow.fluid.optimizer.methods import (
+from lodflow.fluid._unsupported import unsupported
+from lodflow.fluid.optimizer._adam import AdamaxOptimizer, AdamOptimizer, LambOptimizer
+from lodflow.fluid.optimizer._averages import ExponentialMovingAverage, ModelAverage
+from lodflow.fluid.optimizer._base import Optimizer
+from lodflow.fluid.optimizer._methods import (
     AdadeltaOptimizer,
     AdagradOptimizer,
     DecayedAdagradOptimizer,
@@ -14,8 +15,7 @@ from lodflow.fluid.optimizer.methods import (
     RMSPropOptimizer,
     SGDOptimizer,
 )
-from lodflow.fluid.optimizer.wrappers import LookaheadOptimizer, RecomputeOptimizer
-from lodflow.fluid.unsupported import unsupported
+from lodflow.fluid.optimizer._wrappers import LookaheadOptimizer, RecomputeOptimizer
 
 SGD, Momentum, LarsMomentum = SGDOptimizer, MomentumOptimizer, LarsMomentumOptimizer
 Adam, Adamax, Lamb = AdamOptimizer, AdamaxOptimizer, LambOptimizer

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from lodflow.fluid._unsupported import missing_name
 from lodflow.fluid.contrib.layers.nn import (
     fused_embedding_seq_pool,
     match_matrix_tensor,
     sequence_topk_avg_pooling,
     var_conv_2d,
 )
-from lodflow.fluid.contrib.layers.rnn_impl import BasicGRUUnit, BasicLSTMUnit, basic_gru, basic_lstm
-from lodflow.fluid.unsupported import missing_name
+from lodflow.fluid.contrib.layers.rnn_impl import basic_gru, basic_lstm
+from lodflow.fluid.layers.rnn._units import BasicGRUUnit, BasicLSTMUnit
 
 __all__ = [
     "BasicGRUUnit",

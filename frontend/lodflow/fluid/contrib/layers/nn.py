@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lodflow.fluid.framework import Variable
+from lodflow.fluid._arguments import whole_numbers, width_of
+from lodflow.fluid._nests import convert_to_list
 from lodflow.fluid.layer_helper import LayerHelper
-from lodflow.fluid.layers._sequence_arguments import whole_numbers, width_of
-from lodflow.fluid.layers.utils import convert_to_list
 from lodflow_core.base import whole_number
 from lodflow_core.errors import api
+from lodflow_fluid.graph.variable import Variable
 
 __all__ = [
     "fused_embedding_seq_pool",

@@ -1,15 +1,7 @@
 """Dygraph's standard layers. Outside dygraph they add their ops to the default program."""
 
-from lodflow.fluid.dygraph.nn.images import Conv2D, Conv2DTranspose, Pool2D
-from lodflow.fluid.dygraph.nn.losses import NCE, BCELoss, L1Loss, MSELoss, NLLLoss
-from lodflow.fluid.dygraph.nn.norms import (
-    BatchNorm,
-    GroupNorm,
-    InstanceNorm,
-    LayerNorm,
-    SpectralNorm,
-)
-from lodflow.fluid.dygraph.nn.vectors import (
+from lodflow.fluid._unsupported import unsupported
+from lodflow.fluid.dygraph.nn._dense import (
     BilinearTensorProduct,
     Dropout,
     Embedding,
@@ -17,7 +9,15 @@ from lodflow.fluid.dygraph.nn.vectors import (
     Linear,
     PRelu,
 )
-from lodflow.fluid.unsupported import unsupported
+from lodflow.fluid.dygraph.nn._images import Conv2D, Conv2DTranspose, Pool2D
+from lodflow.fluid.dygraph.nn._losses import NCE, BCELoss, L1Loss, MSELoss, NLLLoss
+from lodflow.fluid.dygraph.nn._normalization import (
+    BatchNorm,
+    GroupNorm,
+    InstanceNorm,
+    LayerNorm,
+    SpectralNorm,
+)
 
 Conv3D = unsupported("dygraph.Conv3D", "convolutions have two dimensions")
 Conv3DTranspose = unsupported("dygraph.Conv3DTranspose", "convolutions have two dimensions")

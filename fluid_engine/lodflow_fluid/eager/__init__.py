@@ -1,0 +1,1 @@
+"""Dygraph's runtime: variables that hold values, the tracer that runs ops, and gradients."""

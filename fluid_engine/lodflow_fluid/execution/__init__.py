@@ -1,0 +1,1 @@
+"""Running a static program: pruning it, planning it, and explaining its failures."""

@@ -1,0 +1,101 @@
+"""Scopes: where the values of persistable variables live between runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from lodflow_core.errors import ArgumentTypeError, api
+from lodflow_fluid.lod_tensor import LoDTensor, LoDTensorArray
+
+
+class ScopeVariable:
+    """What a scope keeps under one name."""
+
+    __slots__ = ("_array", "_tensor")
+
+    def __init__(self) -> None:
+        self._tensor = LoDTensor()
+        self._array: LoDTensorArray | None = None
+
+    def get_tensor(self) -> LoDTensor:
+        """The holder of the value: reading it always gives the latest, and `set` replaces it."""
+        return self._tensor
+
+    def get_lod_tensor_array(self) -> LoDTensorArray:
+        if self._array is None:
+            self._array = LoDTensorArray()
+        return self._array
+
+
+class Scope:
+    """Values by name. A name that is not found is looked up in the parent."""
+
+    def __init__(self) -> None:
+        self._variables: dict[str, ScopeVariable] = {}
+        self._parent: Scope | None = None
+        self._children: list[Scope] = []
+        # Sets of names, by which a startup run can tell that it would make a load pointless.
+        self._loaded: set[frozenset[str]] = set()  # by one call, and not saved since
+        self._read: set[frozenset[str]] = set()  # by one program
+
+    def var(self, name: str) -> ScopeVariable:
+        """This scope's own variable of that name, made if need be."""
+        return self._variables.get(name) or self._variables.setdefault(name, ScopeVariable())
+
+    def find_var(self, name: str) -> ScopeVariable | None:
+        """The variable of that name here or in an ancestor; None if there is none."""
+        found = self._variables.get(name)
+        return found if found is not None or self._parent is None else self._parent.find_var(name)
+
+    def erase(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._variables.pop(name, None)
+
+    def local_var_names(self) -> list[str]:
+        return list(self._variables)
+
+    def new_scope(self) -> Scope:
+        child = Scope()
+        child._parent = self
+        self._children.append(child)
+        return child
+
+    def _kids(self) -> list[Scope]:
+        return list(self._children)
+
+    def drop_kids(self) -> None:
+        self._children.clear()
+
+
+_global_scope = Scope()
+
+
+def global_scope() -> Scope:
+    """The scope that runs use unless they are given another."""
+    return _global_scope
+
+
+def require_scope(what: str, scope: Any) -> Scope:
+    if not isinstance(scope, Scope):
+        raise ArgumentTypeError(
+            f"{what}: {scope!r:.60} is not a scope.", fix="give fluid.Scope(), with the brackets."
+        )
+    return scope
+
+
+@contextmanager
+def _switched(scope: Scope) -> Iterator[None]:
+    global _global_scope
+    old, _global_scope = _global_scope, scope
+    try:
+        yield
+    finally:
+        _global_scope = old
+
+
+@api
+def scope_guard(scope: Scope) -> Any:
+    """Make `scope` the global scope inside a `with` block."""
+    return _switched(require_scope("scope_guard", scope))

@@ -1,0 +1,71 @@
+"""`install()`: makes `import paddle.fluid`, and the imports below it, resolve to lodflow."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from lodflow.fluid._unsupported import SEE_DOCS, explain_missing_names, has_public_module
+from lodflow_core.errors import MissingModuleError, UnsupportedError, api
+
+# Each of Paddle's packages, and the one of ours that stands for it.
+ALIASES = {"paddle": "lodflow._paddle", "paddle.fluid": "lodflow.fluid"}
+
+
+def _stand_in(name: str) -> ModuleType | None:
+    """The module that stands for `name`, whose parent has been imported. None if there is none."""
+    if name in ALIASES:
+        return importlib.import_module(ALIASES[name])
+    parent, _, last = name.rpartition(".")
+    package = _stand_in(parent)
+    if package is None or not has_public_module(package, last):
+        return None
+    return importlib.import_module(f"{package.__name__}.{last}")
+
+
+def _is_probe() -> bool:
+    """Whether the caller only asks if a module exists, as `importlib.util.find_spec` does."""
+    frame: Any = sys._getframe(2)
+    while frame is not None and frame.f_code.co_name == "_find_spec":
+        frame = frame.f_back
+    return frame is None or frame.f_code.co_name != "_find_and_load_unlocked"
+
+
+class _Aliases:
+    """Finds and loads a `paddle` module as the very module of ours that stands for it."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != "paddle":
+            return None
+        module = _stand_in(name)
+        if module is not None:
+            is_package = hasattr(module, "__path__")
+            return ModuleSpec(name, self, loader_state=module, is_package=is_package)  # type: ignore[arg-type]
+        if _is_probe():
+            return None
+        error = MissingModuleError(f"lodflow does not provide {name}.", fix=SEE_DOCS)
+        error.name = name
+        raise error
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        real = sys.modules[module.__name__] = module.__spec__.loader_state
+        explain_missing_names(real)
+
+
+@api
+def install() -> None:
+    """Make `paddle` and `paddle.fluid` mean lodflow in this process. Nothing is written to disk."""
+    loaded = sys.modules.get("paddle")
+    if loaded is not None and loaded.__name__ != ALIASES["paddle"]:
+        raise UnsupportedError(
+            "Another package named paddle has been imported already.",
+            fix="call lodflow.fluid.install() before anything imports paddle.",
+        )
+    if not any(isinstance(finder, _Aliases) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Aliases())

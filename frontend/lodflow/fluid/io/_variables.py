@@ -1,0 +1,197 @@
+"""Saving and loading variables as parameter files: one each, or one for all."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from lodflow.fluid.io import _values
+from lodflow_core import files
+from lodflow_core.errors import ArgumentError, CheckpointError, api
+from lodflow_core.files import warn
+from lodflow_datasets import arguments
+from lodflow_fluid.formats import folders
+from lodflow_fluid.formats.models import PathLike
+from lodflow_fluid.graph.program import Program
+from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.scope import global_scope
+
+Predicate = Callable[[Variable], Any]
+
+
+def as_folder(what: str, dirname: Any) -> Path:
+    return Path() if dirname == "" else files.as_path(f"{what}: dirname", dirname)
+
+
+def as_filename(what: str, filename: Any) -> str | None:
+    return None if filename is None else os.fspath(files.as_path(what, filename))
+
+
+def _chosen(what: str, program: Any, given: Any, predicate: Predicate | None) -> list[Variable]:
+    program = _values.as_program(what, program)
+    if given is not None:
+        return _values.tensor_variables(_values.as_variables(f"{what}: vars", given, program))
+    if predicate is not None:
+        arguments.function(f"{what}: predicate", predicate)
+    return _values.tensor_variables(filter(predicate, program.list_vars()))
+
+
+def _refuse_empty_program(what: str, program: Any) -> None:
+    """A network without weights has nothing to save or load, but no network at all is a slip."""
+    if not _values.as_program(what, program).global_block().vars:
+        raise CheckpointError(
+            f"{what} found no variable, because the program is empty.",
+            fix="pass the program that the network was built in, as main_program.",
+        )
+
+
+def _save(
+    what: str, executor: Any, dirname: Any, program: Any, variables: list[Variable], filename: Any
+) -> bytes | None:
+    _values.check_executor(what, executor)
+    in_memory = dirname is None and filename is None
+    folder = Path() if in_memory else as_folder(what, dirname)
+    filename = as_filename(f"{what}: filename", filename)
+    if not variables:
+        if global_scope().local_var_names():
+            _refuse_empty_program(what, program)
+        warn(f"{what} found no variable to save. Is main_program the program that has them?")
+        return None
+    tensors = _values.current_values(what, [variable.name for variable in variables])
+    if in_memory:
+        stream = io.BytesIO()
+        folders.combined_writer(tensors)(stream)
+        return stream.getvalue()
+    folders.before_saving(folder)
+    obsolete = folders.outdated_files(folder, tensors, filename)
+    folders.write_files(folders.tensor_writers(folder, tensors, filename), folder, obsolete)
+    return None
+
+
+def _refuse_other_names(what: str, folder: Path, program: Program) -> None:
+    """Nothing was chosen. That is a slip if the folder has weights, but under none of our names."""
+    saved = [name for name in folders.files_below(folder) if folders.is_tensor_file(folder / name)]
+    own = [variable.name for variable in filter(_values.is_persistable, program.list_vars())]
+    if saved:
+        _refuse_empty_program(what, program)
+    if saved and own and set(saved).isdisjoint(own):
+        raise CheckpointError(
+            f"{what} would load nothing: no variable of the program has a file in {folder}.",
+            f"The program has {arguments.listed(own, 4)}, and the folder "
+            f"{arguments.listed(saved, 4)}.",
+            fix="build the network as it was saved, in the same order and under "
+            "fluid.unique_name.guard().",
+        )
+
+
+def _load(
+    what: str, executor: Any, dirname: Any, program: Any, variables: list[Variable], filename: Any
+) -> None:
+    _values.check_executor(what, executor)
+    wanted = _values.expectations(variables)
+    if dirname is None:
+        if not isinstance(filename, bytes):
+            raise ArgumentError(
+                f"{what}: dirname is None, so filename must be the saved bytes themselves.",
+                fix="name the folder, or pass what save_vars returned.",
+            )
+        _values.set_values(folders.read_combined(filename, wanted))
+        return
+    folder = folders.existing_folder(f"{what}: dirname", dirname)
+    filename = as_filename(f"{what}: filename", filename)
+    if not variables:
+        _refuse_other_names(what, folder, _values.as_program(what, program))
+        warn(f"{what} found no variable to load from {folder}.")
+    elif filename is None:
+        _values.set_values(folders.read_separate(folder, wanted))
+    else:
+        _values.set_values(folders.read_combined(folder / filename, wanted))
+
+
+@api
+def save_vars(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    vars: Iterable[Variable] | None = None,
+    predicate: Predicate | None = None,
+    filename: str | None = None,
+) -> bytes | None:
+    """Save `vars`, or else the variables of `main_program` that `predicate` accepts.
+
+    Each gets a file of its name in `dirname`, or all go into `filename` there. With neither, the
+    combined bytes are returned. Either every file is replaced or none is. A combined file
+    also replaces the separate files of its variables, if they hold other values.
+    """
+    chosen = _chosen("save_vars", main_program, vars, predicate)
+    return _save("save_vars", executor, dirname, main_program, chosen, filename)
+
+
+@api
+def save_params(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    filename: str | None = None,
+) -> bytes | None:
+    """`save_vars` of the parameters, without the optimizer's state."""
+    chosen = _chosen("save_params", main_program, None, _values.is_parameter)
+    return _save("save_params", executor, dirname, main_program, chosen, filename)
+
+
+@api
+def save_persistables(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    filename: str | None = None,
+) -> bytes | None:
+    """`save_vars` of all that training needs to go on: parameters, moments and counters."""
+    chosen = _chosen("save_persistables", main_program, None, _values.is_persistable)
+    return _save("save_persistables", executor, dirname, main_program, chosen, filename)
+
+
+@api
+def load_vars(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    vars: Iterable[Variable] | None = None,
+    predicate: Predicate | None = None,
+    filename: str | bytes | None = None,
+) -> None:
+    """Load what `save_vars` saved into the current scope, after checking all of it.
+
+    A combined file holds no names, so it must be loaded with the variables that it was saved from.
+    """
+    if dirname is not None:  # the predicate may ask which files exist
+        folders.existing_folder("load_vars: dirname", dirname)
+    chosen = _chosen("load_vars", main_program, vars, predicate)
+    _load("load_vars", executor, dirname, main_program, chosen, filename)
+
+
+@api
+def load_params(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    filename: str | bytes | None = None,
+) -> None:
+    """`load_vars` of the parameters."""
+    chosen = _chosen("load_params", main_program, None, _values.is_parameter)
+    _load("load_params", executor, dirname, main_program, chosen, filename)
+
+
+@api
+def load_persistables(
+    executor: Any,
+    dirname: PathLike | None,
+    main_program: Program | None = None,
+    filename: str | bytes | None = None,
+) -> None:
+    """`load_vars` of the parameters, the optimizer's state and other persistable variables."""
+    chosen = _chosen("load_persistables", main_program, None, _values.is_persistable)
+    _load("load_persistables", executor, dirname, main_program, chosen, filename)

@@ -46,14 +46,14 @@ def test_python_arguments_are_fixed_by_value_and_type():
     "peek", [lambda x: 1 if x.sum() > 0 else 0, lambda x: x.numpy(), lambda x: x.lod.lengths()]
 )
 def test_reading_a_value_while_tracing_says_what_to_do(peek):
-    with pytest.raises(errors.TraceError, match=r"being traced(.|\n)*test_compiling.py:"):
+    with pytest.raises(errors.TraceError, match=r"being traced(.|\n)*test_compiled.py:"):
         lf.compile(peek)([[1, 2]])
 
 
 def test_a_leaked_value_names_the_line_that_made_it():
     leaked = []
     lf.compile(lambda x: leaked.append(x * 2))([1.0])
-    with pytest.raises(errors.TraceError, match=r"made at test_compiling.py:\d+: lf.compile"):
+    with pytest.raises(errors.TraceError, match=r"made at test_compiled.py:\d+: lf.compile"):
         leaked[0] + 1
 
 

@@ -24,7 +24,7 @@ from lodflow_core.tracing.builder import snapshot
 
 def checked_feed(declared: Input, value: Any) -> Tensor:
     """Convert a feed to a tensor of the input's type, and check its shape and LoD depth."""
-    spec, depth = declared.known, depth_of(declared.known.lod)
+    spec, depth = declared.spec, depth_of(declared.spec.lod)
     about = f"The input {declared.tensor.name!r}"
     place = f"It was declared at {declared.site}"
     if not isinstance(value, Tensor):

@@ -26,8 +26,8 @@ class Input:
     """
 
     def __init__(self, name: str, spec: Tensor, site: Site | None) -> None:
-        (self.tensor,), self.parts = abstract.instantiate([spec])
-        self.tensor.name, self.known, self.site = name, spec, site
+        (self.tensor,), self.flat_args = abstract.instantiate([spec])
+        self.tensor.name, self.spec, self.site = name, spec, site
 
 
 class Program:
@@ -97,7 +97,7 @@ class Program:
 
     def _declare(self, name: str, spec: Tensor) -> Tensor:
         declared = self._inputs[name] = Input(name, spec, current_site())
-        self._builder.add_params(declared.parts)
+        self._builder.add_params(declared.flat_args)
         return declared.tensor
 
     @property

@@ -34,12 +34,12 @@ class Runner:
         whole = Block(builder.block.params, builder.block.ops, [*results, *builder.writes.values()])
         reads = builder.trace.reads
         self.inputs = [program._inputs[name] for name in fed]
-        parts = [part for each in self.inputs for part in each.parts]
+        parts = [part for each in self.inputs for part in each.flat_args]
         self.block, needed = pruned(whole, [*parts, *reads.values()])
         missing = [
             each
             for name, each in program._inputs.items()
-            if name not in fed and any(part in needed for part in each.parts)
+            if name not in fed and any(part in needed for part in each.flat_args)
         ]
         if missing:
             names = ", ".join(repr(each.tensor.name) for each in missing)
@@ -63,7 +63,7 @@ class Runner:
         device, arguments = self.plan.backend.device, []
         with override(builder=None):
             for declared, x in zip(self.inputs, feeds, strict=True):
-                arguments += abstract.flatten(declared.known, x)
+                arguments += abstract.flatten(declared.spec, x)
                 arguments[-1] = x.data_on(device)
             return arguments + [variable.data_on(device) for variable in self.variables]
 

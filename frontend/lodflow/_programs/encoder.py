@@ -199,7 +199,7 @@ def encode(contents: Contents) -> tuple[dict[str, np.ndarray], str]:
             "arguments": {key: encoder.item(x, {}) for key, x in contents.arguments.items()},
             "returned": encoder.item(contents.returned, {}),
             "inputs": [
-                {"name": each.tensor.name, "type": _prototype(each.known), "at": _site(each.site)}
+                {"name": each.tensor.name, "type": _prototype(each.spec), "at": _site(each.site)}
                 for each in contents.inputs
             ],
             "state": state,

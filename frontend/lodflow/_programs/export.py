@@ -83,7 +83,7 @@ def _contents(
     values = [x for x in results if isinstance(x, Value)]
     slots = map(Slot, range(len(values)))
     returned = [next(slots) if isinstance(x, Value) else x for x in results]
-    parts, reads = [part for each in inputs for part in each.parts], builder.trace.reads
+    parts, reads = [part for each in inputs for part in each.flat_args], builder.trace.reads
     whole = Block([*parts, *reads.values()], builder.block.ops, [*values, *builder.writes.values()])
     block, needed = pruned(whole, whole.params)
     variables = [v for v, x in reads.items() if x in needed or v in builder.writes]
@@ -216,8 +216,8 @@ def _without_unused_inputs(contents: Contents) -> Contents:
     block = contents.block
     state = block.params[len(block.params) - len(contents.variables) :]
     needed = pruned(block, state)[1]
-    contents.inputs = [x for x in contents.inputs if any(part in needed for part in x.parts)]
+    contents.inputs = [x for x in contents.inputs if any(part in needed for part in x.flat_args)]
     contents.arguments = {str(x.tensor.name): Slot(at) for at, x in enumerate(contents.inputs)}
-    params = [*(part for each in contents.inputs for part in each.parts), *state]
+    params = [*(part for each in contents.inputs for part in each.flat_args), *state]
     contents.block = pruned(Block(params, block.ops, block.results), params)[0]
     return contents

@@ -74,7 +74,7 @@ def _feeds(saved: Any, given: Any, path: str) -> Iterator[Any]:
 
 
 def _as_feed(declared: Input, value: Any) -> Tensor:
-    known = declared.known
+    known = declared.spec
     if isinstance(value, SymbolicLoD):
         return ops.with_lod(ops.zeros((value.rows, 0), bool), value)
     if isinstance(value, LoD):
@@ -91,7 +91,7 @@ def _as_feed(declared: Input, value: Any) -> Tensor:
 
 def _fitted(declared: Input, x: Tensor) -> list[Any]:
     """The parts of a traced tensor, which must have the input's type."""
-    known = declared.known
+    known = declared.spec
 
     def error() -> FeedError:
         return FeedError(

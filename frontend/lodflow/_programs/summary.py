@@ -68,7 +68,7 @@ def of_program(contents: Contents) -> Summary:
     params = iter(contents.block.inputs)
     names: dict[Value, str] = {}
     for each in contents.inputs:
-        names.update((next(params), next(fresh)) for _ in each.parts[:-1])  # its sizes and LoD
+        names.update((next(params), next(fresh)) for _ in each.flat_args[:-1])  # its sizes and LoD
         names[next(params)] = str(each.tensor.name)
     names.update(zip(params, contents.variables, strict=True))
     steps = _steps(contents.block, names, fresh)
@@ -82,7 +82,7 @@ def of_program(contents: Contents) -> Summary:
     return Summary(
         f"lodflow program, version {PROGRAM.version}",
         {name: x.numpy() for name, x in contents.variables.items() if x is not random_state.STATE},
-        {str(each.tensor.name): describe(each.known) for each in contents.inputs},
+        {str(each.tensor.name): describe(each.spec) for each in contents.inputs},
         outputs,
         steps,
     )

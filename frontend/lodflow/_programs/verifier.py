@@ -100,7 +100,7 @@ def _slots(nest: Any) -> list[int]:
 def check_interface(contents: Contents) -> None:
     """Check the block against the inputs, the state and the nests around them."""
     block, variables = contents.block, contents.variables
-    parts = [part for each in contents.inputs for part in each.parts]
+    parts = [part for each in contents.inputs for part in each.flat_args]
     expect(
         _agree([*parts, *variables.values()], block.inputs),
         "its inputs and weights are not those that its ops take",

@@ -2,45 +2,29 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from lodflow_core import base
-from lodflow_core.base import listed, nearest, shorten
+from lodflow_core.base import listed, nearest, shorten, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError
-
-
-def whole_number(name: str, value: Any, least: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise ArgumentTypeError(f"{name} is {shorten(value)}, not a whole number.")
-    if value < least:
-        raise ArgumentError(f"{name} is {value}, but must be {least} or more.")
-    return operator.index(value)
 
 
 def whole_numbers(op_name: str, name: str, values: Any) -> list[int]:
     if not isinstance(values, list | tuple | range | np.ndarray):
         raise ArgumentTypeError(f"{name} is {shorten(values)}, not a list of whole numbers.")
-    return [base.whole_number(op_name, f"an item of {name}", value, 1) for value in values]
+    return [whole_number(op_name, f"an item of {name}", value, 1) for value in values]
 
 
 def count_or_all(op_name: str, name: str, value: Any, least: int = 0) -> int | None:
     """Read a count for which None and -1 mean no limit."""
     unlimited = value is None or (isinstance(value, int) and value == -1)
-    return None if unlimited else base.whole_number(op_name, name, value, least)
+    return None if unlimited else whole_number(op_name, name, value, least)
 
 
 def worker_count(op_name: str, value: Any) -> int:
-    return 1 if value is None else base.whole_number(op_name, "num_parallel_workers", value, 1)
-
-
-def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, bool | np.bool_ | int) or value not in (0, 1):
-        raise ArgumentTypeError(f"{name} is {shorten(value)}, not True or False.")
-    return bool(value)
+    return 1 if value is None else whole_number(op_name, "num_parallel_workers", value, 1)
 
 
 def function(name: str, value: Any) -> Callable[..., Any]:

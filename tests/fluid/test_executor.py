@@ -286,7 +286,7 @@ def test_a_strategy_refuses_what_it_cannot_honour(exe):
     with pytest.raises(AttributeError, match="fuse_everything"):
         strategy.fuse_everything = True
     strategy.num_trainers = 2
-    with pytest.raises(errors.UnsupportedError, match="num_trainers"):
+    with pytest.raises(errors.UnsupportedError, match="2 trainers"):
         exe.run(fluid.CompiledProgram(fluid.Program(), strategy))
 
 

@@ -10,8 +10,22 @@ from lodflow import fluid
 from lodflow.fluid._unsupported import explain_missing_names, missing_name
 from lodflow_core.errors import api
 
-__all__ = ["batch", "compat", "dataset", "fluid", "reader", "version"]
+__all__ = [
+    "batch",
+    "compat",
+    "dataset",
+    "distributed",
+    "enable_static",
+    "fluid",
+    "reader",
+    "version",
+]
 __version__ = "1.8.5"
+
+
+def enable_static() -> None:
+    """Leave dygraph mode, if it is on. Scripts that also run on Paddle 2 call this first."""
+    fluid.disable_dygraph()
 
 
 @api

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib.util
 import os
 import runpy
@@ -24,7 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _scripts_part(traceback: TracebackType | None) -> TracebackType | None:
     """The traceback without the frames that launched the script."""
-    while traceback and traceback.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+    launchers = (__name__, "runpy", "paddle.distributed.launch")
+    while traceback:
+        if getattr(traceback.tb_frame.f_globals.get("__spec__"), "name", None) not in launchers:
+            break
         traceback = traceback.tb_next
     return traceback
 
@@ -51,6 +55,7 @@ def _pass_on_to_children() -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lodflow import _old_environment, fluid
+    from lodflow.fluid._trainers import announce_job
 
     command = arguments.command[arguments.command[:1] == ["--"] :]
     if not command:
@@ -67,6 +72,8 @@ def run(arguments: argparse.Namespace) -> int:
     _require_target(target, arguments.is_module)
     _old_environment.restore()
     _pass_on_to_children()
+    with contextlib.suppress(LodflowError):  # a script that needs the other ranks is told then
+        announce_job()
     try:
         if arguments.is_module:
             runpy.run_module(target, run_name="__main__", alter_sys=True)

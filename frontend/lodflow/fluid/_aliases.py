@@ -50,6 +50,11 @@ class _Aliases:
         error.name = name
         raise error
 
+    def get_code(self, name: str) -> Any:
+        """For `-m`."""
+        spec: Any = _stand_in(name).__spec__  # type: ignore[union-attr]
+        return spec.loader.get_code(spec.name)
+
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lodflow.fluid._trainers import require_job
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -97,6 +98,7 @@ class CompiledProgram:
         self._share_vars_from: CompiledProgram | None = None
         self._loss_name: str | None = None
         self._scope: Any = None  # that of the last run
+        self._join_trainers()
 
     @api
     def with_data_parallel(
@@ -127,7 +129,16 @@ class CompiledProgram:
         self._exec_strategy = exec_strategy
         if places is not None:
             self._places = [require_place("with_data_parallel", x) for x in as_list(places)]
+        self._join_trainers()
         return self
+
+    def _join_trainers(self) -> None:
+        strategy = self._build_strategy or BuildStrategy
+        if strategy.num_trainers > 1:
+            from lodflow.fluid._collective_ops import share_gradients
+
+            require_job("BuildStrategy", strategy.num_trainers, strategy.trainer_id)
+            share_gradients(self._program, self._averages(1))
 
     def _replica_count(self, place: Place) -> int:
         if not self._is_data_parallel:
@@ -139,11 +150,11 @@ class CompiledProgram:
     def _averages(self, replicas: int) -> bool:
         strategy = self._build_strategy or BuildStrategy
         scales = BuildStrategy.GradientScaleStrategy
+        is_several = replicas * strategy.num_trainers > 1
         refused = {
             "GradientScaleStrategy.Customized": strategy.gradient_scale_strategy
             == scales.Customized,
-            "sync_batch_norm over several places": strategy.sync_batch_norm and replicas > 1,
-            "num_trainers above 1": strategy.num_trainers > 1,
+            "sync_batch_norm over several places": strategy.sync_batch_norm and is_several,
         }
         for setting, is_set in refused.items():
             if is_set:

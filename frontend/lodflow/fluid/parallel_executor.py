@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
+from lodflow.fluid._trainers import require_job
 from lodflow.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from lodflow.fluid.executor import Executor
-from lodflow_core.errors import ArgumentTypeError, UnsupportedError, api, runs_user_code
+from lodflow_core.errors import ArgumentTypeError, api, runs_user_code
 from lodflow_fluid.graph.default_programs import default_main_program
 from lodflow_fluid.graph.program import Program
 from lodflow_fluid.places import CPUPlace, CUDAPlace
@@ -32,10 +34,9 @@ class ParallelExecutor:
         scope: Scope | None = None,
     ) -> None:
         if num_trainers != 1 or trainer_id != 0:
-            raise UnsupportedError(
-                "lodflow does not provide ParallelExecutor over several trainers.",
-                fix="leave num_trainers and trainer_id at their defaults.",
-            )
+            require_job("ParallelExecutor", num_trainers, trainer_id)
+            build_strategy = copy.copy(build_strategy) or BuildStrategy()
+            build_strategy.num_trainers, build_strategy.trainer_id = num_trainers, trainer_id
         if not isinstance(share_vars_from, ParallelExecutor | None):
             raise ArgumentTypeError(
                 f"share_vars_from is a {type(share_vars_from).__name__}.",

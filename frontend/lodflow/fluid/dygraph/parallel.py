@@ -9,10 +9,10 @@ from lodflow import distributed
 from lodflow.distributed.collectives import copy_from_first_rank
 from lodflow.distributed.data_parallel import separate_random_streams
 from lodflow.distributed.gradients import reduce_gradients
-from lodflow.fluid._trainers import trainers
+from lodflow.fluid._trainers import require_job, trainers
 from lodflow.fluid.dygraph.layers import Layer
 from lodflow_core.base import context, override
-from lodflow_core.errors import UnsupportedError, api, plural
+from lodflow_core.errors import api
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.places import _numbers_in
 
@@ -43,15 +43,9 @@ class ParallelStrategy:
 
 
 def _job_size(what: str, strategy: Any) -> int:
-    count, size = (ParallelEnv() if strategy is None else strategy).nranks, distributed.size()
-    if count != size:
-        raise UnsupportedError(
-            f"{what}: it was told of {plural(count, 'trainer')}, but the MPI job has "
-            f"{plural(size, 'rank')}.",
-            fix=f"start it with `mpiexec -n {max(count, size)} lodflow run SCRIPT`, not with "
-            "paddle.distributed.launch, and use the strategy that prepare_context() returns.",
-        )
-    return size
+    count = (ParallelEnv() if strategy is None else strategy).nranks
+    require_job(what, count)
+    return int(count)
 
 
 @api

@@ -1,0 +1,1 @@
+"""`paddle.distributed`, whose `launch` starts a script's trainers."""

@@ -1,0 +1,1 @@
+"""Of Fluid's experiments, lodflow has fleet's collective mode."""

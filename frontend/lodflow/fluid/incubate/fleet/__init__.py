@@ -1,0 +1,1 @@
+"""Training static programs on several trainers."""

@@ -1,0 +1,1 @@
+"""Fleet's parameter servers, which can be imported, but not used."""

@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from lodflow import errors, extend, io, nn, ops, optim
+from lodflow._compile.compiled import compile
 from lodflow._profiles import profile
 from lodflow.exchange import (
     from_arrow,
@@ -20,7 +21,6 @@ from lodflow_core.autodiff import grad
 from lodflow_core.base import no_grad
 from lodflow_core.errors import LodflowError
 from lodflow_core.executor import Executor
-from lodflow_core.jit import compile
 from lodflow_core.lod import LoD
 from lodflow_core.plugins import compilations, get_backend, set_backend, use_backend
 from lodflow_core.primitives import SparseRows, from_padded, seed, tensor

@@ -1,6 +1,14 @@
 """Reverse-mode gradients. Rules are written in ops, so one engine serves eager and traced code."""
 
-from lodflow_core.autodiff.backward import backpropagate, history, leaves_of, typed_like
+from lodflow_core.autodiff.backward import (
+    backpropagate,
+    block_vjp,
+    cut_values,
+    history,
+    leaves_of,
+    second_derivative,
+    typed_like,
+)
 from lodflow_core.autodiff.fused import fused_compound
 from lodflow_core.autodiff.public import Unreached, grad, gradients, published
 from lodflow_core.autodiff.totals import gradient_key
@@ -10,6 +18,8 @@ __all__ = [
     "SparseRows",
     "Unreached",
     "backpropagate",
+    "block_vjp",
+    "cut_values",
     "fused_compound",
     "grad",
     "gradient_key",
@@ -17,5 +27,6 @@ __all__ = [
     "history",
     "leaves_of",
     "published",
+    "second_derivative",
     "typed_like",
 ]

@@ -43,7 +43,7 @@ def moved(earlier: str, *now: str) -> None:
 
 sys.meta_path.append(_Finder())
 moved("lodflow_core.values", "lodflow_core.ir.values")
-moved("lodflow_core.execution.compiling", "lodflow_core.jit.compiled")
+moved("lodflow_core.execution.compiling", "lodflow._compile.compiled")
 # A model may hold any public op as one of its layers.
 for _file in (
     *("activations", "attending", "beams", "convolutions", "creation", "crf", "ctc", "distances"),

@@ -8,19 +8,26 @@ import io
 import os
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from lodflow_core.errors import ArgumentError, Site, user_site
 
 if TYPE_CHECKING:
-    from lodflow_core.guards.recorder import Recorder
     from lodflow_core.plugins.kernels import Backend
     from lodflow_core.tracing.builder import BlockBuilder
 
 
+class GuardRecorder(Protocol):
+    """What core tells whoever collects the guards of a trace."""
+
+    def note_read(self, owner: Any, name: str) -> None: ...
+    def note_store(self, owner: Any, name: str) -> None: ...
+    def refuse_reuse(self, reason: str) -> None: ...
+
+
 class _Context(threading.local):
     builder: BlockBuilder | None = None  # the block being traced; None when ops run at once
-    recorder: Recorder | None = None  # collects the guards of the function being traced
+    recorder: GuardRecorder | None = None  # collects the guards of the function being traced
     grad_enabled: bool = True
     backend: Backend | None = None  # overrides the process-wide choice
     site: Site | None = None  # the user's line of the op that is being replayed

@@ -73,7 +73,7 @@ from lodflow_core.primitives.inputs import (
     with_lod,
 )
 from lodflow_core.primitives.padding import known_depth, sequence_mask, sequence_pad, sequence_unpad
-from lodflow_core.primitives.parsing import IMPORTERS, convert_array
+from lodflow_core.primitives.parsing import IMPORTERS, convert_array, importer_of
 from lodflow_core.primitives.products import matmul, multiply_matrices
 from lodflow_core.primitives.promotion import (
     cast,
@@ -192,6 +192,7 @@ __all__ = [
     "given_lod",
     "greater",
     "greater_equal",
+    "importer_of",
     "in_float32",
     "index_tensor",
     "iota",

@@ -13,11 +13,12 @@ from lodflow_core.tracing.builder import (
     snapshot,
     view,
 )
-from lodflow_core.tracing.rewrite import replay
+from lodflow_core.tracing.rewrite import Renaming, replay
 
 __all__ = [
     "VIEW",
     "BlockBuilder",
+    "Renaming",
     "alias",
     "as_tuple",
     "depth_of",

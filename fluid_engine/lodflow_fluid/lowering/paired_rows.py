@@ -5,9 +5,7 @@ from __future__ import annotations
 from lodflow_core.errors import ShapeError
 from lodflow_core.host import require
 from lodflow_core.ir import identical
-from lodflow_core.primitives import (
-    subject,
-)
+from lodflow_core.primitives import subject
 from lodflow_core.tensor import Tensor
 
 

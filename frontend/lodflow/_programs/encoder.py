@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from lodflow._compile.guards.conditions import is_same
 from lodflow._programs.contents import (
     MAX_NESTING,
     MAX_TEXT_BYTES,
@@ -31,7 +32,6 @@ from lodflow_core.errors import (
     LodflowError,
     Site,
 )
-from lodflow_core.guards import is_same
 from lodflow_core.ir import OPS, RECORDS, Block, Op, Residuals, Scalar, Symbol, SymbolicLoD, Value
 from lodflow_core.lod import LoD
 from lodflow_core.primitives import random_state

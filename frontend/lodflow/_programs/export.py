@@ -10,6 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from lodflow._compile.arguments import LoDArgument, positional_names
+from lodflow._compile.compiled import Compiled, widest_trace_for, widest_traces
+from lodflow._compile.traced import Traced
 from lodflow._programs.contents import Contents, Slot
 from lodflow.nn.module import Module, Parameter, members, uncompiled
 from lodflow.nn.serving import serving
@@ -17,14 +20,6 @@ from lodflow_core.base import trees
 from lodflow_core.errors import ArgumentError, ArgumentTypeError
 from lodflow_core.execution import pruned
 from lodflow_core.ir import Block, SymbolicLoD, Value
-from lodflow_core.jit import (
-    Compiled,
-    LoDArgument,
-    Traced,
-    positional_names,
-    widest_trace_for,
-    widest_traces,
-)
 from lodflow_core.lod import LoD
 from lodflow_core.primitives import random_state
 from lodflow_core.program import Program

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lodflow._compile.arguments import LoDArgument
+from lodflow._compile.compiled import Compiled
 from lodflow._programs.contents import Contents, Slot, is_named_tuple, leaves_of
 from lodflow_core.base import context, override
 from lodflow_core.debug import nan_check
@@ -14,7 +16,6 @@ from lodflow_core.errors import CheckpointError, FeedError, LodflowError, api, p
 from lodflow_core.executor import checked_feed
 from lodflow_core.host import require
 from lodflow_core.ir import SymbolicLoD, shapes_match
-from lodflow_core.jit import Compiled, LoDArgument
 from lodflow_core.lod import LoD
 from lodflow_core.primitives import random_state
 from lodflow_core.program import Input

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from lodflow._compile.guards.watcher import FOLLOWED_MODULES
 from lodflow.nn.attention import MultiHeadAttention, TransformerEncoderLayer
 from lodflow.nn.crf import CRF
 from lodflow.nn.images import BatchNorm, Conv2d, ConvTranspose2d
@@ -9,7 +10,6 @@ from lodflow.nn.layers import Conv1d, Dropout, Embedding, LayerNorm, Linear, Seq
 from lodflow.nn.module import Module, Parameter
 from lodflow.nn.recurrent import GRU, LSTM
 from lodflow_core.errors import UnknownAttributeError, api
-from lodflow_core.guards import FOLLOWED_MODULES
 
 FOLLOWED_MODULES.update(
     layer.__module__ for layer in (BatchNorm, CRF, GRU, Linear, MultiHeadAttention)

@@ -9,17 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from lodflow_core.guards import (
-    Constant,
-    Path,
-    Root,
-    Use,
-    attributes_of,
-    cells_of,
-    is_library,
-    is_library_class,
-    lines_of,
-)
+from lodflow._compile.guards.bytecode import Constant, Path, Root, Use, lines_of
+from lodflow._compile.guards.recorder import attributes_of, cells_of
+from lodflow._compile.guards.sources import is_library, is_library_class
 from lodflow_core.tensor import Tensor
 
 

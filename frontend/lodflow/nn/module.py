@@ -11,14 +11,15 @@ from types import FunctionType
 from typing import Any, Self
 
 from lodflow import _state
+from lodflow._compile.compiled import Compiled
+from lodflow._compile.guards.conditions import PLAIN
+from lodflow._compile.guards.sources import is_library_class
 from lodflow.nn import serving, strays
 from lodflow.nn.enclosed import attributes_held, copy_function, enclosed
 from lodflow_core import dtypes
 from lodflow_core.base import Absent, context, flag, guard, override, set_guarded
 from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import ArgumentTypeError, DTypeError, api
-from lodflow_core.guards import PLAIN, is_library_class
-from lodflow_core.jit import Compiled
 from lodflow_core.primitives import random_state
 from lodflow_core.tensor import Tensor, Variable
 

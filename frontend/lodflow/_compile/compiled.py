@@ -9,11 +9,10 @@ from collections.abc import Callable, Hashable
 from types import MethodType
 from typing import Any
 
-from lodflow_core.base.arguments import require_callable
-from lodflow_core.base.thread_state import context
+from lodflow._compile.arguments import Arguments
+from lodflow._compile.traced import Impure, Traced
+from lodflow_core.base import context, require_callable
 from lodflow_core.errors import ArgumentError, TraceError, api, warn
-from lodflow_core.jit.arguments import Arguments
-from lodflow_core.jit.traced import Impure, Traced
 from lodflow_core.program import Program
 
 MAX_TRACES = 32

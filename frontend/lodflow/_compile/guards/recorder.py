@@ -29,9 +29,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lodflow_core.base.thread_state import context
-from lodflow_core.guards import sources
-from lodflow_core.guards.conditions import (
+from lodflow._compile.guards import sources
+from lodflow._compile.guards.conditions import (
     CONTAINERS,
     MISSING,
     PLAIN,
@@ -43,7 +42,8 @@ from lodflow_core.guards.conditions import (
     Slot,
     is_same,
 )
-from lodflow_core.ir.values import Value
+from lodflow_core.base import context
+from lodflow_core.ir import Value
 from lodflow_core.lod import LoD
 
 _C = TypeVar("_C", bound=Condition)

@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lodflow_core.base import trees
-from lodflow_core.base.thread_state import context
-from lodflow_core.guards.conditions import MISSING, is_same
-from lodflow_core.ir.values import Value, symbolic_misuse
+from lodflow._compile.guards.conditions import MISSING, is_same
+from lodflow_core.base import context, trees
+from lodflow_core.ir import Value, symbolic_misuse
 from lodflow_core.lod import MAX_DEPTH, LoD
-from lodflow_core.primitives.inputs import as_tensor
-from lodflow_core.primitives.parsing import importer_of
+from lodflow_core.primitives import as_tensor, importer_of
 from lodflow_core.tensor import Tensor, Variable
 from lodflow_core.tracing import abstract
 

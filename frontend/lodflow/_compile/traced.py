@@ -5,26 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from lodflow_core.autodiff.backward import (
-    block_vjp,
-    cut_values,
-    history,
-    leaves_of,
-    second_derivative,
-    typed_like,
-)
-from lodflow_core.base import trees
-from lodflow_core.base.thread_state import override, updates
-from lodflow_core.dispatch.ops import record
-from lodflow_core.errors import TraceError
-from lodflow_core.execution.plans import Plan
-from lodflow_core.execution.runner import Runner
-from lodflow_core.guards.conditions import PLAIN
-from lodflow_core.guards.watcher import watch
-from lodflow_core.ir.graph import Block, Cut, Op
-from lodflow_core.ir.registry import Kind, OpDef
-from lodflow_core.ir.values import Value
-from lodflow_core.jit.arguments import (
+from lodflow._compile.arguments import (
     Arguments,
     LoDArgument,
     changes,
@@ -32,13 +13,25 @@ from lodflow_core.jit.arguments import (
     leaf_names,
     lists_in,
 )
-from lodflow_core.plugins.discovery import current_backend
-from lodflow_core.plugins.kernels import Backend
+from lodflow._compile.guards.conditions import PLAIN
+from lodflow._compile.guards.watcher import watch
+from lodflow_core.autodiff import (
+    block_vjp,
+    cut_values,
+    history,
+    leaves_of,
+    second_derivative,
+    typed_like,
+)
+from lodflow_core.base import override, trees, updates
+from lodflow_core.dispatch import record
+from lodflow_core.errors import TraceError
+from lodflow_core.execution import Plan, Runner
+from lodflow_core.ir import Block, Cut, Kind, Op, OpDef, Value
+from lodflow_core.plugins import Backend, current_backend
 from lodflow_core.program import Program
 from lodflow_core.tensor import Marked, Tensor, Variable
-from lodflow_core.tracing import abstract
-from lodflow_core.tracing.builder import BlockBuilder, mark_cut
-from lodflow_core.tracing.rewrite import Renaming
+from lodflow_core.tracing import BlockBuilder, Renaming, abstract, mark_cut
 
 
 class Impure(Exception):

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from lodflow_core.base.thread_state import context, override
+from lodflow._compile.guards import sources
+from lodflow._compile.guards.bytecode import Constant, Line, Path, Root, Step, Use, lines_of
+from lodflow._compile.guards.conditions import CONTAINERS, MISSING, Guards, Slot
+from lodflow._compile.guards.recorder import Recorder, attributes_of
+from lodflow_core.base import context, override
 from lodflow_core.errors import Site, is_own_module
-from lodflow_core.guards import sources
-from lodflow_core.guards.bytecode import Constant, Line, Path, Root, Step, Use, lines_of
-from lodflow_core.guards.conditions import CONTAINERS, MISSING, Guards, Slot
-from lodflow_core.guards.recorder import Recorder, attributes_of
-from lodflow_core.ir.values import Value
+from lodflow_core.ir import Value
 
 # Modules of lodflow whose objects hold settings that users may change, such as layers.
 FOLLOWED_MODULES: set[str] = set()

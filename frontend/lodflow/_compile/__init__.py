@@ -1,0 +1,1 @@
+"""`compile`: trace a function once, and run its program from then on."""

@@ -56,7 +56,7 @@ def test_every_name_that_real_programs_use_resolves(run):
         assert paddle.fluid is lodflow.fluid and again is fc is layers.fc
         assert callable(layers.rnn) and callable(paddle.batch) and callable(paddle.fluid.data)
         assert importlib.util.find_spec("paddle.nn") is None
-        assert not hasattr(layers, "yolo_box")
+        assert not hasattr(layers, "gather_rows")
         print(paddle.__version__, paddle.version.major, paddle.compat.to_text([b"a"]))
         """
     )
@@ -67,8 +67,10 @@ def test_every_name_that_real_programs_use_resolves(run):
     ("line", "name"),
     [
         ("import paddle.nn.functional", "paddle.nn"),
-        ("import paddle.fluid; paddle.fluid.layers.yolo_box", "paddle.fluid.layers.yolo_box"),
-        ("from paddle.fluid.layers import yolo_box", "paddle.fluid.layers.yolo_box"),
+        ("import paddle.fluid.contrib.slim.odd", "paddle.fluid.contrib.slim.odd"),
+        ("from paddle.fluid.contrib.slim import odd", "paddle.fluid.contrib.slim.odd"),
+        ("from paddle.fluid.layers import odd", "paddle.fluid.layers.odd"),
+        ("from paddle.fluid.layers import conv3d; conv3d(1)", "paddle.fluid.layers.nn.conv3d"),
         ("import paddle.fluid; paddle.fluid.initializer.Odd", "paddle.fluid.initializer.Odd"),
     ],
 )

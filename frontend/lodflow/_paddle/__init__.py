@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
-from typing import Any
 
 from lodflow import fluid
-from lodflow.fluid._unsupported import explain_missing_names, missing_name
-from lodflow_core.errors import api
+from lodflow.fluid._names import add_paddle_names
 
 __all__ = [
     "batch",
@@ -28,12 +25,4 @@ def enable_static() -> None:
     fluid.disable_dygraph()
 
 
-@api
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise missing_name(__name__, name, __all__)
-    importlib.import_module(f"{__name__}.{name}")
-    return globals()[name]
-
-
-explain_missing_names(sys.modules[__name__])
+add_paddle_names(sys.modules[__name__])

@@ -1,13 +1,11 @@
 """Paddle Fluid 1.8's API, translated to lodflow's ops. `install()` makes it `paddle.fluid`."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
 from lodflow.fluid import _moved
-from lodflow.fluid._unsupported import explain_missing_names, has_public_module, missing_name
+from lodflow.fluid._names import add_paddle_names
 from lodflow_core.errors import api
 from lodflow_datasets import feeders
 
@@ -47,13 +45,9 @@ __all__ = sorted([*_HOMES, *_MODULES.split()])
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    elif has_public_module(sys.modules[__name__], name):
-        value = importlib.import_module(f"{__name__}.{name}")
-    else:
-        raise missing_name(__name__, name, __all__)
-    globals()[name] = value
+    if name not in _HOMES:
+        raise AttributeError(name)
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     return value
 
 
@@ -62,7 +56,7 @@ def __dir__() -> list[str]:
 
 
 globals()["__getattr__"] = api(__getattr__)  # as a decorator, it would hide it from type checkers
-explain_missing_names(sys.modules[__name__])
+add_paddle_names(sys.modules[__name__])
 _moved.register()
 
 

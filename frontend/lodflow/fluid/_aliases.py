@@ -2,28 +2,13 @@
 
 from __future__ import annotations
 
-import importlib
 import sys
 from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
-from lodflow.fluid._unsupported import SEE_DOCS, explain_missing_names, has_public_module
+from lodflow.fluid._names import ALIASES, find_module, prepare_for_import
+from lodflow.fluid._unsupported import SEE_DOCS
 from lodflow_core.errors import MissingModuleError, UnsupportedError, api
-
-# Each of Paddle's packages, and the one of ours that stands for it.
-ALIASES = {"paddle": "lodflow._paddle", "paddle.fluid": "lodflow.fluid"}
-
-
-def _stand_in(name: str) -> ModuleType | None:
-    """The module that stands for `name`, whose parent has been imported. None if there is none."""
-    if name in ALIASES:
-        return importlib.import_module(ALIASES[name])
-    parent, _, last = name.rpartition(".")
-    package = _stand_in(parent)
-    if package is None or not has_public_module(package, last):
-        return None
-    return importlib.import_module(f"{package.__name__}.{last}")
 
 
 def _is_probe() -> bool:
@@ -40,7 +25,7 @@ class _Aliases:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] != "paddle":
             return None
-        module = _stand_in(name)
+        module = find_module(name)
         if module is not None:
             is_package = hasattr(module, "__path__")
             return ModuleSpec(name, self, loader_state=module, is_package=is_package)  # type: ignore[arg-type]
@@ -60,7 +45,7 @@ class _Aliases:
 
     def exec_module(self, module: Any) -> None:
         real = sys.modules[module.__name__] = module.__spec__.loader_state
-        explain_missing_names(real)
+        prepare_for_import(real)
 
 
 @api

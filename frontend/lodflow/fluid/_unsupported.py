@@ -1,32 +1,73 @@
-"""Errors for the names that Fluid has and lodflow does not."""
+"""Stand-ins for what Fluid has and lodflow does not, and the error for a name that neither has."""
 
 from __future__ import annotations
 
 import difflib
 import dis
-import pkgutil
 import sys
-from collections.abc import Callable, Iterable
-from types import ModuleType
+from abc import ABCMeta
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from lodflow_core.errors import MissingModuleError, UnknownAttributeError, UnsupportedError, api
 
 SEE_DOCS = "docs/fluid.md lists what is provided, and what to use instead."
-# As in Paddle, the package's attribute of this name is the module's function of the same name.
-_HIDDEN_BY_FUNCTION = ("lodflow.fluid.data", "lodflow.fluid.layers.rnn", "lodflow._paddle.batch")
+
+_NO_SERVERS = "it has no parameter servers", "train in one process, or in fleet's collective mode."
+# Why the names of a module are lacking, by a part of that module's name.
+_REASONS: dict[str, tuple[str, str | None]] = {
+    ".parameter_server": _NO_SERVERS,
+    ".transpiler": _NO_SERVERS,
+    ".fluid.distributed": _NO_SERVERS,
+    ".fluid.dataset": ("it has no C++ Dataset", "feed the program with fluid.io.DataLoader."),
+    ".detection": ("it has no detection ops", None),
+    ".slim": ("it does not prune, distil or quantize Fluid programs", None),
+    ".dygraph_to_static": ("it does not rewrite Python source", "use TracedLayer."),
+}
 
 
-def unsupported(name: str, reason: str, fix: str | None = None) -> Callable[..., Any]:
-    """A stand-in for `fluid.<name>` that can be imported, and says why when it is called."""
+class _StandIn(ABCMeta):
+    """A stand-in is a class, so that programs can also subclass it and test for its instances."""
 
-    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("_") or "_refusal" not in vars(cls):
+            raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
+        path, reason, fix = cls._refusal
+        member = _stand_in(_Member, f"{path}.{name}", reason, fix)
+        setattr(cls, name, member)
+        return member
+
+    @api
+    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        path, reason, fix = cls._refusal
         raise UnsupportedError(
-            f"lodflow does not provide fluid.{name}: {reason.rstrip('.')}.", fix=fix or SEE_DOCS
+            f"lodflow does not provide {path}{reason and ': '}{reason.rstrip('.')}.",
+            fix=fix or SEE_DOCS,
         )
 
-    refuse.__name__, refuse.__doc__ = name.rpartition(".")[2], f"Not provided: {reason}"
-    return api(refuse)
+    __iter__ = __getitem__ = __call__
+
+
+class _Member(_StandIn):
+    """An attribute of a stand-in, which may be a flag or a number in Paddle."""
+
+    __bool__ = __index__ = __float__ = _StandIn.__call__
+
+
+def _stand_in(kind: type[_StandIn], path: str, reason: str, fix: str | None) -> Any:
+    fields = {"_refusal": (path, reason, fix), "__doc__": f"Not provided. {reason}".strip()}
+    return kind(path.rpartition(".")[2], (), fields)
+
+
+def unsupported(name: str, reason: str, fix: str | None = None) -> Any:
+    """A stand-in for `fluid.<name>` that can be imported, and says why when it is called."""
+    return _stand_in(_StandIn, f"fluid.{name}", reason, fix)
+
+
+def stand_in_for(module: str, name: str | None) -> Any:
+    """A stand-in for a name that `module` defines, or for the module itself."""
+    reason, fix = next((why for part, why in _REASONS.items() if part in module), ("", None))
+    return _stand_in(_StandIn, f"{module}.{name}" if name else module, reason, fix)
 
 
 def _is_from_import() -> bool:
@@ -37,47 +78,12 @@ def _is_from_import() -> bool:
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "IMPORT_FROM"
 
 
-def missing_name(module: str, name: str, known: Iterable[str] = ()) -> Exception:
-    """The error for a name that one of our modules lacks."""
-    if name.startswith("__"):
-        return AttributeError(f"module {module!r} has no attribute {name!r}")
-    shown = module.replace("lodflow._paddle", "paddle").replace("lodflow.", "paddle.")
+def missing_name(module: str, name: str, known: Iterable[str]) -> Exception:
+    """The error for a name that one of Paddle's modules lacks in Paddle 1.8.5 too."""
     close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.85)
     error = (MissingModuleError if _is_from_import() else UnknownAttributeError)(
-        f"lodflow does not provide {shown}.{name}.",
+        f"lodflow does not provide {module}.{name}.",
         fix=f"did you mean {close[0]}?" if close else SEE_DOCS,
     )
     error.name = ""  # or Python would append a suggestion of its own
     return error
-
-
-def has_public_module(package: ModuleType, name: str) -> bool:
-    """Whether the package has a source file of that name, without a leading underscore."""
-    found = pkgutil.iter_modules(vars(package).get("__path__", ()))
-    return not name.startswith("_") and any(each.name == name for each in found)
-
-
-class _Package(ModuleType):
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Python calls this to bind each submodule that it has loaded."""
-        if isinstance(value, ModuleType) and value.__name__ == f"{self.__name__}.{name}":
-            if "__file__" not in vars(value):  # a former module, which only pickles may name
-                return
-            explain_missing_names(value)
-            if value.__name__ in _HIDDEN_BY_FUNCTION:
-                value = vars(value)[name]
-        super().__setattr__(name, value)
-
-
-def explain_missing_names(module: ModuleType) -> None:
-    """Have the module, and those below it, say that lodflow does not provide what they lack."""
-
-    def refuse(name: str) -> NoReturn:
-        raise missing_name(module.__name__, name, vars(module).get("__all__", ()))
-
-    vars(module).setdefault("__getattr__", api(refuse))
-    if type(module) is ModuleType and "__path__" in vars(module):
-        module.__class__ = _Package
-        for name, value in list(vars(module).items()):
-            if isinstance(value, ModuleType):
-                setattr(module, name, value)

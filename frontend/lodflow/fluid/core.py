@@ -5,7 +5,6 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
-from lodflow.fluid._unsupported import missing_name
 from lodflow_core.errors import LodflowError, api
 from lodflow_fluid.eager.variable import VarBase as VarBase
 from lodflow_fluid.errors import EOFException
@@ -67,6 +66,9 @@ def is_compiled_with_mkldnn() -> bool:
     return False
 
 
+is_compiled_with_brpc = is_compiled_with_dist = is_compiled_with_mkldnn
+
+
 @api
 def __getattr__(name: str) -> Any:
     if name[:1].isupper() or name.startswith(("create_", "paddle_")):
@@ -74,4 +76,4 @@ def __getattr__(name: str) -> Any:
 
         if name in _inference.__all__:
             return globals().setdefault(name, getattr(_inference, name))
-    raise missing_name(__name__, name, __all__)
+    raise AttributeError(name)

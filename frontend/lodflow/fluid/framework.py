@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,7 +13,7 @@ from lodflow.fluid import core as core
 from lodflow.fluid import unique_name as unique_name
 from lodflow.fluid._unsupported import unsupported
 from lodflow_core.debug import nan_check
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, UnsupportedError, api
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, TraceError, UnsupportedError, api
 from lodflow_fluid.eager.variable import ParamBase as ParamBase
 from lodflow_fluid.eager.variable import VarBase as VarBase
 from lodflow_fluid.graph.block import Block
@@ -105,6 +106,37 @@ def device_guard(device: str | None = None) -> Any:
     if device not in (None, "", "cpu", "gpu"):
         raise ArgumentError(f"device_guard: the device is {device!r}.", fix="give 'cpu' or 'gpu'.")
     return switched(building, device=device or "")
+
+
+def _only_in_mode(func: Callable[..., Any], is_dygraph: bool) -> Callable[..., Any]:
+    @functools.wraps(func)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if in_dygraph_mode() != is_dygraph:
+            raise TraceError(
+                f"{func.__name__} works only in {'dygraph' if is_dygraph else 'a static program'}.",
+                fix=f"call it {'inside' if is_dygraph else 'outside'} fluid.dygraph.guard().",
+            )
+        return func(*args, **kwargs)
+
+    return api(call)
+
+
+def dygraph_only(func: Callable[..., Any]) -> Callable[..., Any]:
+    """A decorator for a function that may be called only in dygraph."""
+    return _only_in_mode(func, is_dygraph=True)
+
+
+def dygraph_not_support(func: Callable[..., Any]) -> Callable[..., Any]:
+    """A decorator for a function that may be called only while a static program is built."""
+    return _only_in_mode(func, is_dygraph=False)
+
+
+def _get_var(name: str, program: Program | None = None) -> Variable:
+    return (program or default_main_program()).global_block().var(name)
+
+
+def _cpu_num() -> int:
+    return len(cpu_places())
 
 
 def _dygraph_tracer() -> Any:

@@ -1,16 +1,14 @@
-"""`paddle.dataset`: only `image`. The data sets that Fluid downloads are not provided."""
+"""`paddle.dataset`: readers of the data sets in Paddle's book, and helpers for images."""
 
-from __future__ import annotations
-
-from typing import Any
-
-from lodflow._paddle.dataset import image
-from lodflow.fluid._unsupported import missing_name
-from lodflow_core.errors import api
-
-__all__ = ["image"]
-
-
-@api
-def __getattr__(name: str) -> Any:
-    raise missing_name(__name__, name, __all__)
+__all__ = [
+    "cifar",
+    "conll05",
+    "image",
+    "imdb",
+    "imikolov",
+    "mnist",
+    "movielens",
+    "uci_housing",
+    "wmt14",
+    "wmt16",
+]

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import importlib
-import sys
 from typing import Any
 
-from lodflow.fluid._unsupported import has_public_module, missing_name
 from lodflow_core.errors import api
 
 # Names load on first use, as static programs need only a few of these modules.
@@ -32,13 +30,9 @@ __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        value = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    elif has_public_module(sys.modules[__name__], name):
-        value = importlib.import_module(f"{__name__}.{name}")
-    else:
-        raise missing_name(__name__, name, __all__)
-    globals()[name] = value
+    if name not in _HOMES:
+        raise AttributeError(name)
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     return value
 
 

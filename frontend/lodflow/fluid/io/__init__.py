@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from lodflow.fluid._unsupported import missing_name
 from lodflow.fluid.io._inference_models import (
     append_fetch_ops,
     load_inference_model,
@@ -66,7 +65,7 @@ __all__ += ["batch", *_DECORATORS, *_LOADERS]
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
-        raise missing_name(__name__, name, __all__)
+        raise AttributeError(name)
     from lodflow.fluid import reader
     from lodflow.fluid._readers import batches, decorators
 

@@ -4,7 +4,6 @@ import sys as _sys
 from typing import Any as _Any
 
 from lodflow.fluid._exports import export_submodules as _export_submodules
-from lodflow.fluid._unsupported import missing_name as _missing_name
 from lodflow.fluid.layers import detection, utils
 from lodflow.fluid.layers.control_flow import *
 from lodflow.fluid.layers.io import *
@@ -16,7 +15,6 @@ from lodflow.fluid.layers.ops import *
 from lodflow.fluid.layers.rnn import *
 from lodflow.fluid.layers.sequence_lod import *
 from lodflow.fluid.layers.tensor import *
-from lodflow_core.errors import api as _api
 
 _LAYERS = _export_submodules(__name__)
 
@@ -26,10 +24,10 @@ def _lend_layers(module: str) -> None:
 
     def find(name: str) -> _Any:
         if name not in _LAYERS:
-            raise _missing_name(module, name, _LAYERS)
+            raise AttributeError(name)
         return globals()[name]
 
-    vars(_sys.modules[module])["__getattr__"] = _api(find)
+    vars(_sys.modules[module])["__getattr__"] = find
 
 
 for _name in (

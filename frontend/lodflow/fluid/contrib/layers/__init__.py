@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from lodflow.fluid._unsupported import missing_name
 from lodflow.fluid.contrib.layers.nn import (
     fused_embedding_seq_pool,
     match_matrix_tensor,
@@ -24,7 +21,3 @@ __all__ = [
     "sequence_topk_avg_pooling",
     "var_conv_2d",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    raise missing_name(__name__, name, __all__)

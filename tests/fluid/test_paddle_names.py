@@ -83,8 +83,8 @@ def test_what_is_not_provided_refuses_only_when_used(find, words):
 
 
 def test_a_flag_of_a_stand_in_is_neither_true_nor_false():
-    with pytest.raises(UnsupportedError, match="sync_mode"):
-        bool(fluid.DistributeTranspilerConfig.sync_mode)
+    with pytest.raises(UnsupportedError, match="is_on"):
+        bool(fluid.contrib.slim.Compressor.is_on)
 
 
 def test_a_misspelt_name_fails_at_once():

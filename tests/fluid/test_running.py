@@ -81,6 +81,11 @@ def test_a_name_that_is_lacking_says_so(run, line, name):
     assert done.stderr.count("File ") == 1
 
 
+def test_a_tool_of_paddles_that_is_lacking_says_so(run):
+    done = run("", "-m", "paddle.distributed.launch_ps")
+    assert "lodflow does not provide paddle.distributed.launch_ps." in done.stderr
+
+
 @pytest.mark.parametrize("target", [["script.py"], ["-m", "script"]], ids=" ".join)
 def test_arguments_and_exit_status_belong_to_the_script(run, target, tmp_path):
     (tmp_path / "beside.py").write_text("word = 'found'")

@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from lodflow.fluid._names import ALIASES, find_module, prepare_for_import
-from lodflow.fluid._unsupported import SEE_DOCS
+from lodflow.fluid._unsupported import SEE_DOCS, stand_in_for
 from lodflow_core.errors import MissingModuleError, UnsupportedError, api
 
 
@@ -37,7 +37,9 @@ class _Aliases:
 
     def get_code(self, name: str) -> Any:
         """For `-m`."""
-        spec: Any = _stand_in(name).__spec__  # type: ignore[union-attr]
+        spec: Any = getattr(find_module(name), "__spec__", None)
+        if spec is None:
+            stand_in_for(name, None)()
         return spec.loader.get_code(spec.name)
 
     def create_module(self, spec: ModuleSpec) -> None:

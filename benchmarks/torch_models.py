@@ -69,7 +69,8 @@ class BiGRU(Model):
             self.grus = nn.ModuleList(nn.GRU(width, sizes.hidden) for width in widths)
 
     def padded_states(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """[longest, sequences, width] and its mask. The way back starts at each one's own end."""
+        """States [longest, sequences, width] and their mask. Each sequence is reversed by length.
+        """
         ids, mask = pad(batch)
         steps = np.arange(ids.shape[1])[:, None]
         flipped = (

@@ -50,7 +50,7 @@ class Workload:
         return self.embed // HEAD_WIDTH
 
     def scaled(self, batch: int, width: int) -> Workload:
-        """With so many times the batch, and so many times each layer's width."""
+        """A copy with the batch size and each layer's width multiplied."""
         sizes = {"embed": width * self.embed, "hidden": width * self.hidden}
         return replace(self, batch=batch * self.batch, **sizes)
 
@@ -140,7 +140,7 @@ def best_sgemm_gflops() -> float:
 
 
 def _multiply_adds(sizes: Workload, batch: Batch) -> int:
-    """Those of the forward pass's matrix products, over real tokens only."""
+    """The multiply-adds of the forward pass's matrix products, over real tokens only."""
     rows, hidden = len(batch.ids), sizes.hidden
     if sizes.model == "regression":
         return rows * sizes.embed

@@ -260,7 +260,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         ranks = f", in each of {distributed.size()} ranks" if distributed.size() > 1 else ""
         print(f"Backend: {backend.name} ({kernels}) on {backend.device.description}{ranks}")
 
-    batch_size = min(128, max(8, len(known) // 100))  # a small lexicon needs its steps too
+    # smaller batches give a small lexicon enough steps
+    batch_size = min(128, max(8, len(known) // 100))
     train(model, make_batches(known, letters, phonemes, batch_size), arguments.epochs, 5e-3)
     if distributed.rank() > 0:  # all hold the same model, so one is enough to test it
         return

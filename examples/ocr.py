@@ -186,7 +186,7 @@ def train(executor, program, loss, printer: Printer, steps: int, longest: int) -
     with Progress(*columns, console=Console(highlight=False)) as progress:
         task, losses = progress.add_task("training", total=steps), []
         for step in range(1, steps + 1):
-            # Attention finds its way on short lines first.
+            # Start with short lines, on which attention learns the alignment more easily.
             texts = printer.texts(BATCH, min(longest, 3 + 4 * longest * step // steps))
             labels = [[FIRST_LETTER + ALPHABET.index(letter) for letter in text] for text in texts]
             feed, lengths = printer.feed(texts), [[len(text) + 1 for text in texts]]

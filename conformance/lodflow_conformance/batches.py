@@ -14,7 +14,7 @@ from lodflow_conformance.packed import Array, Packed
 @dataclass(frozen=True, eq=False)
 class Batch:
     name: str
-    lengths: list[list[int]]  # three levels; an input takes as many of the innermost as it needs
+    lengths: list[list[int]]  # three levels; an input uses as many innermost levels as it needs
     other_lengths: list[int]  # for a second input with as many innermost sequences
 
 
@@ -29,7 +29,7 @@ EVERY_BATCH = (*WITH_ROWS, NO_ROWS, NO_SEQUENCES)
 
 
 class Draw:
-    """Makes a case's inputs for one batch. Floats are float64, but float32 holds them exactly."""
+    """Makes a case's inputs for one batch. Floats are float64 values that are exact in float32."""
 
     def __init__(self, batch: Batch, seed: str) -> None:
         self._batch = batch

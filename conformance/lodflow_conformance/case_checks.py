@@ -28,7 +28,7 @@ from lodflow_conformance.records import Case, Check
 _STEP = 1e-6
 _DIRECTIONS = 2
 _GRADIENT_TOLERANCES = {"float64": 1e-6, "float32": 1e-4}
-_EAGER_SHARE_OF_SAMPLE = 6  # one op in so many
+_EAGER_SHARE_OF_SAMPLE = 6  # one op in this many also has an eager check in the sample
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def _check_batch(
     for at, found in zip(slopes, gradients, strict=True):
         what = f"the gradient of input {at}"
         values = expect_type(what, found, given[at]).astype(float)
-        # Along a normal direction, an error shows in proportion to its own norm.
+        # Along a random normal direction, a gradient's error shows in proportion to its norm.
         tolerance = case.slack * _GRADIENT_TOLERANCES[dtype] * (1 + np.linalg.norm(values))
         for direction, slope in slopes[at]:
             ours = np.sum(values * direction)
@@ -134,7 +134,7 @@ def _check(case: Case, compiled: bool, dtype: str, batches: Sequence[Batch]) -> 
 
 
 def checks_of(case: Case, in_sample: bool) -> Iterator[Check]:
-    """The ways to run a case. Few see every batch, since a compiling backend pays for each size."""
+    """The checks of a case. Only some run on every batch, since each size costs a compilation."""
     inputs, draw = _inputs(case, MIXED)
     batches = case.batches if draw.depends_on_batch else (MIXED,)
     has_float32 = not case.exact and any(rows_of(x).dtype == np.float64 for x in inputs)

@@ -10,7 +10,8 @@ import lodflow as lf
 from lodflow_conformance.expectations import Mismatch, expect
 from lodflow_conformance.packed import Array, Packed, rows_of, with_values
 
-# Relative to an element's size, plus as much of the typical size of its tensor's elements.
+# Each is a relative tolerance. It is also an absolute one, scaled by the tensor's largest finite
+# magnitude if that is below 1.
 _TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 2e-3}
 
 
@@ -57,7 +58,7 @@ def expect_type(what: str, actual: Any, expected: Any) -> Array:
 
 
 def expect_close(what: str, actual: Any, expected: Any, slack: float = 1.0) -> None:
-    """Compare type and values. NaN and infinities must match, and with no `slack`, every digit."""
+    """Compare type and values. NaN and infinities must match. A `slack` of 0 demands equality."""
     if type(expected) in (bool, int, float):
         found = actual.item() if isinstance(actual, lf.Tensor) else actual
         expect(found == expected, f"{what} is {found!r}, expected {expected!r}")

@@ -44,7 +44,7 @@ def _expect_mention(text: str, message: str) -> None:
 def expect_good_error(
     error: BaseException, kind: type[LodflowError], message: str, caller: CodeType
 ) -> None:
-    """Require the one short error of the design, which blames a line of `caller`.
+    """Require a short lodflow error with a fix, which points at a line of `caller`.
 
     `message` is a part of its text, in which " ... " stands for anything.
     """
@@ -66,7 +66,8 @@ def _expect_printed_alone(error: BaseException) -> None:
     if os.environ.get("LODFLOW_TRACEBACK") != "full":
         for frame, _ in traceback.walk_tb(error.__traceback__):
             package = frame.f_globals.get("__name__", "").partition(".")[0]
-            is_ours = package in errors._OUR_PACKAGES  # another's backend may be lodflow_NAME too
+            # a third-party backend may also be named lodflow_NAME
+            is_ours = package in errors._OUR_PACKAGES
             expect(not is_ours, f"the traceback shows {frame.f_code.co_filename}: {text}")
 
 

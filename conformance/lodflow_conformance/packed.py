@@ -1,4 +1,4 @@
-"""Packed rows as plain NumPy and lists, so that references owe nothing to lodflow."""
+"""Packed rows as plain NumPy and lists, so that references do not depend on lodflow."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Starting a worker process, asking it something, and telling how it died."""
+"""Starting a worker process, sending it requests, and reporting how it died."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ class Worker:
         with contextlib.suppress(OSError):  # it is dead already
             process.stdin.write(json.dumps([method, arguments, seconds]).encode() + b"\n")
             process.stdin.flush()
-        # The end of the pipe would not tell of a death: the worker's children may hold it open.
+        # Poll the process: its children may keep the pipe open after it has died.
         while True:
             code = process.poll()
             with contextlib.suppress(queue.Empty):

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-# Terminals obey these, XML forbids them, or UTF-8 cannot hold them.
+# Characters that terminals interpret, that XML forbids, or that UTF-8 cannot encode.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _MAX_CHARACTERS = 8000
 
@@ -107,7 +107,7 @@ class BackendResults:
 
 @dataclass(frozen=True)
 class Story:
-    """What a scenario's file tells."""
+    """A scenario's description and source code."""
 
     name: str
     is_founding: bool

@@ -1,4 +1,4 @@
-"""Finding the scenarios, reading what their docstrings tell, and running their two functions."""
+"""Finding the scenarios, parsing their docstrings, and running their two functions."""
 
 from __future__ import annotations
 

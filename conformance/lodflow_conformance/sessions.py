@@ -39,7 +39,7 @@ class Installation:
             worker.kill()
 
     def worker(self) -> Worker:
-        """A worker with every plugin whose import it survives, and with no backend open."""
+        """A worker with no backend open, and with every plugin that imports without crashing."""
         worker, self._spare = self._spare, None
         while worker is None:
             self._workers = [*(each for each in self._workers if each.is_alive), Worker()]
@@ -79,14 +79,15 @@ class Installation:
 
 
 class Session:
-    """One backend. At first, `found` has its checks as results that are not run yet."""
+    """One backend's run. `found` starts with a "not run" result for each check."""
 
     def __init__(self, installation: Installation, name: str, *, sample: bool, asked: bool) -> None:
         self._installation, self._sample = installation, sample
         self._worker: Worker | None = None
         self._configurations: dict[str, Any] = {}
         self.found = BackendResults(name)
-        # A missing driver is no fault of a backend that nobody asked for. A broken plugin is.
+        # A missing driver fails the run only if the backend was asked for. A broken plugin always
+        # does.
         self._open(is_needed=asked or name in installation.broken)
         self._is_lost = not self._configurations
         for configuration, about in self._configurations.items():

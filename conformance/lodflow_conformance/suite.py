@@ -41,7 +41,11 @@ class Configuration:
         return [each for each in (*checks(), *self.faulty_entries) if self.takes(each, False)]
 
     def takes(self, check: Check, sample: bool) -> bool:
-        """Compiling is slow, so there a configuration that is not the default gets a size less."""
+        """Whether `check` runs here, in a full run or in the sample.
+
+        Compiling is slow. So on a backend that compiles, a configuration other than the default
+        runs only the sample in a full run, and nothing in a sample run.
+        """
         if self.backend.device.compiles and not self.is_default:
             return check.in_sample and not sample
         return check.in_sample or not sample
@@ -81,7 +85,7 @@ def configurations(name: str) -> list[Configuration]:
 def _with_known_failure(
     found: Sequence[Configuration], kernel_set: str, name: str, reason: str
 ) -> list[Configuration]:
-    """It must fail on the first configuration that runs it with that set, and may on later ones."""
+    """Mark a known failure. It must fail on the first configuration with that kernel set."""
     check = next((each for each in checks() if each.name == name), None)
     if check is None or not (isinstance(reason, str) and reason.strip()):
         fault = "no check has that name" if check is None else "it gives no reason"

@@ -73,7 +73,7 @@ class Servant:
                     entry.load()
 
     def install(self, fatal: dict[str, str]) -> dict[str, list[str]]:
-        """Register the plugins, but for those that are `fatal`, each for the given reason."""
+        """Register the plugins. Those in `fatal` are recorded as broken, with the given reason."""
         installed = plugins.Plugins(
             _FatalEntry(entry.name, fatal[entry.name]) if entry.name in fatal else entry
             for entry in self._entries
@@ -93,7 +93,7 @@ class Servant:
         ]
 
     def open(self, name: str, sample: bool) -> dict[str, Any]:
-        """The backend's device, configurations and their checks, and what stands in their way."""
+        """Open a backend. Returns its device, its configurations' checks, and any obstacles."""
         broken = plugins.installed().broken
         were_broken = set(broken)
         try:
@@ -157,7 +157,8 @@ def main() -> None:
         servant = Servant()
         for line in requests:
             method, arguments, seconds = json.loads(line)
-            # It needs no GIL, shows where the hang is, and works even if the runner was killed.
+            # This watchdog needs no GIL, prints where the hang is, and works if the runner is
+            # killed.
             faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
             answer = getattr(servant, method)(*arguments)
             faulthandler.cancel_dump_traceback_later()

@@ -92,7 +92,7 @@ def softplus(x: Any) -> Tensor:
     return _softplus(require_float("softplus", x))
 
 
-# Both work on the last axis.
+# Both ops work along the last axis.
 softmax_rows = compound("softmax")(_like_first)
 log_softmax_rows = compound("log_softmax")(_like_first)
 
@@ -115,7 +115,7 @@ def _softmax_backward(g: Tensor, y: Tensor) -> Tensor:
 
 
 def _log_softmax_backward(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    # The exponential of a narrow logarithm has too few digits left.
+    # exp(y) loses too much precision in float16, so recompute the softmax in float32.
     chances = softmax_rows(widened(x)) if is_narrow(x) else exp(y)
     wide = widened(g)
     return cast(wide - chances * sum(wide, y.ndim - 1, keepdims=True), g.dtype)
@@ -157,7 +157,7 @@ _layer_norm = fused_compound("layer_norm")(_like_first)
 
 @wide_decomposition(_layer_norm)
 def _normalise(x: Tensor, scale: Tensor | None, shift: Tensor | None, *, epsilon: float) -> Tensor:
-    x = x - stop_gradient(x)[:, :1]  # differences keep their digits beside a large mean
+    x = x - stop_gradient(x)[:, :1]  # shift first, to avoid cancellation when the mean is large
     centred = x - mean(x, 1, keepdims=True)
     result = centred / sqrt(mean(centred * centred, 1, keepdims=True) + epsilon)
     result = result if scale is None else result * view(scale, x.shape[1:], None)

@@ -46,9 +46,10 @@ def _attention(
     scale: float | None,
     dropout: float,
 ) -> Tensor:
-    """Both LoDs have one level. `scale` None is 1 / sqrt(a head's query width).
+    """Both LoDs have one level. If `scale` is None, it is 1 / sqrt(head width).
 
-    Dropout numbers the weights as in [sequences, heads, longest query, longest key].
+    Dropout indexes its random numbers as if the weights were padded to [sequences, heads, longest
+    query, longest key].
     """
     return Tensor.spec(query.dtype, (query.shape[0], value.shape[1]), query.lod)
 
@@ -83,7 +84,7 @@ def _attend_padded(
     seen = key_counts + (query_places + 1 - query_counts) if causal else key_counts
     seen = where(query_places < query_counts, seen, 0)
     visible = key_places < seen
-    # A query that sees no key gets zeros, by way of scores that are all finite.
+    # A query that sees no key gives zeros. Its scores stay finite so that softmax makes no NaN.
     hidden = where(seen > 0, -math.inf, 0.0).astype(scores.dtype)
     weights = where(visible, softmax_rows(where(visible, scores, hidden)), 0)
     if dropout:

@@ -63,6 +63,7 @@ def _require_entries(role: str, tensors: list[Tensor], count: Dim, noun: str) ->
 
 
 def _picked(x: Tensor, entries: Tensor) -> Tensor:
+    """The rows of `x` at `entries`, or its outermost sequences if it has a LoD."""
     if x.lod is None:
         return take(x, entries)
     return take_rows(x, *index_maps.picked_sequences(x.lod, to_host(entries)))
@@ -72,13 +73,18 @@ def _picked(x: Tensor, entries: Tensor) -> Tensor:
 def _ranked_outputs(
     lod: LoD, ids: Index, scores: Any, steps: int, end_id: int, length_penalty: float
 ) -> tuple[Index, LoD, Index, Any]:
-    """The rows between each start and end id, their LoD, and each score's row and divisor."""
+    """Rank the hypotheses by their length-normalised scores.
+
+    Returns the rows of their ids without the start and end ids, the LoD of those rows, and the row
+    and the divisor of each final score.
+    """
     firsts, lasts = lod.offsets[1][:-1], lod.offsets[1][1:] - 1
     divisors = np.maximum(lasts - firsts, 1) ** length_penalty
     owners = np.repeat(np.arange(lod.count(0)), lod.lengths(0))
     order = np.lexsort((np.fmax(-scores[lasts] / divisors, -np.inf), owners))
     has_ended = ids[lasts] == end_id
-    order = order[(has_ended | (lasts - firsts == steps))[order]]  # the others had no way on
+    # drop prefixes that had no possible continuation
+    order = order[(has_ended | (lasts - firsts == steps))[order]]
     offsets, rows = index_maps.spans(firsts[order] + 1, (lasts - firsts - has_ended)[order])
     by_source = np.searchsorted(owners[order], np.arange(lod.count(0) + 1))
     ranked = index_maps.derive([by_source, offsets], lod)
@@ -129,10 +135,10 @@ def beam_search(
     if starts.ndim:
         require_shape(_WHAT, "start_id", starts, (count,), "give one id, or one for each source.")
 
-    score_types: list[np.dtype] = []  # as the step gives them; the totals may be wider
+    score_types: list[np.dtype] = []  # the step's own dtype; the totals may be wider
 
     def advance(states: Any, ids: Tensor, scores: Tensor | None, owners: Tensor) -> Any:
-        """One step. There are no scores before the first, at which nothing has ended."""
+        """Run one step. At the first, `scores` is None and no prefix has ended."""
         rows = ids.shape[0]
         arguments = [trees.unflatten(state_tree, states), ids.values]
         if context is not None:

@@ -45,7 +45,7 @@ from lodflow_core.primitives import (
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import abstract, leaf, view
 
-_SLACK = 0.01  # of a sum of probabilities, which may be narrow floats
+_SLACK = 0.01  # how far from 1 a sum of float16 probabilities may be
 _START_FIX = (
     "start n sources with one row each, under the two-level LoD [[0, 1, ..., n], [0, 1, ..., n]] "
     "(all lengths 1); later steps keep the LoD that the step before returned."
@@ -73,7 +73,7 @@ def _contenders(ranks: np.ndarray, beam_size: int) -> tuple[Index, Index]:
 
 
 def _ranks(scores: np.ndarray) -> np.ndarray:
-    """Least is best. NaN wins, as in `max`, so that it shows in the result."""
+    """Sort keys, lowest first. NaN ranks best, as in `max`, so that it shows in the result."""
     return np.fmax(-scores, -np.inf)
 
 
@@ -81,7 +81,10 @@ def _ranks(scores: np.ndarray) -> np.ndarray:
 def _best_continuations(
     sources: LoD, ended: Any, last_scores: Any, scores: Any, beam_size: int, drops_impossible: bool
 ) -> tuple[Index, Index, LoD]:
-    """Each survivor's row and column, which is -1 if its row had ended, and their LoD."""
+    """Select each source's best candidates. Returns their rows, columns and LoD.
+
+    The column is -1 for a prefix that had already ended.
+    """
     ranks, ended_rows, open_rows = _ranks(scores), np.flatnonzero(ended), np.flatnonzero(~ended)
     rows, columns = _contenders(ranks[open_rows] if len(ended_rows) else ranks, beam_size)
     rows = open_rows[rows]
@@ -104,18 +107,21 @@ def _best_continuations(
 
 @check_op("check_logarithms")
 def _check_logarithms(what: str, ended: Any, last_scores: Any, scores: Any) -> None:
-    """Refuse steps that all add a distribution. A logarithm, even with a bonus, is not one."""
+    """Refuse scores that are probabilities where log-probabilities are needed.
+
+    Log-probabilities, even with a bonus added, do not form a distribution for every prefix.
+    """
     rows = np.flatnonzero(~ended)
     if not len(rows) or scores.shape[1] < 2:
         return
-    for some in (rows[:1], rows):  # the first row clears nearly every call
+    for some in (rows[:1], rows):  # the first row alone decides nearly every call
         added = scores[some] - last_scores[some, None].astype(np.float64)
         is_possible = added != -np.inf
         if not (added[is_possible] >= 0).all():
             return
     totals = np.where(is_possible, added, 0).sum(1)
     is_whole = (abs(totals - 1) < _SLACK) & (is_possible.sum(1) > 1)
-    # At the start, a part of a distribution counts too: its best few, or what a mask has left.
+    # At the first step, also catch a truncated distribution, such as a top-k or a masked one.
     is_part = (last_scores[rows] == 0) & is_possible.all(1) & (totals > 0) & (totals < 1)
     if (is_whole | is_part).all():
         raise ArgumentError(
@@ -220,7 +226,7 @@ def _require_chain(what: str, lods: Sequence[Any]) -> None:
 
 
 def _paths(lods: Sequence[LoD], ids: Any, scores: Any, end_id: int) -> tuple[Index, LoD]:
-    """The rows of all hypotheses, among the rows of all steps laid end to end, and their LoD."""
+    """Follow the parents back. Returns the hypotheses' rows in the joined steps, and their LoD."""
     starts, sources = offsets_of([lod.rows for lod in lods]), lods[0].count(0)
     last_step = np.full(sources, -1)
     for step, lod in enumerate(lods):
@@ -230,7 +236,7 @@ def _paths(lods: Sequence[LoD], ids: Any, scores: Any, end_id: int) -> tuple[Ind
     tips = np.flatnonzero(last_step[owners] == steps)
     tips = tips[np.lexsort((_ranks(scores[tips]), owners[tips]))]
     parents = np.concatenate([lod.row_ids() for lod in lods]) + starts[steps - 1]
-    parents = np.append(np.where(steps > 0, parents, -1), -1)  # -1 leads to itself
+    parents = np.append(np.where(steps > 0, parents, -1), -1)  # row -1 is its own parent
     backwards = [tips]
     for _ in lods[1:]:
         backwards.append(parents[backwards[-1]])

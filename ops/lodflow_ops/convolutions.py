@@ -47,7 +47,10 @@ def _conv2d_transpose(
 
 @compound("conv2d_weight_backward")
 def _conv2d_weight_backward(x: Tensor, y: Tensor, weight: Tensor, **attrs: Any) -> Tensor:
-    """The gradient for images `x` and the output's gradient `y`. `weight` lends only its shape."""
+    """The weight's gradient, from images `x` and the output's gradient `y`.
+
+    Only the shape of `weight` is used.
+    """
     return Tensor.spec(x.dtype, weight.shape)
 
 

@@ -90,7 +90,7 @@ def _sum_over_paths(
 def _best_path(
     emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: Any
 ) -> Tensor:
-    # The end counts as one more tag, which follows each sequence's last row.
+    # Treat the end scores as transitions to an extra tag that follows the last row.
     into = concat([transpose(transitions), unsqueeze(end, 0)])
 
     def step_back(following: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -138,7 +138,7 @@ def _path_score(
 ) -> Tensor:
     rows, count = emissions.shape
     earlier = index_tensor(index_maps.window_rows(lod, 1, -1, 1), rows, 1)
-    # The start counts as one more tag, which precedes each sequence's first row.
+    # Treat the start scores as transitions from an extra tag that precedes the first row.
     before = reshaped(where(earlier < 0, count, take(tags, earlier)), (rows,))
     moves = reshaped(concat([transitions, unsqueeze(start, 0)]), ((count + 1) * count,))
     emitted = reshaped(along_last_axis(emissions.values, unsqueeze(tags, 1)), (rows,))

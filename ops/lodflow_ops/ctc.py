@@ -55,9 +55,10 @@ from lodflow_ops.losses import log_total, reduced
 def alignment_loss(
     log_probs: Tensor, labels: Tensor, lod: Any, label_lod: Any, *, blank: int
 ) -> Tensor:
-    """-log p of each label, from log_probs [rows, classes] and int64 labels [label rows] in range.
+    """-log p(label) [sequences], from log_probs [rows, classes] and int64 labels [label rows].
 
-    Both LoDs have one level. A label that no path spells gives inf, and a gradient of zero.
+    Both LoDs have one level, and the labels are in range. A label with no alignment gives inf, and
+    a gradient of zero.
     """
     return Tensor.spec(log_probs.dtype, (lod.count(),))
 
@@ -96,7 +97,7 @@ def _sum_over_alignments(
 
 @record("BlankReport", *RANGE_REPORT_FIELDS)
 class _BlankReport(RangeReport):
-    """Words the error for the flags that say which labels are the blank."""
+    """Builds the error for a label that is the blank. The checked values are 0/1 flags."""
 
     def error(self, place: int, value: int, *facts: Any) -> IndexRangeError:
         found = super().error(place, value, *facts)
@@ -106,7 +107,7 @@ class _BlankReport(RangeReport):
 
 @record("ShortageReport", *RANGE_REPORT_FIELDS)
 class _ShortageReport(RangeReport):
-    """Words the error for the counts of frames that each sequence lacks."""
+    """Builds the error for too few frames. The checked values count the missing frames."""
 
     def error(self, place: int, value: int, *facts: Any) -> Any:
         return LoDError(
@@ -142,7 +143,7 @@ def checked_labels(what: str, labels: Tensor, classes: Dim, blank: int) -> Tenso
     check_range(
         is_blank, 0, 1, labels.lod, report=_BlankReport(what, "label", f"{blank}", source, fix)
     )
-    return (labels + is_blank).values  # a check of a tensor that nothing uses would be pruned
+    return (labels + is_blank).values  # use `is_blank`, or its check would be pruned
 
 
 def _repeats(ids: Tensor, lod: Any) -> Tensor:
@@ -160,7 +161,10 @@ def _lacking_frames(ids: Tensor, lod: Any, label_lod: Any) -> Tensor:
 def require_enough_frames(
     what: str, ids: Tensor, lod: Any, label_lod: Any, source: str, fix: str
 ) -> Tensor:
-    """Require each label to fit. Use the zeros [sequences] that this gives, or it is pruned."""
+    """Require each sequence to have enough frames for its label.
+
+    Returns zeros [sequences]. The caller must use them, or the check is pruned.
+    """
     lacking = _lacking_frames(ids, lod, label_lod)
     check_range(lacking, 0, 1, None, report=_ShortageReport(what, "", "", source, fix))
     return lacking

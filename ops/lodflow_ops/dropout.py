@@ -14,6 +14,7 @@ from lodflow_core.tracing import snapshot
 
 @compound("dropout")
 def masked_by_key(x: Tensor, key: Tensor, *, rate: float) -> Tensor:
+    """Dropout with the mask that the random `key` determines. The result has the shape of `x`."""
     return Tensor.spec(x.dtype, x.shape, x.lod)
 
 
@@ -26,10 +27,12 @@ masked_by_key.gradient(lambda g, y, x, key, rate: lambda: masked_by_key(g, key, 
 
 
 def keep_scale(rate: float) -> float:
+    """The factor for the elements that dropout keeps."""
     return 1 / (1 - rate) if rate < 1 else 0.0
 
 
 def dropout_rate(what: str, rate: Any) -> float:
+    """`rate` as a float, checked to be from 0 to 1."""
     return real_number(what, "the dropout rate", rate, 0, 1)
 
 

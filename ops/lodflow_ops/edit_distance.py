@@ -17,7 +17,10 @@ from lodflow_ops.labels import id_sequences, paired_sequences
 
 @index_op("edit_distances")
 def _edit_distances(first: Index, lod: LoD, second: Index, other_lod: LoD) -> Index:
-    """Fills one row of every pair's table at a time. The rows lie end to end, without padding."""
+    """Levenshtein distances, computing one row of every pair's table at a time.
+
+    The pairs' rows are concatenated without padding.
+    """
     lengths, other_lengths = lod.lengths(), other_lod.lengths()
     order = np.argsort(-lengths, kind="stable")
     lengths, starts, widths = lengths[order], lod.offsets[0][order], other_lengths[order] + 1
@@ -25,7 +28,8 @@ def _edit_distances(first: Index, lod: LoD, second: Index, other_lod: LoD) -> In
     pair = np.repeat(np.arange(len(order)), widths)
     costs = np.arange(edges[-1]) - edges[pair]
     against = np.concatenate([np.zeros(1, second.dtype), second])[places]
-    # Less this ramp, an insertion is free and no pair's costs reach into the next pair's.
+    # Subtracting this ramp turns insertions into a running minimum. Its jump between pairs keeps
+    # that minimum from crossing into the next pair.
     ramp = costs + pair * 2 * (lod.longest() + other_lod.longest() + 1)
     for step in range(lod.longest()):
         active = int(np.searchsorted(-lengths, -step))

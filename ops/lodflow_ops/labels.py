@@ -34,7 +34,10 @@ def _check_paired(what: str, names: tuple[str, ...], first: LoD, second: LoD) ->
 
 
 def paired_sequences(what: str, **pair: Tensor) -> tuple[Any, Any, Any]:
-    """The innermost levels of two tensors whose sequences pair up, and the levels outside."""
+    """Check that two tensors have equally many innermost sequences.
+
+    Returns the innermost LoD level of each, and their common outer levels.
+    """
     first, second = (x.lod for x in pair.values())
     _check_paired(what, tuple(pair), first, second)
     outer = merge_lods(what, index_maps.levels(first, 0, -1), index_maps.levels(second, 0, -1))
@@ -42,7 +45,7 @@ def paired_sequences(what: str, **pair: Tensor) -> tuple[Any, Any, Any]:
 
 
 def require_logits(what: str, x: Tensor, activation: str) -> None:
-    """Refuse what is known to come straight from the `activation` that the op applies itself."""
+    """Refuse logits that come straight from `activation`, which the op applies itself."""
     while x.node is not None and x.node.definition.name in ("view", "reshape", "cast"):
         x = x.node.inputs[0]
     if x.node is not None and x.node.definition.name == activation:

@@ -42,7 +42,7 @@ _REDUCTIONS = ("mean", "sum", "none")
 
 
 def reduced(what: str, losses: Tensor, reduction: str, like: Tensor) -> Tensor:
-    """The result of a loss in the type of `like`, from `losses` that may be wider."""
+    """Apply `reduction` to `losses`, and cast the result to the dtype of `like`."""
     if one_of(what, "reduction", reduction, _REDUCTIONS) != "none":
         losses = mean(losses) if reduction == "mean" else sum(losses)
     return cast(losses, like.dtype)

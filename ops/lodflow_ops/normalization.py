@@ -28,7 +28,7 @@ from lodflow_core.tracing import keep, view
 def _batch_norm(
     x: Tensor, scale: Tensor | None, shift: Tensor | None, *, axis: int, epsilon: float
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The result, and each channel's mean and variance, through which no gradient is asked for."""
+    """Returns the result, and each channel's mean and variance. Those two carry no gradient."""
     channels = (x.shape[axis],)
     return x.clone(keep), Tensor.spec(x.dtype, channels), Tensor.spec(x.dtype, channels)
 

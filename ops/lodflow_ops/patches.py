@@ -93,7 +93,10 @@ def _add_pixels(patches: Tensor, *extents: Dim, **steps: Pair) -> Tensor:
 
 
 def static_steps(x: Tensor, spans: list[Span]) -> tuple[Tensor, dict[str, Any]]:
-    """The ops' attributes. Padding that depends on a traced size is put into `x` instead."""
+    """Returns `x` and the static attributes: stride, dilation and leading padding.
+
+    Padding that depends on a traced size cannot be an attribute, so it is applied to `x`.
+    """
     for axis, span in enumerate(spans, 2):
         if isinstance(span.before, Scalar):
             x = pad(x, span.before, span.extent + span.before, axis=axis)
@@ -123,6 +126,7 @@ def unfold(x: Any, size: Any, *, stride: Any = 1, padding: Any = 0, dilation: An
 
 @host_op("equal_sequences", lambda count, length: SymbolicLoD(1))
 def equal_sequences(count: int, length: int) -> LoD:
+    """The LoD of `count` sequences that each have `length` rows."""
     return LoD._trusted([np.arange(count + 1) * length], None)
 
 
@@ -130,7 +134,7 @@ def equal_sequences(count: int, length: int) -> LoD:
 def _windows_within(
     sizes: Index, stride: Pair, height: int, width: int, *slacks: int
 ) -> tuple[Index, LoD]:
-    """Among all windows of all images, those that lie within each image's own size."""
+    """The indices and the LoD of the windows that lie within each image's own size."""
     extents = np.array([height, width])
     wrong = ((sizes < 0) | (sizes > extents)).any(1)
     if wrong.any():
@@ -183,7 +187,8 @@ def im2sequence(
         fix = "give one (height, width) for each image."
         require_shape(what, "sizes", sizes, (x.shape[0], 2), fix)
         sizes = view(sizes, (x.shape[0], 2), None)
-        if as_padding(what, padding) != ((0, 0), (0, 0)):  # or no window would leave its image
+        # without padding, no window leaves its image
+        if as_padding(what, padding) != ((0, 0), (0, 0)):
             heights, widths = (reshaped(sizes[:, at], (x.shape[0], 1, 1, 1)) for at in (0, 1))
             is_own = (iota(x.shape[2])[:, None] < heights) & (iota(x.shape[3]) < widths)
             x = where(is_own, x, 0)

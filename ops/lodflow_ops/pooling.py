@@ -39,8 +39,9 @@ POOL_MODES = ("max", "mean")
 def _pool2d(x: Tensor, down: Tensor, across: Tensor, *, mode: str) -> Tensor:
     """The "max" or "sum" of x [N, C, H, W] over windows; 0 for an empty one.
 
-    `down` and `across` are int64 [windows, longest]: each window's consecutive places on that axis,
-    and then -1. NaN wins a maximum, and the gradient goes to the first greatest pixel.
+    `down` and `across` are int64 [windows, longest]. Each row lists a window's consecutive indices
+    on that axis, padded with -1. NaN wins a maximum, and the gradient goes to the first greatest
+    pixel.
     """
     return Tensor.spec(x.dtype, (*x.shape[:2], down.shape[0], across.shape[0]), x.lod)
 

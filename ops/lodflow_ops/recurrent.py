@@ -29,8 +29,8 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
 from lodflow_ops.linear import linear_op
 
-# Both ops take the input's share of the gates for every row, so that it is one large product
-# outside the loop, and a one-level LoD. A missing initial state is zeros.
+# Both ops take the input already projected to the gates, so that the projection is one large
+# product outside the loop. The LoD has one level. A missing initial state means zeros.
 
 
 @fused_compound("gru")
@@ -62,6 +62,7 @@ def lstm_states(
 
 
 def start_state(initial: Tensor | None, weight: Tensor, lod: Any) -> Tensor:
+    """`initial` [sequences, H], or zeros if it is None."""
     return filled((lod.count(), weight.shape[0]), 0, weight.dtype) if initial is None else initial
 
 
@@ -110,6 +111,10 @@ def _scan_lstm(
 def checked_operands(
     what: str, parts: int, gates: Any, weight: Any, states: tuple[Any, ...]
 ) -> tuple[Tensor, Tensor, list[Tensor | None], Any]:
+    """Check `gates` [rows, parts * H], `weight` [H, parts * H] and `states` [sequences, H].
+
+    Returns them as tensors, and the innermost LoD level.
+    """
     gates, _ = sequence_input(what, require_float(what, gates), -1)
     weight = require_float(what, weight, "the weight")
     require_rank(what, "the weight", weight, "hidden", f"{parts} * hidden")
@@ -127,6 +132,7 @@ def checked_operands(
 
 
 def state_pair(what: str, initial: Any) -> tuple[Any, ...]:
+    """An LSTM's initial (hidden, cell), which is (None, None) if it is not given."""
     if initial is not None and not (isinstance(initial, tuple | list) and len(initial) == 2):
         raise ArgumentTypeError(
             f"{what}: the initial state is not a pair.", fix="pass (hidden, cell)."
@@ -135,6 +141,7 @@ def state_pair(what: str, initial: Any) -> tuple[Any, ...]:
 
 
 def final_states(states: Tensor, initial: Tensor | None, lod: Any, reverse: bool) -> Tensor:
+    """Each sequence's last state [sequences, H]. An empty sequence keeps its initial state."""
     last = take_rows(states, index_maps.end_rows(lod, not reverse), None, lod.count())
     if initial is not None:
         last = where(column(lengths_of(lod), 2) > 0, last, view(initial, last.shape, None))

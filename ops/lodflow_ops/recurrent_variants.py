@@ -1,7 +1,7 @@
 """The GRU that resets its state before projecting it, and the LSTM with peepholes.
 
-Each has a second form, with a bias and the other common order of gates. A backend without a kernel
-for that one regroups the gates and uses the first.
+Each has a second op that takes a bias and the other common gate order. If a backend has no kernel
+for it, it decomposes into a reordering of the gates and the first op.
 """
 
 from __future__ import annotations
@@ -40,6 +40,7 @@ from lodflow_ops.recurrent import (
 def classic_gru_states(
     gates: Tensor, weight: Tensor, initial: Tensor | None, lod: Any, *, reverse: bool
 ) -> Tensor:
+    """The states [rows, H], from `gates` [rows, 3H] and `weight` [H, 3H]."""
     return Tensor.spec(gates.dtype, (gates.shape[0], weight.shape[0]), gates.lod)
 
 
@@ -187,7 +188,7 @@ def update_first_gru(
 ) -> Tensor:
     """`classic_gru` ordered update, reset, candidate, with weights [H, 2H] and [H, H].
 
-    The update gate weighs the old state if `keeps`, and the candidate otherwise.
+    If `keeps`, the update gate multiplies the old state; otherwise it multiplies the candidate.
     """
     return Tensor.spec(gates.dtype, (gates.shape[0], gate_weight.shape[0]), gates.lod)
 

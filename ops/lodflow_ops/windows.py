@@ -42,6 +42,7 @@ class Span(NamedTuple):
 
 
 def images_input(what: str, x: Any) -> Tensor:
+    """`x` as a float tensor, checked to be [N, C, H, W]."""
     x = require_float(what, x)
     if x.ndim != 4:
         raise ShapeError(
@@ -65,6 +66,7 @@ def two_of(what: str, name: str, value: Any) -> tuple[Any, Any]:
 
 
 def as_pair(what: str, name: str, value: Any, least: int = 1) -> Pair:
+    """An int or a pair of ints as (height, width), each at least `least`."""
     first, second = two_of(what, name, value)
     return whole_number(what, name, first, least), whole_number(what, name, second, least)
 
@@ -94,7 +96,7 @@ def _padded_to_same(span: Span) -> Span:
 def spans_on(
     what: str, x: Tensor, size: tuple[Dim, ...], stride: Any, padding: Any, dilation: Any = 1
 ) -> list[Span]:
-    """Check the arguments that place windows of `size` on `x`: the spans down and across."""
+    """Check the window arguments for `x`, and return the vertical and the horizontal span."""
     strides, dilations = as_pair(what, "stride", stride), as_pair(what, "dilation", dilation)
     pads, spans = as_padding(what, padding), []
     for axis in (0, 1):
@@ -107,7 +109,7 @@ def spans_on(
 
 
 def require_room(what: str, x: Tensor, down: Span, across: Span) -> None:
-    """Require one window at least to fit."""
+    """Require that at least one window fits the padded image."""
     require(
         (down.slack >= 0) & (across.slack >= 0),
         lambda: ShapeError(

@@ -18,7 +18,7 @@ _FACTOR_ADDRESSES = {dtype: pair.ctypes.data for dtype, pair in _FACTORS.items()
 
 
 class Matrix(NamedTuple):
-    """Rows `pitch` elements apart, from element `start` of `array`."""
+    """A matrix within `array`, starting at element `start`, with a row stride of `pitch`."""
 
     array: Array
     pitch: int
@@ -28,7 +28,7 @@ class Matrix(NamedTuple):
 
 
 class _Handle:
-    """Our own, since other users of CuPy's may change its modes."""
+    """A private cuBLAS handle, since other users of CuPy's handle may change its math mode."""
 
     def __init__(self, precision: str) -> None:
         self.library = cupy.cuda.cublas

@@ -24,8 +24,8 @@ _DIGEST_BYTES = 32
 def compile_kernels(
     source: str, names: Sequence[str], architecture: int, *options: str
 ) -> tuple[bytes, list[str], str]:
-    """An image with the instantiations `names`, their symbols in it, and the compiler's log."""
-    # The driver finishes the job for a GPU that is newer than this NVRTC.
+    """Compile the instantiations `names`. Returns the binary, their symbols and the log."""
+    # For a GPU that is newer than this NVRTC, emit PTX and let the driver compile it.
     known = [each for each in nvrtc.getSupportedArchs() if each <= architecture]
     if not known:
         raise BackendError(

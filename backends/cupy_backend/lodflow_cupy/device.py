@@ -1,4 +1,4 @@
-"""A GPU: its sessions, its transfers, and the checks whose verdict it has yet to give.
+"""A GPU: its sessions, its transfers and its deferred checks.
 
 All work goes to the default stream, so it runs in the order of the calls, from whichever thread.
 """
@@ -34,7 +34,7 @@ class _Thread(threading.local):
 
 
 class _Session:
-    """Makes a GPU current. The outermost one leaves no check unanswered."""
+    """Makes a GPU current. Leaving the outermost session resolves all deferred checks."""
 
     __slots__ = ("_device", "_gpu_before", "_outer")
 
@@ -86,7 +86,7 @@ class CudaDevice(Device):
         self.number, self.architecture = number, 10 * facts["major"] + facts["minor"]
         self.description = f"{facts['name'].decode()} (cupy:{number})"
         self.processors = facts["multiProcessorCount"]
-        # The bytes that a block may keep for a whole launch; none without cooperative launches.
+        # Shared memory for a block of a persistent kernel; 0 without cooperative launches.
         self.resident_bytes = facts["sharedMemPerBlockOptin"] * bool(facts["cooperativeLaunch"])
         self.compilations: list[Compilation] = []
         self.functions: dict[Any, Any] = {}
@@ -141,7 +141,10 @@ class CudaDevice(Device):
             return self._fetch_checked([data])[0]
 
     def defer(self, check: Callable[[], None]) -> Array:
-        """The flag for a checking kernel to set. If any is set, `check` runs to word the error."""
+        """Defer a check, and return the error flag for its kernel to set.
+
+        If the flag is found set, `check` runs on the host and raises the error.
+        """
         thread = self.thread
         if thread.flag is None:
             thread.flag = zeros((1,), np.dtype("int64"))

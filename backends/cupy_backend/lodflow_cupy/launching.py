@@ -1,4 +1,4 @@
-"""Launching a kernel. CuPy checks no argument, and a wrong one corrupts memory, so this does."""
+"""Launching kernels. CuPy checks no argument and a wrong one corrupts memory, so we check them."""
 
 from __future__ import annotations
 
@@ -51,7 +51,8 @@ class CudaKernel:
     ) -> None:
         """Launch the instantiation for `dtype`, without waiting.
 
-        With `resident_bytes` of shared memory a block, all blocks run at once.
+        If `persistent_bytes` is given, each block gets that much shared memory and the launch is
+        cooperative.
         """
         if not blocks:
             return

@@ -27,7 +27,7 @@ def _bytes(count: int) -> str:
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> Array:
-    """An array from CuPy's pool, with whatever values were there."""
+    """An uninitialised array from CuPy's pool."""
     try:
         return Array(shape, dtype)
     except cupy.cuda.memory.OutOfMemoryError:
@@ -59,7 +59,7 @@ def duplicate(x: Array) -> Array:
 
 
 def address(x: Array) -> int:
-    """Where `x` starts, for code that takes its elements to lie side by side."""
+    """The device address of `x`, which must be C-contiguous."""
     if not x._c_contiguous:
         raise TypeError("A CUDA kernel was given an array that is not C-contiguous.")
     return x.data.ptr

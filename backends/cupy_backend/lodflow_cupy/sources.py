@@ -45,7 +45,7 @@ def text(file: str) -> str:
 
 
 def parameters(file: str, kernel: str) -> list[Parameter]:
-    """What the kernel of that name takes."""
+    """The parameters of a kernel, parsed from its signature."""
     source = text(file).replace("\\\n", " ")
     (listed,) = re.findall(rf"__global__ void (?:\w+\(.*\) )?{kernel}\(([^)]*)\)", source)
     for macro, body in re.findall(r"#define (\w+_PARAMETERS) (.*)", source):

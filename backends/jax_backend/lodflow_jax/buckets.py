@@ -1,4 +1,4 @@
-"""Choosing the padded sizes, the *extents*, for which a region is compiled."""
+"""Choosing the padded sizes for which a region is compiled."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ Extents = tuple[int, ...]
 
 SMALLEST = 8
 MAX_SIZE = 3 << 29  # the largest bucket whose places fit the int32 tables
-_MAX_WASTE = 2  # code is reused while no extent is more than this many times its size
+_MAX_WASTE = 2  # code is reused until a size would be padded to more than this multiple
 _ALWAYS_ACCEPTED = 24  # below this, padding costs less than compiling
 
 
@@ -30,7 +30,7 @@ def is_wasteful(extent: int, size: int) -> bool:
 
 
 def best_fit(compiled: Iterable[Extents], sizes: Sequence[int]) -> Extents | None:
-    """The tightest compiled extents that hold `sizes` without too much waste."""
+    """The smallest compiled variant that holds `sizes` without too much padding."""
     fitting = (
         extents
         for extents in compiled
@@ -43,7 +43,7 @@ def best_fit(compiled: Iterable[Extents], sizes: Sequence[int]) -> Extents | Non
 
 
 def next_extents(compiled: Iterable[Extents], sizes: Sequence[int]) -> Extents:
-    """Extents for `sizes` that also cover those compiled for batches like this one.
+    """Padded sizes for `sizes`, grown to cover the variants compiled for similar batches.
 
     Otherwise each combination of several sizes' buckets would be compiled by itself.
     """

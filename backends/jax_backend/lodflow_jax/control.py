@@ -33,9 +33,9 @@ _TRIVIAL = (CONSTANT, STOP_GRADIENT, VIEW)
 
 
 def can_compile(op: Op) -> bool:
-    """Whether XLA can run the op with all that it holds.
+    """Whether XLA can run the op and all ops in its sub-blocks.
 
-    A `while` stays on the host, where sizes may change and Ctrl-C is heard.
+    A `while` stays on the host, where sizes may change and Ctrl-C can interrupt it.
     """
     if op.definition.kind is not Kind.RUNTIME:
         return True
@@ -61,7 +61,7 @@ def staged_block(block: Block, backend: Backend, checks: Iterator[int]) -> Stage
 
 
 class ScanStep(Step):
-    """Every step has the extents of the largest, and steps beyond the last change nothing."""
+    """A `lax.scan`. All steps are padded to the largest, and padding steps change nothing."""
 
     def __init__(self, op: Op, backend: Backend, checks: Iterator[int]) -> None:
         super().__init__(op)
@@ -112,7 +112,7 @@ class ScanStep(Step):
             x = call.masked(start[at], typed.shape, [0])
             start[at] = resize_axis(x, 0, max(x.shape[0], rows_of(params[at])))
         windows = [rows_of(param) for param in params[layout.carried :][: layout.sliced]]
-        # Room after the last row, since XLA would move a window that does not fit.
+        # Pad after the last row, since XLA shifts a dynamic slice that does not fit.
         sliced = [
             resize_axis(x, 0, x.shape[0] + rows) for x, rows in zip(sliced, windows, strict=True)
         ]
@@ -157,13 +157,13 @@ def _at(stack: Array, steps: Array, positions: Array) -> Array:
 
 
 class CondStep(Step):
-    """The host half runs for both branches, so an error of it counts only in the branch taken."""
+    """A `lax.cond`. Both branches are staged, and a staging error is raised only if taken."""
 
     def __init__(self, op: Op, backend: Backend, checks: Iterator[int]) -> None:
         super().__init__(op)
         self.first_checks, self.branches = [], []
         for block in op.blocks():
-            self.first_checks.append(next(checks))  # stands for the host half's error
+            self.first_checks.append(next(checks))  # the check number of an error from staging
             self.branches.append(staged_block(block, backend, checks))
         self.last_check = next(checks)
         self.forms = [

@@ -23,7 +23,7 @@ _PRECISIONS = ("highest", "high", "default")
 
 
 def _choose_device(which: str | None) -> Any:
-    """Read None, "1", "gpu" or "gpu:1"."""
+    """The JAX device for None, "1", "gpu" or "gpu:1"."""
     platform, _, number = (f":{which}" if which and which.isdigit() else which or "").partition(":")
     try:
         return jax.local_devices(backend=platform or None)[int(number or 0)]
@@ -59,7 +59,7 @@ class XlaDevice(Device):
         self._resizers: dict[Hashable, Any] = {}
 
     def session(self) -> contextlib.AbstractContextManager[Any]:
-        return jax.enable_x64(True)  # for this thread, and only meanwhile
+        return jax.enable_x64(True)  # only for this thread and inside the block
 
     def from_host(self, array: np.ndarray) -> DeviceArray:
         return DeviceArray(array, array.shape)
@@ -78,7 +78,7 @@ class XlaDevice(Device):
             return jax.device_put(buffer, self.device, may_alias=False)
 
     def buffer(self, data: DeviceArray, shape: tuple[int, ...]) -> Any:
-        """`data` with exactly the extents `shape`."""
+        """The buffer of `data`, padded or cut to `shape`."""
         buffer = data.buffer
         if isinstance(buffer, np.ndarray):
             if buffer.shape != shape:

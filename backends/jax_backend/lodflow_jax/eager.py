@@ -1,4 +1,4 @@
-"""An eager op as a region of its own, so that it too is compiled per bucket and not per batch."""
+"""Eager ops. Each runs as a region of one op, so it is compiled per bucket and not per batch."""
 
 from __future__ import annotations
 

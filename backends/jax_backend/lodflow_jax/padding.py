@@ -1,7 +1,7 @@
 """Working with padded arrays while XLA code is traced.
 
-An array has the extents of its value's type. What lies beyond the true sizes is arbitrary, NaN
-included, so whatever reads across an axis masks it first, by selecting and never by multiplying.
+Each axis is padded to the padded size of its dimension. The padding may hold anything, including
+NaN. So a kernel that reads across an axis masks it first, with `where` and not by multiplying.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ class Call:
     frame: Frame
     tables: Sequence[Array] = ()
     check_number: int = NO_FAILURE
-    # Set for an update that runs after every check. It must then change nothing if one failed.
+    # Set for an update that runs after all checks. If it is true, the update must change nothing.
     failed: Array | None = None
 
     def size(self, dim: Dim) -> Any:
@@ -106,7 +106,7 @@ class Call:
         for axis, (have, want) in enumerate(zip(shape, target, strict=False)):
             if not (identical(have, want) or identical(have, 1)):
                 resized = resize_axis(x, axis, self.extents((want,))[0])
-                if isinstance(have, Scalar):  # it stretches if it turns out to be 1
+                if isinstance(have, Scalar):  # it broadcasts if it is 1 at run time
                     resized = jnp.where(self.size(have) == 1, resize_axis(x, axis, 1), resized)
                 x = resized
         return x

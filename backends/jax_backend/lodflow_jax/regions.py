@@ -1,4 +1,4 @@
-"""A region as XLA executables, one for each extents that it has been compiled for."""
+"""A region as XLA executables, one for each combination of padded sizes."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _describe(block: Block) -> str:
 
 
 class RegionProgram:
-    """A `CompiledRegion`: a call stages the host's half and finds or compiles the executable."""
+    """A `CompiledRegion`. A call stages the host's work, then finds or compiles the executable."""
 
     def __init__(self, backend: Backend, region: Region) -> None:
         device = cast("XlaDevice", backend.device)
@@ -69,7 +69,7 @@ class RegionProgram:
             for at, x in enumerate(block.params)
             if not isinstance(x, Symbol) and at not in self.donated
         ]
-        # By the shapes of what kernels saved elsewhere, then by extents.
+        # Keyed by the shapes of residuals from other regions, then by the padded sizes.
         self.executables: dict[Hashable, dict[Extents, Any]] = {}
         self.lock = threading.Lock()
 
@@ -125,7 +125,8 @@ class RegionProgram:
             return self.device.buffer(arguments[at], shape)
 
         donated, kept = list(map(buffer, self.donated)), list(map(buffer, self.kept))
-        if donated:  # state may also arrive by another way, such as through a branch
+        # a donated buffer may also be passed as another input, such as a branch's result
+        if donated:
             given_up = set(map(id, donated))
             kept = [self.device.duplicate(data) if id(data) in given_up else data for data in kept]
         remaining = iter(extents[len(staged.sizes) :])

@@ -1,7 +1,7 @@
-"""A block in two halves: the host's, run for every call, and XLA's, traced once for each extents.
+"""A block in two phases: staging on the host for every call, and tracing for every compilation.
 
-The host half turns sizes and LoDs into a flat list of tables, and measures the sizes to be padded.
-For a scan it does so for every step, and stacks the steps' tables.
+Staging turns sizes and LoDs into a flat list of tables, and measures the sizes to be padded. For a
+scan it does so for every step, and stacks the steps' tables.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ HostValues = dict[Value, Any]
 
 @dataclass
 class Staged:
-    """The host half's result for one call of a block."""
+    """The result of staging one call of a block."""
 
     tables: list[np.ndarray] = field(default_factory=list)
     sizes: list[int] = field(default_factory=list)
@@ -46,7 +46,7 @@ class Staged:
 
 
 def lookup(values: dict[Value, Any], value: Any) -> Any:
-    """A literal itself, or what is known of a value; None if nothing is."""
+    """The entry for `value`, or None if it has none. A literal is returned as it is."""
     return values.get(value) if isinstance(value, Value) else value
 
 
@@ -65,7 +65,7 @@ class Step:
         """Append one table for each of `forms`, and one size for each of `size_labels`."""
 
     def trace(self, call: Call, inputs: list[Any], extents: Iterator[int]) -> Sequence[Any]:
-        """The outputs. This is all there is to a constant or a change of type."""
+        """Trace the op and return its outputs. This default handles constants and views."""
         return [self.op.attrs["value"] if self.op.definition is CONSTANT else inputs[0]]
 
     def error(self, number: int, facts: Sequence[int], staged: Staged) -> LodflowError | None:
@@ -128,7 +128,7 @@ def _size_labels(block: Block, tensors: Sequence[Tensor]) -> dict[Scalar, str]:
 
 
 class StagedBlock:
-    """Both halves of a block."""
+    """A block that can be staged and traced."""
 
     def __init__(self, block: Block, steps: Sequence[Step]) -> None:
         self.block, self.steps = block, steps
@@ -172,7 +172,7 @@ class StagedBlock:
         return staged
 
     def blank(self) -> Staged:
-        """What stands in for a call that never happens."""
+        """Empty tables and zero sizes, for a call that never happens."""
         tables = [np.zeros((0,) * form.rank, form.dtype) for form in self.forms]
         return Staged(tables, [0] * len(self.size_labels))
 

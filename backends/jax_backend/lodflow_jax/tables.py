@@ -13,7 +13,7 @@ Function = Callable[..., Any]
 
 
 class Table(NamedTuple):
-    """A table's form. Each axis is bucketed, and the padding holds `fill`."""
+    """The description of a table. Each axis is bucketed, and the padding holds `fill`."""
 
     label: str  # names it in the reason for a compilation
     rank: int = 1

@@ -14,8 +14,8 @@ from lodflow_core.backend import FLOAT64, Kernels, LoD, accumulator, is_narrow
 Array = np.ndarray
 KERNELS = Kernels()
 kernel = KERNELS.add
-_RUN = 128  # terms that are added one after another; more would lose digits
-MAX_DEPTH = 1 << 14  # of one matrix product, likewise
+_RUN = 128  # the most terms that are added sequentially, to limit rounding error
+MAX_DEPTH = 1 << 14  # the largest inner size of one matrix product, for the same reason
 
 for _name in (
     *("negative", "abs", "sign", "floor", "exp", "log", "log1p", "sqrt", "sin", "cos", "tanh"),
@@ -154,7 +154,7 @@ def sum(x: Array, *, axes: tuple[int, ...]) -> Array:
 
 
 def _extreme_of(dtype: np.dtype, sign: int) -> Any:
-    """The value that no other exceeds, in the direction of `sign`."""
+    """The dtype's greatest value if `sign` is positive, and otherwise its least."""
     if dtype.kind in "fb":
         return sign * np.inf if dtype.kind == "f" else sign > 0
     return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
@@ -189,7 +189,7 @@ def cumsum(x: Array, *, axis: int, reverse: bool) -> Array:
 
 
 def deep_product(multiply: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
-    """`multiply(a, b)` in slabs of `MAX_DEPTH`, as a weight's gradient over many rows needs."""
+    """`multiply(a, b)`, with the inner axis in chunks of `MAX_DEPTH` that are summed in float64."""
     spans = [slice(start, start + MAX_DEPTH) for start in range(0, a.shape[-1], MAX_DEPTH)]
     total = multiply(a[..., spans[0]], b[..., spans[0], :]).astype(FLOAT64)
     for span in spans[1:]:

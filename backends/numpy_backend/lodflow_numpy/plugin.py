@@ -14,7 +14,7 @@ _CACHE_LINE, _LEAST_ALIGNED_BYTES = 64, 1 << 16
 
 class _Cpu(Device):
     def copy(self, data: Any) -> Any:
-        """Large state starts on a cache line, or every vector of it would straddle two."""
+        """Align large arrays to a cache line, so that no vector load straddles two lines."""
         if data.nbytes < _LEAST_ALIGNED_BYTES:
             return super().copy(data)
         raw = np.empty(data.nbytes + _CACHE_LINE, np.uint8)

@@ -13,12 +13,12 @@ from lodflow_conformance.cases.sequences import pool
 from lodflow_conformance.packed import Array, Packed, keeping_lod, rows_of, with_values
 from lodflow_conformance.records import Case
 
-# A compiling backend pays for every size that a loop passes through.
+# A compiling backend compiles for every size that a loop passes through, so use few batches.
 _FEW_BATCHES = (MIXED, ONE_ROW, NO_SEQUENCES)
 
 
 def _repeat(times: Any, body: Any, initial: Any) -> Any:
-    """`state = body(step, state)`, so many times."""
+    """Repeat `state = body(step, state)`."""
     return ops.while_loop(
         lambda loop: loop[0] < times, lambda loop: (loop[0] + 1, body(*loop)), (0, initial)
     )[1]

@@ -16,9 +16,9 @@ from lodflow_conformance.expectations import expect, expect_equal
 from lodflow_conformance.packed import Array, Packed, rows_of, with_values
 from lodflow_conformance.records import Check
 
-_LONG = 5000  # float16 stops counting at 2048
+_LONG = 5000  # adding 1 to a float16 has no effect from 2048 on
 _VERY_LONG = 200_000
-# Of the largest element of a result.
+# Tolerances, relative to the largest element of a result.
 _TOLERANCES = {"float16": 2e-3, "float32": 1e-5}
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 
@@ -64,7 +64,7 @@ def _against_float64(
 
 
 def _sums(n: int) -> dict[str, tuple[Any, ...]]:
-    """What adds up `n` terms. Equal terms are the worst case, since their errors do not cancel."""
+    """Ops that sum `n` terms. Equal terms are the worst case, since their errors do not cancel."""
     tenths = partial(_rows, 0.1, 0, n, 2)
     return {
         "sum": (lambda x: (x.sum(0), x.sum(), ops.transpose(x).sum(1)), tenths),

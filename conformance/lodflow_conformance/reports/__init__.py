@@ -15,7 +15,7 @@ _RENDERERS = {"json": documents.as_json, "junit": documents.as_junit, "html": pa
 
 
 def writer(files: Mapping[str, Path]) -> Callable[[Run], None]:
-    """What writes a report of each kind to its path. A bad path is refused now, before the run."""
+    """Returns a function that writes the reports. A bad path is refused now, before the run."""
     if not files:
         return lambda run: None
     if len({os.path.normcase(os.path.realpath(path)) for path in files.values()}) < len(files):

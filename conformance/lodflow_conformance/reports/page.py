@@ -51,7 +51,7 @@ def _prose(words: str) -> list[str]:
 
 
 def _scenario_rows(run: Run, story: Story, statuses: Sequence[Status]) -> Iterator[_Markup]:
-    """Its statuses, then a row as wide as the table, which the style shows once it is opened."""
+    """A scenario's row of statuses, then a full-width row that is shown when it is expanded."""
     name = [part for word in re.split("(?<=_)", story.name) for part in (word, _Markup("<wbr>"))]
     yield _row(_tag("details", _tag("summary", _tag("code", name))), statuses)
     parts = [_tag("p", _tag("b", f"{key}: "), _prose(x)) for key, x in story.paragraphs.items()]

@@ -85,7 +85,7 @@ def splitmix(z: Any) -> Any:
 
 @kernel
 def uniform(key: Array, *shape: int) -> Array:
-    """Every backend draws these very numbers: a hash of the seed, the counter and the index."""
+    """The same numbers on every backend: a hash of the seed, the counter and the index."""
     step, (seed, counter) = np.uint64(0x9E3779B97F4A7C15), key.astype("uint64")
     index = np.arange(math.prod(shape), dtype="uint64").reshape(shape)
     bits = splitmix(splitmix(splitmix(seed + step) + counter) + step * (index + np.uint64(1)))
@@ -155,7 +155,7 @@ def first_occurrence(ids: Array, height: int) -> Array:
 
 @kernel
 def check_range(ids: Array, low: int, limit: int, lod: LoD | None, *, report: Any) -> None:
-    """The backend finds the first bad id, and lodflow words the error."""
+    """The backend finds the first bad id, and `report` builds the error."""
     for place, value in enumerate(ids.ravel().tolist()):
         if not low <= value < limit:
             raise report.error(place, value, ids.shape, limit, lod)

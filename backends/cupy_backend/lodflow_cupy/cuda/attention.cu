@@ -1,7 +1,8 @@
 // Attention on packed sequences, in tiles: no score is ever stored, and nothing is padded.
 //
-// A block takes OWN rows of one sequence and one head, and goes through the other side's rows,
-// OTHER at a time. A warp holds SHARE of the own rows, with a lane for each other row.
+// A block owns OWN rows (queries, or keys in the second backward pass) of one sequence and one
+// head. It loops over the rows of the other side, OTHER at a time. Each warp holds SHARE of the
+// block's rows, and each lane handles one row of the other side.
 
 constexpr int SHARE = 4, WARPS = 4, OWN = SHARE * WARPS, OTHER = 32, COLUMNS = 64;
 
@@ -43,7 +44,8 @@ template <class T> DEVICE void multiply(T (&dots)[SHARE], Tile<const T> own, Til
     }
 }
 
-// out = out * keep + weights @ other, for this warp's rows. The first tile finds `out` unwritten.
+// out = out * keep + weights @ other, for this warp's rows. For the first tile, `out` is only
+// written.
 template <class T> DEVICE void accumulate(
     Tile<T> out, const T (&keep)[SHARE], const T (&weights)[SHARE], Tile<const T> other, bool is_first
 ) {
@@ -78,10 +80,10 @@ template <class T> DEVICE void accumulate(
     query_offsets, key_offsets, count, heads, width, value_width, causal, scale, random_key, rate, \
     longest_query, longest_key
 
-// What a block works on. The tiles of sequence s start at number offsets[s] / OWN + s.
+// The tile that a block works on. The tiles of sequence s start at index offsets[s] / OWN + s.
 struct Task {
     Int head, place, first_query, queries, first_key, keys, lead, first_weight, weight_pitch;
-    int rows;  // of the own side; none if this block has no tile
+    int rows;  // rows in this block's tile; 0 or less if it has none
     Random random;
     double rate;
 
@@ -110,7 +112,7 @@ struct Task {
     }
 };
 
-// `kept` [query rows, heads, 2] gets each softmax's peak and the inverse of its sum.
+// `saved` [query rows, heads, 2] gets each softmax's maximum and the inverse of its sum.
 template <class T> __global__ void attend(
     T* out, T* kept, const T* query, const T* key, const T* value, SHAPE_PARAMETERS
 ) {

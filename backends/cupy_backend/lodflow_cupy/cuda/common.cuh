@@ -1,5 +1,5 @@
-// Stands in front of every kernel file. Nothing here or there needs a header, so NVRTC alone can
-// compile them. Arrays are C-contiguous, and a kernel's scalar arguments are Int or double.
+// Prepended to every kernel file. No file includes a header, so NVRTC alone can compile them.
+// Arrays are C-contiguous, and a kernel's scalar arguments are Int or double.
 
 typedef long long Int;
 typedef unsigned long long Bits;
@@ -42,7 +42,8 @@ template <class T> DEVICE T smaller(T a, T b) { return a <= b || a != a ? a : b;
 // What to subtract before exp, given the maximum.
 template <class T> DEVICE T peak(T top) { return is_finite(top) ? top : T(0); }
 
-// The last place of `count` ascending values, `pitch` apart, that holds `value` or less.
+// Binary search: the last index that holds `value` or less, among `count` ascending values that lie
+// `pitch` apart.
 DEVICE Int last_not_above(const Int* values, Int count, Int pitch, Int value) {
     Int low = 0, high = count;
     while (high - low > 1) {
@@ -56,7 +57,7 @@ DEVICE Int last_not_above(const Int* values, Int count, Int pitch, Int value) {
 DEVICE Int quotient(Int a, Int b) { return (a | b) >> 32 ? a / b : (unsigned)a / (unsigned)b; }
 DEVICE Int modulo(Int a, Int b) { return a - quotient(a, b) * b; }
 
-// The numbers of the `uniform` primitive.
+// The counter-based generator of the `uniform` primitive.
 struct Random {
     static constexpr Bits GOLDEN = 0x9E3779B97F4A7C15ull;
     Bits stream;
@@ -75,7 +76,7 @@ struct Random {
 
 DEVICE double keep_scale(double rate) { return rate < 1 ? 1 / (1 - rate) : 0; }
 
-// Kahan's sum, which keeps its digits however many terms one thread adds.
+// Kahan summation, which stays accurate however many terms one thread adds.
 template <class T> struct Total {
     T value, excess = 0;
 
@@ -108,23 +109,25 @@ template <class T> DEVICE T neutral(Int fold) {
     }
 }
 
-// Combines the values of each `team` neighbouring lanes, and gives all of them the result.
+// Reduces over each group of `team` adjacent lanes. Every lane of the group gets the result.
 template <class T> DEVICE T fold_lanes(Int fold, T value, int team = 32) {
     for (int gap = team / 2; gap; gap /= 2)
         value = combine(fold, value, __shfl_xor_sync(WARP, value, gap));
     return value;
 }
 
-// An array [rows, inner] is cut into spans of rows. A team of threads walks down each column of
-// each span: output = span * inner + column. The spans are a LoD's sequences if `offsets` is given;
-// otherwise every `length` rows make `pieces` spans.
+// How a reduction is tiled. An array [rows, inner] is cut into spans of rows, and a team of threads
+// reduces each column of each span: output = span * inner + column. If `offsets` is given, the
+// spans are a LoD's sequences. Otherwise each run of `length` rows is cut into `pieces` spans.
 #define WALK_PARAMETERS const Int* offsets, Int outputs, Int length, Int pieces, Int inner, Int team
 #define WALK_ARGUMENTS offsets, outputs, length, pieces, inner, team
 #define ALONG(i, walk) for (Int i = (walk).start; i < (walk).end; i += (walk).step)
 
 struct Walk {
-    Int output, first, start, end, step;  // first: the column's top; start: this thread's share
-    int team, member, gap;                // gap: from one member's thread to the next one's
+    // `first` is the column's first element, and `start` is this thread's first element.
+    Int output, first, start, end, step;
+    // `gap` is the distance between the thread indices of adjacent team members.
+    int team, member, gap;
     bool leads;                           // whether this thread writes the output
 
     DEVICE Walk(WALK_PARAMETERS) : team(team) {

@@ -1,5 +1,5 @@
-// Elementwise ops. The op is an argument: these kernels wait for memory, so the choice is free, and
-// one compilation serves them all. Each member of an enum is the op of that name.
+// Elementwise ops. The op is a run-time argument: these kernels are memory-bound, so the branch
+// costs nothing and one compilation serves all ops. Each enum member is named after its op.
 
 enum Unary { NEGATIVE, ABS, SIGN, FLOOR, EXP, LOG, LOG1P, SQRT, SIN, COS, TANH, SIGMOID, ERF };
 enum Binary { ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, REMAINDER, POWER, MAXIMUM, MINIMUM };
@@ -9,7 +9,7 @@ enum Type {
     BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64
 };
 
-// An operand of `size` elements, each of which serves `repeats` outputs in a row, over and over.
+// Reads a broadcast operand: each of its `size` elements repeats `repeats` times, cyclically.
 template <class T> DEVICE T stretched(const T* x, Int i, Int repeats, Int size) {
     if (size == 1) return x[0];
     if (repeats != 1) i = quotient(i, repeats);
@@ -142,7 +142,7 @@ template <class T> __global__ void cast(void* out, Int count, Int type, const T*
     }
 }
 
-// `g` is given for the backward ones.
+// `g`, the output's gradient, is given only for the backward ops.
 template <class T> __global__ void activate(T* out, Int count, Int op, const T* x, const T* g) {
     EACH(i, count) {
         T value = x[i], positive = value <= 0 ? T(0) : value;

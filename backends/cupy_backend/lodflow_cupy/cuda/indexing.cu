@@ -1,5 +1,5 @@
-// Looking rows up, and adding them back. A failed range check is reported only at the end of the
-// step, so no kernel may trust an id.
+// Gather, scatter-add and sorting. A failed range check is reported only at the end of the step, so
+// every kernel must stay in bounds for any id.
 
 template <class T> __global__ void check_range(
     Int* flag, const T* ids, Int count, Int low, Int limit
@@ -62,7 +62,9 @@ template <class T> __global__ void add_rows(
     EACH(i, count) {
         Int at = quotient(i, width), column = i - at * width, id = ids[order[at]];
         if (id < 0 || id >= height || (at && ids[order[at - 1]] == id)) continue;
-        Int end = at + 1, reach = 1;  // gallops to the end, so that the loads below can overlap
+        // Find the end of this id's rows by exponential search, so that the loads below can
+        // overlap.
+        Int end = at + 1, reach = 1;
         for (; end + reach <= id_count && ids[order[end + reach - 1]] == id; reach *= 2) end += reach;
         for (reach /= 2; reach; reach /= 2)
             if (end + reach <= id_count && ids[order[end + reach - 1]] == id) end += reach;

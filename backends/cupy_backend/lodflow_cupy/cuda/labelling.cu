@@ -14,7 +14,7 @@ template <class T, class Term> DEVICE double log_total(Int count, Term term) {
     return log(total) + top;
 }
 
-// The first k with the greatest term, or with NaN.
+// The argmax of term(k), taking the first on a tie. NaN counts as the greatest.
 template <class T, class Term> DEVICE Int best_of(Int count, Term term, T& top) {
     Int best = 0;
     top = term(0);
@@ -30,12 +30,12 @@ template <class T, class Term> DEVICE Int best_of(Int count, Term term, T& top) 
 #define CRF_PARAMETERS \
     const T* emissions, const T* transitions, const T* start, const T* end, const Int* offsets, Int tags
 
-// The total of all paths, from the scores of the last row.
+// The log-partition, from the forward scores of the last row.
 template <class T> DEVICE double crf_total(const double* last, const T* end, Int tags) {
     return log_total<T>(tags, [&](Int tag) { return last[tag] + end[tag]; });
 }
 
-// `scores` [rows, tags] gets the total of the paths up to each row and tag.
+// `scores` [rows, tags] gets the forward scores: the log-sum over the paths up to each row and tag.
 template <class T> __global__ void crf_forward(T* totals, double* scores, CRF_PARAMETERS) {
     Int first = offsets[blockIdx.x], stop = offsets[blockIdx.x + 1];
     for (Int row = first; row < stop; ++row) {
@@ -52,9 +52,9 @@ template <class T> __global__ void crf_forward(T* totals, double* scores, CRF_PA
     totals[blockIdx.x] = first == stop ? 0 : crf_total(scores + (stop - 1) * tags, end, tags);
 }
 
-// `ahead` [rows, tags] gets the total of the paths from each row and tag on, and `weights`
-// [rows, 2] the sequence's total and the gradient for the move into the row. `d_edges` is
-// [sequences, 2, tags], for the start and the end.
+// `ahead` [rows, tags] gets the backward scores. `weights` [rows, 2] gets the sequence's
+// log-partition and the gradient's weight for the transition into the row. `d_edges` [sequences, 2,
+// tags] gets the gradients of the start and end scores.
 template <class T> __global__ void crf_backward(
     T* d_emissions, T* d_edges, double* ahead, double* weights, const T* g, const double* scores,
     CRF_PARAMETERS
@@ -81,7 +81,7 @@ template <class T> __global__ void crf_backward(
     }
 }
 
-// `out` is [pieces, from, to], each piece over `share` rows.
+// The transitions' gradient as partial sums [pieces, from, to], each over `share` rows.
 template <class T> __global__ void crf_moves(
     T* out, Int count, const double* scores, const double* ahead, const double* weights,
     const T* transitions, Int tags, Int rows, Int share
@@ -136,7 +136,7 @@ struct Spelling {
         : ids(labels + offsets[blockIdx.x]),
           states(2 * (offsets[blockIdx.x + 1] - offsets[blockIdx.x]) + 1), classes(classes), blank(blank) {}
 
-    // An id out of range has failed its check already.
+    // An id out of range has already failed its check. Read it as the blank, to stay in bounds.
     DEVICE Int id(Int state) const {
         Int found = state % 2 ? ids[state / 2] : blank;
         return 0 <= found && found < classes ? found : blank;
@@ -176,8 +176,8 @@ template <class T> __global__ void ctc_forward(
     losses[blockIdx.x] = kept_losses[blockIdx.x] = 0 - log_add<T>(on_blank, on_id, never);
 }
 
-// `out` starts as zeros. `remainders` is laid out as `lattices`, and gets the total of the paths
-// that follow each frame and state.
+// `out` must start as zeros. `remainders` has the layout of `lattices`, and gets the backward
+// scores: the log-sum over the paths that follow each frame and state.
 template <class T> __global__ void ctc_backward(
     T* out, double* remainders, const T* g, const double* losses, const double* lattices,
     CTC_PARAMETERS

@@ -23,7 +23,8 @@ template <class T> __global__ void softmax_backward(
     ALONG(i, walk) out[i] = y[i] * (g[i] - total);
 }
 
-// `kept` [rows, 2] gets each row's peak and sum. A label that is too large has failed its check.
+// `saved` [rows, 2] gets each row's maximum and sum of exponentials. A label that is too large has
+// already failed its check.
 template <class T> __global__ void cross_entropy(
     T* losses, T* kept, const T* x, const Int* labels, double smoothing, WALK_PARAMETERS
 ) {
@@ -57,8 +58,8 @@ template <class T> __global__ void cross_entropy_backward(
     }
 }
 
-// `kept` [rows, 2] gets each row's mean less its first element, and its inverse deviation.
-// Differences keep their digits beside a large mean.
+// `saved` [rows, 2] gets each row's mean minus its first element, and its inverse standard
+// deviation. Subtracting the first element avoids cancellation when the mean is large.
 template <class T> __global__ void layer_norm(
     T* out, T* kept, const T* x, const T* scale, const T* shift, double epsilon, WALK_PARAMETERS
 ) {
@@ -97,7 +98,7 @@ template <class T> __global__ void layer_norm_backward(
     }
 }
 
-// Walks down the columns, in pieces.
+// Partial column sums for the gradients of the scale and the shift.
 template <class T> __global__ void layer_norm_sums(
     T* for_scale, T* for_shift, const T* g, const T* kept, const T* x, WALK_PARAMETERS
 ) {

@@ -11,7 +11,7 @@ struct Axis { Int extent, size, windows, stride, dilation, before; };
     Axis down{height, tall, rows, stride0, dilation0, top}, \
          across{width, wide, columns, stride1, dilation1, left}
 
-// Takes the innermost digit off a flat index.
+// Returns index % size, and divides `index` by `size`.
 DEVICE Int next_digit(Int& index, Int size) {
     Int digit = modulo(index, size);
     index = quotient(index, size);
@@ -56,11 +56,11 @@ template <class T> __global__ void fold(T* out, Int count, const T* patches, IMA
     }
 }
 
-// `down` and `across` list each window's consecutive places on their axis, and then -1.
+// `down` and `across` list each window's consecutive indices on their axis, padded with -1.
 #define POOL_PARAMETERS \
     Int height, Int width, const Int* down, Int rows, Int tall, const Int* across, Int columns, Int wide
 
-// The maximum if `winners` is given, which gets its pixel (or -1); otherwise the sum.
+// Max pooling if `winners` is given, which gets each maximum's index (or -1). Otherwise a sum.
 template <class T> __global__ void pool(T* out, Int count, Int* winners, const T* x, POOL_PARAMETERS) {
     EACH(i, count) {
         Int plane = i, column = next_digit(plane, columns), row = next_digit(plane, rows), winner = -1;

@@ -4,19 +4,19 @@
 // `before`, `kept` and `d_products` are time-major, a row for each (step, rank). The arrays that
 // the user sees are in their own order.
 //
-// A kernel runs in one of two ways. Given the step's `products` with the weight, it does one step's
-// elementwise work. Without them it is resident: it runs many steps, and each block keeps the
-// weights of UNITS hidden units in shared memory. The blocks that hold all units make a group, which
-// takes its own sequences and meets at a barrier after each step.
+// A kernel has two modes. Given `products`, the step's state times the weight, it does one step's
+// elementwise work. Otherwise it is a persistent kernel: it runs many steps, and each block keeps
+// the weights of UNITS hidden units in shared memory. The blocks that together hold all units form
+// a group. Each group has its own sequences, and synchronises at a barrier after each step.
 
 enum Cell { GRU, CLASSIC_GRU, LSTM };
-constexpr int UNITS = 8, RANKS = 4;  // what a warp multiplies at once: a lane for each pair
+constexpr int UNITS = 8, RANKS = 4;  // a warp's tile, with one lane for each (unit, rank)
 constexpr int TEAM = 128;            // a warp for each gate
 constexpr int MOST_TEAMS = 4;
 constexpr int COUNTER_PITCH = 32;    // a cache line for each group's barrier
 
-// `table` holds where each step starts (with two ends), then, by rank, each sequence's number, its
-// first row and its last row.
+// `table` holds the first row of each step and two copies of the end. Then come, by rank, each
+// sequence's number, its first row and its last row.
 struct Schedule {
     const Int* table;
     Int steps, count, reverse;
@@ -131,8 +131,8 @@ template <class T> struct Forward : Layer<T> {
     }
 };
 
-// `carry` [ranks, size] is what reaches the previous state other than through the weight: for an
-// LSTM, the gradient of the cell. `d_peepholes` [rows, 3 * size] is still to be summed over rows.
+// `carry` [ranks, size] is the part of the previous state's gradient that bypasses the weight; for
+// an LSTM, it is the cell's gradient. The caller sums `d_peepholes` [rows, 3 * size] over the rows.
 template <class T> struct Backward : Layer<T> {
     static constexpr bool BACKWARD = true;
     const T *d_hidden, *d_cells;
@@ -278,7 +278,7 @@ template <class T> DEVICE T warp_product(const T* x, int rows, Int pitch, const 
     return sums[0];
 }
 
-// Safe only in a cooperative launch, which has all blocks running at once.
+// A barrier across a group's blocks. It needs a cooperative launch, which runs all blocks at once.
 DEVICE void meet(unsigned* counter, unsigned arrivals) {
     __syncthreads();
     if (threadIdx.x == 0) {
@@ -300,7 +300,7 @@ template <class T, class Pass> DEVICE void run_resident(
     T* exchange = (T*)shared_memory;  // [2, teams, 4, 32]
     T* weights = exchange + 2 * blockDim.x;  // [gates, UNITS, size]
     for (int i = threadIdx.x; i < pass.gates() * UNITS * size; i += blockDim.x) {
-        // In the order in which they lie in memory.
+        // Read the weights in memory order, so that the loads coalesce.
         int own = Pass::BACKWARD ? i / size % UNITS : i % UNITS, part = i / (UNITS * size);
         int k = Pass::BACKWARD ? i % size : i / UNITS % size;
         weights[(part * UNITS + own) * size + k] =
@@ -343,7 +343,7 @@ template <class T, class Pass> DEVICE void run_resident(
     const T* extra, const T* initial_cell, T* before, T* kept, T* cells
 #define LAYER {cell, size, {table, steps, count, reverse}, weight, extra, initial_cell, before, kept, cells}
 
-// Resident, both run the steps from `step` to the last.
+// In persistent mode, both kernels run all steps from `step` to the last.
 template <class T> __global__ void __launch_bounds__(MOST_TEAMS * TEAM) forward(
     LAYER_PARAMETERS, const T* given, T* hidden,
     const T* products, Int step, Int phase, unsigned* counters

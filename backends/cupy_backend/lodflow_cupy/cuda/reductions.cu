@@ -1,4 +1,4 @@
-// Reductions along an axis or within sequences. See Walk.
+// Reductions along an axis or within sequences. See Tiling in common.cuh.
 
 template <class T> __global__ void reduce(T* out, const T* x, Int how, WALK_PARAMETERS) {
     Walk walk(WALK_ARGUMENTS);
@@ -6,7 +6,7 @@ template <class T> __global__ void reduce(T* out, const T* x, Int how, WALK_PARA
     if (walk.leads) out[walk.output] = offsets && walk.first >= walk.end ? T(0) : value;
 }
 
-// Where the walk's column first holds `top`, or NaN.
+// The index of the column's first element that equals `top` or is NaN.
 template <class T> DEVICE Int first_holding(const Walk& walk, const T* x, T top) {
     Int found = neutral<Int>(MIN);
     ALONG(i, walk) {

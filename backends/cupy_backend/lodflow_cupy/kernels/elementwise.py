@@ -40,7 +40,7 @@ def widened(x: Array) -> Array:
 
 
 def for_any_type(operands: int = 1) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
-    """Let a kernel take narrow types in its first operands, by way of wide ones."""
+    """Let a kernel take narrow dtypes, by widening its first `operands` and casting back."""
 
     def decorate(run: Callable[..., Array]) -> Callable[..., Array]:
         @functools.wraps(run)
@@ -57,7 +57,7 @@ def for_any_type(operands: int = 1) -> Callable[[Callable[..., Array]], Callable
 
 
 def _operand(x: Array, shape: tuple[int, ...]) -> tuple[Array, int, int]:
-    """`x`, how often each element repeats in a row, and their number; see `stretched`."""
+    """A broadcast operand as (array, repeats, size). See `broadcast_at` in the CUDA source."""
     own, size = x.shape, x.size
     if own == shape or size <= 1:
         return x, 1, size

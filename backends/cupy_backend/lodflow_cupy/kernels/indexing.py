@@ -1,4 +1,4 @@
-"""Looking rows up, adding them back, sorting, and the check of ids."""
+"""Gather, scatter-add, sorting, and the range check of ids."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ _CHECK, _FIRST = (
 _ORDER, _MERGE, _ADD_ROWS = (
     CudaKernel("indexing", name, NUMBERS) for name in ("order_runs", "merge_runs", "add_rows")
 )
-# Counting is quadratic in a run's length, but saves launches while the GPU has threads to spare.
+# Sorting by counting is quadratic in a run's length. Long runs save merge launches, which pays
+# while the GPU has idle threads.
 _FEW_KEYS, _LONG_RUN, _SHORT_RUN = 1 << 15, 512, 64
 
 
@@ -76,7 +77,7 @@ def first_occurrence(ids: Array, height: int) -> Array:
 
 
 def add_rows(table: Array, ids: Array, rows: Array, rate: Array | None = None) -> Array:
-    """Add `rows` to `table` at `ids`, in place; given a `rate`, subtract that many times them."""
+    """Add `rows` to `table` at `ids`, in place. Given a `rate`, subtract `rate * rows`."""
     height, *row = table.shape
     arguments = (rows, ids, _order(ids), ids.size, height, math.prod(row), rate)
     return _ADD_ROWS.over(table.dtype, table, rows.size, *arguments)

@@ -1,7 +1,7 @@
 """GRU and LSTM. See `cuda/recurrent.cu` for the layout and the two ways to run a step.
 
-The early steps of a large batch are large products, which cuBLAS does best. All the others, each
-too small to be worth a launch, are left to one resident kernel.
+The early steps of a large batch are large products, which go to cuBLAS. The other steps are too
+small to be worth a launch each, so one persistent kernel runs them all.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class _Schedule:
     def __init__(self, lod: LoD) -> None:
         offsets, lengths = lod.offsets[0], lod.lengths()
         self.order = np.argsort(-lengths, kind="stable")
-        # With a step more, at which no sequence is active.
+        # The active sequences at each step, followed by a 0.
         self.active = len(lengths) - np.cumsum(np.bincount(lengths, minlength=1))
         self.starts = np.append(0, np.cumsum(self.active))
         self.steps, self.count = len(self.active) - 1, len(lengths)
@@ -102,7 +102,7 @@ class _Run:
         )
 
     def _large_steps(self) -> list[tuple[int, int, int, int]]:
-        """Each one's number, first row, active sequences, and those of the step after it."""
+        """For each cuBLAS step: its index, first row, active count and the next step's count."""
         count = self.first_resident
         starts, active = self.schedule.starts[:count], self.schedule.active[: count + 1].tolist()
         return list(zip(range(count), starts.tolist(), active, active[1:], strict=False))

@@ -31,7 +31,7 @@ def _around(shape: tuple[int, ...], start: int, stop: int) -> tuple[int, int, in
 def _reduce(x: Array, *, axes: Sequence[int], how: int) -> Array:
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     start, stop = (axes[0], axes[-1] + 1) if axes else (0, 0)
-    if math.prod(shape[start:stop]) != 1:  # an axis that stays lies between those that go
+    if math.prod(shape[start:stop]) != 1:  # a kept axis lies between the reduced ones
         staying = [axis for axis in range(x.ndim) if axis not in axes]
         x, start, stop = transpose(x, axes=(*staying, *axes)), len(staying), x.ndim
     outer, length, inner = _around(x.shape, start, stop)

@@ -1,4 +1,4 @@
-"""The kernel sets, complete."""
+"""The two kernel sets. Importing the kernel modules here registers their kernels."""
 
 # ruff: noqa: F401
 from lodflow_cupy.kernels import (

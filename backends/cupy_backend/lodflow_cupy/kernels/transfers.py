@@ -1,4 +1,4 @@
-"""Host values on the device. What a LoD derives is sent once, and lives as long as the LoD."""
+"""Copying host values to the device. Arrays derived from a LoD are cached on that LoD."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def from_host(value: Any, *shape: int, dtype: np.dtype) -> Array:
         return _scalar(device, dtype, array.tobytes())
     if array is not value or array.flags.writeable:
         return device.upload(array)
-    key = device, id(array)  # a read-only index map is one that a LoD keeps
+    key = device, id(array)  # a read-only array is an index map cached on a LoD
     if key not in _index_copies:
         watcher = weakref.ref(array, functools.partial(_index_copies.pop, key))
         _index_copies[key] = device.upload(array), watcher

@@ -1,4 +1,4 @@
-"""Sharing columns out among teams of threads: the host's side of `Walk` in `common.cuh`."""
+"""Assigning a reduction's columns to teams of threads: the host side of `Tiling` in common.cuh."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from lodflow_cupy.launching import THREADS, CudaKernel
 from lodflow_cupy.memory import Array
 
 _BUSY = 1 << 17  # threads that keep a large GPU busy
-_LONGEST_SHARE = 64  # of one thread, before a column is cut into pieces
+_LONGEST_SHARE = 64  # elements for one thread; a longer column is cut into pieces
 _NEIGHBOURS = 8  # columns that a block reads side by side, to fill a memory sector
 
 
@@ -34,7 +34,7 @@ def _power_of_two(least: int) -> int:
 
 
 def _team(outputs: int, length: int, inner: int) -> int:
-    """As many threads as it takes to fill the GPU, if each still has a few elements."""
+    """The team size: enough threads to fill the GPU, while each still has a few elements."""
     filling = min(_BUSY // max(outputs, 1), length // 4)
     if inner == 1:  # a team reads neighbouring elements, so it should span a warp
         return min(_power_of_two(max(filling, min(length, 32), length // 32)), THREADS)
@@ -42,17 +42,17 @@ def _team(outputs: int, length: int, inner: int) -> int:
 
 
 def along(outer: int, length: int, inner: int) -> Walk:
-    """Down the middle axis of [outer, length, inner]."""
+    """Reduce the middle axis of [outer, length, inner]."""
     return Walk(None, outer * inner, length, 1, inner, _team(outer * inner, length, inner))
 
 
 def along_rows(x: Array) -> Walk:
-    """Along the last axis of `x`."""
+    """Reduce the last axis of `x`."""
     return along(math.prod(x.shape[:-1]), x.shape[-1], 1)
 
 
 def in_pieces(outer: int, length: int, inner: int) -> Walk:
-    """As `along`, but if few columns are long, each is cut up: [outer, pieces, inner]."""
+    """Like `along`, but a few long columns are cut up, giving [outer, pieces, inner]."""
     whole = along(outer, length, inner)
     share = length // whole.team
     if share <= _LONGEST_SHARE:
@@ -62,7 +62,7 @@ def in_pieces(outer: int, length: int, inner: int) -> Walk:
 
 
 def in_sequences(x: Array, lod: LoD) -> Walk:
-    """Down each sequence of `x` [rows, ...]."""
+    """Reduce the rows of each sequence of `x` [rows, ...]."""
     count, inner = len(lod.offsets[0]) - 1, math.prod(x.shape[1:])
     # Sized for a long sequence, so that one among many short ones does not hold up the rest.
     longest = lod.longest()

@@ -1,5 +1,5 @@
 """Kernels: `run(call, *inputs, **attrs)` on padded arrays, while a region is traced.
 
 Host numbers arrive as ints or traced scalars. LoDs arrive through tables. A result may have any
-extents that hold its true shape.
+padded shape that holds its true shape.
 """

@@ -1,4 +1,4 @@
-"""Convolutions as XLA's own, on padded images."""
+"""Convolutions by XLA's native op, on padded images."""
 
 from __future__ import annotations
 
@@ -37,14 +37,18 @@ def _convolution(
 
 
 def _operand(call: Call, data: Array, position: int, extents: Sequence[int]) -> Array:
-    """An input with zeros for its padding, at `extents`."""
+    """An input with its padding zeroed, resized to `padded_sizes`."""
     return resize(call.masked(data, call.op.inputs[position].shape, range(4)), extents)
 
 
 def _has_fixed_weight(x: Any, weight: Any, *rest: Any, groups: int, **steps: Pair) -> bool:
-    """Padding would blur the groups, and multiply pixels beyond a window, NaN too, by zero."""
+    """Whether the weight has no padding on the axes where it would change the result.
+
+    Padded channels would shift the groups. A padded window would multiply pixels outside the true
+    window by zero, which turns an infinity or a NaN there into NaN.
+    """
     is_fixed = all(isinstance(size, int) for size in weight.shape[0 if groups > 1 else 2 :])
-    return is_fixed and not is_narrow(x.dtype)  # narrow floats come back as float32
+    return is_fixed and not is_narrow(x.dtype)  # float16 is offered again as float32
 
 
 @KERNELS.add("conv2d", accepts=_has_fixed_weight)

@@ -1,4 +1,4 @@
-"""GRU and LSTM as one `lax.scan` over a few lanes, each holding several sequences end to end.
+"""GRU and LSTM as one `lax.scan` over sequences that are packed into slots.
 
 Padding every sequence to the longest would mostly compute on nothing. The gradients are written
 out, so that those of the weights are single large products outside the loop.
@@ -24,10 +24,10 @@ KERNELS = Kernels()
 
 
 def _pack(lod: LoD) -> tuple[np.ndarray, np.ndarray, tuple[int, int]]:
-    """Each sequence's lane and first step, and the shape [steps, lanes] that holds them."""
+    """Each sequence's slot and first step, and the shape [steps, slots] that holds them."""
     lengths = lod.lengths().tolist()
-    # As many lanes as can be kept full while the longest sequence runs. The count moves in large
-    # steps, so that like batches get the same, and code for one count is never reused for another.
+    # Use as many slots as stay full while the longest sequence runs. The count grows by factors of
+    # 4, so that similar batches get the same count and no count reuses another's code.
     count = SMALLEST
     while 4 * count * max(lod.longest(), 1) <= lod.rows:
         count *= 4
@@ -64,11 +64,11 @@ _with_lanes = with_tables(
 
 
 class _Lanes:
-    """Moves values between packed rows [rows, width] and lanes [steps, lanes, width]."""
+    """Moves values between packed rows [rows, width] and slots [steps, slots, width]."""
 
     def __init__(self, call: Call, shape: Sequence[int] | None = None) -> None:
         rows, beginning, self._steps, self._lanes = call.tables
-        # A gradient works in the extents that its forward kernel had.
+        # A gradient must use the padded sizes of its forward kernel.
         self._rows, self._beginning = (resize(x, shape or x.shape, -1) for x in (rows, beginning))
         self.continues = ((self._rows >= 0) & (self._beginning < 0))[..., None]
         self.count = self._rows.shape[1]

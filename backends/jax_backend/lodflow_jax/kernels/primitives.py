@@ -19,10 +19,10 @@ from lodflow_jax.tables import Table, TableMaker, with_tables
 KERNELS = Kernels()
 kernel = KERNELS.add
 _NOWHERE = np.iinfo(np.int32).max  # an index that scatters drop
-_MAX_REPEATS = 1024  # rows that a scatter adds to one row in turn; more would lose digits
-_MAX_TERMS = 1 << 14  # of a matrix product whose order is left to XLA
-_SLAB = 1 << 12  # terms of a deeper product that are added apart from the rest
-_RUN = 128  # rows of a long sequence that are added apart from the rest
+_MAX_REPEATS = 1024  # rows that a scatter may add to one row without losing precision
+_MAX_TERMS = 1 << 14  # the largest inner size whose summation order is left to XLA
+_SLAB = 1 << 12  # a larger inner size is summed in chunks of this many terms
+_RUN = 128  # a long sequence is summed in chunks of this many rows
 
 
 def _elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -34,7 +34,8 @@ def _widened(x: Array) -> Array:
 
 
 def _divide(a: Array, b: Array) -> Array:
-    # Given a constant or stretched divisor, XLA multiplies by its reciprocal, and 41 / 41 is not 1.
+    # Given a constant or broadcast divisor, XLA multiplies by its reciprocal, and 41 / 41 is not 1.
+    # The `where` prevents that rewrite.
     return a / jnp.where(a != a, a, b)
 
 
@@ -118,7 +119,7 @@ def sum_to(call: Call, x: Array, *sizes: Any) -> Array:
         if identical(size, 1):
             x = sum(call, x, axes=(axis,))
         elif isinstance(size, Scalar) and not identical(size, have[axis]):
-            # It was stretched if it turns out to be 1.
+            # If this size is 1 at run time, the axis was broadcast and must be summed.
             total = sum(call, x, axes=(axis,))
             x = jnp.where(call.size(size) == 1, total, resize_axis(x, axis, x.shape[axis] or 1))
     return x.reshape(x.shape[x.ndim - len(call.shape) :]).astype(dtype)
@@ -129,14 +130,14 @@ def narrow(call: Call, x: Array, start: Any, size: Any, *, axis: int) -> Array:
     extent = call.extents(call.shape)[axis]
     if isinstance(start, int):
         return lax.slice_in_dim(x, min(start, x.shape[axis]), x.shape[axis], axis=axis)
-    # Room after the end, since XLA would move a window that does not fit.
+    # Pad after the end, since XLA shifts a dynamic slice that does not fit.
     return lax.dynamic_slice_in_dim(
         resize_axis(x, axis, x.shape[axis] + extent), start, extent, axis
     )
 
 
 def _placed(call: Call, parts: list[tuple[Array, Any]], axis: int) -> Array:
-    """Zeros of the output's extents, overwritten by each part in turn from its start."""
+    """Zeros of the output's padded shape, with each part written in turn at its start."""
     shape = list(call.extents(call.shape))
     shape[axis] += int(np.max([x.shape[axis] for x, _ in parts]))
     result = jnp.zeros(shape, parts[0][0].dtype)
@@ -216,7 +217,8 @@ def matmul(call: Call, a: Array, b: Array, *, transpose_a: bool, transpose_b: bo
     multiply = partial(
         jnp.matmul, precision=call.frame.precision, preferred_element_type=accumulator(a.dtype)
     )
-    # A weight's gradient adds up all rows. Other products stay whole up to any vocabulary's size.
+    # A weight's gradient sums over all rows, so it is chunked early. The limit for other products
+    # is above any vocabulary size.
     if extent <= _MAX_TERMS * (1 if transpose_a else 16):
         return multiply(a, b).astype(a.dtype)
     count, left = divmod(extent, _SLAB)
@@ -248,7 +250,10 @@ def _merged(rows: Array, targets: Array) -> Array:
 
 
 def _condensed(rows: Array, targets: Array) -> Array:
-    """`rows` fit to be scattered, as at least float32. Only a frequent target costs a sort."""
+    """`rows` as at least float32, with duplicates pre-summed if a target is frequent.
+
+    Only that case needs a sort.
+    """
     rows = _widened(rows)
     if rows.dtype != np.float32 or len(rows) <= _MAX_REPEATS:
         return rows
@@ -313,7 +318,8 @@ def segment_sum(call: Call, x: Array, lod: Any) -> Array:
         return (
             _segments(call, wide, 0).add(wide, mode="drop", indices_are_sorted=True).astype(x.dtype)
         )
-    # A run starts at each sequence and at every `_RUN` rows. Only their few sums are float64.
+    # Sum in chunks that start at each sequence and every `_RUN` rows. Only the chunks' sums are
+    # added in float64.
     count, owners = call.extents(call.shape)[0], resize(call.tables[0], x.shape[:1], _NOWHERE)
     runs = jnp.where(owners == _NOWHERE, _NOWHERE, owners + places(owners.shape, 0) // _RUN)
     sums = jnp.zeros((count + len(x) // _RUN, *x.shape[1:]), np.float32)

@@ -16,7 +16,7 @@ INT64 = np.dtype(np.int64)
 
 
 def empty(shape: Shape, dtype: np.dtype) -> Array:
-    """Memory for a loop to write, which nothing else refers to."""
+    """An uninitialised array for a loop to write."""
     size = math.prod(shape) * dtype.itemsize
     return np.empty(shape, dtype) if size < memory.LEAST_BYTES else memory.lend(shape, dtype, size)
 

@@ -28,7 +28,7 @@ _MAX_PREFETCHED = 16  # rows
 
 @inlined
 def _prefetch_next(x: Floats, rows: int, x_row: int, width: int) -> None:
-    """Ask for the same head of the following rows. Short sequences would mostly wait for memory."""
+    """Prefetch the same head of the next rows. Otherwise short sequences mostly wait for memory."""
     for at in range(0, width, lanes(x)):
         prefetch(x + (rows * x_row + at), min(rows, _MAX_PREFETCHED), x_row)
 

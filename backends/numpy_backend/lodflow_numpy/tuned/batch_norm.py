@@ -22,7 +22,7 @@ def _forward(
 ) -> None:
     for channel in range(begin, end):
         planes, total, squares = range(channel, batch * channels, channels), 0.0, 0.0
-        origin = x[channel * area] if batch * area else 0.0  # sums of differences keep more digits
+        origin = x[channel * area] if batch * area else 0.0  # shift first, to avoid cancellation
         origin = origin if abs(origin) < math.inf else 0.0
         for plane in planes:
             total += sum_above(x + plane * area, area, origin)
@@ -70,7 +70,7 @@ def _backward(
 
 
 def _problem(x: Array, scale: Array | None, axis: int, epsilon: float) -> tuple[Any, ...]:
-    """What `run_range` takes after the loop."""
+    """The arguments of `run_range` that follow the loop."""
     channels = x.shape[axis]
     return (
         *(channels, 2 * x.size * threads.STREAMED),

@@ -1,6 +1,6 @@
 """The products that NumPy's BLAS does better, on our threads instead of its own.
 
-Two pools that take turns fight over the cores, so BLAS is held to one thread while it works for a
+Two thread pools would compete for the cores, so BLAS is limited to one thread while it works for a
 kernel. Its setting is restored afterwards, for the user's own NumPy code.
 """
 
@@ -30,7 +30,7 @@ def _libraries() -> list[Any]:
 
 
 class _Limit:
-    """The setting belongs to the process: the first caller saves it and the last restores it."""
+    """Limits BLAS to one thread, process-wide. The last caller to leave restores the setting."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -73,7 +73,7 @@ def _in_parts(task: Callable[[slice], Any], count: int, work: int, least: int) -
     parts = -(-count // size)
 
     def run(part: int) -> None:
-        with np.errstate(all="ignore"):  # a setting of the thread
+        with np.errstate(all="ignore"):  # errstate is per thread
             _limit.run(task, slice(part * size, (part + 1) * size))
 
     threads.run_parts(run, parts, threads.count_for(work, parts))

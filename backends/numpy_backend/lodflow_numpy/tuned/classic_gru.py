@@ -26,11 +26,11 @@ def _forward(
     reset_at: int, sign: float,
     states: Floats, projected: Floats, out: Floats, saved: Floats, product: int,
 ) -> None:
-    """A row of `saved` is the reset, update and candidate gates, and the state once reset.
+    """A row of `saved` holds the reset, update and candidate gates, and reset * state.
 
-    The reset gate starts at column `reset_at`, and the update gate, whose input is multiplied by
-    `sign`, at the other of 0 and `size`. Between the two products, a row of `projected` holds the
-    state once reset and the update gate.
+    The first two gates start at columns 0 and `size`, and `reset_at` says which is the reset gate.
+    The update gate's input is multiplied by `sign`. Between the two products, a row of `projected`
+    holds reset * state and the update gate.
     """
     live, update_at = count, size - reset_at
     for step in range(length_of(offsets, group[0])):
@@ -115,7 +115,7 @@ def _backward(
                 for target in d_gates + row * 3 * size, d_projected + rank * 3 * size:
                     store(target + (size - reset_at + at), left, d_update)
                     store(target + (2 * size + at), left, d_candidate)
-        # The gradient of the state once reset goes where that of the reset gate will be.
+        # Store the gradient of reset * state where the reset gate's gradient will go.
         invoke(
             product, live, size, size, d_projected + 2 * size, 3 * size, 1,
             candidate_transposed, PACKED, d_projected + reset_at, 3 * size, null_like(out), 0, 0,

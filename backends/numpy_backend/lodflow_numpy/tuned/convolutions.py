@@ -18,10 +18,10 @@ from lodflow_numpy.tuned.table import KERNELS, is_float
 
 Pair = tuple[int, int]
 
-# Patches are made for as many images as keep them in the cache, but enough for a wide product.
+# A chunk has as many images as keep its patches in the cache, but enough for a wide product.
 _PATCH_BYTES = 1 << 19
 _LEAST_WINDOWS = 384
-# The weight's gradient is summed within so many blocks of images, whichever thread runs them.
+# The weight's gradient is summed in this many blocks of images, so threads do not change it.
 _BLOCKS = 4
 _IMAGES, _WEIGHT, _OUTPUTS = range(3)
 
@@ -96,7 +96,10 @@ def _depthwise(
     rows: int, columns: int, stride_y: int, stride_x: int, gap_y: int, gap_x: int, top: int,
     left: int, fan: int, wanted: int, x: Floats, weight: Floats, y: Floats,
 ) -> None:
-    """Each channel of `x` has `fan` of `y`. Add to the `wanted` array what the other two give."""
+    """A depthwise convolution or one of its gradients, with `multiplier` outputs a channel.
+
+    `wanted` selects which of `x`, `weight` and `y` is accumulated from the other two.
+    """
     for number in range(begin * fan * batch, end * fan * batch):
         output, image = number // batch, number % batch
         plane = x + (image * channels + output // fan) * height * width
@@ -171,7 +174,7 @@ def fold(patches: Array, *extents: int, **steps: Pair) -> Array:
 
 
 def _is_tuned(first: Any, weight: Any, *rest: Any, groups: int, **steps: Pair) -> bool:
-    """Other groups make stacks of small matrices, which the decomposition gives to BLAS."""
+    """Accept one group or depthwise. The decomposition gives other group counts to BLAS."""
     return is_float(first) and (
         groups == 1 or (isinstance(weight.shape[1], int) and weight.shape[1] == 1)
     )
@@ -216,7 +219,7 @@ def conv2d(
         else:
             target[...] = gemm.multiply(filters, patches).reshape(target.shape)
         if bias is not None:
-            with np.errstate(all="ignore"):  # a setting of the thread
+            with np.errstate(all="ignore"):  # errstate is per thread
                 target += bias[:, None, None, None]
 
     _run(convolve, len(chunks), out.shape, weight.shape)

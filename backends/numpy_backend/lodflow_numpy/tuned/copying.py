@@ -1,4 +1,4 @@
-"""Ops that only move values: large copies go on several threads, and views take few steps."""
+"""Ops that only move values: a threaded `concat`, and a fast `broadcast_to` for scalars."""
 
 from __future__ import annotations
 

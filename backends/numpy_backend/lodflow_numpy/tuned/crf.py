@@ -15,7 +15,7 @@ from lodflow_numpy.tuned.jit.rows import exponentiate, finite_or_zero, subtract_
 from lodflow_numpy.tuned.jit.vectors import lane_sum, larger, load, padded, splat, store, where
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
-# The weights' gradients are summed within so many blocks of sequences, whichever thread runs them.
+# The weights' gradients are summed in this many blocks, so threads do not change them.
 _BLOCKS = 8
 
 
@@ -31,9 +31,10 @@ def _forward(
     begin: int, end: int, offsets: Ints, tags: int, emissions: Floats, moves: Floats,
     start: Floats, finish: Floats, scores: Floats, leaving: Floats, out: Floats,
 ) -> None:
-    """A row's `scores` are those of the paths up to it, less their peak, which keeps the digits.
+    """`scores` gets each row's forward scores, minus their maximum to preserve precision.
 
-    Its `leaving` adds the next move. For a last row it is each tag's chance instead.
+    `leaving` gets those scores after the next transition. For a sequence's last row, it gets each
+    tag's marginal probability instead.
     """
     for sequence in range(begin, end):
         arriving, log_total, last = start, 0.0, offsets[sequence + 1] - 1
@@ -107,7 +108,7 @@ def _best_paths(
             for at in range(0, tags, lanes(scores)):
                 left, before = tags - at, scores + (row - 1) * tags
                 top, check = splat(scores, -math.inf), splat(scores, 0.0)
-                for tag in range(0, tags, 2):  # in pairs, so that each waits for half as many
+                for tag in range(0, tags, 2):  # two tags a turn halves the dependency chain
                     other = min(tag + 1, tags - 1)
                     one = load(moves + (tag * tags + at), left) + before[tag]
                     two = load(moves + (other * tags + at), left) + before[other]

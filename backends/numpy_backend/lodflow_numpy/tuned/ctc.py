@@ -26,7 +26,7 @@ _STATE_WORK = 10 * threads.TRANSCENDENTAL
 
 @inlined
 def _passed_back(score: Floatx, arrived: Floats, share: Floats, count: int) -> Floatx:
-    """The part of the later states' `share` that came to them with `score`."""
+    """The part of the next frame's gradient `share` that flows back to the state with `score`."""
     part = exp(score - finite_or_zero(load(arrived, count))) * load(share, count)
     return padded(count, part, 0.0)
 
@@ -37,7 +37,10 @@ def _forward(
     begin: int, end: int, offsets: Ints, classes: int, edges: Ints, spelt: Ints, skips: Floats,
     tables: Ints, scores: Floats, arrived: Floats, chances: Floats, log_probs: Floats, out: Floats,
 ) -> None:
-    """`arrived` is a state's score before its frame, and `scores` after it, less the row's peak."""
+    """`arrived` gets each state's score before its frame's emission.
+
+    `scores` gets it after the emission, minus the row's maximum.
+    """
     for sequence in range(begin, end):
         first, states = edges[sequence], edges[sequence + 1] - edges[sequence]
         place, log_total = tables[sequence] + 2, 0.0
@@ -93,7 +96,7 @@ def _backward(
 
 
 def _problem(log_probs: Array, labels: Array, lod: LoD, label_lod: LoD, blank: int) -> Any:
-    """The loops' first arguments. A state's `skips` is 0 if it can be reached from two before."""
+    """The loops' first arguments. `skips` is 0 where a state may skip a blank, else -inf."""
     (rows, classes), count = log_probs.shape, lod.count()
     offsets, label_offsets = (
         arrays.offsets_over(lod, rows),

@@ -30,8 +30,8 @@ _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _RELU_BACKWARD, _NEGATIVE, _ABS, _SQRT, _RE
 )
 _OPERANDS = 8
 _RUN = 256  # elements
-_LEAST_WIDTH = 16  # of rows that are walked one by one
-LEAST_ELEMENTS = 1 << 15  # NumPy has finished fewer before the loop is entered
+_LEAST_WIDTH = 16  # narrower rows are not worth looping over
+LEAST_ELEMENTS = 1 << 15  # below this, NumPy is faster than entering the loop
 
 
 # fmt: off
@@ -42,8 +42,10 @@ def _evaluate(
     x0: Floats, x1: Floats, x2: Floats, x3: Floats, x4: Floats, x5: Floats, x6: Floats, x7: Floats,
     out: Floats,
 ) -> None:
-    """`code` has an op and two inputs for each term, and `strides` a row's and a column's for each
-    operand, where the column's is 0 or 1. `scratch` has a run for each operand and term.
+    """Evaluate the formula for the elements from `begin` to `end`.
+
+    `code` holds an op and two inputs for each term. `strides` holds each operand's row stride and
+    its column stride, which is 0 or 1. `scratch` has one run for each operand and term.
     """
     operands, whole, start = (x0, x1, x2, x3, x4, x5, x6, x7), lanes(out), begin
     while start < end:

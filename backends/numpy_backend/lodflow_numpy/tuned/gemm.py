@@ -184,7 +184,7 @@ def array_of(weight: Weight) -> Array:
 
 
 def packed_weight(weight: Weight, dtype: np.dtype, shape: Shape, part: Span | None = None) -> Array:
-    """`packed` for a weight of `shape`, or a `part` of its columns; only once, if it is steady."""
+    """Pack a weight of `shape`, or a `part` of its columns. A `Steady` caches the result."""
     known = weight.derived if isinstance(weight, Steady) else {}
     if (panels := known.get(key := (dtype, shape, part))) is None:
         matrix = arrays.spaced_rows(array_of(weight), dtype, shape)[0]
@@ -207,7 +207,7 @@ class Prepared:
         self.loop, self.routines = _multiply_part[dtype], _routines(dtype)
 
     def multiply(self, a: Array, bias: Array | None, rectify: bool) -> Array:
-        """As the function `multiply`, to the bit. For a few rows, Python's share counts."""
+        """Bit-identical to the function `multiply`, with less Python overhead for a few rows."""
         (rows, depth), columns, dtype = a.shape, self.columns, self.dtype
         if depth != self.depth:
             raise ValueError(f"A kernel was asked to multiply {a.shape} by {self.depth} rows.")

@@ -121,13 +121,18 @@ def run_forward(
     reverse: bool,
     save: bool,
 ) -> tuple[Array, Array | None]:
+    """Run a GRU's forward `loop` on `gates` [rows, 3H].
+
+    Returns the states [rows, H], and with `save` the gates [rows, 4H] for the gradient.
+    """
     dtype, rows = gates.dtype, len(gates)
     offsets = arrays.offsets_over(lod, rows)
     given = arrays.spaced_rows(gates, dtype, (rows, 3 * size))
     out = arrays.empty((rows, size), dtype)
     saved = arrays.empty((rows, 4 * size), dtype) if save else None
 
-    if len(offsets) == 2 and initial is None:  # one sentence: Python's share counts
+    # one sequence: skip the grouping, to save Python overhead
+    if len(offsets) == 2 and initial is None:
         scratch = np.zeros(size, dtype), np.empty(3 * size, dtype)
         problem = *given, *weights, *scratch, out, saved, gemm.product[dtype]
         loop[dtype](1, stepping.ONLY_SEQUENCE, offsets, size, reverse, *problem)

@@ -1,4 +1,4 @@
-"""Looking rows up and adding them back: an embedding and its gradient.
+"""Gather and scatter-add: an embedding and its gradient.
 
 As in the plain kernel, `take` clips an id that is too large. The others leave it out.
 """
@@ -21,9 +21,9 @@ from lodflow_numpy.tuned.jit.vectors import load, prefetch, store
 from lodflow_numpy.tuned.segments import take_and_sum
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
-_ROW_WORK = 200  # of reaching a row at a random place
-_ROWS_AHEAD = 8  # a table outgrows the caches, so its rows are asked for this long before their use
-_MAX_REPEATS = 1024  # rows that are added to one row in turn; more would lose digits
+_ROW_WORK = 200  # the cost of a random access to a row
+_ROWS_AHEAD = 8  # the prefetch distance, since a table does not fit the caches
+_MAX_REPEATS = 1024  # rows that may be added to one row without losing precision
 _BUCKETS = 1024
 
 
@@ -81,7 +81,7 @@ def _group(count: int, firsts: Ints, starts: Ints, order: Ints) -> None:
 
 
 def condensed(ids: Array, rows: Array) -> tuple[Array, Array]:
-    """A sparse gradient that can be added a row at a time: if an id is frequent, each only once."""
+    """A sparse gradient with its duplicate ids summed accurately, if any id is frequent."""
     if ids.size <= _MAX_REPEATS:
         return ids, rows
     ids, counts = arrays.dense(ids, INT64, rows.shape[:1]), np.zeros(_BUCKETS, INT64)

@@ -14,7 +14,7 @@ from lodflow_numpy.tuned.jit.vectors import lane_sum, load, padded, splat, store
 from lodflow_numpy.tuned.products import column_sums
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
-# The gradients of scale and shift are summed within blocks of rows, whichever thread runs them.
+# The gradients of scale and shift are summed in blocks of rows, so threads do not change them.
 _BLOCK = 64
 
 
@@ -24,10 +24,10 @@ def _forward(
     begin: int, end: int, width: int, x: Floats, scale: Floats, shift: Floats, epsilon: float,
     saved: Floats, out: Floats,
 ) -> None:
-    """A row of `saved` is the mean less the first element, and 1 over the standard deviation."""
+    """A row of `saved` holds the mean minus the first element, and 1 / standard deviation."""
     for row in range(begin, end):
         source = x + row * width
-        origin = source[0] if width else 0.0  # differences keep their digits beside a large mean
+        origin = source[0] if width else 0.0  # shift first, to avoid cancellation
         mean = sum_above(source, width, origin) / width
         gain = 1.0 / math.sqrt(sum_of_squares(source, width, origin, mean) / width + epsilon)
         saved[2 * row], saved[2 * row + 1] = mean, gain

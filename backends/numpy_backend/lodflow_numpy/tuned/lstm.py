@@ -220,7 +220,10 @@ def _states(
 
 
 def _add_kernel(name: str, lacks: int, candidate_first: bool = False) -> None:
-    """Each op has the inputs of `candidate_first_lstm`, less `lacks` of the bias and peepholes."""
+    """Register an LSTM op. Its inputs are those of `candidate_first_lstm`, minus `lacks`.
+
+    With `lacks` 1 it has no bias, and with 2 no peepholes either.
+    """
 
     def filled(values: Any) -> tuple[Any, ...]:
         return (*values[:2], *[None] * lacks, *values[2:])

@@ -1,4 +1,4 @@
-"""Memory for large arrays, used again once nothing refers to them.
+"""A caching allocator for large arrays.
 
 A training step frees and allocates the same few megabytes. The C allocator hands them back to the
 system in between, and the page faults can cost as much as the arithmetic.
@@ -20,8 +20,8 @@ _CACHE_LINE = 64
 class _Block(np.ndarray):
     """Raw bytes.
 
-    NumPy does not follow a chain of bases into another type, so the views of a lent array keep that
-    array alive, and not just the block.
+    NumPy collapses a chain of bases only within one type. With this subclass as the base, a view
+    keeps the allocated array alive, and not just the block.
     """
 
     start: int  # the first byte on a cache line's boundary
@@ -32,8 +32,8 @@ class _Loan(weakref.ref[np.ndarray]):
     block: _Block
 
 
-# Blocks hold a power of two of bytes; a large one's untouched pages cost nothing. A loan's callback
-# is a method written in C, so it needs no lock and cannot swallow a Ctrl-C.
+# Block sizes are powers of two; a large block's untouched pages cost nothing. A lease's callback is
+# a method written in C, so it needs no lock and cannot swallow a Ctrl-C.
 _returned: list[deque[Any]] = [deque() for _ in range(_MAX_KEPT_BYTES.bit_length())]
 _loans: list[dict[int, _Loan]] = [{} for _ in _returned]  # the latest of each block
 
@@ -52,7 +52,7 @@ def _idle_block(power: int) -> _Block | None:
 
 
 def kept_bytes() -> int:
-    """The size of all blocks that are lent or idle."""
+    """The total size of all blocks, in use or idle."""
     return sum(len(loans) << power for power, loans in enumerate(_loans))
 
 

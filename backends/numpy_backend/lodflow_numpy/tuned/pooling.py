@@ -22,7 +22,7 @@ def _forward(
     begin: int, end: int, height: int, width: int, rows: int, columns: int, down: Ints,
     across: Ints, chosen: Ints, x: Floats, out: Floats,
 ) -> None:
-    """The sums; or if there is room for the `chosen` pixels, the maxima."""
+    """Max pooling if `chosen` is given, which gets each maximum's index. Otherwise a sum."""
     for line in range(begin * rows, end * rows):
         plane = x + line // rows * height * width
         top, bottom = down[2 * (line % rows)], down[2 * (line % rows) + 1]
@@ -80,7 +80,7 @@ def _bounds(places: Array, extent: int) -> Array:
 
 
 def _problem(x: Array, down: Array, across: Array) -> tuple[Any, ...]:
-    """The output's shape, and what `run_range` takes after the loop."""
+    """The output's shape, then the arguments of `run_range` that follow the loop."""
     batch, channels, height, width = x.shape
     return (
         (batch, channels, len(down), len(across)),

@@ -23,8 +23,8 @@ from lodflow_numpy.tuned.table import KERNELS, is_float
 _LEAST_BLAS_SIDE = 1536 if VECTOR_BYTES > 16 else 64
 _ROWS_SUMMED_AT_ONCE = 8
 _ROWS_A_PIECE = RUN * _ROWS_SUMMED_AT_ONCE
-_MAX_TINY_SUMS = 256  # elements; NumPy takes longer to set a reduction up
-_MAX_TINY_PRODUCTS = 1024  # NumPy has finished these before a compiled loop is entered
+_MAX_TINY_SUMS = 256  # elements; up to here, NumPy's setup costs more than our loop
+_MAX_TINY_PRODUCTS = 1024  # multiply-adds; up to here, NumPy is faster than entering a loop
 
 
 def _suits_blas(rows: int, depth: int, columns: int) -> bool:
@@ -44,7 +44,8 @@ def _multiply(
         out = plain.deep_product(_multiply, a, matrix)
     elif _suits_blas(len(a), *matrix.shape):
         out = blas.multiply(a, matrix)
-    elif known is not None and transpose_b in known:  # only its second use shows that it stays
+    # prepack only once the weight is used a second time
+    elif known is not None and transpose_b in known:
         if (prepared := known[transpose_b]) is None:
             prepared = known[transpose_b] = gemm.Prepared(matrix, a.dtype)
         return prepared.multiply(a, bias, rectify)

@@ -17,9 +17,9 @@ from lodflow_numpy.tuned.jit.rows import RUN, add_compensated, clear
 from lodflow_numpy.tuned.jit.vectors import larger, load, prefetch, splat, store, where
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
-_PIECE = 16 * RUN  # a longer sequence is summed in pieces, and then their sums are
+_PIECE = 16 * RUN  # a longer sequence is summed in pieces, and then the pieces are summed
 _ROWS_AHEAD = (
-    12  # a table outgrows the caches, so its rows are asked for this long before their use
+    12  # the prefetch distance, since a table does not fit the caches
 )
 
 
@@ -71,7 +71,7 @@ def _sum_taken(
     begin: int, end: int, offsets: Ints, width: int, x: Floats, height: int, ids: Ints,
     scratch: Floats, out: Floats,
 ) -> None:
-    """`_sum` of what `take` would give, a whole row at a time, since rows lie far apart."""
+    """`_sum` fused with `take`. It adds whole rows, since the rows lie far apart in memory."""
     last = offsets[end] - 1
     for sequence in range(begin, end):
         start, stop, target = offsets[sequence], offsets[sequence + 1], out + sequence * width

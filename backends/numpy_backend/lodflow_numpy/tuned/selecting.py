@@ -1,4 +1,4 @@
-"""The first few of each row in sorted order, without sorting the rest."""
+"""Top-k selection by insertion, without sorting the whole row."""
 
 from __future__ import annotations
 

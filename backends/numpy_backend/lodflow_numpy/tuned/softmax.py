@@ -53,7 +53,7 @@ def _losses(
     begin: int, end: int, logits: Floats, classes: int, labels: Ints, smoothing: float,
     scratch: Floats, saved: Floats, out: Floats,
 ) -> None:
-    """A row of `saved` is the peak, and the logarithm of the sum of exp(logit - peak)."""
+    """A row of `saved` holds the maximum, and log(sum(exp(logit - maximum)))."""
     for row in range(begin, end):
         scores, loss = logits + row * classes, 0.0
         if 0 <= labels[row] < classes:

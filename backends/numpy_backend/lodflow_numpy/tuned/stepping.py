@@ -28,7 +28,7 @@ def run_groups(task: Callable[[Array], None], lod: LoD, work_a_row: int) -> None
     order = lod.derived("longest_first", lambda: np.argsort(-lod.lengths(), kind="stable"))
     workers = threads.count_for(lod.rows * work_a_row, len(order))
     groups = -(-len(order) // (_LARGEST_GROUP * workers)) * workers
-    # Dealt out in turn, so that the groups have about the same number of rows.
+    # Assign sequences round-robin, so that the groups have about the same number of rows.
     threads.run_parts(lambda group: task(order[group::groups].copy()), groups, workers)
 
 

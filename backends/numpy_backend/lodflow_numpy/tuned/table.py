@@ -22,5 +22,5 @@ def is_float(first: Any, *rest: Any, **attrs: Any) -> bool:
 
 
 def negligible(dtype: np.dtype) -> float:
-    """Where a decaying value is set to 0, early enough that its products are not denormal."""
+    """The threshold below which a decaying value is flushed to 0, to avoid denormals."""
     return 1e-30 if dtype == FLOAT32 else 1e-290

@@ -1,4 +1,4 @@
-"""One pool of threads for all kernels. The caller works too, and never waits for a late helper."""
+"""One thread pool for all kernels. The caller also takes parts, and any that no worker has."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 # Work is counted in multiply-adds of a matrix product. Waking a thread costs about this many.
 LEAST_WORK_A_THREAD = 4_000_000
-# The cost of one element that is read, changed a little and written; and of one with exp or tanh.
+# The cost of one element in a memory-bound pass, and in a pass with exp or tanh.
 STREAMED, TRANSCENDENTAL = 12, 30
 
 
@@ -98,10 +98,10 @@ def run_parts(task: Callable[[int], Any], parts: int, threads: int) -> None:
             if (error := job.outcomes.get()) is not None:
                 raise error
     except BaseException:
-        # After Ctrl-C a helper finishes only its present part, whose arrays the task keeps alive.
+        # After Ctrl-C a worker finishes only its current part, whose arrays the task keeps alive.
         job.unclaimed.clear()
         raise
-    job.task = None  # an idle helper still holds the job
+    job.task = None  # an idle worker still holds the job, so release the task's arrays
 
 
 def run_range(loop: Callable[..., None], count: int, work: int, *rest: Any, unit: int = 1) -> None:

@@ -16,8 +16,8 @@ from lodflow_numpy.tuned.jit.maths import sqrt
 from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
 
-_MAX_TINY = 4096  # elements, which take less time than deciding how to share them out
-_ROWS_AHEAD = 8  # a table outgrows the caches, so its rows are asked for this long before their use
+_MAX_TINY = 4096  # elements; up to here, splitting the work costs more than doing it
+_ROWS_AHEAD = 8  # the prefetch distance, since a table does not fit the caches
 _OPTIONS = {"accepts": is_float, "in_place": True}
 
 
@@ -116,10 +116,10 @@ def _adam_settings(
     weight_decay: float,
 ) -> Array:
     """The numbers that `_adam_step` unpacks."""
-    count = np.float64(step)  # NumPy's, since an update must not raise for a division by zero
+    count = np.float64(step)  # a NumPy scalar, so that a division by zero cannot raise
     step_size, unbias = float(rate) / (1 - beta1**count), (1 - beta2**count) ** -0.5
-    # The moments of a row that gets no gradient decay into denormals. Without an epsilon to hide
-    # them they must stay, or the step would divide by zero.
+    # The moments of a row that gets no gradient decay into denormals, so flush them. With a tiny
+    # epsilon they must stay, or the step would divide by zero.
     least = negligible(dtype) if epsilon > 1e-12 else 0.0
     shrink = 1 - float(rate) * weight_decay
     numbers = (beta1, 1 - beta1, beta2, 1 - beta2, step_size, unbias, epsilon, shrink)
@@ -161,7 +161,7 @@ def _adam_rows(
     begin: int, end: int, parameter: Floats, mean: Floats, square: Floats,
     width: int, count: int, ids: Ints, rows: Floats, firsts: Ints, nexts: Ints, numbers: Floats,
 ) -> None:
-    """The places of each id form a list through `firsts` and `nexts`, in their order."""
+    """`firsts` and `nexts` are built as a linked list of each id's positions, in order."""
     settings = _in_registers(numbers)
     for row in range(begin, end):
         firsts[row] = -1

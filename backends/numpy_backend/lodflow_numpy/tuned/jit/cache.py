@@ -26,10 +26,10 @@ class CacheEntry:
         return hashlib.sha256(b"".join(path.read_bytes() for path in self._files)).digest()
 
     def load(self, signature: Any) -> Any:
-        """What an earlier process compiled; None if it is absent, out of date or damaged.
+        """The cached code, or None if it is absent, out of date or damaged.
 
-        Numba's own way first imports all that its compiler might need, SciPy and other packages'
-        plugins too, which takes longer than the rest of a start. Our loops use none of that.
+        Numba's public loader first imports all that its compiler might need, including SciPy and
+        other packages' plugins. That would dominate start-up, and our loops need none of it.
         """
         from numba.core.compiler_lock import global_compiler_lock
         from numba.core.registry import cpu_target
@@ -46,5 +46,5 @@ class CacheEntry:
             path.unlink(missing_ok=True)
 
     def seal(self) -> None:
-        """Accept the files that Numba has just written. A torn checksum costs one compilation."""
+        """Write the checksum of Numba's new files. A partial write only causes a recompilation."""
         self._checksum.write_bytes(self._digest())

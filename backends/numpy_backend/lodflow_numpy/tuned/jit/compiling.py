@@ -20,7 +20,7 @@ from lodflow_numpy.tuned.jit.extension import Pointer
 
 _OPTIONS = {"error_model": "numpy"}
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half way
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation in progress
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
@@ -45,7 +45,7 @@ class _Compiled(dict[np.dtype, Any]):
 
     def __init__(self, function: Any) -> None:
         self._function = function
-        self._owners: list[Any] = []  # the code lives only as long as they do
+        self._owners: list[Any] = []  # these keep the machine code alive
         self._failures: dict[np.dtype, str] = {}  # so that none is tried twice
         self._name = f"{function.__name__}_{_source_digest(function.__code__.co_filename)}"
 

@@ -115,7 +115,7 @@ class Lanes:
         return emit(relation, self.value, self.like(other).value)
 
     def unless(self, mask: Any, other: Any) -> Lanes:
-        """These lanes, with `other` where `mask` is set."""
+        """`other` where `mask` is set, and this vector elsewhere."""
         return self.like(self.builder.select(mask, self.like(other).value, self.value))
 
     def at_most(self, limit: Any) -> Lanes:

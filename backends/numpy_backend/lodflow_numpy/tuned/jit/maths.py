@@ -44,7 +44,7 @@ def _reduced(x: Lanes, shift: int) -> tuple[Lanes, Lanes]:
 def _exp(x: Lanes) -> Lanes:
     if not x.is_single:
         return x.each("exp")
-    # Half the power, since 2 ** 128 is no float32 while some of its products are.
+    # Use half the power: 2 ** 128 overflows float32, though some results near it do not.
     power, growth = _reduced(x.at_least(_LEAST_EXPONENT).at_most(_OVERFLOWING_EXPONENT), -1)
     return (power * (growth * 2 + 2)).unless(x.compare("<", _LEAST_EXPONENT), 0)
 

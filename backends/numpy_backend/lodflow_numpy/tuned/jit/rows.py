@@ -18,7 +18,7 @@ from lodflow_numpy.tuned.jit.vectors import (
     where,
 )
 
-RUN = 128  # terms that a sum takes one after another; more would lose digits
+RUN = 128  # the most terms that are added sequentially, to limit rounding error
 
 
 @inlined
@@ -40,7 +40,7 @@ def clear(out: Floats, count: int) -> None:
 
 @inlined
 def run_from(x: Floats, first: int, count: int) -> range:
-    """The places of up to `RUN` vectors among `count` elements. Runs are added up in float64."""
+    """The offsets of up to `RUN` vectors from `first`. Callers add the runs' sums in float64."""
     return range(first, min(count, first + RUN * lanes(x)), lanes(x))
 
 
@@ -71,7 +71,7 @@ def sum_of_squares(x: Floats, count: int, origin: float, centre: float) -> float
 
 @inlined
 def exponentiate(x: Floats, count: int, scale: float, out: Floats) -> tuple[float, float]:
-    """out = exp(scale * x - peak). Returns the peak, which is 0 unless finite, and out's sum."""
+    """out = exp(scale * x - max). Returns the maximum (0 if not finite) and the sum of `out`."""
     highest, total = splat(x, -math.inf), 0.0
     for at in range(0, count, lanes(x)):
         highest = larger(highest, padded(count - at, load(x + at, count - at) * scale, -math.inf))
@@ -94,7 +94,7 @@ def finite_or_zero(x: Floatx) -> Floatx:
 
 @inlined
 def add_compensated(total: Floatx, excess: Floatx, term: Floatx) -> tuple[Floatx, Floatx]:
-    """A step of Kahan's sum: the new total, and by how much rounding has made it too large."""
+    """One step of Kahan summation. Returns the new total and its rounding error."""
     term -= excess
     following = total + term
     return following, finite_or_zero((following - total) - term)
@@ -102,7 +102,7 @@ def add_compensated(total: Floatx, excess: Floatx, term: Floatx) -> tuple[Floatx
 
 @inlined
 def subtract_peak(x: Floats, count: int) -> float:
-    """Take the greatest element from all, unless it is not finite. Returns what was taken."""
+    """Subtract the maximum from all elements, unless it is not finite. Returns the amount."""
     highest = splat(x, -math.inf)
     for at in range(0, count, lanes(x)):
         highest = larger(highest, load(x + at, count - at, -math.inf))

@@ -13,7 +13,7 @@ _FEATURES = (
 DESCRIPTION = f"{config.CPU_NAME or binding.get_host_cpu_name()} {_FEATURES}"
 
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
-# Elsewhere a masked load or store is slow, and worth a branch to avoid.
+# Without AVX-512 a masked load or store is slow, and worth a branch to avoid.
 MASKS_ARE_FREE = VECTOR_BYTES == 64
 _HAS_32_REGISTERS = VECTOR_BYTES == 64 or platform.machine().lower() in ("aarch64", "arm64")
 

@@ -21,11 +21,11 @@ from lodflow_numpy.tuned.jit.ir_values import (
 )
 from lodflow_numpy.tuned.jit.target import MASKS_ARE_FREE, TILE_ROWS, TILE_VECTORS
 
-SQUARE = 8  # the side of the block that `transpose_square` turns
+SQUARE = 8  # the side of the block that `transpose_square` transposes
 
 
 def _emit_tile(builder: Any, rows: int, masks: list[Any], depth: Any, *operands: Any) -> None:
-    """One shape of tile: `rows` by a vector for each of `masks`, where None is a full one."""
+    """Emit a tile of `rows` rows and one vector for each of `masks`. None means a full vector."""
     a, a_row, a_step, b, b_row, out, out_row, addend, addend_row, rectify = operands
     vector = vector_of(a.type.pointee)
 
@@ -89,7 +89,7 @@ def multiply_tile(builder: Any, rows: Any, columns: Any, depth: Any, *operands: 
 def transpose_square(
     builder: Any, count: Any, source: Any, source_row: Any, out: Any, out_row: Any
 ) -> None:
-    """Write a whole square from up to SQUARE rows; the last of `count` stands in for the rest."""
+    """Transpose a square from `count` rows. If there are too few, the last one is repeated."""
     vector, half = ir.VectorType(source.type.pointee, SQUARE), SQUARE // 2
     starts, last = [INT64(row) for row in range(SQUARE)], builder.sub(count, INT64(1))
     picked = [call(builder, "llvm.smin.i64", INT64, start, last) for start in starts]

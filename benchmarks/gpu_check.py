@@ -28,7 +28,7 @@ from workloads import WORKLOADS
 
 PARTS = ("cupy", "jax", "timing")
 ROOT = Path(__file__).resolve().parent.parent
-TIMING = str(Path(__file__).with_name("gpu_timing.py"))
+TIMING = str(Path(__file__).with_name("gpu_times.py"))
 SIZES = {"base": "as defined", "large": "8x the batch, 4x the width"}
 UNFINISHED = "UNFINISHED"
 

@@ -69,8 +69,7 @@ class BiGRU(Model):
             self.grus = nn.ModuleList(nn.GRU(width, sizes.hidden) for width in widths)
 
     def padded_states(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """States [longest, sequences, width] and their mask. Each sequence is reversed by length.
-        """
+        """States [longest, sequences, width] and their mask. Reversal respects each length."""
         ids, mask = pad(batch)
         steps = np.arange(ids.shape[1])[:, None]
         flipped = (

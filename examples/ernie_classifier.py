@@ -139,7 +139,7 @@ def read(path: Path) -> tuple[Any, Any, list[str], list[str]]:
     return training, held_out, vocabulary, labels
 
 
-def train(what: str, model: Any, compute_loss: Callable[..., Any], rows: Any, steps: int) -> None:
+def train(phase: str, model: Any, compute_loss: Callable[..., Any], rows: Any, steps: int) -> None:
     decay = dygraph.PolynomialDecay(3e-3, steps, 0.0)
     optimizer = AdamW(
         dygraph.LinearLrWarmup(decay, steps // 10, 0.0, 3e-3),
@@ -154,7 +154,7 @@ def train(what: str, model: Any, compute_loss: Callable[..., Any], rows: Any, st
         optimizer.minimize(loss)
         model.clear_gradients()
         if step % 50 == 0 or step == steps:
-            print(f"{what}, step {step}: loss {float(loss):.3f}")
+            print(f"{phase}, step {step}: loss {float(loss):.3f}")
 
 
 def pretrain(encoder: Ernie, rows: Any, steps: int) -> None:

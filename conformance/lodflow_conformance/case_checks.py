@@ -12,7 +12,7 @@ import numpy as np
 
 import lodflow as lf
 from lodflow_conformance.batches import LARGER, MIXED, NO_SEQUENCES, Batch, Draw
-from lodflow_conformance.comparing import (
+from lodflow_conformance.comparison import (
     as_tensor,
     expect_close,
     expect_type,
@@ -101,15 +101,15 @@ def _check_batch(
     for at, pair in enumerate(zip(outputs, wanted, strict=True)):
         expect_close(f"output {at}", *pair, slack=0 if case.exact else case.slack)
     for at, found in zip(slopes, gradients, strict=True):
-        what = f"the gradient of input {at}"
-        values = expect_type(what, found, given[at]).astype(float)
+        label = f"the gradient of input {at}"
+        values = expect_type(label, found, given[at]).astype(float)
         # Along a random normal direction, a gradient's error shows in proportion to its norm.
         tolerance = case.slack * _GRADIENT_TOLERANCES[dtype] * (1 + np.linalg.norm(values))
         for direction, slope in slopes[at]:
             ours = np.sum(values * direction)
             expect(
                 np.isfinite(ours) and abs(ours - slope) <= tolerance,
-                f"{what} gives the slope {ours:.8g}, but finite differences give {slope:.8g}",
+                f"{label} gives the slope {ours:.8g}, but finite differences give {slope:.8g}",
             )
     for at, pair in enumerate(zip(inputs, given, strict=True)):
         expect_close(f"input {at}, after the call,", *pair, slack=0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import lodflow as lf
 from lodflow import ops
-from lodflow_conformance.comparing import as_tensor
+from lodflow_conformance.comparison import as_tensor
 from lodflow_conformance.expectations import Mismatch, expect, expect_good_error
 from lodflow_conformance.records import Check, ErrorCase
 from lodflow_core.primitives import random_state

@@ -74,7 +74,7 @@ class Worker:
         self.is_alive = True
 
     def ask(self, method: str, *arguments: Any, seconds: float) -> Any:
-        """The answer of a method of `worker.Servant`. After `WorkerDied`, the worker is gone."""
+        """The answer of a method of `worker.Handler`. After `WorkerDied`, the worker is gone."""
         process, started = self._process, time.monotonic()
         assert process.stdin is not None
         self._log_start = self._log.stat().st_size

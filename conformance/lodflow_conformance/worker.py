@@ -1,6 +1,6 @@
 """The process in which plugins are imported and checks run. The runner itself touches neither.
 
-It answers one request at a time: a line of JSON that names a method of `Servant`.
+It answers one request at a time: a line of JSON that names a method of `Handler`.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ class _FatalEntry:
         raise BackendError(self.reason)
 
 
-class Servant:
+class Handler:
     """What the runner may ask for. Arguments and results are plain data."""
 
     def __init__(self) -> None:
@@ -154,7 +154,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         faulthandler.enable()
-        servant = Servant()
+        servant = Handler()
         for line in requests:
             method, arguments, seconds = json.loads(line)
             # This watchdog needs no GIL, prints where the hang is, and works if the runner is

@@ -1,4 +1,4 @@
-"""Activations and normalisation."""
+"""Activations and softmax."""
 
 from __future__ import annotations
 
@@ -6,9 +6,7 @@ import math
 from typing import Any
 
 from lodflow_core.autodiff import fused_compound
-from lodflow_core.base import real_number
-from lodflow_core.errors import ShapeError, api
-from lodflow_core.host import product, require
+from lodflow_core.errors import api
 from lodflow_core.ir import OpDef, compound
 from lodflow_core.primitives import (
     abs,
@@ -20,25 +18,19 @@ from lodflow_core.primitives import (
     is_narrow,
     log,
     log1p,
-    mean,
     move_axis,
     peak,
     require_float,
     require_rivals,
-    require_same_dtype,
     require_within_sequences,
-    reshaped,
     sigmoid,
-    sqrt,
-    stop_gradient,
-    subject,
     sum,
     where,
     wide_decomposition,
     widened,
 )
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing import keep, view
+from lodflow_core.tracing import keep
 
 
 def _like_first(x: Tensor, *rest: Any, **attrs: Any) -> Tensor:
@@ -116,9 +108,9 @@ def _softmax_backward(g: Tensor, y: Tensor) -> Tensor:
 
 def _log_softmax_backward(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
     # exp(y) loses too much precision in float16, so recompute the softmax in float32.
-    chances = softmax_rows(widened(x)) if is_narrow(x) else exp(y)
+    probs = softmax_rows(widened(x)) if is_narrow(x) else exp(y)
     wide = widened(g)
-    return cast(wide - chances * sum(wide, y.ndim - 1, keepdims=True), g.dtype)
+    return cast(wide - probs * sum(wide, y.ndim - 1, keepdims=True), g.dtype)
 
 
 softmax_rows.gradient(lambda g, y, x: lambda: _softmax_backward(g, y))
@@ -144,57 +136,3 @@ def softmax(x: Any, axis: int = -1) -> Tensor:
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
     return _along(log_softmax_rows, x, axis, "ops.log(ops.sequence_softmax(x))")
-
-
-_SEQUENCE_NORM = (
-    "c / ops.sqrt(m(c * c) + 1e-5), with c = x - m(x) and "
-    "m = lambda x: ops.sequence_expand(ops.sequence_pool(x, 'mean'), x),"
-)
-
-# x [rows, width], scale [width] or None, shift [width] or None
-_layer_norm = fused_compound("layer_norm")(_like_first)
-
-
-@wide_decomposition(_layer_norm)
-def _normalise(x: Tensor, scale: Tensor | None, shift: Tensor | None, *, epsilon: float) -> Tensor:
-    x = x - stop_gradient(x)[:, :1]  # shift first, to avoid cancellation when the mean is large
-    centred = x - mean(x, 1, keepdims=True)
-    result = centred / sqrt(mean(centred * centred, 1, keepdims=True) + epsilon)
-    result = result if scale is None else result * view(scale, x.shape[1:], None)
-    return result if shift is None else result + view(shift, x.shape[1:], None)
-
-
-@api
-def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, epsilon: float = 1e-5) -> Tensor:
-    """Bring each vector of `x` [..., width] to mean 0 and variance 1, then scale and shift it.
-
-    `weight` and `bias` are [width].
-    """
-    x = require_float("layer_norm", x)
-    epsilon = real_number("layer_norm", "epsilon", epsilon, 0)
-    given = [None if each is None else require_float("layer_norm", each) for each in (weight, bias)]
-    require_same_dtype("layer_norm", x, *given)
-    if x.ndim == 1 and x.lod is not None:
-        raise ShapeError(
-            f"layer_norm: {subject(x)} has the shape {x.shape}, but [rows, width] is needed.",
-            fix=f"use {_SEQUENCE_NORM} within each sequence.",
-        )
-    require_rivals("layer_norm", x, _SEQUENCE_NORM)
-    fits = x.ndim > 0
-    for each in given:
-        if each is not None and fits is not False:
-            fits = fits & (each.ndim == 1 and each.shape[0] == x.shape[-1])
-    require(
-        fits,
-        lambda: ShapeError(
-            f"layer_norm: {subject(x)} has the shape {x.shape}, but [..., width] is needed.",
-            *(
-                f"The {role} has the shape {each.shape}."
-                for role, each in zip(("weight", "bias"), given, strict=True)
-                if each is not None
-            ),
-            fix="make the layer's width equal to the last size of its input.",
-        ),
-    )
-    rows = x if x.ndim == 2 else reshaped(x, (product(x.shape[:-1]), x.shape[-1]))
-    return reshaped(_layer_norm(rows, *given, epsilon=epsilon), x.shape, x.lod)

@@ -9,6 +9,7 @@ from lodflow_core.autodiff import fused_compound
 from lodflow_core.base import flag, real_number, whole_number
 from lodflow_core.errors import LoDError, ShapeError, api
 from lodflow_core.host import index_maps, merge_lods, require
+from lodflow_core.ir import AnyLoD
 from lodflow_core.primitives import (
     column,
     index_tensor,
@@ -37,8 +38,8 @@ def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    query_lod: Any,
-    key_lod: Any,
+    query_lod: AnyLoD,
+    key_lod: AnyLoD,
     random_key: Tensor | None,
     *,
     heads: int,
@@ -54,7 +55,7 @@ def _attention(
     return Tensor.spec(query.dtype, (query.shape[0], value.shape[1]), query.lod)
 
 
-def _padded_heads(x: Tensor, lod: Any, heads: int) -> Tensor:
+def _padded_heads(x: Tensor, lod: AnyLoD, heads: int) -> Tensor:
     """[rows, heads * width] as [sequences, heads, longest, width]."""
     count, longest = lod.count(), lod.longest()
     padded = take(x, index_tensor(index_maps.padded_rows(lod, longest), count, longest))
@@ -66,8 +67,8 @@ def _attend_padded(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    query_lod: Any,
-    key_lod: Any,
+    query_lod: AnyLoD,
+    key_lod: AnyLoD,
     random_key: Tensor | None,
     *,
     heads: int,
@@ -116,28 +117,29 @@ def attention(
     sequences at `level`. With `causal`, the last query sees every key and each earlier query one
     key fewer. A query that sees no key gives zeros. `scale` is 1 / sqrt(width / heads) by default.
     """
-    what = "attention"
-    query, query_level = sequence_input(what, require_float(what, query), level, "the query")
-    key, key_level = sequence_input(what, require_float(what, key), level, "the key")
-    value = require_float(what, value, "the value")
-    heads, dropout = whole_number(what, "heads", heads, 1), dropout_rate(what, dropout)
-    causal = flag(what, "causal", causal)
-    scale = None if scale is None else real_number(what, "scale", scale)
+    op_name = "attention"
+    query, query_level = sequence_input(op_name, require_float(op_name, query), level, "the query")
+    key, key_level = sequence_input(op_name, require_float(op_name, key), level, "the key")
+    value = require_float(op_name, value, "the value")
+    heads, dropout = whole_number(op_name, "heads", heads, 1), dropout_rate(op_name, dropout)
+    causal = flag(op_name, "causal", causal)
+    scale = None if scale is None else real_number(op_name, "scale", scale)
     for role, x in (("the query", query), ("the key", key), ("the value", value)):
-        require_rank(what, role, x, "rows", "width")
-    require_same_dtype(what, query, key, value)
+        require_rank(op_name, role, x, "rows", "width")
+    require_same_dtype(op_name, query, key, value)
     merge_lods("attention (key and value)", key.lod, value.lod)
     require(
         (query.shape[1] == key.shape[1]) & (key.shape[0] == value.shape[0]),
         lambda: ShapeError(
-            f"{what}: the query {query.shape}, key {key.shape} and value {value.shape} do not fit.",
+            f"{op_name}: the query {query.shape}, key {key.shape} and value {value.shape} do not "
+            "fit.",
             fix="give the query and the key one width, and the key and the value the same rows.",
         ),
     )
     require(
         (query.shape[1] % heads == 0) & (value.shape[1] % heads == 0) & (query.shape[1] > 0),
         lambda: ShapeError(
-            f"{what}: the widths {query.shape[1]} and {value.shape[1]} cannot be cut into "
+            f"{op_name}: the widths {query.shape[1]} and {value.shape[1]} cannot be cut into "
             f"{heads} heads.",
             fix="make each width a positive multiple of the number of heads.",
         ),
@@ -150,7 +152,7 @@ def attention(
     require(
         query_count == key_count,
         lambda: LoDError(
-            f"{what}: the query has {query_count} sequences, but the key has {key_count}.",
+            f"{op_name}: the query has {query_count} sequences, but the key has {key_count}.",
             fix="give each query sequence one key sequence; ops.sequence_repeat makes copies.",
         ),
     )

@@ -36,14 +36,14 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
 from lodflow_ops.beam_step import backtrace, select
 
-_WHAT = "beam_search"
+_OP_NAME = "beam_search"
 
 
 def _entries(role: str, x: Tensor) -> Dim:
     """How many prefixes `x` describes: its outermost sequences, or without a LoD its rows."""
     if x.ndim == 0:
         raise ShapeError(
-            f"{_WHAT}: {role} holds a scalar.", fix="give each tensor one row for each source."
+            f"{_OP_NAME}: {role} holds a scalar.", fix="give each tensor one row for each source."
         )
     return x.shape[0] if x.lod is None else x.lod.count(0)
 
@@ -53,7 +53,8 @@ def _require_entries(role: str, tensors: list[Tensor], count: Dim, noun: str) ->
         require(
             have == count,
             lambda: ShapeError(
-                f"{_WHAT}: {role} holds a tensor of {have} {unit}, but there are {count} {noun}.",
+                f"{_OP_NAME}: {role} holds a tensor of {have} {unit}, but there are {count} "
+                f"{noun}.",
                 fix="give each tensor one row, or one sequence, for each of them.",
             ),
         )
@@ -115,25 +116,27 @@ def beam_search(
     and no start or end id. The scores [hypotheses] are summed log-probabilities, divided by
     steps ** `length_penalty`, and the best comes first. No gradient flows through the search.
     """
-    require_callable(_WHAT, step=step)
-    end_id = whole_number(_WHAT, "end_id", end_id)
-    whole_number(_WHAT, "beam_size", beam_size, 1)
-    max_length = as_size(_WHAT, "max_length", max_length, 1)
-    length_penalty = real_number(_WHAT, "length_penalty", length_penalty, -10, 10)
+    require_callable(_OP_NAME, step=step)
+    end_id = whole_number(_OP_NAME, "end_id", end_id)
+    whole_number(_OP_NAME, "beam_size", beam_size, 1)
+    max_length = as_size(_OP_NAME, "max_length", max_length, 1)
+    length_penalty = real_number(_OP_NAME, "length_penalty", length_penalty, -10, 10)
     (states, state_tree), (contexts, context_tree) = map(trees.flatten, (initial, context))
-    states, contexts = ([as_tensor(_WHAT, x) for x in leaves] for leaves in (states, contexts))
-    starts = cast(require_integer(_WHAT, start_id, "start_id", dense=True), dtypes.INT64).values
+    states, contexts = ([as_tensor(_OP_NAME, x) for x in leaves] for leaves in (states, contexts))
+    starts = cast(require_integer(_OP_NAME, start_id, "start_id", dense=True), dtypes.INT64).values
     sized = [*states, *contexts, *([starts] if starts.ndim else [])]
     if not sized:
         raise ArgumentError(
-            f"{_WHAT}: nothing tells the number of sources.",
+            f"{_OP_NAME}: nothing tells the number of sources.",
             fix="give an initial state, a context, or one start id for each source.",
         )
     count = _entries("the initial state" if states else "the context", sized[0])
     _require_entries("the initial state", states, count, "sources")
     _require_entries("the context", contexts, count, "sources")
     if starts.ndim:
-        require_shape(_WHAT, "start_id", starts, (count,), "give one id, or one for each source.")
+        require_shape(
+            _OP_NAME, "start_id", starts, (count,), "give one id, or one for each source."
+        )
 
     score_types: list[np.dtype] = []  # the step's own dtype; the totals may be wider
 
@@ -154,7 +157,7 @@ def beam_search(
         totals = log_probs + unsqueeze(scores, 1)
         sources = index_maps.segments(ids.lod, 0)
         ids, scores, parents = select(
-            _WHAT,
+            _OP_NAME,
             sources,
             last_ids,
             scores,
@@ -173,7 +176,7 @@ def beam_search(
         _, ids, scores, _ = beams = advance(*beams)
         return steps + 1, beams, id_steps.append(ids), score_steps.append(scores)
 
-    def goes_on(carried: Any) -> Any:
+    def continues(carried: Any) -> Any:
         steps, (_, ids, _, _), _, _ = carried
         return (steps < max_length) & (to_host((ids != end_id).sum()) > 0)
 
@@ -189,9 +192,9 @@ def beam_search(
             for value, x in ((-1, ids), (0, scores))
         )
         steps, _, id_steps, score_steps = while_loop(
-            goes_on, body, (1, beams, id_steps, score_steps)
+            continues, body, (1, beams, id_steps, score_steps)
         )
-        ids, scores = backtrace(_WHAT, id_steps, score_steps, end_id)
+        ids, scores = backtrace(_OP_NAME, id_steps, score_steps, end_id)
         ids, scores = _outputs(ids, scores, steps, end_id, length_penalty)
         return ids, cast(scores, score_types[0])
 
@@ -199,22 +202,22 @@ def beam_search(
 def _step_result(result: Any, tree: trees.Tree, rows: Dim, end_id: int) -> tuple[Any, Tensor]:
     if not (isinstance(result, tuple | list) and len(result) == 2):
         raise TraceError(
-            f"{_WHAT}: the step did not return a pair.",
+            f"{_OP_NAME}: the step did not return a pair.",
             fix="return (state, log_probs); the state may be None.",
         )
     fix = "return (state, log_probs), with the state nested as the initial one is."
-    leaves = matching_leaves(_WHAT, "the step's state", tree, result[0], fix)
-    states = [as_tensor(_WHAT, x) for x in leaves]
+    leaves = matching_leaves(_OP_NAME, "the step's state", tree, result[0], fix)
+    states = [as_tensor(_OP_NAME, x) for x in leaves]
     _require_entries("the step's state", states, rows, "prefixes")
     role = "the step's array of log-probabilities"
-    log_probs = require_float(_WHAT, result[1], role)
-    require_rank(_WHAT, role, log_probs, "prefixes", "vocabulary")
+    log_probs = require_float(_OP_NAME, result[1], role)
+    require_rank(_OP_NAME, role, log_probs, "prefixes", "vocabulary")
     width = log_probs.shape[1]
-    require_shape(_WHAT, role, log_probs, (rows, width), "return one row for each id given.")
+    require_shape(_OP_NAME, role, log_probs, (rows, width), "return one row for each id given.")
     require(
         end_id < width,
         lambda: ArgumentError(
-            f"{_WHAT}: end_id is {end_id}, but the step scores only {width} ids.",
+            f"{_OP_NAME}: end_id is {end_id}, but the step scores only {width} ids.",
             fix="give the last layer an output for the end id.",
         ),
     )

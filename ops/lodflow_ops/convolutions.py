@@ -39,10 +39,10 @@ def _conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, *windows: Dim, **att
 
 @compound("conv2d_transpose")
 def _conv2d_transpose(
-    y: Tensor, weight: Tensor, *extents: Dim, groups: int, **steps: Any
+    y: Tensor, weight: Tensor, *image_size: Dim, groups: int, **steps: Any
 ) -> Tensor:
     """y [N, O, rows, columns] spread back over images [N, C, *extents]."""
-    return Tensor.spec(y.dtype, (y.shape[0], weight.shape[1] * groups, *extents), y.lod)
+    return Tensor.spec(y.dtype, (y.shape[0], weight.shape[1] * groups, *image_size), y.lod)
 
 
 @compound("conv2d_weight_backward")
@@ -62,7 +62,7 @@ _conv2d.gradient(
     )
 )
 _conv2d_transpose.gradient(
-    lambda g, x, y, weight, *extents, **attrs: (
+    lambda g, x, y, weight, *image_size, **attrs: (
         lambda: _conv2d(g, weight, None, *y.shape[2:], **attrs),
         lambda: _conv2d_weight_backward(g, y, weight, **attrs),
     )
@@ -93,11 +93,13 @@ def _multiply_patches(
 
 
 @wide_decomposition(_conv2d_transpose)
-def _fold_products(y: Tensor, weight: Tensor, *extents: Dim, groups: int, **steps: Pair) -> Tensor:
+def _fold_products(
+    y: Tensor, weight: Tensor, *image_size: Dim, groups: int, **steps: Pair
+) -> Tensor:
     filters, outputs = (_matrices(each, 1, groups) for each in (weight, _channels_first(y)))
     shape = (weight.shape[1] * groups, *weight.shape[2:], y.shape[0], *y.shape[2:])
     return folded(
-        reshaped(multiply_matrices(filters, outputs, flip_a=True), shape), *extents, **steps
+        reshaped(multiply_matrices(filters, outputs, flip_a=True), shape), *image_size, **steps
     )
 
 
@@ -111,33 +113,35 @@ def _correlate_patches(
 
 
 def _checked_weights(
-    what: str, x: Tensor, weight: Any, bias: Any, groups: int, is_transposed: bool
+    op_name: str, x: Tensor, weight: Any, bias: Any, groups: int, is_transposed: bool
 ) -> tuple[Tensor, Tensor | None]:
     axes = ("inputs", "outputs / groups") if is_transposed else ("outputs", "inputs / groups")
-    weight = require_float(what, weight, "the weight")
-    require_rank(what, "the weight", weight, *axes, "height", "width")
+    weight = require_float(op_name, weight, "the weight")
+    require_rank(op_name, "the weight", weight, *axes, "height", "width")
     whole, grouped = weight.shape[0], weight.shape[1] * groups
     inputs, outputs = (whole, grouped) if is_transposed else (grouped, whole)
     require(
         (whole % groups == 0) & (weight.shape[2] > 0) & (weight.shape[3] > 0),
         lambda: ShapeError(
-            f"{what}: the weight has the shape {weight.shape}, with groups={groups}.",
+            f"{op_name}: the weight has the shape {weight.shape}, with groups={groups}.",
             fix=f"make its {axes[0]} a multiple of the groups, and its height and width 1 or more.",
         ),
     )
     require(
         x.shape[1] == inputs,
         lambda: ShapeError(
-            f"{what}: {subject(x)} has the shape {x.shape}, but the weight {weight.shape} takes "
+            f"{op_name}: {subject(x)} has the shape {x.shape}, but the weight {weight.shape} takes "
             f"images of {inputs} channels.",
             fix="make the layer's inputs equal to axis 1; if the channels come last, use "
             "ops.transpose(x, (0, 3, 1, 2)).",
         ),
     )
     if bias is not None:
-        bias = require_float(what, bias, "the bias")
-        require_shape(what, "the bias", bias, (outputs,), "give one bias for each output channel.")
-    require_same_dtype(what, x, weight, bias)
+        bias = require_float(op_name, bias, "the bias")
+        require_shape(
+            op_name, "the bias", bias, (outputs,), "give one bias for each output channel."
+        )
+    require_same_dtype(op_name, x, weight, bias)
     return weight, bias
 
 
@@ -158,11 +162,11 @@ def conv2d(
     on each side; it may also be ((top, bottom), (left, right)), "valid" for none, or "same" for
     H' = ceil(H / stride), with an odd zero after the image. A LoD over the images stays.
     """
-    what = "conv2d"
-    x, groups = images_input(what, x), whole_number(what, "groups", groups, 1)
-    weight, bias = _checked_weights(what, x, weight, bias, groups, is_transposed=False)
-    down, across = spans = spans_on(what, x, weight.shape[2:], stride, padding, dilation)
-    require_room(what, x, down, across)
+    op_name = "conv2d"
+    x, groups = images_input(op_name, x), whole_number(op_name, "groups", groups, 1)
+    weight, bias = _checked_weights(op_name, x, weight, bias, groups, is_transposed=False)
+    down, across = spans = spans_on(op_name, x, weight.shape[2:], stride, padding, dilation)
+    require_room(op_name, x, down, across)
     x, steps = static_steps(x, spans)
     return _conv2d(x, weight, bias, down.windows, across.windows, groups=groups, **steps)
 
@@ -184,28 +188,28 @@ def conv2d_transpose(
     The result is [N, O, H', W'], where H' = (H - 1) * stride + dilation * (kh - 1) + 1, less the
     `padding` of both sides, plus `output_padding`. With "same", H' = H * stride before that.
     """
-    what = "conv2d_transpose"
-    x, groups = images_input(what, x), whole_number(what, "groups", groups, 1)
-    weight, bias = _checked_weights(what, x, weight, bias, groups, is_transposed=True)
-    is_same = as_padding(what, padding) == "same"
-    spans = spans_on(what, x, weight.shape[2:], stride, 0 if is_same else padding, dilation)
-    extents = []
-    for axis, extra in enumerate(two_of(what, "output_padding", output_padding)):
+    op_name = "conv2d_transpose"
+    x, groups = images_input(op_name, x), whole_number(op_name, "groups", groups, 1)
+    weight, bias = _checked_weights(op_name, x, weight, bias, groups, is_transposed=True)
+    is_same = as_padding(op_name, padding) == "same"
+    spans = spans_on(op_name, x, weight.shape[2:], stride, 0 if is_same else padding, dilation)
+    image_size = []
+    for axis, extra in enumerate(two_of(op_name, "output_padding", output_padding)):
         span = spans[axis]
         if is_same:
-            total = whole_number(what, "the window's size", span.reach) - span.stride
+            total = whole_number(op_name, "the window's size", span.reach) - span.stride
             before = max(total, 0) // 2
             span = spans[axis] = span._replace(before=before, after=total - before)
-        trimmed = (span.extent - 1) * span.stride + (span.reach - span.before - span.after)
-        extents.append(trimmed + as_size(what, "output_padding", extra))
+        trimmed = (span.length - 1) * span.stride + (span.reach - span.before - span.after)
+        image_size.append(trimmed + as_size(op_name, "output_padding", extra))
     require(
-        (extents[0] > 0) & (extents[1] > 0),
+        (image_size[0] > 0) & (image_size[1] > 0),
         lambda: ShapeError(
-            f"{what}: {subject(x)} has the shape {x.shape}, which gives images of {extents[0]} by "
-            f"{extents[1]}.",
+            f"{op_name}: {subject(x)} has the shape {x.shape}, which gives images of "
+            f"{image_size[0]} by {image_size[1]}.",
             fix="use less padding: here it is cut from the result.",
         ),
     )
     return _with_bias(
-        _conv2d_transpose(x, weight, *extents, groups=groups, **static_steps(x, spans)[1]), bias
+        _conv2d_transpose(x, weight, *image_size, groups=groups, **static_steps(x, spans)[1]), bias
     )

@@ -9,7 +9,7 @@ from lodflow_core.autodiff import fused_compound
 from lodflow_core.control import scan
 from lodflow_core.errors import ShapeError, api
 from lodflow_core.host import check_same_lod, index_maps, require
-from lodflow_core.ir import compound
+from lodflow_core.ir import AnyLoD, compound
 from lodflow_core.primitives import (
     RangeReport,
     along_last_axis,
@@ -48,7 +48,7 @@ from lodflow_ops.losses import log_total, reduced
 
 @fused_compound("crf_log_partition")
 def _log_partition(
-    emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: Any
+    emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: AnyLoD
 ) -> Tensor:
     """The log of the summed exp(score) of all paths through each sequence; 0 for an empty one."""
     return Tensor.spec(emissions.dtype, (lod.count(),))
@@ -56,14 +56,14 @@ def _log_partition(
 
 @compound("viterbi")
 def _viterbi(
-    emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: Any
+    emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: AnyLoD
 ) -> Tensor:
     """The best path. The lowest tag wins a tie, going from the last row to the first."""
     return Tensor.spec(dtypes.INT64, emissions.shape[:1], emissions.lod)
 
 
 def _prefix_scores(
-    emissions: Tensor, transitions: Tensor, start: Tensor, lod: Any, combine: Any
+    emissions: Tensor, transitions: Tensor, start: Tensor, lod: AnyLoD, combine: Any
 ) -> Tensor:
     """[rows, tags]: the scores of the paths up to each row and tag, under `combine(x, axis)`."""
     tags = emissions.shape[1]
@@ -79,7 +79,7 @@ def _prefix_scores(
 
 @wide_decomposition(_log_partition)
 def _sum_over_paths(
-    emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: Any
+    emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: AnyLoD
 ) -> Tensor:
     scores = _prefix_scores(emissions, transitions, start, lod, log_total)
     last = take_rows(scores, index_maps.end_rows(lod, True), None, lod.count())
@@ -88,7 +88,7 @@ def _sum_over_paths(
 
 @wide_decomposition(_viterbi)
 def _best_path(
-    emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: Any
+    emissions: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: AnyLoD
 ) -> Tensor:
     # Treat the end scores as transitions to an extra tag that follows the last row.
     into = concat([transpose(transitions), unsqueeze(end, 0)])
@@ -103,18 +103,18 @@ def _best_path(
 
 
 def _checked(
-    what: str, emissions: Any, transitions: Any, start: Any, end: Any
+    op_name: str, emissions: Any, transitions: Any, start: Any, end: Any
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     role = "the array of emissions"
-    emissions, _ = sequence_input(what, require_float(what, emissions, role), -1, role)
-    require_rank(what, role, emissions, "rows", "tags")
-    transitions = require_float(what, transitions, "the array of transitions")
-    require_rank(what, "the array of transitions", transitions, "tags", "tags")
+    emissions, _ = sequence_input(op_name, require_float(op_name, emissions, role), -1, role)
+    require_rank(op_name, role, emissions, "rows", "tags")
+    transitions = require_float(op_name, transitions, "the array of transitions")
+    require_rank(op_name, "the array of transitions", transitions, "tags", "tags")
     tags = transitions.shape[0]
     require(
         (emissions.shape[1] == tags) & (transitions.shape[1] == tags) & (tags > 0),
         lambda: ShapeError(
-            f"{what}: {subject(emissions, role)} has the shape {emissions.shape}, and the "
+            f"{op_name}: {subject(emissions, role)} has the shape {emissions.shape}, and the "
             f"transitions {transitions.shape}.",
             fix="give each row one score a tag, and transitions of [tags, tags].",
         ),
@@ -123,18 +123,18 @@ def _checked(
     def edge(name: str, scores: Any) -> Tensor:
         if scores is None:
             return filled((tags,), 0, emissions.dtype)
-        scores = require_float(what, scores, name)
-        require_shape(what, name, scores, (tags,), "give one score for each tag.")
+        scores = require_float(op_name, scores, name)
+        require_shape(op_name, name, scores, (tags,), "give one score for each tag.")
         return view(scores, (tags,), None)
 
     start, end = edge("start", start), edge("end", end)
-    require_same_dtype(what, emissions, transitions, start, end)
+    require_same_dtype(op_name, emissions, transitions, start, end)
     emissions = view(emissions, (emissions.shape[0], tags), emissions.lod)
     return emissions, view(transitions, (tags, tags), None), start, end
 
 
 def _path_score(
-    emissions: Tensor, tags: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: Any
+    emissions: Tensor, tags: Tensor, transitions: Tensor, start: Tensor, end: Tensor, lod: AnyLoD
 ) -> Tensor:
     rows, count = emissions.shape
     earlier = index_tensor(index_maps.window_rows(lod, 1, -1, 1), rows, 1)
@@ -162,22 +162,24 @@ def crf_loss(
     `start` and `end` [T] at its first and last tag; -inf forbids a choice. Each innermost sequence
     has one loss, 0 if it is empty. `reduction="none"` gives [sequences], with the outer levels.
     """
-    what = "crf_loss"
-    emissions, transitions, start, end = _checked(what, emissions, transitions, start, end)
-    tags = require_integer(what, tags, "the tags")
-    check_same_lod(what, emissions.lod, tags.lod)
+    op_name = "crf_loss"
+    emissions, transitions, start, end = _checked(op_name, emissions, transitions, start, end)
+    tags = require_integer(op_name, tags, "the tags")
+    check_same_lod(op_name, emissions.lod, tags.lod)
     rows, count = emissions.shape
     wanted = (rows, 1) if tags.ndim == 2 else (rows,)
-    require_shape(what, "the array of tags", tags, wanted, "give one tag for each row.")
+    require_shape(op_name, "the array of tags", tags, wanted, "give one tag for each row.")
     fix = "number the tags from 0, and give the emissions one score for each."
-    report = RangeReport(what, "tag", "the {limit} tags of the CRF", subject(tags, "the tags"), fix)
+    report = RangeReport(
+        op_name, "tag", "the {limit} tags of the CRF", subject(tags, "the tags"), fix
+    )
     tags = reshaped(checked_ids(tags, count, report), (rows,))
     lod = index_maps.segments(emissions.lod)
     wide, transitions, start, end = map(widened, (emissions, transitions, start, end))
     losses = _log_partition(wide, transitions, start, end, lod)
     losses = losses - _path_score(wide, tags, transitions, start, end, lod)
     outer = index_maps.levels(emissions.lod, 0, -1)
-    return reduced(what, view(losses, losses.shape, outer), reduction, emissions)
+    return reduced(op_name, view(losses, losses.shape, outer), reduction, emissions)
 
 
 @api

@@ -11,7 +11,7 @@ from lodflow_core.base import one_of, whole_number
 from lodflow_core.control import scan
 from lodflow_core.errors import ArgumentError, IndexRangeError, LoDError, api, plural
 from lodflow_core.host import index_maps, require
-from lodflow_core.ir import Dim, record
+from lodflow_core.ir import AnyLoD, Dim, record
 from lodflow_core.primitives import (
     RANGE_REPORT_FIELDS,
     RangeReport,
@@ -53,7 +53,7 @@ from lodflow_ops.losses import log_total, reduced
 
 @fused_compound("ctc")
 def alignment_loss(
-    log_probs: Tensor, labels: Tensor, lod: Any, label_lod: Any, *, blank: int
+    log_probs: Tensor, labels: Tensor, lod: AnyLoD, label_lod: AnyLoD, *, blank: int
 ) -> Tensor:
     """-log p(label) [sequences], from log_probs [rows, classes] and int64 labels [label rows].
 
@@ -72,7 +72,7 @@ def _shifted(x: Tensor, fill: float) -> tuple[Tensor, Tensor]:
 
 @wide_decomposition(alignment_loss)
 def _sum_over_alignments(
-    log_probs: Tensor, labels: Tensor, lod: Any, label_lod: Any, *, blank: int
+    log_probs: Tensor, labels: Tensor, lod: AnyLoD, label_lod: AnyLoD, *, blank: int
 ) -> Tensor:
     # The states of a label are its ids with a blank before, between and after them.
     count, width = lod.count(), 2 * label_lod.longest() + 1
@@ -81,14 +81,16 @@ def _sum_over_alignments(
     first = index_tensor(index_maps.end_rows(label_lod, False), count)
     last_state = unsqueeze(2 * lengths, 1)
     is_id = (states % 2 == 1) & (states < last_state)
-    spelt = where(is_id, take(labels, where(is_id, unsqueeze(first, 1) + states // 2, -1)), blank)
-    may_skip = (spelt != blank) & (spelt != _shifted(spelt, blank)[1])
+    extended = where(
+        is_id, take(labels, where(is_id, unsqueeze(first, 1) + states // 2, -1)), blank
+    )
+    may_skip = (extended != blank) & (extended != _shifted(extended, blank)[1])
 
     def step(scores: Tensor, emitted: Tensor, may_skip: Tensor) -> tuple[Tensor, None]:
         near, far = _shifted(scores, -math.inf)
         return log_total(stack([scores, near, where(may_skip, far, -math.inf)]), 0) + emitted, None
 
-    emitted = along_last_axis(log_probs, spread(spelt, lod, log_probs.shape[0]))
+    emitted = along_last_axis(log_probs, spread(extended, lod, log_probs.shape[0]))
     start = stretch(where(states == 0, filled((), 0, log_probs.dtype), -math.inf), (count, width))
     _, scores = scan(step, view(emitted, emitted.shape, lod), start, context=may_skip)
     is_final = (states == last_state) | (states == last_state - 1)
@@ -101,7 +103,7 @@ class _BlankReport(RangeReport):
 
     def error(self, place: int, value: int, *facts: Any) -> IndexRangeError:
         found = super().error(place, value, *facts)
-        cause = f"{self.what}: a label is {self.outside}, which stands for the blank."
+        cause = f"{self.op_name}: a label is {self.outside}, which stands for the blank."
         return IndexRangeError(cause, *found.details, fix=self.fix)
 
 
@@ -111,62 +113,63 @@ class _ShortageReport(RangeReport):
 
     def error(self, place: int, value: int, *facts: Any) -> Any:
         return LoDError(
-            f"{self.what}: sequence {place} of {self.source} is {plural(value, 'frame')} too short "
-            "for its label.",
+            f"{self.op_name}: sequence {place} of {self.source} is {plural(value, 'frame')} too "
+            "short for its label.",
             "A label needs one frame for each id, and one more between equal neighbours.",
             fix=self.fix,
         )
 
 
-def _checked_scores(what: str, role: str, scores: Any, blank: Any) -> tuple[Tensor, int]:
-    scores, _ = sequence_input(what, require_float(what, scores, role), -1, role)
-    require_rank(what, role, scores, "frames", "classes")
-    blank = whole_number(what, "blank", blank)
+def _checked_scores(op_name: str, role: str, scores: Any, blank: Any) -> tuple[Tensor, int]:
+    scores, _ = sequence_input(op_name, require_float(op_name, scores, role), -1, role)
+    require_rank(op_name, role, scores, "frames", "classes")
+    blank = whole_number(op_name, "blank", blank)
     require(
         blank < scores.shape[1],
         lambda: ArgumentError(
-            f"{what}: blank is {blank}, but {subject(scores, role)} has {scores.shape[1]} classes.",
+            f"{op_name}: blank is {blank}, but {subject(scores, role)} has {scores.shape[1]} "
+            "classes.",
             fix="give the last layer one output for each class and one for the blank.",
         ),
     )
     return scores, blank
 
 
-def checked_labels(what: str, labels: Tensor, classes: Dim, blank: int) -> Tensor:
+def checked_labels(op_name: str, labels: Tensor, classes: Dim, blank: int) -> Tensor:
     """The labels' rows as int64, checked to be classes other than the blank."""
     source = subject(labels, "the labels")
     fix = "give the last layer one output for each class and one for the blank."
-    report = RangeReport(what, "label", "the {limit} classes of the logits", source, fix)
+    report = RangeReport(op_name, "label", "the {limit} classes of the logits", source, fix)
     labels = checked_ids(labels, classes, report)
     fix = "keep one class for the blank alone, and name it with blank=."
     is_blank = cast(labels == blank, dtypes.INT64)
     check_range(
-        is_blank, 0, 1, labels.lod, report=_BlankReport(what, "label", f"{blank}", source, fix)
+        is_blank, 0, 1, labels.lod, report=_BlankReport(op_name, "label", f"{blank}", source, fix)
     )
     return (labels + is_blank).values  # use `is_blank`, or its check would be pruned
 
 
-def _repeats(ids: Tensor, lod: Any) -> Tensor:
+def _repeats(ids: Tensor, lod: AnyLoD) -> Tensor:
     """Whether each of `ids` [rows] equals the one before it in its sequence."""
     earlier = index_tensor(index_maps.window_rows(lod, 1, -1, 1), ids.shape[0], 1)
     earlier = reshaped(earlier, ids.shape)
     return (earlier >= 0) & (take(ids, earlier) == ids)
 
 
-def _lacking_frames(ids: Tensor, lod: Any, label_lod: Any) -> Tensor:
+def _lacking_frames(ids: Tensor, lod: AnyLoD, label_lod: AnyLoD) -> Tensor:
     needed = segment_sum(cast(_repeats(ids, label_lod), dtypes.INT64) + 1, label_lod)
     return maximum(view(needed, (lod.count(),), None) - lengths_of(lod), 0)
 
 
 def require_enough_frames(
-    what: str, ids: Tensor, lod: Any, label_lod: Any, source: str, fix: str
+    op_name: str, ids: Tensor, lod: AnyLoD, label_lod: AnyLoD, source: str, fix: str
 ) -> Tensor:
     """Require each sequence to have enough frames for its label.
 
     Returns zeros [sequences]. The caller must use them, or the check is pruned.
     """
     lacking = _lacking_frames(ids, lod, label_lod)
-    check_range(lacking, 0, 1, None, report=_ShortageReport(what, "", "", source, fix))
+    check_range(lacking, 0, 1, None, report=_ShortageReport(op_name, "", "", source, fix))
     return lacking
 
 
@@ -181,23 +184,23 @@ def ctc_loss(
     with the outer levels. A sequence with too few frames for its label is an error, unless
     `too_short` is "zero" or "inf": it then has that loss and no gradient.
     """
-    what = "ctc_loss"
-    logits, blank = _checked_scores(what, "the array of logits", logits, blank)
-    require_logits(what, logits, "softmax")
-    labels = id_sequences(what, "the array of labels", labels)
-    one_of(what, "too_short", too_short, ("error", "zero", "inf"))
-    lod, label_lod, outer = paired_sequences(what, logits=logits, labels=labels)
-    ids = checked_labels(what, labels, logits.shape[1], blank)
+    op_name = "ctc_loss"
+    logits, blank = _checked_scores(op_name, "the array of logits", logits, blank)
+    require_logits(op_name, logits, "softmax")
+    labels = id_sequences(op_name, "the array of labels", labels)
+    one_of(op_name, "too_short", too_short, ("error", "zero", "inf"))
+    lod, label_lod, outer = paired_sequences(op_name, logits=logits, labels=labels)
+    ids = checked_labels(op_name, labels, logits.shape[1], blank)
     losses = alignment_loss(log_softmax_rows(widened(logits)), ids, lod, label_lod, blank=blank)
     if too_short == "error":
         fix = "give it more frames, or leave such sequences out with too_short='zero'."
         lacking = require_enough_frames(
-            what, ids, lod, label_lod, subject(logits, "the logits"), fix
+            op_name, ids, lod, label_lod, subject(logits, "the logits"), fix
         )
         losses = where(lacking > 0, 0, losses)
     elif too_short == "zero":
         losses = where(_lacking_frames(ids, lod, label_lod) > 0, 0, losses)
-    return reduced(what, view(losses, losses.shape, outer), reduction, logits)
+    return reduced(op_name, view(losses, losses.shape, outer), reduction, logits)
 
 
 def collapsed(ids: Tensor, blank: int, merge: bool = True) -> Tensor:

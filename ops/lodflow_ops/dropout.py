@@ -31,9 +31,9 @@ def keep_scale(rate: float) -> float:
     return 1 / (1 - rate) if rate < 1 else 0.0
 
 
-def dropout_rate(what: str, rate: Any) -> float:
+def dropout_rate(op_name: str, rate: Any) -> float:
     """`rate` as a float, checked to be from 0 to 1."""
-    return real_number(what, "the dropout rate", rate, 0, 1)
+    return real_number(op_name, "the dropout rate", rate, 0, 1)
 
 
 @api

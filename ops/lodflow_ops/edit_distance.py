@@ -51,10 +51,10 @@ def edit_distance(hypotheses: Any, references: Any) -> Tensor:
     Innermost sequence i of one pairs with that of the other. The result is int64 [sequences], with
     the outer levels. Divide by `sequence_lengths(references)` for an error rate.
     """
-    what = "edit_distance"
-    ours = id_sequences(what, "the array of hypotheses", hypotheses)
-    theirs = id_sequences(what, "the array of references", references)
-    lod, other_lod, outer = paired_sequences(what, hypotheses=ours, references=theirs)
+    op_name = "edit_distance"
+    ours = id_sequences(op_name, "the array of hypotheses", hypotheses)
+    theirs = id_sequences(op_name, "the array of references", references)
+    lod, other_lod, outer = paired_sequences(op_name, hypotheses=ours, references=theirs)
     first, second = (to_host(cast(ids, "int64")) for ids in (ours, theirs))
     distances = index_tensor(_edit_distances(first, lod, second, other_lod), lod.count())
     return view(distances, distances.shape, outer)

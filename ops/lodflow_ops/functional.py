@@ -78,7 +78,6 @@ from lodflow_core.primitives import (
 )
 from lodflow_ops.activations import (
     gelu,
-    layer_norm,
     leaky_relu,
     log_softmax,
     relu,
@@ -97,7 +96,7 @@ from lodflow_ops.edit_distance import edit_distance
 from lodflow_ops.embedding import embedding, one_hot
 from lodflow_ops.linear import linear
 from lodflow_ops.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
-from lodflow_ops.normalization import batch_norm
+from lodflow_ops.normalization import batch_norm, layer_norm
 from lodflow_ops.patches import im2sequence
 from lodflow_ops.pooling import adaptive_pool2d, pool2d
 from lodflow_ops.recurrent import gru, lstm

@@ -43,18 +43,18 @@ def _linear_gradient(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, bias: Tens
     )
 
 
-def checked_linear(what: str, x: Any, weight: Any, bias: Any) -> Tensor:
+def checked_linear(op_name: str, x: Any, weight: Any, bias: Any) -> Tensor:
     """`linear`, with errors in the name of the layer that uses it."""
-    x, weight = require_float(what, x), require_float(what, weight, "the weight")
-    require_rank(what, "the weight", weight, "inputs", "outputs")
+    x, weight = require_float(op_name, x), require_float(op_name, weight, "the weight")
+    require_rank(op_name, "the weight", weight, "inputs", "outputs")
     if bias is not None:
-        bias = require_float(what, bias, "the bias")
-        require_shape(what, "the bias", bias, weight.shape[1:], "give one bias for each output.")
-    require_same_dtype(what, x, weight, bias)
+        bias = require_float(op_name, bias, "the bias")
+        require_shape(op_name, "the bias", bias, weight.shape[1:], "give one bias for each output.")
+    require_same_dtype(op_name, x, weight, bias)
     require(
         x.ndim > (x.lod is not None) and x.shape[-1] == weight.shape[0],
         lambda: ShapeError(
-            f"{what}: {subject(x)} has the shape {x.shape}, but the layer takes rows of "
+            f"{op_name}: {subject(x)} has the shape {x.shape}, but the layer takes rows of "
             f"{weight.shape[0]} features.",
             fix="make the layer's input size equal to the last size of its input.",
         ),

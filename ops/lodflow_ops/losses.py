@@ -41,9 +41,9 @@ from lodflow_ops.labels import require_logits
 _REDUCTIONS = ("mean", "sum", "none")
 
 
-def reduced(what: str, losses: Tensor, reduction: str, like: Tensor) -> Tensor:
+def reduced(op_name: str, losses: Tensor, reduction: str, like: Tensor) -> Tensor:
     """Apply `reduction` to `losses`, and cast the result to the dtype of `like`."""
-    if one_of(what, "reduction", reduction, _REDUCTIONS) != "none":
+    if one_of(op_name, "reduction", reduction, _REDUCTIONS) != "none":
         losses = mean(losses) if reduction == "mean" else sum(losses)
     return cast(losses, like.dtype)
 
@@ -65,10 +65,10 @@ def softmax_cross_entropy(logits: Tensor, labels: Tensor, *, smoothing: float) -
 @wide_decomposition(softmax_cross_entropy)
 def _negative_log_likelihood(logits: Tensor, labels: Tensor, *, smoothing: float) -> Tensor:
     counted = unsqueeze(labels >= 0, 1)
-    log_chances = log_softmax_rows(where(counted, logits, 0))
-    losses = sum(where(unsqueeze(labels, 1) == iota(logits.shape[1]), -log_chances, 0), 1)
+    log_probs = log_softmax_rows(where(counted, logits, 0))
+    losses = sum(where(unsqueeze(labels, 1) == iota(logits.shape[1]), -log_probs, 0), 1)
     if smoothing:
-        losses = (1 - smoothing) * losses - smoothing * mean(where(counted, log_chances, 0), 1)
+        losses = (1 - smoothing) * losses - smoothing * mean(where(counted, log_probs, 0), 1)
     return losses
 
 
@@ -86,18 +86,18 @@ def cross_entropy(
     Labels may also be [..., 1]. Those equal to `ignore_index` count neither in the sum nor in the
     mean, which is 0 if nothing counts. `reduction="none"` gives [...], with the LoD.
     """
-    what = "cross_entropy"
-    logits = require_float(what, logits, "the logits")
+    op_name = "cross_entropy"
+    logits = require_float(op_name, logits, "the logits")
     labels = require_integer(
-        what, labels, "the labels", dense=logits.ndim > 2 and logits.lod is None
+        op_name, labels, "the labels", dense=logits.ndim > 2 and logits.lod is None
     )
-    label_smoothing = real_number(what, "label_smoothing", label_smoothing, 0, 1)
-    one_of(what, "reduction", reduction, _REDUCTIONS)
-    require_logits(what, logits, "softmax")
+    label_smoothing = real_number(op_name, "label_smoothing", label_smoothing, 0, 1)
+    one_of(op_name, "reduction", reduction, _REDUCTIONS)
+    require_logits(op_name, logits, "softmax")
     is_column = logits.lod is not None and identical(logits.shape[-1], 1)
     if logits.ndim <= (logits.lod is not None) or is_column:
         raise ShapeError(
-            f"{what}: the logits have the shape {logits.shape}, but [rows, classes] is needed.",
+            f"{op_name}: the logits have the shape {logits.shape}, but [rows, classes] is needed.",
             "To pick one row of each sequence, give ops.sequence_pad(scores, -math.inf) of scores "
             "[rows]."
             if logits.lod is not None
@@ -105,16 +105,16 @@ def cross_entropy(
             fix="give a score a class; for one score a row, use binary_cross_entropy_with_logits.",
         )
     lead, classes = logits.shape[:-1], logits.shape[-1]
-    lod = merge_lods(what, logits.lod, labels.lod) if lead else None
+    lod = merge_lods(op_name, logits.lod, labels.lod) if lead else None
     fix = (
         "give one label for each row of logits; for one label a sequence, pool the sequences first."
     )
     wanted = (*lead, 1) if labels.ndim == logits.ndim else lead
-    require_shape(what, "the array of labels", labels, wanted, fix)
+    require_shape(op_name, "the array of labels", labels, wanted, fix)
     if ignore_index is not None:
-        ignore_index = whole_number(what, "ignore_index", ignore_index, None)
+        ignore_index = whole_number(op_name, "ignore_index", ignore_index, None)
     report = RangeReport(
-        what,
+        op_name,
         "label",
         "the {limit} classes of the logits",
         subject(labels, "the labels"),
@@ -128,14 +128,14 @@ def cross_entropy(
     if ignore_index is not None and reduction == "mean":
         return cast(sum(losses) / cast(maximum(sum(flat >= 0), 1), losses.dtype), logits.dtype)
     losses = reshaped(losses, lead, lod) if reduction == "none" else losses
-    return reduced(what, losses, reduction, logits)
+    return reduced(op_name, losses, reduction, logits)
 
 
-def _paired(what: str, predictions: Any, targets: Any) -> list[Tensor]:
-    pair = operands(what, require_float(what, predictions), targets)
-    merge_lods(what, pair[0].lod, pair[1].lod)
+def _paired(op_name: str, predictions: Any, targets: Any) -> list[Tensor]:
+    pair = operands(op_name, require_float(op_name, predictions), targets)
+    merge_lods(op_name, pair[0].lod, pair[1].lod)
     fix = "give one target for each prediction; x[..., None] adds an axis and x[..., 0] drops one."
-    require_shape(what, "the array of targets", pair[1], pair[0].shape, fix)
+    require_shape(op_name, "the array of targets", pair[1], pair[0].shape, fix)
     return pair
 
 
@@ -152,8 +152,8 @@ def binary_cross_entropy_with_logits(
     logits: Any, targets: Any, *, reduction: str = "mean"
 ) -> Tensor:
     """The cross-entropy of sigmoid(`logits`) against `targets` from 0 to 1, of the same shape."""
-    what = "binary_cross_entropy_with_logits"
-    logits, targets = _paired(what, logits, targets)
-    require_logits(what, logits, "sigmoid")
+    op_name = "binary_cross_entropy_with_logits"
+    logits, targets = _paired(op_name, logits, targets)
+    require_logits(op_name, logits, "sigmoid")
     wide = widened(logits)
-    return reduced(what, softplus(wide) - wide * widened(targets), reduction, logits)
+    return reduced(op_name, softplus(wide) - wide * widened(targets), reduction, logits)

@@ -48,18 +48,18 @@ def unfolded(x: Tensor, *sizes: Dim, stride: Pair, dilation: Pair, before: Pair)
 
 
 @compound("fold")
-def folded(patches: Tensor, *extents: Dim, stride: Pair, dilation: Pair, before: Pair) -> Tensor:
+def folded(patches: Tensor, *image_size: Dim, stride: Pair, dilation: Pair, before: Pair) -> Tensor:
     """The transpose of `unfold`: patches added up into images of extents (H, W)."""
-    return Tensor.spec(patches.dtype, (patches.shape[3], patches.shape[0], *extents))
+    return Tensor.spec(patches.dtype, (patches.shape[3], patches.shape[0], *image_size))
 
 
 unfolded.gradient(lambda g, y, x, *sizes, **steps: lambda: folded(g, *x.shape[2:], **steps))
 folded.gradient(
-    lambda g, y, x, *extents, **steps: lambda: unfolded(g, *x.shape[1:3], *x.shape[4:], **steps)
+    lambda g, y, x, *image_size, **steps: lambda: unfolded(g, *x.shape[1:3], *x.shape[4:], **steps)
 )
 
 
-def _pixels(extents: Shape, sizes: Shape, stride: Pair, dilation: Pair, before: Pair) -> Tensor:
+def _pixels(image_size: Shape, sizes: Shape, stride: Pair, dilation: Pair, before: Pair) -> Tensor:
     """[kh, kw, rows, columns]: the flat pixel at each place of each window; -1 outside."""
 
     def along(axis: int) -> Tensor:
@@ -70,8 +70,8 @@ def _pixels(extents: Shape, sizes: Shape, stride: Pair, dilation: Pair, before: 
         return offsets + reshaped(starts, replaced(ones, 2 + axis, sizes[2 + axis]))
 
     down, across = along(0), along(1)
-    inside = ((down >= 0) & (down < extents[0])) & ((across >= 0) & (across < extents[1]))
-    return where(inside, down * extents[1] + across, -1)
+    inside = ((down >= 0) & (down < image_size[0])) & ((across >= 0) & (across < image_size[1]))
+    return where(inside, down * image_size[1] + across, -1)
 
 
 @unfolded.decomposition
@@ -82,13 +82,15 @@ def _take_pixels(x: Tensor, *sizes: Dim, **steps: Pair) -> Tensor:
 
 
 @folded.decomposition
-def _add_pixels(patches: Tensor, *extents: Dim, **steps: Pair) -> Tensor:
+def _add_pixels(patches: Tensor, *image_size: Dim, **steps: Pair) -> Tensor:
     channels, batch = patches.shape[0], patches.shape[3]
     sizes = (*patches.shape[1:3], *patches.shape[4:])
     count = product(sizes)
     rows = reshaped(transpose(patches, (1, 2, 4, 5, 0, 3)), (count, channels, batch))
-    pixels = reshaped(_pixels(extents, sizes, **steps), (count,))
-    planes = reshaped(scatter_add(rows, pixels, product(extents)), (*extents, channels, batch))
+    pixels = reshaped(_pixels(image_size, sizes, **steps), (count,))
+    planes = reshaped(
+        scatter_add(rows, pixels, product(image_size)), (*image_size, channels, batch)
+    )
     return transpose(planes, (3, 2, 0, 1))
 
 
@@ -99,7 +101,7 @@ def static_steps(x: Tensor, spans: list[Span]) -> tuple[Tensor, dict[str, Any]]:
     """
     for axis, span in enumerate(spans, 2):
         if isinstance(span.before, Scalar):
-            x = pad(x, span.before, span.extent + span.before, axis=axis)
+            x = pad(x, span.before, span.length + span.before, axis=axis)
     return x, {
         "stride": tuple(span.stride for span in spans),
         "dilation": tuple(span.dilation for span in spans),
@@ -107,19 +109,19 @@ def static_steps(x: Tensor, spans: list[Span]) -> tuple[Tensor, dict[str, Any]]:
     }
 
 
-def _patches(what: str, x: Tensor, spans: list[Span]) -> Tensor:
+def _patches(op_name: str, x: Tensor, spans: list[Span]) -> Tensor:
     down, across = spans
-    require_room(what, x, down, across)
+    require_room(op_name, x, down, across)
     x, steps = static_steps(x, spans)
     return unfolded(x, down.size, across.size, down.windows, across.windows, **steps)
 
 
 def unfold(x: Any, size: Any, *, stride: Any = 1, padding: Any = 0, dilation: Any = 1) -> Tensor:
     """The windows of `conv2d` as columns: [N, C, H, W] to [N, C * kh * kw, windows]."""
-    what = "unfold"
-    x = images_input(what, x)
-    spans = spans_on(what, x, as_pair(what, "size", size), stride, padding, dilation)
-    patches = _patches(what, x, spans)
+    op_name = "unfold"
+    x = images_input(op_name, x)
+    spans = spans_on(op_name, x, as_pair(op_name, "size", size), stride, padding, dilation)
+    patches = _patches(op_name, x, spans)
     shape = (x.shape[0], product(patches.shape[:3]), product(patches.shape[4:]))
     return reshaped(transpose(patches, (3, 0, 1, 2, 4, 5)), shape, x.lod)
 
@@ -135,8 +137,8 @@ def _windows_within(
     sizes: Index, stride: Pair, height: int, width: int, *slacks: int
 ) -> tuple[Index, LoD]:
     """The indices and the LoD of the windows that lie within each image's own size."""
-    extents = np.array([height, width])
-    wrong = ((sizes < 0) | (sizes > extents)).any(1)
+    image_size = np.array([height, width])
+    wrong = ((sizes < 0) | (sizes > image_size)).any(1)
     if wrong.any():
         at = int(np.argmax(wrong))
         raise IndexRangeError(
@@ -145,16 +147,16 @@ def _windows_within(
             fix="give each image's (height, width) at this layer, after any strides before it.",
         )
     rows, columns = np.array(slacks) // stride + 1
-    counts = np.maximum((slacks - (extents - sizes)) // stride + 1, 0)
+    counts = np.maximum((slacks - (image_size - sizes)) // stride + 1, 0)
     is_kept = (np.arange(rows) < counts[:, :1])[:, :, None] & (np.arange(columns) < counts[:, 1:])[
         :, None
     ]
     return frozen(np.flatnonzero(is_kept)), LoD._trusted([offsets_of(counts.prod(1))], None)
 
 
-def patch_sequences(what: str, x: Tensor, spans: list[Span], sizes: Tensor | None) -> Tensor:
+def patch_sequences(op_name: str, x: Tensor, spans: list[Span], sizes: Tensor | None) -> Tensor:
     """`im2sequence`, in which a window may read pixels beyond its image's own size."""
-    patches = _patches(what, x, spans)
+    patches = _patches(op_name, x, spans)
     shape = product(patches.shape[3:]), product(patches.shape[:3])
     rows = reshaped(transpose(patches, (3, 4, 5, 0, 1, 2)), shape)
     if sizes is None:
@@ -174,24 +176,24 @@ def im2sequence(
     the columns of a line of text. For images that were filled up to one size, `sizes` [N, 2] is
     each one's own height and width. A LoD over the images stays as the outer levels.
     """
-    what = "im2sequence"
-    x = images_input(what, x)
-    spans = spans_on(what, x, as_pair(what, "size", size), stride, padding)
+    op_name = "im2sequence"
+    x = images_input(op_name, x)
+    spans = spans_on(op_name, x, as_pair(op_name, "size", size), stride, padding)
     if sizes is not None:
-        if as_padding(what, padding) == "same" and any(span.stride > 1 for span in spans):
+        if as_padding(op_name, padding) == "same" and any(span.stride > 1 for span in spans):
             raise ArgumentError(
-                f"{what}: with a stride, padding='same' would differ from image to image.",
+                f"{op_name}: with a stride, padding='same' would differ from image to image.",
                 fix="give the padding in numbers.",
             )
-        sizes = require_integer(what, sizes, "sizes", dense=True).values
+        sizes = require_integer(op_name, sizes, "sizes", dense=True).values
         fix = "give one (height, width) for each image."
-        require_shape(what, "sizes", sizes, (x.shape[0], 2), fix)
+        require_shape(op_name, "sizes", sizes, (x.shape[0], 2), fix)
         sizes = view(sizes, (x.shape[0], 2), None)
         # without padding, no window leaves its image
-        if as_padding(what, padding) != ((0, 0), (0, 0)):
+        if as_padding(op_name, padding) != ((0, 0), (0, 0)):
             heights, widths = (reshaped(sizes[:, at], (x.shape[0], 1, 1, 1)) for at in (0, 1))
             is_own = (iota(x.shape[2])[:, None] < heights) & (iota(x.shape[3]) < widths)
             x = where(is_own, x, 0)
-    rows = patch_sequences(what, x, spans, sizes)
+    rows = patch_sequences(op_name, x, spans, sizes)
     lod = rows.lod if x.lod is None else index_maps.nested_lods(x.lod, rows.lod)
     return view(rows, rows.shape, lod)

@@ -66,21 +66,21 @@ def _runs(starts: Index, ends: Index, longest: int) -> Index:
 
 @index_op("strided_places")
 def _strided_places(
-    extent: int, count: int, size: int, stride: int, before: int, longest: int
+    length: int, count: int, size: int, stride: int, before: int, longest: int
 ) -> Index:
     starts = np.arange(count) * stride - before
-    return _runs(np.maximum(starts, 0), np.minimum(starts + size, extent), longest)
+    return _runs(np.maximum(starts, 0), np.minimum(starts + size, length), longest)
 
 
 @index_op("adaptive_places")
-def _adaptive_places(extent: int, count: int, longest: int) -> Index:
-    edges = np.arange(count + 1) * extent
+def _adaptive_places(length: int, count: int, longest: int) -> Index:
+    edges = np.arange(count + 1) * length
     return _runs(edges[:-1] // count, -(-edges[1:] // count), longest)
 
 
 @size_op("longest_adaptive_window")
-def _longest_adaptive_window(extent: int, count: int) -> int:
-    return -(-extent // count) + (extent % count > 0 and count > 1)
+def _longest_adaptive_window(length: int, count: int) -> int:
+    return -(-length // count) + (length % count > 0 and count > 1)
 
 
 @size_op("ceiled_windows")
@@ -92,9 +92,9 @@ def _ceiled_windows(slack: int, stride: int, end: int) -> int:
 
 def _places(span: Span, count: Dim) -> Tensor:
     longest = span.size
-    if isinstance(span.extent, int) and isinstance(longest, int):
-        longest = max(min(longest, span.extent), 1)
-    places = _strided_places(span.extent, count, span.size, span.stride, span.before, longest)
+    if isinstance(span.length, int) and isinstance(longest, int):
+        longest = max(min(longest, span.length), 1)
+    places = _strided_places(span.length, count, span.size, span.stride, span.before, longest)
     return index_tensor(places, count, longest)
 
 
@@ -110,20 +110,20 @@ def _pooled(x: Tensor, mode: str, down: Tensor, across: Tensor) -> Tensor:
     return _window_means(x, down, across, maximum(areas, 1))
 
 
-def _adaptive(what: str, x: Tensor, mode: str, counts: tuple[int, int]) -> Tensor:
+def _adaptive(op_name: str, x: Tensor, mode: str, counts: tuple[int, int]) -> Tensor:
     require(
         (x.shape[2] > 0) & (x.shape[3] > 0),
         lambda: ShapeError(
-            f"{what}: {subject(x)} has the shape {x.shape}, so its images have no pixels.",
+            f"{op_name}: {subject(x)} has the shape {x.shape}, so its images have no pixels.",
             fix="use larger images, or fewer strides before this.",
         ),
     )
     if mode == "mean" and counts == (1, 1):
         return mean(x, (2, 3), keepdims=True)
     places = []
-    for extent, count in zip(x.shape[2:], counts, strict=True):
-        longest = _longest_adaptive_window(extent, count)
-        places.append(index_tensor(_adaptive_places(extent, count, longest), count, longest))
+    for length, count in zip(x.shape[2:], counts, strict=True):
+        longest = _longest_adaptive_window(length, count)
+        places.append(index_tensor(_adaptive_places(length, count, longest), count, longest))
     return _pooled(x, mode, *places)
 
 
@@ -145,23 +145,26 @@ def pool2d(
     maximum, and counts in a mean only without `exclusive`; a window of nothing else gives 0. The
     gradient of a maximum goes to the first pixel that holds it.
     """
-    what = "pool2d"
-    x, mode = images_input(what, x), one_of(what, "mode", mode, POOL_MODES)
-    ceil_mode, exclusive = flag(what, "ceil_mode", ceil_mode), flag(what, "exclusive", exclusive)
+    op_name = "pool2d"
+    x, mode = images_input(op_name, x), one_of(op_name, "mode", mode, POOL_MODES)
+    ceil_mode, exclusive = (
+        flag(op_name, "ceil_mode", ceil_mode),
+        flag(op_name, "exclusive", exclusive),
+    )
     if size is None:
-        if stride is not None or as_padding(what, padding) != ((0, 0), (0, 0)):
+        if stride is not None or as_padding(op_name, padding) != ((0, 0), (0, 0)):
             raise ArgumentError(
-                f"{what}: there is a stride or padding, but no size.",
+                f"{op_name}: there is a stride or padding, but no size.",
                 fix="give the window's size, or none of the three to pool each whole image.",
             )
-        return _adaptive(what, x, mode, (1, 1))
-    size = as_pair(what, "size", size)
-    spans = spans_on(what, x, size, size if stride is None else stride, padding)
+        return _adaptive(op_name, x, mode, (1, 1))
+    size = as_pair(op_name, "size", size)
+    spans = spans_on(op_name, x, size, size if stride is None else stride, padding)
     if ceil_mode:
-        require_room(what, x, *(s._replace(after=s.after + s.stride - 1) for s in spans))
-        counts = [_ceiled_windows(s.slack, s.stride, s.before + s.extent) for s in spans]
+        require_room(op_name, x, *(s._replace(after=s.after + s.stride - 1) for s in spans))
+        counts = [_ceiled_windows(s.slack, s.stride, s.before + s.length) for s in spans]
     else:
-        require_room(what, x, *spans)
+        require_room(op_name, x, *spans)
         counts = [span.windows for span in spans]
     places = map(_places, spans, counts)
     if mode == "mean" and not exclusive:
@@ -175,6 +178,6 @@ def adaptive_pool2d(x: Any, mode: str, output_size: Any) -> Tensor:
 
     Row i of the result covers the rows from floor(i * H / h) up to ceil((i + 1) * H / h).
     """
-    what = "adaptive_pool2d"
-    x, mode = images_input(what, x), one_of(what, "mode", mode, POOL_MODES)
-    return _adaptive(what, x, mode, as_pair(what, "output_size", output_size))
+    op_name = "adaptive_pool2d"
+    x, mode = images_input(op_name, x), one_of(op_name, "mode", mode, POOL_MODES)
+    return _adaptive(op_name, x, mode, as_pair(op_name, "output_size", output_size))

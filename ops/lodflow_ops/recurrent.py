@@ -9,6 +9,7 @@ from lodflow_core.base import flag
 from lodflow_core.control import scan
 from lodflow_core.errors import ArgumentTypeError, api
 from lodflow_core.host import index_maps
+from lodflow_core.ir import AnyLoD
 from lodflow_core.primitives import (
     column,
     filled,
@@ -39,7 +40,7 @@ def _gru(
     weight: Tensor,
     bias: Tensor | None,
     initial: Tensor | None,
-    lod: Any,
+    lod: AnyLoD,
     *,
     reverse: bool,
 ) -> Tensor:
@@ -52,7 +53,7 @@ def lstm_states(
     weight: Tensor,
     initial_hidden: Tensor | None,
     initial_cell: Tensor | None,
-    lod: Any,
+    lod: AnyLoD,
     *,
     reverse: bool,
 ) -> tuple[Tensor, Tensor]:
@@ -61,7 +62,7 @@ def lstm_states(
     return Tensor.spec(gates.dtype, shape, gates.lod), Tensor.spec(gates.dtype, shape, gates.lod)
 
 
-def start_state(initial: Tensor | None, weight: Tensor, lod: Any) -> Tensor:
+def start_state(initial: Tensor | None, weight: Tensor, lod: AnyLoD) -> Tensor:
     """`initial` [sequences, H], or zeros if it is None."""
     return filled((lod.count(), weight.shape[0]), 0, weight.dtype) if initial is None else initial
 
@@ -72,7 +73,7 @@ def _scan_gru(
     weight: Tensor,
     bias: Tensor | None,
     initial: Tensor | None,
-    lod: Any,
+    lod: AnyLoD,
     *,
     reverse: bool,
 ) -> Tensor:
@@ -93,14 +94,14 @@ def _scan_lstm(
     weight: Tensor,
     initial_hidden: Tensor | None,
     initial_cell: Tensor | None,
-    lod: Any,
+    lod: AnyLoD,
     *,
     reverse: bool,
 ) -> tuple[Tensor, Tensor]:
     def step(state: tuple[Tensor, Tensor], given: Tensor) -> tuple[Any, Any]:
         hidden, cell = state
-        enter, forget, candidate, output = split(given + linear_op(hidden, weight, None), 4)
-        cell = sigmoid(forget) * cell + sigmoid(enter) * tanh(candidate)
+        ingate, forget, candidate, output = split(given + linear_op(hidden, weight, None), 4)
+        cell = sigmoid(forget) * cell + sigmoid(ingate) * tanh(candidate)
         hidden = sigmoid(output) * tanh(cell)
         return (hidden, cell), (hidden, cell)
 
@@ -109,38 +110,38 @@ def _scan_lstm(
 
 
 def checked_operands(
-    what: str, parts: int, gates: Any, weight: Any, states: tuple[Any, ...]
+    op_name: str, parts: int, gates: Any, weight: Any, states: tuple[Any, ...]
 ) -> tuple[Tensor, Tensor, list[Tensor | None], Any]:
     """Check `gates` [rows, parts * H], `weight` [H, parts * H] and `states` [sequences, H].
 
     Returns them as tensors, and the innermost LoD level.
     """
-    gates, _ = sequence_input(what, require_float(what, gates), -1)
-    weight = require_float(what, weight, "the weight")
-    require_rank(what, "the weight", weight, "hidden", f"{parts} * hidden")
+    gates, _ = sequence_input(op_name, require_float(op_name, gates), -1)
+    weight = require_float(op_name, weight, "the weight")
+    require_rank(op_name, "the weight", weight, "hidden", f"{parts} * hidden")
     size, lod = weight.shape[0], index_maps.segments(gates.lod)
     fix = f"for H hidden units, the gates are [rows, {parts} * H] and the weight [H, {parts} * H]."
-    require_shape(what, "the weight", weight, (size, parts * size), fix)
-    require_shape(what, "the array of gates", gates, (gates.shape[0], parts * size), fix)
-    starts = [None if each is None else require_float(what, each) for each in states]
-    require_same_dtype(what, gates, weight, *starts)
+    require_shape(op_name, "the weight", weight, (size, parts * size), fix)
+    require_shape(op_name, "the array of gates", gates, (gates.shape[0], parts * size), fix)
+    starts = [None if each is None else require_float(op_name, each) for each in states]
+    require_same_dtype(op_name, gates, weight, *starts)
     for start in starts:
         if start is not None:
             fix = "give one row of the hidden size for each innermost sequence."
-            require_shape(what, "the initial state", start, (lod.count(), size), fix)
+            require_shape(op_name, "the initial state", start, (lod.count(), size), fix)
     return gates, weight, starts, lod
 
 
-def state_pair(what: str, initial: Any) -> tuple[Any, ...]:
+def state_pair(op_name: str, initial: Any) -> tuple[Any, ...]:
     """An LSTM's initial (hidden, cell), which is (None, None) if it is not given."""
     if initial is not None and not (isinstance(initial, tuple | list) and len(initial) == 2):
         raise ArgumentTypeError(
-            f"{what}: the initial state is not a pair.", fix="pass (hidden, cell)."
+            f"{op_name}: the initial state is not a pair.", fix="pass (hidden, cell)."
         )
     return tuple(initial or (None, None))
 
 
-def final_states(states: Tensor, initial: Tensor | None, lod: Any, reverse: bool) -> Tensor:
+def final_states(states: Tensor, initial: Tensor | None, lod: AnyLoD, reverse: bool) -> Tensor:
     """Each sequence's last state [sequences, H]. An empty sequence keeps its initial state."""
     last = take_rows(states, index_maps.end_rows(lod, not reverse), None, lod.count())
     if initial is not None:

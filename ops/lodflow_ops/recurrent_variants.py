@@ -12,7 +12,7 @@ from lodflow_core.autodiff import fused_compound
 from lodflow_core.base import flag
 from lodflow_core.control import scan
 from lodflow_core.errors import api
-from lodflow_core.ir import compound
+from lodflow_core.ir import AnyLoD, compound
 from lodflow_core.primitives import (
     concat,
     require_float,
@@ -38,7 +38,7 @@ from lodflow_ops.recurrent import (
 
 @fused_compound("classic_gru")
 def classic_gru_states(
-    gates: Tensor, weight: Tensor, initial: Tensor | None, lod: Any, *, reverse: bool
+    gates: Tensor, weight: Tensor, initial: Tensor | None, lod: AnyLoD, *, reverse: bool
 ) -> Tensor:
     """The states [rows, H], from `gates` [rows, 3H] and `weight` [H, 3H]."""
     return Tensor.spec(gates.dtype, (gates.shape[0], weight.shape[0]), gates.lod)
@@ -51,7 +51,7 @@ def peephole_lstm_states(
     peepholes: Tensor,
     initial_hidden: Tensor | None,
     initial_cell: Tensor | None,
-    lod: Any,
+    lod: AnyLoD,
     *,
     reverse: bool,
 ) -> tuple[Tensor, Tensor]:
@@ -62,7 +62,7 @@ def peephole_lstm_states(
 
 @wide_decomposition(classic_gru_states)
 def _scan_classic_gru(
-    gates: Tensor, weight: Tensor, initial: Tensor | None, lod: Any, *, reverse: bool
+    gates: Tensor, weight: Tensor, initial: Tensor | None, lod: AnyLoD, *, reverse: bool
 ) -> Tensor:
     size = weight.shape[0]
     gate_weight, candidate_weight = weight[:, : 2 * size], weight[:, 2 * size :]
@@ -70,8 +70,8 @@ def _scan_classic_gru(
     def step(hidden: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
         reset, update, candidate = split(given, 3)
         own_reset, own_update = split(linear_op(hidden, gate_weight, None), 2)
-        remembered = sigmoid(reset + own_reset) * hidden
-        candidate = tanh(candidate + linear_op(remembered, candidate_weight, None))
+        reset_state = sigmoid(reset + own_reset) * hidden
+        candidate = tanh(candidate + linear_op(reset_state, candidate_weight, None))
         hidden = candidate + sigmoid(update + own_update) * (hidden - candidate)
         return hidden, hidden
 
@@ -86,17 +86,17 @@ def _scan_peephole_lstm(
     peepholes: Tensor,
     initial_hidden: Tensor | None,
     initial_cell: Tensor | None,
-    lod: Any,
+    lod: AnyLoD,
     *,
     reverse: bool,
 ) -> tuple[Tensor, Tensor]:
-    peep_enter, peep_forget, peep_output = (peepholes[gate] for gate in range(3))
+    peep_ingate, peep_forget, peep_output = (peepholes[gate] for gate in range(3))
 
     def step(state: tuple[Tensor, Tensor], given: Tensor) -> tuple[Any, Any]:
         hidden, cell = state
-        enter, forget, candidate, output = split(given + linear_op(hidden, weight, None), 4)
-        enter, forget = sigmoid(enter + cell * peep_enter), sigmoid(forget + cell * peep_forget)
-        cell = forget * cell + enter * tanh(candidate)
+        ingate, forget, candidate, output = split(given + linear_op(hidden, weight, None), 4)
+        ingate, forget = sigmoid(ingate + cell * peep_ingate), sigmoid(forget + cell * peep_forget)
+        cell = forget * cell + ingate * tanh(candidate)
         hidden = sigmoid(output + cell * peep_output) * tanh(cell)
         return (hidden, cell), (hidden, cell)
 
@@ -131,13 +131,15 @@ def peephole_lstm(
     new cell for the output gate.
     Returns (hidden, cell) at every row, each [rows, H], and the final (hidden, cell).
     """
-    what = "peephole_lstm"
-    gates, weight, starts, lod = checked_operands(what, 4, gates, weight, state_pair(what, initial))
-    peepholes = require_float(what, peepholes, "the array of peepholes")
-    require_same_dtype(what, gates, peepholes)
+    op_name = "peephole_lstm"
+    gates, weight, starts, lod = checked_operands(
+        op_name, 4, gates, weight, state_pair(op_name, initial)
+    )
+    peepholes = require_float(op_name, peepholes, "the array of peepholes")
+    require_same_dtype(op_name, gates, peepholes)
     fix = "give one row each for the input, the forget and the output gate."
-    require_shape(what, "the array of peepholes", peepholes, (3, weight.shape[0]), fix)
-    reverse = flag(what, "reverse", reverse)
+    require_shape(op_name, "the array of peepholes", peepholes, (3, weight.shape[0]), fix)
+    reverse = flag(op_name, "reverse", reverse)
     hidden, cell = peephole_lstm_states(gates, weight, peepholes, *starts, lod, reverse=reverse)
     final_hidden = final_states(hidden, starts[0], lod, reverse)
     return (hidden, cell), (final_hidden, final_states(cell, starts[1], lod, reverse))
@@ -181,7 +183,7 @@ def update_first_gru(
     candidate_weight: Tensor,
     bias: Tensor | None,
     initial: Tensor | None,
-    lod: Any,
+    lod: AnyLoD,
     *,
     reverse: bool,
     keeps: bool,
@@ -200,7 +202,7 @@ def _regroup_gru(
     candidate_weight: Tensor,
     bias: Tensor | None,
     initial: Tensor | None,
-    lod: Any,
+    lod: AnyLoD,
     *,
     reverse: bool,
     keeps: bool,
@@ -220,7 +222,7 @@ def candidate_first_lstm(
     peepholes: Tensor | None,
     initial_hidden: Tensor | None,
     initial_cell: Tensor | None,
-    lod: Any,
+    lod: AnyLoD,
     *,
     reverse: bool,
 ) -> tuple[Tensor, Tensor]:

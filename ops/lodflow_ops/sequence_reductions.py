@@ -9,6 +9,7 @@ from lodflow_core.autodiff import fused_compound
 from lodflow_core.base import one_of
 from lodflow_core.errors import api
 from lodflow_core.host import index_maps
+from lodflow_core.ir import AnyLoD
 from lodflow_core.primitives import (
     cast,
     column,
@@ -37,18 +38,18 @@ POOL_MODES = ("sum", "mean", "sqrt", "max", "min", "first", "last")
 
 
 @fused_compound("segment_softmax")
-def _segment_softmax(x: Tensor, lod: Any) -> Tensor:
+def _segment_softmax(x: Tensor, lod: AnyLoD) -> Tensor:
     return x.clone(keep)
 
 
 @wide_decomposition(_segment_softmax)
-def _normalise_segments(x: Tensor, lod: Any) -> Tensor:
+def _normalise_segments(x: Tensor, lod: AnyLoD) -> Tensor:
     top = segment_max(stop_gradient(x), lod)
     weights = exp(x - spread(where(isfinite(top), top, 0), lod, x.shape[0]))
     return weights / spread(segment_sum(weights, lod), lod, x.shape[0])
 
 
-def _integer_extreme(x: Tensor, mode: str, lod: Any) -> Tensor:
+def _integer_extreme(x: Tensor, mode: str, lod: AnyLoD) -> Tensor:
     def keeping_order(values: Tensor) -> Tensor:
         """uint64 sorts as int64 does once its top bit is flipped."""
         return values + -(2**63) if x.dtype == "uint64" else values
@@ -58,7 +59,7 @@ def _integer_extreme(x: Tensor, mode: str, lod: Any) -> Tensor:
     return cast(where(column(lengths_of(lod), x.ndim) > 0, keeping_order(extreme), 0), x.dtype)
 
 
-def _pool(x: Tensor, mode: str, lod: Any) -> Tensor:
+def _pool(x: Tensor, mode: str, lod: AnyLoD) -> Tensor:
     if mode in ("first", "last"):
         return take_rows(x, index_maps.end_rows(lod, mode == "last"), None, lod.count())
     if mode in ("max", "min"):

@@ -74,10 +74,10 @@ def sequence_expand(x: Any, like: Any, *, level: int = -1) -> Tensor:
     return view(rows, rows.shape, like.lod)
 
 
-def _host_integers(what: str, name: str, value: Any) -> Any:
+def _host_integers(op_name: str, name: str, value: Any) -> Any:
     if isinstance(value, int | np.integer | Scalar):
-        return as_size(what, name, value, None)
-    return to_host(require_integer(what, value, name, dense=True))
+        return as_size(op_name, name, value, None)
+    return to_host(require_integer(op_name, value, name, dense=True))
 
 
 @size_op("index_length")
@@ -136,12 +136,12 @@ def sequence_slice(
     Each is one int or one a sequence; a negative start counts from the end. A slice that leaves
     its sequence is an error, unless `clip` cuts it short.
     """
-    what = "sequence_slice"
-    x, level = sequence_input(what, x, level)
-    start = _host_integers(what, "start", start)
-    length = None if length is None else _host_integers(what, "length", length)
+    op_name = "sequence_slice"
+    x, level = sequence_input(op_name, x, level)
+    start = _host_integers(op_name, "start", start)
+    length = None if length is None else _host_integers(op_name, "length", length)
     return take_rows(
-        x, *index_maps.sliced_rows(x.lod, level, start, length, flag(what, "clip", clip))
+        x, *index_maps.sliced_rows(x.lod, level, start, length, flag(op_name, "clip", clip))
     )
 
 
@@ -175,27 +175,27 @@ def sequence_conv(
     even one reaches further ahead), with "causal" it ends at the row, and an int is how many rows
     before the row it starts. "valid" keeps only whole windows, so sequences get shorter.
     """
-    what = "sequence_conv"
-    x, level = sequence_input(what, require_float(what, x), level)
-    weight = require_float(what, weight, "the weight")
-    require_rank(what, "the input", x, "rows", "features")
-    require_rank(what, "the weight", weight, "size", "inputs", "outputs")
+    op_name = "sequence_conv"
+    x, level = sequence_input(op_name, require_float(op_name, x), level)
+    weight = require_float(op_name, weight, "the weight")
+    require_rank(op_name, "the input", x, "rows", "features")
+    require_rank(op_name, "the weight", weight, "size", "inputs", "outputs")
     size, inputs, outputs = weight.shape
     require(
         (x.shape[1] == inputs) & (size > 0),
         lambda: ShapeError(
-            f"{what}: {subject(x)} has the shape {x.shape}, but the weight {weight.shape} takes "
+            f"{op_name}: {subject(x)} has the shape {x.shape}, but the weight {weight.shape} takes "
             f"rows of {inputs} features.",
             fix="the weight is [size, inputs, outputs], with a size of 1 or more.",
         ),
     )
-    reach = (size - 1) * whole_number(what, "dilation", dilation, 1)
+    reach = (size - 1) * whole_number(op_name, "dilation", dilation, 1)
     if isinstance(padding, str):
         before = {"same": reach // 2, "causal": reach, "valid": 0}[
-            one_of(what, "padding", padding, PADDINGS)
+            one_of(op_name, "padding", padding, PADDINGS)
         ]
     else:
-        before = whole_number(what, "padding", padding, None)
+        before = whole_number(op_name, "padding", padding, None)
     segments = index_maps.segments(x.lod, level)
     index = index_tensor(
         index_maps.window_rows(segments, size, -before, dilation), x.shape[0], size
@@ -206,4 +206,4 @@ def sequence_conv(
             index, *index_maps.filtered_rows(x.lod, index_maps.whole_windows(segments, reach))
         )
     windows = reshaped(take(x, index), (index.shape[0], size * inputs), index.lod)
-    return checked_linear(what, windows, reshaped(weight, (size * inputs, outputs)), bias)
+    return checked_linear(op_name, windows, reshaped(weight, (size * inputs, outputs)), bias)

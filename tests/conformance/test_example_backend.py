@@ -52,7 +52,7 @@ def test_it_installs_in_a_clean_environment_and_passes_the_whole_suite(tmp_path)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    run("-m", "pip", "install", "--no-compile", ROOT, EXAMPLE)
+    run("-m", "pip", "install", "--no-compile", ROOT, EXAMPLE, "pytest")
     assert run("-c", SELECTED, LODFLOW_BACKEND="toy").split() == ["toy", "True"]
     totals = run("-m", "lodflow", "conformance", "--backend=toy", "--html=report.html")
     passed = re.fullmatch(r"(\d{4,}) passed, 0 failed", totals.splitlines()[-1])

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from agreeing import Inputs, agree
+from agreement import Inputs, agree
 
 import lodflow as lf
 from lodflow import ops

@@ -1,7 +1,7 @@
 """The emulation is worth something only if a wrong kernel fails under it."""
 
 import pytest
-from agreeing import Inputs, agree
+from agreement import Inputs, agree
 
 from lodflow import ops
 from lodflow_conformance import suite
@@ -47,18 +47,18 @@ BUGS = {
     "write-past-the-end": ("leads = output < outputs &&", "leads = output <= outputs &&", total),
     "read-past-the-end": ("end = bottom * inner,", "end = bottom * inner + (bottom > top),", total),
     "output-never-written": (
-        "if (walk.leads) out[walk.output] = off",
+        "if (tiling.leads) out[tiling.output] = off",
         "if (0) out[0] = off",
         total,
     ),
-    "no-meeting-of-blocks": ("if (rounds) meet(", "if (0) meet(", gru),
+    "no-barrier-between-blocks": ("if (rounds) group_barrier(", "if (0) group_barrier(", gru),
     "wrong-gradient": (
         "arrived * in.old * reset * (1 - reset)",
         "arrived * in.old * reset",
         conformance("classic_gru-eager-float64"),
     ),
 }
-ALWAYS_RUN = ("barrier-missing-after-a-write", "write-past-the-end", "no-meeting-of-blocks")
+ALWAYS_RUN = ("barrier-missing-after-a-write", "write-past-the-end", "no-barrier-between-blocks")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import lodflow as lf
 from lodflow import fluid
 from lodflow_conformance import suite
 from lodflow_conformance.batches import MIXED, Draw
-from lodflow_conformance.comparing import as_tensor, flattened
+from lodflow_conformance.comparison import as_tensor, flattened
 from lodflow_conformance.records import Case
 
 harness = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "fluid/harness.py")))

@@ -14,7 +14,7 @@ from lodflow import errors, nn, ops
 from lodflow._tensor_files import PROGRAM
 from lodflow_conformance import suite
 from lodflow_conformance.batches import LARGER, MIXED, Draw
-from lodflow_conformance.comparing import as_tensor, flattened
+from lodflow_conformance.comparison import as_tensor, flattened
 from lodflow_conformance.records import Case
 from lodflow_core.host.sizes import size_op
 from lodflow_core.plugins import discovery as plugins

@@ -47,7 +47,7 @@ def _evaluate(function, inputs, kernels, compiled=False):
 @pytest.fixture
 def agree(monkeypatch):
     """Check values and gradients: near plain's, and the same bits on one thread as on three."""
-    monkeypatch.setattr(threads, "LEAST_WORK_A_THREAD", 1)
+    monkeypatch.setattr(threads, "MIN_WORK_PER_THREAD", 1)
 
     def check(function, *inputs, compiled=False, exact=False):
         monkeypatch.setattr(threads.pool, "size", 1)

@@ -13,7 +13,7 @@ import lodflow as lf
 from lodflow import nn, ops, optim
 from lodflow_conformance import suite
 from lodflow_numpy.tuned import fallback, table
-from lodflow_numpy.tuned.jit import compiling
+from lodflow_numpy.tuned.jit import compiler
 
 
 @pytest.fixture
@@ -23,10 +23,10 @@ def break_loops(monkeypatch):
     def break_those(is_broken):
         def look_up(self, dtype):
             if is_broken(f"{self._function.__module__}.{self._function.__name__}"):
-                raise compiling.CompileError("It is broken.")
+                raise compiler.CompileError("It is broken.")
             return dict.__getitem__(self, dtype)
 
-        monkeypatch.setattr(compiling._Compiled, "__getitem__", look_up, raising=False)
+        monkeypatch.setattr(compiler._Compiled, "__getitem__", look_up, raising=False)
 
     monkeypatch.setattr(fallback, "_reported", [])
     return break_those

@@ -215,7 +215,7 @@ def test_nothing_outside_the_arrays_is_touched(data, monkeypatch, width, at_end)
     found = cases(data, width)
     expected = {name: run(name, *case, np.array) for name, case in found.items()}
     monkeypatch.setattr(arrays, "empty", lambda shape, dtype: fenced(shape, dtype, at_end))
-    monkeypatch.setattr(threads, "LEAST_WORK_A_THREAD", 1)
+    monkeypatch.setattr(threads, "MIN_WORK_PER_THREAD", 1)
     monkeypatch.setattr(threads.pool, "size", 3)
     for name, case in found.items():
         assert_same(run(name, *case, place), expected[name], name)

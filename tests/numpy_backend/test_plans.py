@@ -11,7 +11,7 @@ from lodflow_numpy.tuned import formulas, gemm
 
 @pytest.fixture(autouse=True)
 def on_tuned_kernels(monkeypatch):
-    monkeypatch.setattr(formulas, "LEAST_ELEMENTS", 1)
+    monkeypatch.setattr(formulas, "MIN_ELEMENTS", 1)
     with lf.use_backend("numpy"):
         yield
 

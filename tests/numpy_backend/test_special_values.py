@@ -10,7 +10,7 @@ from lodflow import ops
 from lodflow_numpy import tuned
 from lodflow_numpy.tuned import arrays
 from lodflow_numpy.tuned.jit import maths
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import lanes
 from lodflow_numpy.tuned.jit.vectors import load, store
 

@@ -15,7 +15,7 @@ from lodflow_numpy.tuned import blas, gemm, products, threads
 
 @pytest.fixture
 def three_threads(monkeypatch):
-    monkeypatch.setattr(threads, "LEAST_WORK_A_THREAD", 1)
+    monkeypatch.setattr(threads, "MIN_WORK_PER_THREAD", 1)
     monkeypatch.setattr(threads.pool, "size", 3)
 
 
@@ -98,8 +98,8 @@ def test_blas_has_one_thread_only_while_it_works_for_us(monkeypatch):
 
 
 def test_products_that_go_to_blas(agree, data, monkeypatch):
-    monkeypatch.setattr(products, "_LEAST_BLAS_SIDE", 8)
-    monkeypatch.setattr(blas, "_LEAST_PART_WORK", 1)
+    monkeypatch.setattr(products, "_MIN_BLAS_SIDE", 8)
+    monkeypatch.setattr(blas, "_MIN_PART_WORK", 1)
     inputs = data.dense(600, 9), data.dense(9, 11), data.dense(11)
     agree(lambda *x: ops.relu(ops.linear(*x)), *inputs, compiled=True)
     agree(ops.matmul, data.dense(9, 11), data.dense(11, 600))

@@ -9,10 +9,10 @@ import cupy
 import numpy as np
 
 from lodflow_core.backend import BackendError
-from lodflow_cupy.memory import Array, address, here
+from lodflow_cupy.memory import Array, address, current
 
 _TF32_MATH = 3  # CUBLAS_TF32_TENSOR_OP_MATH, which CuPy does not name
-_LARGEST_SIZE = 2**31 - 1
+_MAX_SIZE = 2**31 - 1
 _FACTORS = {dtype: np.array([1, 0], dtype) for dtype in map(np.dtype, ("float32", "float64"))}
 _FACTOR_ADDRESSES = {dtype: pair.ctypes.data for dtype, pair in _FACTORS.items()}
 
@@ -48,13 +48,13 @@ def multiply(
     out: Matrix, a: Matrix, b: Matrix, rows: int, inner: int, columns: int, batch: int = 1
 ) -> None:
     """out [rows, columns] = a [rows, inner] @ b [inner, columns]. No size is 0."""
-    if max(rows, inner, columns, batch) > _LARGEST_SIZE:
+    if max(rows, inner, columns, batch) > _MAX_SIZE:
         raise BackendError(
             f"cuBLAS cannot multiply [{rows}, {inner}] by [{inner}, {columns}].",
             fix="keep each size below 2**31, with smaller batches.",
         )
-    thread, dtype = here.device.thread, out.array.dtype
-    handle = thread.blas = thread.blas or _Handle(here.device.precision)
+    thread, dtype = current.device.thread, out.array.dtype
+    handle = thread.blas = thread.blas or _Handle(current.device.precision)
     one, size, library = _FACTOR_ADDRESSES[dtype], dtype.itemsize, handle.library
     # cuBLAS is column-major, so it is asked for the transposed product.
     head = (handle.pointer, b.transposed, a.transposed, columns, rows, inner, one)

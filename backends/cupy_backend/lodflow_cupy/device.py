@@ -15,11 +15,11 @@ import numpy as np
 
 from lodflow_core.backend import BackendError, Compilation, Device
 from lodflow_core.errors import LodflowError
-from lodflow_cupy.memory import Array, duplicate, empty, here, runtime, zeros
+from lodflow_cupy.memory import Array, current, duplicate, empty, runtime, zeros
 
-_LARGEST_PINNED = 1 << 26  # bytes; CuPy's pool would never give a larger buffer back
+_MAX_PINNED = 1 << 26  # bytes; CuPy's pool would never give a larger buffer back
 _MAX_IN_FLIGHT = 1 << 28
-_LARGEST_PREFETCHED = 1 << 20
+_MAX_PREFETCHED = 1 << 20
 _PRECISIONS = ("float32", "tf32")
 
 
@@ -42,13 +42,13 @@ class _Session:
         self._device = device
 
     def __enter__(self) -> None:
-        device, self._outer = self._device, here.device
+        device, self._outer = self._device, current.device
         if self._outer is not device:
             self._gpu_before = runtime.getDevice()
             if self._gpu_before != device.number:
                 runtime.setDevice(device.number)
             cupy.cuda.Stream.null.__enter__()
-            here.device, device.prefetched = device, {}
+            current.device, device.prefetched = device, {}
         device.thread.depth += 1
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
@@ -62,7 +62,7 @@ class _Session:
             if thread.depth == 0 and thread.checks:
                 thread.checks, thread.flag = [], None
             if self._outer is not device:
-                here.device = self._outer
+                current.device = self._outer
                 cupy.cuda.Stream.null.__exit__(None, None, None)
                 if self._gpu_before != device.number:
                     runtime.setDevice(self._gpu_before)
@@ -87,7 +87,7 @@ class CudaDevice(Device):
         self.description = f"{facts['name'].decode()} (cupy:{number})"
         self.processors = facts["multiProcessorCount"]
         # Shared memory for a block of a persistent kernel; 0 without cooperative launches.
-        self.resident_bytes = facts["sharedMemPerBlockOptin"] * bool(facts["cooperativeLaunch"])
+        self.persistent_bytes = facts["sharedMemPerBlockOptin"] * bool(facts["cooperativeLaunch"])
         self.compilations: list[Compilation] = []
         self.functions: dict[Any, Any] = {}
         self.thread = _Thread()
@@ -107,7 +107,7 @@ class CudaDevice(Device):
     def upload(self, array: np.ndarray) -> Array:
         """`from_host` inside a session. It does not wait, and `array` may change at once."""
         result, size = empty(array.shape, array.dtype), array.nbytes
-        if size > _LARGEST_PINNED:
+        if size > _MAX_PINNED:
             array = np.ascontiguousarray(array)
             runtime.memcpy(result.data.ptr, array.ctypes.data, size, runtime.memcpyHostToDevice)
         elif size:
@@ -158,7 +158,7 @@ class CudaDevice(Device):
     def settle(self, results: Sequence[Any]) -> None:
         if self.thread.checks:
             arrays = [x for x in results if isinstance(x, cupy.ndarray)]
-            small = [x for x in arrays if x.nbytes <= _LARGEST_PREFETCHED]
+            small = [x for x in arrays if x.nbytes <= _MAX_PREFETCHED]
             pairs = zip(small, self._fetch_checked(small), strict=True)
             self.prefetched = {id(pair[0]): pair for pair in pairs}
 
@@ -178,7 +178,7 @@ class CudaDevice(Device):
         """The one place where the host waits for the GPU."""
         targets = []
         for x in arrays:
-            if 0 < x.nbytes <= _LARGEST_PINNED:
+            if 0 < x.nbytes <= _MAX_PINNED:
                 memory, target = _pinned(x.shape, x.dtype, x.nbytes)
                 address = memory.ptr
             else:

@@ -10,7 +10,7 @@ import cupy
 from lodflow_core.backend import BackendError
 from lodflow_cupy.device import CudaDevice
 
-_OLDEST_CUPY = (14, 1)
+_MIN_CUPY = (14, 1)
 _ELSEWHERE = "or use the backend 'numpy'."
 
 
@@ -50,7 +50,7 @@ def _require_libraries() -> None:
 
 def open_device(which: str | None) -> CudaDevice:
     """The GPU of that number; by default, the first."""
-    if tuple(int(part) for part in cupy.__version__.split(".")[:2]) < _OLDEST_CUPY:
+    if tuple(int(part) for part in cupy.__version__.split(".")[:2]) < _MIN_CUPY:
         raise BackendError(f"it needs CuPy 14.1 or later, not {cupy.__version__}.")
     count, visible = _device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     hidden = "" if visible is None else f" (CUDA_VISIBLE_DEVICES is {visible!r})"

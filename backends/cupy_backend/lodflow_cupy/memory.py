@@ -15,11 +15,11 @@ Array: TypeAlias = cupy.ndarray
 runtime = cupy.cuda.runtime
 
 
-class _Here(threading.local):
+class _Current(threading.local):
     device: Any = None  # the CudaDevice of the innermost session
 
 
-here = _Here()
+current = _Current()
 
 
 def _bytes(count: int) -> str:
@@ -36,7 +36,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> Array:
         raise BackendError(
             f"The GPU is out of memory: {dtype}{list(shape)} needs "
             f"{_bytes(math.prod(shape) * dtype.itemsize)}.",
-            f"{here.device.description} has {_bytes(total)}, of which this process holds "
+            f"{current.device.description} has {_bytes(total)}, of which this process holds "
             f"{_bytes(pool.used_bytes())}"
             + (f"; CuPy's pool is limited to {_bytes(limit)}." if limit else "."),
             fix="use smaller batches, stop other programs on this GPU, or run inference under "

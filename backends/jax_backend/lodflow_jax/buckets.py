@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from lodflow_core.errors import SizeError
 
-Extents = tuple[int, ...]
+PaddedSizes = tuple[int, ...]
 
 SMALLEST = 8
 MAX_SIZE = 3 << 29  # the largest bucket whose places fit the int32 tables
@@ -25,30 +25,30 @@ def bucket(size: int) -> int:
     return power * 3 // 4 if SMALLEST < power * 3 // 4 >= size else power
 
 
-def is_wasteful(extent: int, size: int) -> bool:
-    return extent > max(_MAX_WASTE * size, _ALWAYS_ACCEPTED)
+def is_wasteful(padded_size: int, size: int) -> bool:
+    return padded_size > max(_MAX_WASTE * size, _ALWAYS_ACCEPTED)
 
 
-def best_fit(compiled: Iterable[Extents], sizes: Sequence[int]) -> Extents | None:
+def best_fit(compiled: Iterable[PaddedSizes], sizes: Sequence[int]) -> PaddedSizes | None:
     """The smallest compiled variant that holds `sizes` without too much padding."""
     fitting = (
-        extents
-        for extents in compiled
+        padded_sizes
+        for padded_sizes in compiled
         if all(
-            size <= extent and not is_wasteful(extent, size)
-            for extent, size in zip(extents, sizes, strict=True)
+            size <= padded_size and not is_wasteful(padded_size, size)
+            for padded_size, size in zip(padded_sizes, sizes, strict=True)
         )
     )
     return min(fitting, key=sum, default=None)
 
 
-def next_extents(compiled: Iterable[Extents], sizes: Sequence[int]) -> Extents:
+def next_padded_sizes(compiled: Iterable[PaddedSizes], sizes: Sequence[int]) -> PaddedSizes:
     """Padded sizes for `sizes`, grown to cover the variants compiled for similar batches.
 
     Otherwise each combination of several sizes' buckets would be compiled by itself.
     """
     wanted = tuple(map(bucket, sizes))
-    for extents in compiled:
-        if not any(map(is_wasteful, extents, sizes)):
-            wanted = tuple(map(max, wanted, extents))
+    for padded_sizes in compiled:
+        if not any(map(is_wasteful, padded_sizes, sizes)):
+            wanted = tuple(map(max, wanted, padded_sizes))
     return wanted

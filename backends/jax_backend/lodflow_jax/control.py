@@ -25,8 +25,9 @@ from lodflow_core.compiler import (
     Tensor,
 )
 from lodflow_core.errors import LodflowError
-from lodflow_jax.padding import Array, Call, places, resize, resize_axis
-from lodflow_jax.staging import KernelStep, Staged, StagedBlock, Step, lookup
+from lodflow_jax.blocks import KernelStep, Staged, StagedBlock, Step, lookup
+from lodflow_jax.calls import Call
+from lodflow_jax.padding import Array, places, resize, resize_axis
 from lodflow_jax.tables import Table, stacked
 
 _TRIVIAL = (CONSTANT, STOP_GRADIENT, VIEW)
@@ -96,16 +97,16 @@ class ScanStep(Step):
             max, zip(self.body.blank().sizes, *(step.sizes for step in steps), strict=True)
         )
 
-    def trace(self, call: Call, inputs: list[Any], extents: Iterator[int]) -> Sequence[Any]:
+    def trace(self, call: Call, inputs: list[Any], padded_sizes: Iterator[int]) -> Sequence[Any]:
         layout, body, outer = self.layout, self.body, call.frame
         *_, initial, sliced, captured = layout.split(inputs)
-        inner_extents = list(islice(extents, len(self.size_labels)))
+        inner_padded_sizes = list(islice(padded_sizes, len(self.size_labels)))
         lead = 2 + layout.sliced  # the body's host params
         params = body.block.inputs[lead:]
         first_output, first_inner = 1 + layout.sliced, 1 + layout.sliced + 2 * layout.gathered
 
         def rows_of(param: Tensor) -> int:
-            return dict(zip(body.dims, inner_extents, strict=False))[param.shape[0]]
+            return dict(zip(body.dims, inner_padded_sizes, strict=False))[param.shape[0]]
 
         start = list(initial)
         for at, typed in enumerate(layout.split(self.op.inputs)[3][: layout.rowwise]):
@@ -120,10 +121,10 @@ class ScanStep(Step):
         def run_step(state: Any, given: Any) -> Any:
             (carried, failure), (step, active, starts, tables) = state, given
             slices = map(lax.dynamic_slice_in_dim, sliced, starts, windows)
-            frame = body.frame(outer, tables, inner_extents)
+            frame = body.frame(outer, tables, inner_padded_sizes)
             frame.failure, frame.steps = failure, (*outer.steps, step)
             results = body.trace(
-                frame, [*[None] * lead, *carried, *slices, *captured], tables, inner_extents
+                frame, [*[None] * lead, *carried, *slices, *captured], tables, inner_padded_sizes
             )
             following = []
             for at, (old, new) in enumerate(zip(carried, results, strict=False)):
@@ -192,20 +193,22 @@ class CondStep(Step):
             staged.tables += inner.tables
             staged.sizes += inner.sizes
 
-    def trace(self, call: Call, inputs: list[Any], extents: Iterator[int]) -> Sequence[Any]:
+    def trace(self, call: Call, inputs: list[Any], padded_sizes: Iterator[int]) -> Sequence[Any]:
         remaining = iter(call.tables[1:])
 
         def traced(which: int) -> Any:
             branch = self.branches[which]
             tables = list(islice(remaining, len(branch.forms)))
-            own_extents = list(islice(extents, len(branch.size_labels)))
+            own_padded_sizes = list(islice(padded_sizes, len(branch.size_labels)))
 
             def run() -> Any:
-                frame = branch.frame(call.frame, tables, own_extents)
+                frame = branch.frame(call.frame, tables, own_padded_sizes)
                 own = dataclasses.replace(call, frame=frame, check_number=self.first_checks[which])
                 own.fail_if(call.tables[0][which] != 0)
-                results = branch.trace(frame, self._arguments(inputs)[which], tables, own_extents)
-                shapes = [call.extents(output.shape) for output in self.op.outputs]
+                results = branch.trace(
+                    frame, self._arguments(inputs)[which], tables, own_padded_sizes
+                )
+                shapes = [call.padded_shape(output.shape) for output in self.op.outputs]
                 return list(map(resize, results, shapes)), frame.failure
 
             return run

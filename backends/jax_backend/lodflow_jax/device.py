@@ -96,7 +96,7 @@ class XlaDevice(Device):
         return self._resizers[key]([], buffer)
 
     def compile(
-        self, function: Callable[..., Any], inputs: Sequence[Any], what: str, reason: str
+        self, function: Callable[..., Any], inputs: Sequence[Any], label: str, reason: str
     ) -> Any:
         """Compile `function` for inputs like these. The first input's buffers are donated."""
         started, hits = time.perf_counter(), cache.hit_count()
@@ -113,7 +113,7 @@ class XlaDevice(Device):
         with cache.persistent_cache():
             executable = lowered.compile()
         seconds = time.perf_counter() - started
-        Compilation(what, reason, seconds, cache.hit_count() > hits).record(self.compilations)
+        Compilation(label, reason, seconds, cache.hit_count() > hits).record(self.compilations)
         return executable
 
     def can_compile(self, op: Op) -> bool:

@@ -21,8 +21,8 @@ def _open(which: str | None) -> Device:
     return XlaDevice(which)
 
 
-def _kernel_set(name: str, priority: int, summary: str) -> KernelSet:
-    module = f"lodflow_jax.kernels.{name}"
+def _kernel_set(name: str, file: str, priority: int, summary: str) -> KernelSet:
+    module = f"lodflow_jax.kernels.{file}"
     return KernelSet(name, lambda: importlib.import_module(module).KERNELS, priority, summary)
 
 
@@ -37,9 +37,9 @@ def lodflow_kernel_sets(backend_name: str) -> list[KernelSet] | None:
     if backend_name != "jax":
         return None
     return [
-        _kernel_set("primitives", 0, "every primitive, on padded arrays"),
-        _kernel_set("lanes", 10, "GRU and LSTM on sequences packed into lanes"),
-        _kernel_set("images", 10, "convolutions as XLA's own"),
+        _kernel_set("primitives", "primitives", 0, "every primitive, on padded arrays"),
+        _kernel_set("lanes", "recurrent", 10, "GRU and LSTM on sequences packed into slots"),
+        _kernel_set("images", "images", 10, "convolutions as XLA's own"),
     ]
 
 

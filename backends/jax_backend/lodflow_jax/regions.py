@@ -17,10 +17,10 @@ from lodflow_core.compiler import Block, Op, Scalar, Symbol, Tensor, Value
 from lodflow_core.errors import LodflowError, plural
 from lodflow_jax import buckets
 from lodflow_jax.arrays import DeviceArray
-from lodflow_jax.buckets import Extents
+from lodflow_jax.blocks import Staged, lookup
+from lodflow_jax.buckets import PaddedSizes
+from lodflow_jax.calls import NO_FAILURE, Frame
 from lodflow_jax.control import staged_block
-from lodflow_jax.padding import NO_FAILURE, Frame
-from lodflow_jax.staging import Staged, lookup
 from lodflow_jax.tables import padded
 from lodflow_ops.updates import sgd_rows
 
@@ -44,8 +44,8 @@ def _sparse_updates(region: Region) -> list[Op]:
 
 def _describe(block: Block) -> str:
     site = next((op.site for op in block.ops if op.site is not None), None)
-    what = block.ops[0].definition.name if len(block.ops) == 1 else plural(len(block.ops), "op")
-    return what if site is None else f"{what} from {site.place} on"
+    label = block.ops[0].definition.name if len(block.ops) == 1 else plural(len(block.ops), "op")
+    return label if site is None else f"{label} from {site.place} on"
 
 
 class RegionProgram:
@@ -70,7 +70,7 @@ class RegionProgram:
             if not isinstance(x, Symbol) and at not in self.donated
         ]
         # Keyed by the shapes of residuals from other regions, then by the padded sizes.
-        self.executables: dict[Hashable, dict[Extents, Any]] = {}
+        self.executables: dict[Hashable, dict[PaddedSizes, Any]] = {}
         self.lock = threading.Lock()
 
     def __call__(self, *arguments: Any) -> Callable[[], tuple[Sequence[Any], LodflowError | None]]:
@@ -80,18 +80,20 @@ class RegionProgram:
         key = tuple(leaf.shape for leaf in jax.tree.leaves(saved)) if saved else ()
         with self.lock:
             compiled = self.executables.setdefault(key, {})
-            extents = buckets.best_fit(compiled, sizes) or buckets.next_extents(compiled, sizes)
-            inputs = self._inputs(arguments, staged, extents)
-            if extents not in compiled:
-                compiled[extents] = self.device.compile(
-                    lambda *inputs: self._trace(extents, *inputs),
+            padded_sizes = buckets.best_fit(compiled, sizes) or buckets.next_padded_sizes(
+                compiled, sizes
+            )
+            inputs = self._inputs(arguments, staged, padded_sizes)
+            if padded_sizes not in compiled:
+                compiled[padded_sizes] = self.device.compile(
+                    lambda *inputs: self._trace(padded_sizes, *inputs),
                     inputs,
                     _describe(self.region.block),
                     self._reason(compiled, sizes),
                 )
 
         def launch() -> tuple[Sequence[Any], LodflowError | None]:
-            outputs, failure = compiled[extents](*inputs)
+            outputs, failure = compiled[padded_sizes](*inputs)
             results = [
                 DeviceArray(data, tuple(lookup(staged.host, size) for size in x.shape))
                 if isinstance(x, Tensor)
@@ -108,19 +110,20 @@ class RegionProgram:
         return launch
 
     def _inputs(
-        self, arguments: Sequence[Any], staged: Staged, extents: Extents
+        self, arguments: Sequence[Any], staged: Staged, padded_sizes: PaddedSizes
     ) -> tuple[Any, ...]:
         """What the executable takes: the donated buffers, the others, and the tables."""
-        params, extent_of = (
+        params, padded_size_of = (
             self.region.block.params,
-            dict(zip(self.staged.dims, extents, strict=False)),
+            dict(zip(self.staged.dims, padded_sizes, strict=False)),
         )
 
         def buffer(at: int) -> Any:
             if not isinstance(params[at], Tensor):
                 return arguments[at]
             shape = tuple(
-                extent_of[size] if isinstance(size, Scalar) else size for size in params[at].shape
+                padded_size_of[size] if isinstance(size, Scalar) else size
+                for size in params[at].shape
             )
             return self.device.buffer(arguments[at], shape)
 
@@ -129,22 +132,22 @@ class RegionProgram:
         if donated:
             given_up = set(map(id, donated))
             kept = [self.device.duplicate(data) if id(data) in given_up else data for data in kept]
-        remaining = iter(extents[len(staged.sizes) :])
+        remaining = iter(padded_sizes[len(staged.sizes) :])
         tables = [
             padded(table, tuple(itertools.islice(remaining, form.rank)), form.dtype, form.fill)
             for table, form in zip(staged.tables, self.staged.forms, strict=True)
         ]
         return donated, kept, tables
 
-    def _trace(self, extents: Extents, donated: Any, kept: Any, tables: Any) -> Any:
+    def _trace(self, padded_sizes: PaddedSizes, donated: Any, kept: Any, tables: Any) -> Any:
         block = self.region.block
         arguments = dict(zip([*self.donated, *self.kept], [*donated, *kept], strict=True))
         failure = jnp.full(3 + self.staged.depth, NO_FAILURE, np.int64)
         frame = self.staged.frame(
-            Frame({}, {}, failure, (), self.device.precision), tables, extents
+            Frame({}, {}, failure, (), self.device.precision), tables, padded_sizes
         )
         inputs = [arguments.get(at) for at in range(len(block.params))]
-        results = self.staged.trace(frame, inputs, tables, extents, self.gated)
+        results = self.staged.trace(frame, inputs, tables, padded_sizes, self.gated)
         if not self.can_fail:
             return results, None
         is_sound, exempt = frame.failure[0] == NO_FAILURE, {op.outputs[0] for op in self.gated}
@@ -154,13 +157,13 @@ class RegionProgram:
         return results, frame.failure
 
     def _reason(
-        self, compiled: Sequence[Extents] | dict[Extents, Any], sizes: Sequence[int]
+        self, compiled: Sequence[PaddedSizes] | dict[PaddedSizes, Any], sizes: Sequence[int]
     ) -> str:
-        def misfits(extents: Extents) -> list[str]:
+        def misfits(padded_sizes: PaddedSizes) -> list[str]:
             return [
-                f"{label}: {size} is {'above' if size > extent else 'far below'} {extent}"
-                for label, size, extent in zip(self.labels, sizes, extents, strict=True)
-                if size > extent or buckets.is_wasteful(extent, size)
+                f"{label}: {size} is {'above' if size > padded_size else 'far below'} {padded_size}"
+                for label, size, padded_size in zip(self.labels, sizes, padded_sizes, strict=True)
+                if size > padded_size or buckets.is_wasteful(padded_size, size)
             ]
 
         if not compiled:

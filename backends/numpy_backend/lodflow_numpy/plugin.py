@@ -9,13 +9,13 @@ import numpy as np
 
 from lodflow_core.backend import BackendError, BackendInfo, Device, Kernels, KernelSet, hookimpl
 
-_CACHE_LINE, _LEAST_ALIGNED_BYTES = 64, 1 << 16
+_CACHE_LINE, _MIN_ALIGNED_BYTES = 64, 1 << 16
 
 
 class _Cpu(Device):
     def copy(self, data: Any) -> Any:
         """Align large arrays to a cache line, so that no vector load straddles two lines."""
-        if data.nbytes < _LEAST_ALIGNED_BYTES:
+        if data.nbytes < _MIN_ALIGNED_BYTES:
             return super().copy(data)
         raw = np.empty(data.nbytes + _CACHE_LINE, np.uint8)
         result = np.ndarray(data.shape, data.dtype, raw, -raw.ctypes.data % _CACHE_LINE)

@@ -12,7 +12,7 @@ import lodflow as lf
 from lodflow import ops
 from lodflow.errors import IndexRangeError
 from lodflow_conformance.batches import LARGER, MIXED, NO_SEQUENCES, Draw
-from lodflow_conformance.comparing import as_tensor, expect_close
+from lodflow_conformance.comparison import as_tensor, expect_close
 from lodflow_conformance.expectations import expect_equal, refused
 from lodflow_conformance.packed import Array
 from lodflow_conformance.records import Case, Check

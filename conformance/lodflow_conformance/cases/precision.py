@@ -11,7 +11,13 @@ import numpy as np
 
 import lodflow as lf
 from lodflow import nn, ops, optim
-from lodflow_conformance.comparing import as_tensor, expect_close, flattened, in_precision, is_float
+from lodflow_conformance.comparison import (
+    as_tensor,
+    expect_close,
+    flattened,
+    in_precision,
+    is_float,
+)
 from lodflow_conformance.expectations import expect, expect_equal
 from lodflow_conformance.packed import Array, Packed, rows_of, with_values
 from lodflow_conformance.records import Check
@@ -35,12 +41,12 @@ def _ids(limit: int, count: int) -> Array:
     return np.arange(count) % limit
 
 
-def _expect_digits(what: str, actual: lf.Tensor, exact: Array, dtype: str, slack: float) -> None:
+def _expect_digits(label: str, actual: lf.Tensor, exact: Array, dtype: str, slack: float) -> None:
     expect_equal(actual.dtype.name, dtype)
     error, size = np.abs(actual.numpy() - exact).max(), np.abs(exact).max()
     expect(
         error <= slack * _TOLERANCES[dtype] * size + np.finfo(dtype).smallest_subnormal,
-        f"{what} is off by {error:.3g}, where float64 gives values of up to {size:.3g}",
+        f"{label} is off by {error:.3g}, where float64 gives values of up to {size:.3g}",
     )
 
 

@@ -3,6 +3,7 @@
 from lodflow_core.ir.graph import Block, Cut, Op
 from lodflow_core.ir.registry import OPS, RECORDS, Kind, OpDef, compound, record, runtime
 from lodflow_core.ir.values import (
+    AnyLoD,
     Dim,
     Residuals,
     Scalar,
@@ -20,6 +21,7 @@ from lodflow_core.ir.values import (
 __all__ = [
     "OPS",
     "RECORDS",
+    "AnyLoD",
     "Block",
     "Cut",
     "Dim",

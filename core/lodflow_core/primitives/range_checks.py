@@ -24,14 +24,14 @@ RANGE_REPORT_FIELDS = ("what", "noun", "outside", "source", "fix")
 class RangeReport:
     """How to word the error for a value outside `low <= value < limit`."""
 
-    what: str
+    op_name: str
     noun: str
     outside: str  # with {limit} in it
     source: str
     fix: str
 
     def __repr__(self) -> str:
-        return f"<{self.what}>"
+        return f"<{self.op_name}>"
 
     def error(
         self, place: int, value: int, shape: tuple[int, ...], limit: int, lod: LoD | None
@@ -47,7 +47,7 @@ class RangeReport:
             where_found = f"The {self.noun} is {spot} of {self.source}{within}."
         outside = self.outside.format(limit=limit)
         return IndexRangeError(
-            f"{self.what}: {self.noun} {value} is outside {outside}.", where_found, fix=self.fix
+            f"{self.op_name}: {self.noun} {value} is outside {outside}.", where_found, fix=self.fix
         )
 
 

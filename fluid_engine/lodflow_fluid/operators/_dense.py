@@ -174,7 +174,7 @@ class BadValueReport(RangeReport):
         self, place: int, value: int, shape: tuple[int, ...], limit: int, lod: LoD | None
     ) -> Any:
         row = place // max(int(product(shape[1:])), 1)
-        cause = f"{self.what}: row {row} of {self.source} holds {self.noun}, {self.outside}."
+        cause = f"{self.op_name}: row {row} of {self.source} holds {self.noun}, {self.outside}."
         return ArgumentError(cause, fix=self.fix)
 
 

@@ -64,7 +64,7 @@ class Emulation:
             own = {name: sys.modules.pop(name) for name in list(sys.modules) if _is_private(name)}
             sys.modules.update(real)
         self.package = package = own["lodflow_cupy"]
-        package.compiling.cache_folder = lambda name: None
+        package.compiler.cache_folder = lambda name: None
         package.plugin._open = package.discovery.open_device
         package.plugin._kernel_set = functools.partial(getattr, package.kernels.sets)
         others = [x for x in metadata.entry_points(group=ENTRY_POINT_GROUP) if x.name != "cupy"]
@@ -77,7 +77,7 @@ class Emulation:
     def _build(self, source):
         exports = [
             f"EXPORT({stand_in.symbol_of(name)}, {name})"
-            for kernel in self.package.launching.DECLARED
+            for kernel in self.package.launcher.DECLARED
             if self.package.sources.text(kernel.file) == source
             for name in map(kernel.instantiation, kernel.dtypes)
         ]

@@ -75,7 +75,7 @@ static void pause() { switch_stacks(&current->context, &scheduler); }
 static Warp& warp() { return current->block->warps[current->index.x / 32]; }
 
 // A thread that has returned never arrives, so a barrier that only some reach gets stuck.
-static void meet(Barrier& barrier, unsigned count) {
+static void group_barrier(Barrier& barrier, unsigned count) {
     unsigned round = barrier.round;
     ++progress;
     if (++barrier.arrived == count) barrier.arrived = 0, ++barrier.round;
@@ -179,7 +179,7 @@ extern "C" int launch(void (*thunk)(const uint64_t*), const uint64_t* arguments,
 inline void __syncthreads() { emulation::meet(emulation::current->block->barrier, blockDim.x); }
 inline void __syncwarp() { emulation::meet(emulation::warp().barrier, 32); }
 inline void __threadfence() {}
-inline void keep_waiting() { emulation::pause(); }
+inline void spin_pause() { emulation::pause(); }
 
 template <class T> T __shfl_xor_sync(unsigned, T value, int gap) {
     uint64_t* posted = emulation::warp().posted[emulation::warp().barrier.round % 2];

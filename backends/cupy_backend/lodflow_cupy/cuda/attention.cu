@@ -114,7 +114,7 @@ struct Task {
 
 // `saved` [query rows, heads, 2] gets each softmax's maximum and the inverse of its sum.
 template <class T> __global__ void attend(
-    T* out, T* kept, const T* query, const T* key, const T* value, SHAPE_PARAMETERS
+    T* out, T* saved, const T* query, const T* key, const T* value, SHAPE_PARAMETERS
 ) {
     Task task(false, SHAPE_ARGUMENTS);
     if (task.rows <= 0) return;
@@ -130,9 +130,9 @@ template <class T> __global__ void attend(
         for (int j = 0; j < SHARE; ++j) {
             Int place = task.place + share + j;
             T score = task.sees(place, start + lane) ? weights[j] * T(scale) : -infinity<T>();
-            T top = larger(tops[j], fold_lanes(MAX, score)), weight = exp(score - peak(top));
-            T earlier = totals[j] * exp(tops[j] - peak(top));
-            tops[j] = top, totals[j] = earlier + fold_lanes(SUM, weight);
+            T top = larger(tops[j], warp_reduce(MAX, score)), weight = exp(score - max_or_zero(top));
+            T earlier = totals[j] * exp(tops[j] - max_or_zero(top));
+            tops[j] = top, totals[j] = earlier + warp_reduce(SUM, weight);
             T inverse = totals[j] == 0 ? T(0) : 1 / totals[j];
             keep[j] = earlier * inverse;
             weights[j] = weight * inverse * task.dropout<T>(place, start + lane);
@@ -143,15 +143,15 @@ template <class T> __global__ void attend(
 #pragma unroll
     for (int j = 0; j < SHARE; ++j) {
         if (lane || share + j >= task.rows) break;
-        T* own = kept + 2 * ((row + share + j) * heads + task.head);
-        own[0] = peak(tops[j]), own[1] = totals[j] == 0 ? T(0) : 1 / totals[j];
+        T* own = saved + 2 * ((row + share + j) * heads + task.head);
+        own[0] = max_or_zero(tops[j]), own[1] = totals[j] == 0 ? T(0) : 1 / totals[j];
     }
 }
 
 // Runs twice: for the queries, which also fills `overlaps` [query rows, heads] with g . out, and
 // then for the keys and values. Each row is written by one warp, so no atomics are needed.
 template <class T> __global__ void attend_backward(
-    T* d_own, T* d_value, Int owns_keys, T* overlaps, const T* g, const T* out, const T* kept,
+    T* d_own, T* d_value, Int owns_keys, T* overlaps, const T* g, const T* out, const T* saved,
     const T* query, const T* key, const T* value, SHAPE_PARAMETERS
 ) {
     Task task(owns_keys, SHAPE_ARGUMENTS);
@@ -163,7 +163,7 @@ template <class T> __global__ void attend_backward(
         T overlap = 0;
         for (Int k = lane; k < value_width; k += 32)
             overlap += g[at * value_width + k] * out[at * value_width + k];
-        overlap = fold_lanes(SUM, overlap);
+        overlap = warp_reduce(SUM, overlap);
         if (lane == 0) overlaps[at] = overlap;
     }
     Int begin = owns_keys ? smaller(larger(task.place - task.lead, Int(0)), task.queries) : 0;
@@ -174,25 +174,25 @@ template <class T> __global__ void attend_backward(
         Int other_row = (owns_keys ? task.first_query : task.first_key) + start;
         Tile<const T> scored(owns_keys ? query : key, other_row, others, heads, task.head, width);
         Tile<const T> mixed(owns_keys ? g : value, other_row, others, heads, task.head, value_width);
-        T weights[SHARE], slopes[SHARE];
+        T weights[SHARE], d_scores[SHARE];
         multiply<T>(weights, {owns_keys ? key : query, row, task.rows, heads, task.head, width}, scored);
-        multiply<T>(slopes, {owns_keys ? value : g, row, task.rows, heads, task.head, value_width}, mixed);
+        multiply<T>(d_scores, {owns_keys ? value : g, row, task.rows, heads, task.head, value_width}, mixed);
 #pragma unroll
         for (int j = 0; j < SHARE; ++j) {
             Int own = task.place + share + j, other = start + lane;
-            Int asker = owns_keys ? other : own, asked = owns_keys ? own : other;
-            if (task.sees(asker, asked)) {
-                Int at = (task.first_query + asker) * heads + task.head;
-                T weight = exp(weights[j] * T(scale) - kept[2 * at]) * kept[2 * at + 1];
-                T dropout = task.dropout<T>(asker, asked);
-                slopes[j] = weight * (slopes[j] * dropout - overlaps[at]) * T(scale);
+            Int query_at = owns_keys ? other : own, key_at = owns_keys ? own : other;
+            if (task.sees(query_at, key_at)) {
+                Int at = (task.first_query + query_at) * heads + task.head;
+                T weight = exp(weights[j] * T(scale) - saved[2 * at]) * saved[2 * at + 1];
+                T dropout = task.dropout<T>(query_at, key_at);
+                d_scores[j] = weight * (d_scores[j] * dropout - overlaps[at]) * T(scale);
                 weights[j] = weight * dropout;
             } else {
-                slopes[j] = weights[j] = 0;
+                d_scores[j] = weights[j] = 0;
             }
         }
         bool is_first = start == begin;
-        accumulate<T>({d_own, row, task.rows, heads, task.head, width}, keep, slopes, scored, is_first);
+        accumulate<T>({d_own, row, task.rows, heads, task.head, width}, keep, d_scores, scored, is_first);
         if (owns_keys)
             accumulate<T>({d_value, row, task.rows, heads, task.head, value_width}, keep, weights,
                           mixed, is_first);

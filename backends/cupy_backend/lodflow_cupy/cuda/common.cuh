@@ -9,13 +9,14 @@ struct Half { unsigned short bits; };
 #define EACH(i, count) \
     for (Int i = (Int)blockIdx.x * blockDim.x + threadIdx.x; i < (count); \
          i += (Int)gridDim.x * blockDim.x)
+#define BY_THREAD(i, count) for (Int i = threadIdx.x; i < (count); i += blockDim.x)
 
 constexpr int THREADS = 256;  // of a block, unless the kernel's file says otherwise
 constexpr unsigned WARP = 0xffffffffu;
 
 #ifdef __CUDACC_RTC__
 extern __shared__ __align__(16) unsigned char shared_memory[];
-DEVICE void keep_waiting() {}
+DEVICE void spin_pause() {}
 DEVICE float half_to_float(unsigned short bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -40,7 +41,7 @@ template <class T> DEVICE T larger(T a, T b) { return a >= b || a != a ? a : b; 
 template <class T> DEVICE T smaller(T a, T b) { return a <= b || a != a ? a : b; }
 
 // What to subtract before exp, given the maximum.
-template <class T> DEVICE T peak(T top) { return is_finite(top) ? top : T(0); }
+template <class T> DEVICE T max_or_zero(T top) { return is_finite(top) ? top : T(0); }
 
 // Binary search: the last index that holds `value` or less, among `count` ascending values that lie
 // `pitch` apart.
@@ -56,6 +57,13 @@ DEVICE Int last_not_above(const Int* values, Int count, Int pitch, Int value) {
 // Division is several times quicker in 32 bits.
 DEVICE Int quotient(Int a, Int b) { return (a | b) >> 32 ? a / b : (unsigned)a / (unsigned)b; }
 DEVICE Int modulo(Int a, Int b) { return a - quotient(a, b) * b; }
+
+// Returns index % size, and divides `index` by `size`.
+DEVICE Int next_digit(Int& index, Int size) {
+    Int digit = modulo(index, size);
+    index = quotient(index, size);
+    return digit;
+}
 
 // The counter-based generator of the `uniform` primitive.
 struct Random {
@@ -77,10 +85,10 @@ struct Random {
 DEVICE double keep_scale(double rate) { return rate < 1 ? 1 / (1 - rate) : 0; }
 
 // Kahan summation, which stays accurate however many terms one thread adds.
-template <class T> struct Total {
+template <class T> struct KahanSum {
     T value, excess = 0;
 
-    DEVICE Total(T start = 0) : value(start) {}
+    DEVICE KahanSum(T start = 0) : value(start) {}
     DEVICE T operator+=(T term) {
         if constexpr (is_float<T>) {
             term -= excess;
@@ -93,44 +101,44 @@ template <class T> struct Total {
     }
 };
 
-enum Fold { SUM, MAX, MIN };
+enum Reduction { SUM, MAX, MIN };
 
-template <class T> DEVICE T combine(Int fold, T a, T b) {
-    return fold == SUM ? T(a + b) : fold == MAX ? larger(a, b) : smaller(a, b);
+template <class T> DEVICE T combine(Int op, T a, T b) {
+    return op == SUM ? T(a + b) : op == MAX ? larger(a, b) : smaller(a, b);
 }
 
-template <class T> DEVICE T neutral(Int fold) {
-    if (fold == SUM) return T(0);
+template <class T> DEVICE T neutral(Int op) {
+    if (op == SUM) return T(0);
     if constexpr (is_float<T>) {
-        return fold == MAX ? -infinity<T>() : infinity<T>();
+        return op == MAX ? -infinity<T>() : infinity<T>();
     } else {
         T highest = T(~0ull >> (64 - 8 * sizeof(T) + is_signed<T>));
-        return fold == MAX ? T(~highest) : highest;
+        return op == MAX ? T(~highest) : highest;
     }
 }
 
 // Reduces over each group of `team` adjacent lanes. Every lane of the group gets the result.
-template <class T> DEVICE T fold_lanes(Int fold, T value, int team = 32) {
+template <class T> DEVICE T warp_reduce(Int op, T value, int team = 32) {
     for (int gap = team / 2; gap; gap /= 2)
-        value = combine(fold, value, __shfl_xor_sync(WARP, value, gap));
+        value = combine(op, value, __shfl_xor_sync(WARP, value, gap));
     return value;
 }
 
 // How a reduction is tiled. An array [rows, inner] is cut into spans of rows, and a team of threads
 // reduces each column of each span: output = span * inner + column. If `offsets` is given, the
 // spans are a LoD's sequences. Otherwise each run of `length` rows is cut into `pieces` spans.
-#define WALK_PARAMETERS const Int* offsets, Int outputs, Int length, Int pieces, Int inner, Int team
-#define WALK_ARGUMENTS offsets, outputs, length, pieces, inner, team
-#define ALONG(i, walk) for (Int i = (walk).start; i < (walk).end; i += (walk).step)
+#define TILING_PARAMETERS const Int* offsets, Int outputs, Int length, Int pieces, Int inner, Int team
+#define TILING_ARGUMENTS offsets, outputs, length, pieces, inner, team
+#define ALONG(i, tiling) for (Int i = (tiling).start; i < (tiling).end; i += (tiling).step)
 
-struct Walk {
+struct Tiling {
     // `first` is the column's first element, and `start` is this thread's first element.
     Int output, first, start, end, step;
     // `gap` is the distance between the thread indices of adjacent team members.
     int team, member, gap;
     bool leads;                           // whether this thread writes the output
 
-    DEVICE Walk(WALK_PARAMETERS) : team(team) {
+    DEVICE Tiling(TILING_PARAMETERS) : team(team) {
         int teams = THREADS / this->team;
         // Neighbouring threads read neighbouring elements.
         gap = inner == 1 ? 1 : teams;
@@ -151,30 +159,31 @@ struct Walk {
     }
 
     // Combines the team's values in a fixed order. Every thread of the block must call it.
-    template <class T> DEVICE T fold(Int how, T value) const {
-        if (team == 1 || (gap == 1 && team <= 32)) return fold_lanes(how, value, team);
+    template <class T> DEVICE T reduce_team(Int op, T value) const {
+        if (team == 1 || (gap == 1 && team <= 32)) return warp_reduce(op, value, team);
         __shared__ T cells[THREADS];
         __syncthreads();
         cells[threadIdx.x] = value;
         __syncthreads();
         for (int half = team / 2; half; half /= 2) {
             if (member < half)
-                cells[threadIdx.x] = combine(how, cells[threadIdx.x], cells[threadIdx.x + half * gap]);
+                cells[threadIdx.x] =
+                    combine(op, cells[threadIdx.x], cells[threadIdx.x + half * gap]);
             __syncthreads();
         }
         return cells[threadIdx.x - member * gap];
     }
 
-    template <class T> DEVICE T fold_column(Int how, const T* x) const {
-        if (how == SUM) {
-            Total<T> total;
+    template <class T> DEVICE T reduce_column(Int op, const T* x) const {
+        if (op == SUM) {
+            KahanSum<T> total;
 #pragma unroll 4
             ALONG(i, *this) total += x[i];
-            return fold(SUM, total.value);
+            return reduce_team(SUM, total.value);
         }
-        T value = neutral<T>(how);
+        T value = neutral<T>(op);
 #pragma unroll 4
-        ALONG(i, *this) value = combine(how, value, x[i]);
-        return fold(how, value);
+        ALONG(i, *this) value = combine(op, value, x[i]);
+        return reduce_team(op, value);
     }
 };

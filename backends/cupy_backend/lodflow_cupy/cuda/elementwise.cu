@@ -10,7 +10,7 @@ enum Type {
 };
 
 // Reads a broadcast operand: each of its `size` elements repeats `repeats` times, cyclically.
-template <class T> DEVICE T stretched(const T* x, Int i, Int repeats, Int size) {
+template <class T> DEVICE T broadcast_at(const T* x, Int i, Int repeats, Int size) {
     if (size == 1) return x[0];
     if (repeats != 1) i = quotient(i, repeats);
     return x[i < size ? i : modulo(i, size)];
@@ -85,7 +85,7 @@ template <class T> __global__ void binary(
     const T* a, Int a_repeats, Int a_size, const T* b, Int b_repeats, Int b_size
 ) {
     EACH(i, count)
-        out[i] = apply_binary(op, stretched(a, i, a_repeats, a_size), stretched(b, i, b_repeats, b_size));
+        out[i] = apply_binary(op, broadcast_at(a, i, a_repeats, a_size), broadcast_at(b, i, b_repeats, b_size));
 }
 
 template <class T> __global__ void compare(
@@ -93,7 +93,7 @@ template <class T> __global__ void compare(
     const T* a, Int a_repeats, Int a_size, const T* b, Int b_repeats, Int b_size
 ) {
     EACH(i, count) {
-        T x = stretched(a, i, a_repeats, a_size), y = stretched(b, i, b_repeats, b_size);
+        T x = broadcast_at(a, i, a_repeats, a_size), y = broadcast_at(b, i, b_repeats, b_size);
         out[i] = op == EQUAL ? x == y : op == NOT_EQUAL ? x != y
                : op == LESS ? x < y : op == LESS_EQUAL ? x <= y
                : op == LOGICAL_AND ? x && y : x || y;
@@ -105,8 +105,8 @@ template <class T> __global__ void where(
     const T* a, Int a_repeats, Int a_size, const T* b, Int b_repeats, Int b_size
 ) {
     EACH(i, count)
-        out[i] = stretched(condition, i, repeats, size) ? stretched(a, i, a_repeats, a_size)
-                                                        : stretched(b, i, b_repeats, b_size);
+        out[i] = broadcast_at(condition, i, repeats, size) ? broadcast_at(a, i, a_repeats, a_size)
+                                                        : broadcast_at(b, i, b_repeats, b_size);
 }
 
 template <class T> DEVICE T number(T x) { return x; }

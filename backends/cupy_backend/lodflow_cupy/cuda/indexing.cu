@@ -68,7 +68,7 @@ template <class T> __global__ void add_rows(
         for (; end + reach <= id_count && ids[order[end + reach - 1]] == id; reach *= 2) end += reach;
         for (reach /= 2; reach; reach /= 2)
             if (end + reach <= id_count && ids[order[end + reach - 1]] == id) end += reach;
-        Total<T> total;
+        KahanSum<T> total;
 #pragma unroll 8
         for (; at < end; ++at) total += rows[order[at] * width + column];
         T& cell = table[id * width + column];

@@ -1,7 +1,7 @@
 // GRU and LSTM over packed sequences, forward and backward.
 //
 // Sequences are ranked longest first, so those that are active at a step are the first ranks.
-// `before`, `kept` and `d_products` are time-major, a row for each (step, rank). The arrays that
+// `before`, `saved` and `d_products` are time-major, a row for each (step, rank). The arrays that
 // the user sees are in their own order.
 //
 // A kernel has two modes. Given `products`, the step's state times the weight, it does one step's
@@ -12,7 +12,7 @@
 enum Cell { GRU, CLASSIC_GRU, LSTM };
 constexpr int UNITS = 8, RANKS = 4;  // a warp's tile, with one lane for each (unit, rank)
 constexpr int TEAM = 128;            // a warp for each gate
-constexpr int MOST_TEAMS = 4;
+constexpr int MAX_TEAMS = 4;
 constexpr int COUNTER_PITCH = 32;    // a cache line for each group's barrier
 
 // `table` holds the first row of each step and two copies of the end. Then come, by rank, each
@@ -45,13 +45,13 @@ template <class T> struct Factor {
 };
 
 // What both directions share. `extra` is a GRU's bias or an LSTM's peepholes, if it has them. A row
-// of `kept` holds the activated gates; a GRU's fourth part is what its reset gate multiplies, and a
+// of `saved` holds the activated gates; a GRU's fourth part is what its reset gate multiplies, and a
 // classic GRU's is the state after the reset.
 template <class T> struct Layer {
     Int cell, size;
     Schedule schedule;
     const T *weight, *extra, *initial_cell;
-    T *before, *kept, *cells;
+    T *before, *saved, *cells;
 
     DEVICE int gates() const { return cell == LSTM ? 4 : 3; }
     DEVICE int phases() const { return cell == CLASSIC_GRU ? 2 : 1; }
@@ -76,7 +76,7 @@ template <class T> struct Forward : Layer<T> {
 
     DEVICE Factor<T> factor(const Step& step, int phase) const {
         Int size = this->size;
-        if (phase) return {this->kept + (4 * step.start + 3) * size, step.active, 4 * size, 0, 2, 3};
+        if (phase) return {this->saved + (4 * step.start + 3) * size, step.active, 4 * size, 0, 2, 3};
         int end_gate = this->cell == CLASSIC_GRU ? 2 : this->gates();
         return {this->before + step.start * size, step.active, size, 0, 0, end_gate};
     }
@@ -98,32 +98,32 @@ template <class T> struct Forward : Layer<T> {
         const Step& step, int phase, Int rank, Int unit, const Loaded& in, const T (&product)[4]
     ) const {
         Int size = this->size;
-        T* kept = this->kept + (step.start + rank) * 4 * size + unit;
+        T* saved = this->saved + (step.start + rank) * 4 * size + unit;
         T state;
         if (this->cell == LSTM) {
-            T sum_enter = in.given[0] + product[0], sum_forget = in.given[1] + product[1];
+            T sum_ingate = in.given[0] + product[0], sum_forget = in.given[1] + product[1];
             T sum_output = in.given[3] + product[3];
-            if (this->extra) sum_enter += in.extra[0] * in.old, sum_forget += in.extra[1] * in.old;
-            T enter = sigmoid(sum_enter), forget = sigmoid(sum_forget);
-            T candidate = tanh(in.given[2] + product[2]), cell = forget * in.old + enter * candidate;
+            if (this->extra) sum_ingate += in.extra[0] * in.old, sum_forget += in.extra[1] * in.old;
+            T ingate = sigmoid(sum_ingate), forget = sigmoid(sum_forget);
+            T candidate = tanh(in.given[2] + product[2]), cell = forget * in.old + ingate * candidate;
             T output = sigmoid(this->extra ? sum_output + in.extra[2] * cell : sum_output);
-            kept[0] = enter, kept[size] = forget, kept[2 * size] = candidate, kept[3 * size] = output;
+            saved[0] = ingate, saved[size] = forget, saved[2 * size] = candidate, saved[3 * size] = output;
             this->cells[in.row * size + unit] = cell;
             state = output * tanh(cell);
         } else {
             T update, share = product[2];
             if (phase) {
-                update = kept[size];
+                update = saved[size];
             } else {
-                T reset = kept[0] = sigmoid(in.given[0] + (product[0] + in.extra[0]));
-                update = kept[size] = sigmoid(in.given[1] + (product[1] + in.extra[1]));
+                T reset = saved[0] = sigmoid(in.given[0] + (product[0] + in.extra[0]));
+                update = saved[size] = sigmoid(in.given[1] + (product[1] + in.extra[1]));
                 if (this->cell == CLASSIC_GRU) {
-                    kept[3 * size] = reset * in.old;
+                    saved[3 * size] = reset * in.old;
                     return;
                 }
-                share = reset * (kept[3 * size] = share + in.extra[2]);
+                share = reset * (saved[3 * size] = share + in.extra[2]);
             }
-            T candidate = kept[2 * size] = tanh(in.given[2] + share);
+            T candidate = saved[2 * size] = tanh(in.given[2] + share);
             state = candidate + update * (in.old - candidate);
         }
         hidden[in.row * size + unit] = state;
@@ -138,7 +138,7 @@ template <class T> struct Backward : Layer<T> {
     const T *d_hidden, *d_cells;
     T *d_given, *d_products, *d_peepholes, *carry;
 
-    struct Loaded { Int row; T kept[4], extra[3], old, cell, d_hidden, d_cell, carry; };
+    struct Loaded { Int row; T saved[4], extra[3], old, cell, d_hidden, d_cell, carry; };
 
     DEVICE T weight_at(int gate, Int unit, Int k) const {
         return this->weight[(unit * this->gates() + gate) * this->size + k];
@@ -158,7 +158,7 @@ template <class T> struct Backward : Layer<T> {
         Int size = this->size, at = loaded.row * size + unit;
 #pragma unroll
         for (int gate = 0; gate < 4; ++gate) {
-            loaded.kept[gate] = this->kept[((step.start + rank) * 4 + gate) * size + unit];
+            loaded.saved[gate] = this->saved[((step.start + rank) * 4 + gate) * size + unit];
             if (gate < 3) loaded.extra[gate] = this->extra_at(gate, unit);
         }
         loaded.old = this->old_state(step, rank, loaded.row, unit);
@@ -179,34 +179,34 @@ template <class T> struct Backward : Layer<T> {
         T arrived = (product[0] + product[1]) + (product[2] + product[3]);
         T carried = phase || rank < step.active_next ? in.carry : T(0);
         if (this->cell == LSTM) {
-            T enter = in.kept[0], forget = in.kept[1], candidate = in.kept[2], output = in.kept[3];
+            T ingate = in.saved[0], forget = in.saved[1], candidate = in.saved[2], output = in.saved[3];
             T d_state = in.d_hidden + arrived, squashed = tanh(in.cell);
             T d_output = d_state * squashed * output * (1 - output);
             T d_cell = in.d_cell + carried + d_state * output * (1 - squashed * squashed);
             if (this->extra) d_cell += d_output * in.extra[2];
-            T d_enter = d_cell * candidate * enter * (1 - enter);
+            T d_ingate = d_cell * candidate * ingate * (1 - ingate);
             T d_forget = d_cell * in.old * forget * (1 - forget);
-            send(0, d_enter), send(1, d_forget), send(3, d_output);
-            send(2, d_cell * enter * (1 - candidate * candidate));
+            send(0, d_ingate), send(1, d_forget), send(3, d_output);
+            send(2, d_cell * ingate * (1 - candidate * candidate));
             carried = d_cell * forget;
-            if (this->extra) carried += d_enter * in.extra[0] + d_forget * in.extra[1];
+            if (this->extra) carried += d_ingate * in.extra[0] + d_forget * in.extra[1];
             if (d_peepholes) {
                 T* own = d_peepholes + in.row * 3 * size + unit;
-                own[0] = d_enter * in.old, own[size] = d_forget * in.old;
+                own[0] = d_ingate * in.old, own[size] = d_forget * in.old;
                 own[2 * size] = d_output * in.cell;
             }
         } else if (phase) {
-            T reset = in.kept[0];
+            T reset = in.saved[0];
             send(0, arrived * in.old * reset * (1 - reset));
             carried += arrived * reset;
         } else {
-            T reset = in.kept[0], update = in.kept[1], candidate = in.kept[2];
+            T reset = in.saved[0], update = in.saved[1], candidate = in.saved[2];
             T d_state = in.d_hidden + arrived + carried;
             T d_candidate = d_state * (1 - update) * (1 - candidate * candidate);
             send(1, d_state * (in.old - candidate) * update * (1 - update));
             send(2, d_candidate);
             if (this->cell == GRU) {
-                send(0, d_candidate * in.kept[3] * reset * (1 - reset));
+                send(0, d_candidate * in.saved[3] * reset * (1 - reset));
                 for_product[2 * size] = d_candidate * reset;
             }
             carried = d_state * update;
@@ -279,18 +279,18 @@ template <class T> DEVICE T warp_product(const T* x, int rows, Int pitch, const 
 }
 
 // A barrier across a group's blocks. It needs a cooperative launch, which runs all blocks at once.
-DEVICE void meet(unsigned* counter, unsigned arrivals) {
+DEVICE void group_barrier(unsigned* counter, unsigned arrivals) {
     __syncthreads();
     if (threadIdx.x == 0) {
         __threadfence();
         atomicAdd(counter, 1u);
-        while (int(*(volatile unsigned*)counter - arrivals) < 0) keep_waiting();
+        while (int(*(volatile unsigned*)counter - arrivals) < 0) spin_pause();
         __threadfence();
     }
     __syncthreads();
 }
 
-template <class T, class Pass> DEVICE void run_resident(
+template <class T, class Pass> DEVICE void run_persistent(
     const Pass& pass, Int first_step, unsigned* counters
 ) {
     int size = pass.size, members = (size + UNITS - 1) / UNITS, groups = gridDim.x / members;
@@ -312,7 +312,7 @@ template <class T, class Pass> DEVICE void run_resident(
         Step step(pass.schedule, Pass::BACKWARD ? pass.schedule.steps - 1 - turn + first_step : turn);
         if (step.active <= group * RANKS) continue;
         for (int phase = 0; phase < pass.phases(); ++phase) {
-            if (rounds) meet(counters + group * COUNTER_PITCH, arrivals += members);
+            if (rounds) group_barrier(counters + group * COUNTER_PITCH, arrivals += members);
             Factor<T> factor = pass.factor(step, phase);
             for (Int base = group * RANKS; base < step.active; base += groups * teams * RANKS) {
                 Int first_rank = base + team * groups * RANKS, rank = first_rank + lane / UNITS;
@@ -340,24 +340,24 @@ template <class T, class Pass> DEVICE void run_resident(
 
 #define LAYER_PARAMETERS \
     Int cell, Int size, const Int* table, Int steps, Int count, Int reverse, const T* weight, \
-    const T* extra, const T* initial_cell, T* before, T* kept, T* cells
-#define LAYER {cell, size, {table, steps, count, reverse}, weight, extra, initial_cell, before, kept, cells}
+    const T* extra, const T* initial_cell, T* before, T* saved, T* cells
+#define LAYER {cell, size, {table, steps, count, reverse}, weight, extra, initial_cell, before, saved, cells}
 
 // In persistent mode, both kernels run all steps from `step` to the last.
-template <class T> __global__ void __launch_bounds__(MOST_TEAMS * TEAM) forward(
+template <class T> __global__ void __launch_bounds__(MAX_TEAMS * TEAM) forward(
     LAYER_PARAMETERS, const T* given, T* hidden,
     const T* products, Int step, Int phase, unsigned* counters
 ) {
     Forward<T> pass{LAYER, given, hidden};
-    if (products) run_step<T>(pass, products, step, phase); else run_resident<T>(pass, step, counters);
+    if (products) run_step<T>(pass, products, step, phase); else run_persistent<T>(pass, step, counters);
 }
 
-template <class T> __global__ void __launch_bounds__(MOST_TEAMS * TEAM) backward(
+template <class T> __global__ void __launch_bounds__(MAX_TEAMS * TEAM) backward(
     LAYER_PARAMETERS, const T* d_hidden, const T* d_cells, T* d_given, T* d_products,
     T* d_peepholes, T* carry, const T* products, Int step, Int phase, unsigned* counters
 ) {
     Backward<T> pass{LAYER, d_hidden, d_cells, d_given, d_products, d_peepholes, carry};
-    if (products) run_step<T>(pass, products, step, phase); else run_resident<T>(pass, step, counters);
+    if (products) run_step<T>(pass, products, step, phase); else run_persistent<T>(pass, step, counters);
 }
 
 // Converts between gate orders. Hex digit i of `sources`, from the right, is the block of `size`

@@ -9,7 +9,7 @@ from lodflow_core.backend import LoD
 from lodflow_cupy import sources
 from lodflow_cupy.kernels.table import fused
 from lodflow_cupy.kernels.transfers import offsets_of
-from lodflow_cupy.launching import FLOATS, CudaKernel
+from lodflow_cupy.launcher import FLOATS, CudaKernel
 from lodflow_cupy.memory import Array, empty
 
 _ATTEND, _BACKWARD = (
@@ -26,11 +26,18 @@ def _launch(kernel: CudaKernel, own: Array, lod: LoD, heads: int, *arguments: An
 
 
 def _gradient(
-    saved: Any, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, heads: int, **attrs: Any
+    saved: Any,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
+    *,
+    heads: int,
+    **attrs: Any,
 ) -> Sequence[Array | None]:
-    (kept, shape), (query, key, value, query_lod, key_lod, _) = saved, inputs
+    (stats, shape), (query, key, value, query_lod, key_lod, _) = saved, inputs
     overlaps = empty((len(query), heads), query.dtype)
-    given = (overlaps, cotangents[0], outputs[0], kept, query, key, value, *shape)
+    given = (overlaps, cotangents[0], outputs[0], stats, query, key, value, *shape)
     d_query = empty(query.shape, query.dtype)
     _launch(_BACKWARD, d_query, query_lod, heads, None, 0, *given)
     if not (needs[1] or needs[2]):
@@ -63,6 +70,6 @@ def attention(
         *(random_key, float(dropout)),
         *((query_lod.longest(), key_lod.longest()) if dropout else (0, 0)),
     )
-    out, kept = empty((rows, value.shape[1]), query.dtype), empty((rows, heads, 2), query.dtype)
-    _launch(_ATTEND, out, query_lod, heads, kept, query, key, value, *shape)
-    return out, (kept, shape)
+    out, saved = empty((rows, value.shape[1]), query.dtype), empty((rows, heads, 2), query.dtype)
+    _launch(_ATTEND, out, query_lod, heads, saved, query, key, value, *shape)
+    return out, (saved, shape)

@@ -13,7 +13,7 @@ from lodflow_cupy import sources
 from lodflow_cupy.kernels.layout import broadcast_to
 from lodflow_cupy.kernels.table import fused, primitive
 from lodflow_cupy.kernels.transfers import from_host
-from lodflow_cupy.launching import ALL_TYPES, BOOL, FLOATS, INT64, NUMBERS, CudaKernel
+from lodflow_cupy.launcher import ALL_TYPES, BOOL, FLOATS, INT64, NUMBERS, CudaKernel
 from lodflow_cupy.memory import Array, empty
 
 _FILE = "elementwise"
@@ -61,7 +61,7 @@ def _operand(x: Array, shape: tuple[int, ...]) -> tuple[Array, int, int]:
     own, size = x.shape, x.size
     if own == shape or size <= 1:
         return x, 1, size
-    axes = [axis - len(own) for axis, extent in enumerate(own) if extent != 1]
+    axes = [axis - len(own) for axis, length in enumerate(own) if length != 1]
     first, last = len(shape) + axes[0], len(shape) + axes[-1]
     if math.prod(shape[first : last + 1]) == size:
         return x, math.prod(shape[last + 1 :]), size
@@ -140,7 +140,11 @@ def _activate(name: str, x: Array, g: Array | None = None) -> Array:
 
 
 def _gelu_gradient(
-    saved: None, inputs: Sequence[Array], outputs: Any, cotangents: Sequence[Array], needs: Any
+    saved: None,
+    inputs: Sequence[Array],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
 ) -> list[Array]:
     return [_activate("gelu_backward", inputs[0], cotangents[0])]
 

@@ -11,8 +11,8 @@ from lodflow_core.backend import LoD
 from lodflow_cupy.kernels.elementwise import for_any_type, widened
 from lodflow_cupy.kernels.layout import transpose
 from lodflow_cupy.kernels.table import primitive
-from lodflow_cupy.launching import ALL_TYPES, INT64, NUMBERS, CudaKernel, blocks_for
-from lodflow_cupy.memory import Array, empty, here, zeros
+from lodflow_cupy.launcher import ALL_TYPES, INT64, NUMBERS, CudaKernel, blocks_for
+from lodflow_cupy.memory import Array, current, empty, zeros
 
 _TAKE = CudaKernel("indexing", "take", ALL_TYPES)
 _CHECK, _FIRST = (
@@ -30,7 +30,7 @@ _FEW_KEYS, _LONG_RUN, _SHORT_RUN = 1 << 15, 512, 64
 def check_range(
     ids: Array, low: int, limit: int, lod: LoD | None, *, report: Any, site: Any = None
 ) -> None:
-    device = here.device
+    device = current.device
 
     def raise_if_outside() -> None:
         values = device.to_host(ids)

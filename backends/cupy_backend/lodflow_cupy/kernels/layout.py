@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from lodflow_cupy.kernels.table import primitive
-from lodflow_cupy.launching import ALL_TYPES, CudaKernel
-from lodflow_cupy.memory import Array, address, duplicate, empty, here
+from lodflow_cupy.launcher import ALL_TYPES, CudaKernel
+from lodflow_cupy.memory import Array, address, current, duplicate, empty
 
 _RESTRIDE, _JOIN, _WIDEN = (
     CudaKernel("layout", name, ALL_TYPES) for name in ("restride", "join", "widen")
@@ -102,5 +102,5 @@ def concat(*parts: Array, axis: int) -> Array:
     for part in parts:
         table.append((size * inner, part.shape[axis] * inner, address(part)))
         size += part.shape[axis]
-    sent = here.device.upload(np.array(table, np.int64))
+    sent = current.device.upload(np.array(table, np.int64))
     return _JOIN.fill(dtype, _resized(shape, axis, size), size * inner, sent, len(parts))

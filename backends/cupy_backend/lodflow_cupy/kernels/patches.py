@@ -1,19 +1,14 @@
-"""Windows on images: pooling, and the patches that make a convolution a product."""
+"""Image patches, which turn a convolution into a matrix product."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from lodflow_cupy.kernels.table import fused
-from lodflow_cupy.launching import FLOATS, INT64, CudaKernel
-from lodflow_cupy.memory import Array, empty
+from lodflow_cupy.launcher import FLOATS, CudaKernel
+from lodflow_cupy.memory import Array
 
-_UNFOLD, _FOLD, _POOL, _POOL_BACKWARD = (
-    CudaKernel("patches", name, FLOATS) for name in ("unfold", "fold", "pool", "pool_backward")
-)
-_WINDOWS_OVER = CudaKernel("patches", "windows_over", [INT64])
-
+_UNFOLD, _FOLD = (CudaKernel("patches", name, FLOATS) for name in ("unfold", "fold"))
 Pair = tuple[int, int]
 
 
@@ -31,27 +26,6 @@ def unfold(x: Array, *sizes: int, **steps: Pair) -> Array:
 
 
 @fused("fold")
-def fold(patches: Array, *extents: int, **steps: Pair) -> Array:
-    shape = (patches.shape[3], patches.shape[0], *extents)
+def fold(patches: Array, *image_size: int, **steps: Pair) -> Array:
+    shape = (patches.shape[3], patches.shape[0], *image_size)
     return _FOLD.fill(patches.dtype, shape, patches, *_geometry(shape, patches.shape, **steps))
-
-
-def _windows_over(places: Array, extent: int) -> Array:
-    return _WINDOWS_OVER.over(INT64, empty((extent, 2), INT64), extent, places, *places.shape)
-
-
-def _pool_gradient(
-    winners: Array | None, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, mode: str
-) -> list[Array]:
-    x, down, across = inputs
-    height, width = x.shape[2:]
-    axes = _windows_over(down, height), len(down), _windows_over(across, width), len(across)
-    return [_POOL_BACKWARD.fill(x.dtype, x.shape, cotangents[0], winners, height, width, *axes)]
-
-
-@fused("pool2d", gradient=_pool_gradient)
-def pool2d(x: Array, down: Array, across: Array, *, mode: str, save: bool) -> tuple[Array, Any]:
-    shape = (*x.shape[:2], len(down), len(across))
-    winners = empty(shape, INT64) if mode == "max" else None
-    axes = (down, *down.shape, across, *across.shape)
-    return _POOL.fill(x.dtype, shape, winners, x, *x.shape[2:], *axes), winners

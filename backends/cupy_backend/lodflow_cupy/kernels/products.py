@@ -11,7 +11,7 @@ from lodflow_cupy import blas
 from lodflow_cupy.kernels.elementwise import for_any_type
 from lodflow_cupy.kernels.layout import broadcast_to
 from lodflow_cupy.kernels.table import FUSED, fused, is_float, primitive
-from lodflow_cupy.launching import FLOATS, CudaKernel
+from lodflow_cupy.launcher import FLOATS, CudaKernel
 from lodflow_cupy.memory import Array, empty, zeros
 
 _ADD_BIAS = CudaKernel("elementwise", "add_bias", FLOATS)

@@ -20,8 +20,8 @@ from lodflow_cupy.kernels.products import matmul
 from lodflow_cupy.kernels.reductions import sum_rows
 from lodflow_cupy.kernels.table import fused
 from lodflow_cupy.kernels.transfers import derived
-from lodflow_cupy.launching import FLOATS, CudaKernel, blocks_for
-from lodflow_cupy.memory import Array, address, empty, here, runtime, zeros
+from lodflow_cupy.launcher import FLOATS, CudaKernel, blocks_for
+from lodflow_cupy.memory import Array, address, current, empty, runtime, zeros
 
 _FORWARD, _BACKWARD = (CudaKernel("recurrent", name, FLOATS) for name in ("forward", "backward"))
 _REGROUP = CudaKernel("recurrent", "regroup", FLOATS)
@@ -71,39 +71,42 @@ class _Run:
         self.schedule = schedule = lod.derived(_Schedule, lambda: _Schedule(lod))
         self.size, self.width = size, width = weight.shape
         self.before = empty((lod.rows, size), self.dtype)
-        self.kept = empty((lod.rows, 4 * size), self.dtype)
+        self.saved = empty((lod.rows, 4 * size), self.dtype)
         self.cells = empty((lod.rows, size), self.dtype) if self.is_lstm else None
         self.table = derived(lod, "steps", lambda: schedule.table)
         self.layer = (
             *(_CELLS[cell], size, self.table, schedule.steps, schedule.count, int(reverse)),
-            *(weight, extra, initial_cell, self.before, self.kept, self.cells),
+            *(weight, extra, initial_cell, self.before, self.saved, self.cells),
         )
         # For each phase, the columns of the weight that it multiplies by.
         self.phases = [(0, 2 * size), (2 * size, size)] if self.is_classic else [(0, width)]
-        self.first_resident = schedule.steps
+        self.first_persistent = schedule.steps
         self.members = -(-size // _UNITS)
         self.bytes = (_UNITS * width + 2 * _MAX_TEAMS * _TEAM) * self.dtype.itemsize
-        if 0 < self.members <= here.device.processors and self.bytes <= here.device.resident_bytes:
+        if (
+            0 < self.members <= current.device.processors
+            and self.bytes <= current.device.persistent_bytes
+        ):
             least = -(-LARGE_STEP * len(self.phases) // weight.size)
-            self.first_resident = int(np.count_nonzero(schedule.active >= least))
+            self.first_persistent = int(np.count_nonzero(schedule.active >= least))
 
-    def _resident(self, kernel: CudaKernel, *arguments: Any) -> None:
-        step = self.first_resident
+    def _persistent(self, kernel: CudaKernel, *arguments: Any) -> None:
+        step = self.first_persistent
         if step == self.schedule.steps:
             return
         tiles = -(-int(self.schedule.active[step]) // _RANKS)
-        groups = min(here.device.processors // self.members, tiles)
+        groups = min(current.device.processors // self.members, tiles)
         kernel(
             self.dtype,
             groups * self.members,
             *(*self.layer, *arguments, None, step, 0, zeros((groups, _COUNTER_PITCH), _COUNTER)),
             threads=_TEAM * min(-(-tiles // groups), _MAX_TEAMS),
-            resident_bytes=self.bytes,
+            persistent_bytes=self.bytes,
         )
 
     def _large_steps(self) -> list[tuple[int, int, int, int]]:
         """For each cuBLAS step: its index, first row, active count and the next step's count."""
-        count = self.first_resident
+        count = self.first_persistent
         starts, active = self.schedule.starts[:count], self.schedule.active[: count + 1].tolist()
         return list(zip(range(count), starts.tolist(), active, active[1:], strict=False))
 
@@ -120,7 +123,7 @@ class _Run:
     def state_rows(self, phase: int, start: int = 0, transposed: bool = False) -> Matrix:
         """What a phase multiplies by the weight: the state, or the state after its reset."""
         if phase:
-            return Matrix(self.kept, 4 * self.size, (4 * start + 3) * self.size, transposed)
+            return Matrix(self.saved, 4 * self.size, (4 * start + 3) * self.size, transposed)
         return Matrix(self.before, self.size, start * self.size, transposed)
 
     def forward(self, gates: Array, initial: Array | None) -> Array:
@@ -137,7 +140,7 @@ class _Run:
                 blas.multiply(Matrix(products, width, column), *factors, active, size, columns)
                 arguments = (gates, hidden, products, step, phase, None)
                 _FORWARD(self.dtype, blocks_for(active * size), *self.layer, *arguments)
-        self._resident(_FORWARD, gates, hidden)
+        self._persistent(_FORWARD, gates, hidden)
         return hidden
 
     def backward(
@@ -147,7 +150,7 @@ class _Run:
         if not found.gates.size:
             return found
         arrays = (d_hidden, d_cells, found.gates, found.products, found.peepholes, found.carry)
-        self._resident(_BACKWARD, *arrays)
+        self._persistent(_BACKWARD, *arrays)
         steps = self._large_steps()
         arrived = empty(found.carry.shape, self.dtype) if steps else None
         for step, start, active, active_next in reversed(steps):
@@ -179,7 +182,7 @@ class _Gradients:
         for phase, (column, columns) in enumerate(run.phases):
             factors = run.state_rows(phase, 0, True), Matrix(self.products, run.width, column)
             blas.multiply(
-                Matrix(out, run.width, column), *factors, run.size, len(run.kept), columns
+                Matrix(out, run.width, column), *factors, run.size, len(run.saved), columns
             )
         return out
 
@@ -205,7 +208,13 @@ def _register(op: str, cell: str, roles: Sequence[str]) -> None:
     """`roles` names the op's inputs between the gates and the LoD, as methods of `_Gradients`."""
 
     def gradient(
-        run: _Run, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+        run: _Run,
+        inputs: Sequence[Any],
+        outputs: Sequence[Array],
+        cotangents: Sequence[Array],
+        needs: Sequence[bool],
+        *,
+        reverse: bool,
     ) -> list[Array | None]:
         wanted = dict(zip(roles, needs[1:], strict=False))
         found = run.backward(*cotangents, peepholes=run.is_lstm and wanted.get("extra", False))

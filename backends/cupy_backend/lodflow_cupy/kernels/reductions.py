@@ -8,18 +8,18 @@ from functools import partial
 
 from lodflow_core.backend import LoD
 from lodflow_cupy import sources
-from lodflow_cupy.kernels import walks
+from lodflow_cupy.kernels import tiles
 from lodflow_cupy.kernels.elementwise import for_any_type, widened
 from lodflow_cupy.kernels.layout import transpose
 from lodflow_cupy.kernels.table import fused, primitive
-from lodflow_cupy.launching import FLOATS, INT64, NUMBERS, CudaKernel
+from lodflow_cupy.launcher import FLOATS, INT64, NUMBERS, CudaKernel
 from lodflow_cupy.memory import Array, empty
 
 _REDUCE, _ARGMAX, _RUNNING_SUM = (
     CudaKernel("reductions", name, NUMBERS) for name in ("reduce", "argmax", "running_sum")
 )
 _ROUTE = CudaKernel("reductions", "route_to_maximum", FLOATS)
-_FOLDS = sources.enum("reductions", "Fold")
+_REDUCTIONS = sources.enum("reductions", "Reduction")
 _SCANNED_ALONE = 256  # elements of a running sum that one thread adds up
 
 
@@ -28,7 +28,7 @@ def _around(shape: tuple[int, ...], start: int, stop: int) -> tuple[int, int, in
 
 
 @for_any_type()
-def _reduce(x: Array, *, axes: Sequence[int], how: int) -> Array:
+def _reduce(x: Array, *, axes: Sequence[int], reduction: int) -> Array:
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     start, stop = (axes[0], axes[-1] + 1) if axes else (0, 0)
     if math.prod(shape[start:stop]) != 1:  # a kept axis lies between the reduced ones
@@ -36,21 +36,21 @@ def _reduce(x: Array, *, axes: Sequence[int], how: int) -> Array:
         x, start, stop = transpose(x, axes=(*staying, *axes)), len(staying), x.ndim
     outer, length, inner = _around(x.shape, start, stop)
     while True:
-        walk = walks.in_pieces(outer, length, inner)
-        out = empty(shape if walk.pieces == 1 else (walk.outputs,), x.dtype)
-        walk.launch(_REDUCE, x.dtype, out, x, how)
-        if walk.pieces == 1:
+        tiling = tiles.in_pieces(outer, length, inner)
+        out = empty(shape if tiling.pieces == 1 else (tiling.outputs,), x.dtype)
+        tiling.launch(_REDUCE, x.dtype, out, x, reduction)
+        if tiling.pieces == 1:
             return out
-        x, length = out, walk.pieces
+        x, length = out, tiling.pieces
 
 
-for _name, _how in _FOLDS.items():
-    primitive(_name)(partial(_reduce, how=_how))
+for _name, _reduction in _REDUCTIONS.items():
+    primitive(_name)(partial(_reduce, reduction=_reduction))
 
 
 def sum_rows(x: Array) -> Array:
     """[rows, ...] to [...]."""
-    total = x if len(x) == 1 else _reduce(x, axes=(0,), how=_FOLDS["sum"])
+    total = x if len(x) == 1 else _reduce(x, axes=(0,), reduction=_REDUCTIONS["sum"])
     return total.reshape(x.shape[1:])
 
 
@@ -58,13 +58,13 @@ def sum_rows(x: Array) -> Array:
 def sum_to(x: Array, *shape: int) -> Array:
     padded = (1,) * (x.ndim - len(shape)) + shape
     axes = [axis for axis, size in enumerate(x.shape) if size != padded[axis]]
-    return (_reduce(x, axes=axes, how=_FOLDS["sum"]) if axes else x).reshape(shape)
+    return (_reduce(x, axes=axes, reduction=_REDUCTIONS["sum"]) if axes else x).reshape(shape)
 
 
 @primitive("argmax")
 def argmax(x: Array, *, axis: int) -> Array:
     x, out = widened(x), empty((*x.shape[:axis], 1, *x.shape[axis + 1 :]), INT64)
-    walks.along(*_around(x.shape, axis, axis + 1)).launch(_ARGMAX, x.dtype, out, x)
+    tiles.along(*_around(x.shape, axis, axis + 1)).launch(_ARGMAX, x.dtype, out, x)
     return out
 
 
@@ -73,29 +73,29 @@ def argmax(x: Array, *, axis: int) -> Array:
 def cumsum(x: Array, *, axis: int, reverse: bool) -> Array:
     outer, length, inner = _around(x.shape, axis, axis + 1)
     pieces = -(-length // _SCANNED_ALONE)
-    walk, totals = walks.Walk(None, outer * pieces * inner, length, pieces, inner, 1), None
+    tiling, totals = tiles.Tiling(None, outer * pieces * inner, length, pieces, inner, 1), None
     if pieces > 1:
         totals = empty((outer, pieces, inner), x.dtype)
-        walk.launch(_REDUCE, x.dtype, totals, x, _FOLDS["sum"])
+        tiling.launch(_REDUCE, x.dtype, totals, x, _REDUCTIONS["sum"])
         totals = cumsum(totals, axis=1, reverse=reverse)
     out = empty(x.shape, x.dtype)
-    walk.launch(_RUNNING_SUM, x.dtype, out, x, totals, int(reverse))
+    tiling.launch(_RUNNING_SUM, x.dtype, out, x, totals, int(reverse))
     return out
 
 
 @for_any_type()
-def _reduce_sequences(x: Array, lod: LoD, *, how: int) -> Array:
+def _reduce_sequences(x: Array, lod: LoD, *, reduction: int) -> Array:
     out = empty((len(lod.offsets[0]) - 1, *x.shape[1:]), x.dtype)
-    walks.in_sequences(x, lod).launch(_REDUCE, x.dtype, out, x, how)
+    tiles.in_sequences(x, lod).launch(_REDUCE, x.dtype, out, x, reduction)
     return out
 
 
-primitive("segment_sum")(partial(_reduce_sequences, how=_FOLDS["sum"]))
-primitive("segment_max")(partial(_reduce_sequences, how=_FOLDS["max"]))
+primitive("segment_sum")(partial(_reduce_sequences, reduction=_REDUCTIONS["sum"]))
+primitive("segment_max")(partial(_reduce_sequences, reduction=_REDUCTIONS["max"]))
 
 
 @fused("segment_max_backward")
 def segment_max_backward(g: Array, x: Array, top: Array, lod: LoD) -> Array:
     out = empty(x.shape, x.dtype)
-    walks.in_sequences(x, lod).launch(_ROUTE, x.dtype, out, g, x, top)
+    tiles.in_sequences(x, lod).launch(_ROUTE, x.dtype, out, g, x, top)
     return out

@@ -3,15 +3,18 @@
 # ruff: noqa: F401
 from lodflow_cupy.kernels import (
     attention,
+    crf,
+    ctc,
     elementwise,
     indexing,
-    labelling,
+    layer_norm,
     layout,
-    normalising,
     patches,
+    pooling,
     products,
     recurrent,
     reductions,
+    softmax,
     transfers,
     updates,
 )

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from lodflow_core.backend import Kernels
-from lodflow_cupy.launching import FLOATS
+from lodflow_core.compiler import Tensor
+from lodflow_cupy.launcher import FLOATS
 
 PRIMITIVES, FUSED = Kernels(), Kernels()
 primitive = PRIMITIVES.add
 
 
-def is_float(first: Any, *rest: Any, **attrs: Any) -> bool:
+def is_float(first: Tensor, *rest: Any, **attrs: Any) -> bool:
     return first.dtype in FLOATS
 
 

@@ -11,14 +11,14 @@ import numpy as np
 
 from lodflow_core.backend import LoD
 from lodflow_cupy.kernels.table import primitive
-from lodflow_cupy.memory import Array, here
+from lodflow_cupy.memory import Array, current
 
 _index_copies: dict[tuple[Any, ...], tuple[Array, weakref.ref[np.ndarray]]] = {}
 
 
 def derived(lod: LoD, key: Any, make: Callable[[], np.ndarray]) -> Array:
     """`make()` on the device, sent once for this LoD."""
-    device = here.device
+    device = current.device
     return lod.derived((device, key), lambda: device.upload(make()))
 
 
@@ -34,7 +34,7 @@ def _scalar(device: Any, dtype: np.dtype, content: bytes) -> Array:
 
 @primitive("from_host")
 def from_host(value: Any, *shape: int, dtype: np.dtype) -> Array:
-    device = here.device
+    device = current.device
     with np.errstate(all="ignore"):
         array = np.asarray(value).astype(dtype, copy=False)
     if array.ndim == 0:

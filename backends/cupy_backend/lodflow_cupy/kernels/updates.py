@@ -10,8 +10,8 @@ import numpy as np
 from lodflow_cupy import sources
 from lodflow_cupy.kernels.indexing import add_rows
 from lodflow_cupy.kernels.table import fused
-from lodflow_cupy.launching import FLOATS, CudaKernel
-from lodflow_cupy.memory import Array, address, empty, here
+from lodflow_cupy.launcher import FLOATS, CudaKernel
+from lodflow_cupy.memory import Array, address, current, empty
 
 _UPDATE, _ADAM_RATE = (CudaKernel("updates", name, FLOATS) for name in ("update", "adam_rate"))
 _RULES = sources.enum("updates", "Rule")
@@ -29,7 +29,7 @@ def _launch(rule: str, entries: Sequence[Sequence[Array | None]], *settings: flo
         table += [blocks, parameter.size, *[0 if x is None else address(x) for x in entry]]
         blocks += -(-parameter.size // _SHARE)
     assert parameter is not None
-    sent = here.device.upload(np.array(table, np.int64))
+    sent = current.device.upload(np.array(table, np.int64))
     _UPDATE(parameter.dtype, blocks, sent, len(entries), _RULES[rule], *map(float, settings))
 
 

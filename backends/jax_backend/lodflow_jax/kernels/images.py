@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from lodflow_core.backend import Kernels, is_narrow
-from lodflow_jax.padding import Array, Call, resize
+from lodflow_core.compiler import Tensor
+from lodflow_jax.calls import Call
+from lodflow_jax.padding import Array, resize
 
 KERNELS = Kernels()
 Pair = tuple[int, int]
@@ -36,12 +38,12 @@ def _convolution(
     return convolve
 
 
-def _operand(call: Call, data: Array, position: int, extents: Sequence[int]) -> Array:
+def _operand(call: Call, data: Array, position: int, padded_sizes: Sequence[int]) -> Array:
     """An input with its padding zeroed, resized to `padded_sizes`."""
-    return resize(call.masked(data, call.op.inputs[position].shape, range(4)), extents)
+    return resize(call.masked(data, call.op.inputs[position].shape, range(4)), padded_sizes)
 
 
-def _has_fixed_weight(x: Any, weight: Any, *rest: Any, groups: int, **steps: Pair) -> bool:
+def _has_fixed_weight(x: Tensor, weight: Tensor, *rest: Any, groups: int, **steps: Pair) -> bool:
     """Whether the weight has no padding on the axes where it would change the result.
 
     Padded channels would shift the groups. A padded window would multiply pixels outside the true
@@ -56,7 +58,7 @@ def conv2d(
     call: Call, x: Array, weight: Array, bias: Array | None, *windows: Any, **attrs: Any
 ) -> Array:
     x = _operand(call, x, 0, (len(x), weight.shape[1] * attrs["groups"], *x.shape[2:]))
-    convolve = _convolution(call, call.extents(call.shape)[2:], **attrs)
+    convolve = _convolution(call, call.padded_shape(call.shape)[2:], **attrs)
     y = convolve(x, _operand(call, weight, 1, weight.shape))
     return y if bias is None else y + resize(bias, y.shape[1:2])[:, None, None]
 
@@ -66,11 +68,11 @@ def _transposed(function: Callable[[Array], Array], shape: Sequence[int], y: Arr
 
 
 @KERNELS.add("conv2d_transpose", accepts=_has_fixed_weight)
-def conv2d_transpose(call: Call, y: Array, weight: Array, *extents: Any, **attrs: Any) -> Array:
+def conv2d_transpose(call: Call, y: Array, weight: Array, *image_size: Any, **attrs: Any) -> Array:
     y = _operand(call, y, 0, (len(y), len(weight), *y.shape[2:]))
     weight = _operand(call, weight, 1, weight.shape)
     convolve = _convolution(call, y.shape[2:], **attrs)
-    shape = (len(y), weight.shape[1] * attrs["groups"], *call.extents(call.shape)[2:])
+    shape = (len(y), weight.shape[1] * attrs["groups"], *call.padded_shape(call.shape)[2:])
     return _transposed(lambda x: convolve(x, weight), shape, y)
 
 

@@ -12,16 +12,17 @@ from jax import lax
 
 from lodflow_core.backend import Kernels, LoD, accumulator, is_narrow
 from lodflow_core.compiler import Op, Scalar, identical
-from lodflow_jax.kernels import reshaping
-from lodflow_jax.padding import Array, Call, lowest, places, resize, resize_axis, rows_at
+from lodflow_jax.calls import Call
+from lodflow_jax.kernels import reshapes
+from lodflow_jax.padding import Array, lowest, places, resize, resize_axis, rows_at
 from lodflow_jax.tables import Table, TableMaker, with_tables
 
 KERNELS = Kernels()
 kernel = KERNELS.add
-_NOWHERE = np.iinfo(np.int32).max  # an index that scatters drop
+_DROPPED = np.iinfo(np.int32).max  # an index that scatters drop
 _MAX_REPEATS = 1024  # rows that a scatter may add to one row without losing precision
 _MAX_TERMS = 1 << 14  # the largest inner size whose summation order is left to XLA
-_SLAB = 1 << 12  # a larger inner size is summed in chunks of this many terms
+_CHUNK = 1 << 12  # a larger inner size is summed in chunks of this many terms
 _RUN = 128  # a long sequence is summed in chunks of this many rows
 
 
@@ -57,7 +58,7 @@ kernel("floor_divide")(_elementwise(_floor_divide))
 kernel("sigmoid")(_elementwise(lambda x: lax.logistic(_widened(x)).astype(x.dtype)))
 kernel("erf")(_elementwise(lax.erf))
 kernel("copy")(_elementwise(jnp.copy))
-kernel("reshape")(reshaping.reshape)
+kernel("reshape")(reshapes.reshape)
 
 
 @kernel("cast")
@@ -80,7 +81,7 @@ from_host.tables = TableMaker(_index_form, lambda value, *shape, dtype: [value])
 
 @kernel("iota")
 def iota(call: Call, count: Any) -> Array:
-    return jnp.arange(call.extents(call.shape)[0], dtype=np.int64)
+    return jnp.arange(call.padded_shape(call.shape)[0], dtype=np.int64)
 
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -107,7 +108,7 @@ def transpose(call: Call, x: Array, *, axes: tuple[int, ...]) -> Array:
 
 @kernel("broadcast_to")
 def broadcast_to(call: Call, x: Array, *shape: Any) -> Array:
-    return jnp.broadcast_to(call.broadcast_input(x, 0), call.extents(call.shape))
+    return jnp.broadcast_to(call.broadcast_input(x, 0), call.padded_shape(call.shape))
 
 
 @kernel("sum_to")
@@ -127,18 +128,18 @@ def sum_to(call: Call, x: Array, *sizes: Any) -> Array:
 
 @kernel("narrow")
 def narrow(call: Call, x: Array, start: Any, size: Any, *, axis: int) -> Array:
-    extent = call.extents(call.shape)[axis]
+    padded_size = call.padded_shape(call.shape)[axis]
     if isinstance(start, int):
         return lax.slice_in_dim(x, min(start, x.shape[axis]), x.shape[axis], axis=axis)
     # Pad after the end, since XLA shifts a dynamic slice that does not fit.
     return lax.dynamic_slice_in_dim(
-        resize_axis(x, axis, x.shape[axis] + extent), start, extent, axis
+        resize_axis(x, axis, x.shape[axis] + padded_size), start, padded_size, axis
     )
 
 
 def _placed(call: Call, parts: list[tuple[Array, Any]], axis: int) -> Array:
     """Zeros of the output's padded shape, with each part written in turn at its start."""
-    shape = list(call.extents(call.shape))
+    shape = list(call.padded_shape(call.shape))
     shape[axis] += int(np.max([x.shape[axis] for x, _ in parts]))
     result = jnp.zeros(shape, parts[0][0].dtype)
     for x, start in parts:
@@ -157,7 +158,7 @@ def pad(call: Call, x: Array, start: Any, size: Any, *, axis: int) -> Array:
 
 @kernel("concat")
 def concat(call: Call, *parts: Array, axis: int) -> Array:
-    sizes, shape = [x.shape[axis] for x in call.op.inputs], call.extents(call.shape)
+    sizes, shape = [x.shape[axis] for x in call.op.inputs], call.padded_shape(call.shape)
     if any(isinstance(size, Scalar) for size in sizes[:-1]):
         starts = jnp.cumsum(jnp.stack([jnp.asarray(call.size(size)) for size in (0, *sizes[:-1])]))
         return _placed(call, list(zip(parts, starts, strict=True)), axis)
@@ -208,10 +209,10 @@ def cumsum(call: Call, x: Array, *, axis: int, reverse: bool) -> Array:
 def matmul(call: Call, a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array:
     rank, factors = a.ndim, []
     inner = (rank - 1 - transpose_a, rank - 2 + transpose_b)
-    extent = min(a.shape[inner[0]], b.shape[inner[1]])
+    padded_size = min(a.shape[inner[0]], b.shape[inner[1]])
     for x, typed, axis in zip((a, b), call.op.inputs, inner, strict=True):
         x = call.aligned(call.masked(x, typed.shape, [axis]), typed.shape, call.shape[:-2])
-        factors.append(resize_axis(x, axis, extent))
+        factors.append(resize_axis(x, axis, padded_size))
     a, b = factors
     a, b = a.mT if transpose_a else a, b.mT if transpose_b else b
     multiply = partial(
@@ -219,11 +220,13 @@ def matmul(call: Call, a: Array, b: Array, *, transpose_a: bool, transpose_b: bo
     )
     # A weight's gradient sums over all rows, so it is chunked early. The limit for other products
     # is above any vocabulary size.
-    if extent <= _MAX_TERMS * (1 if transpose_a else 16):
+    if padded_size <= _MAX_TERMS * (1 if transpose_a else 16):
         return multiply(a, b).astype(a.dtype)
-    count, left = divmod(extent, _SLAB)
-    slabs = [x[..., left:, :].reshape(*x.shape[:-2], count, _SLAB, x.shape[-1]) for x in (a.mT, b)]
-    total = multiply(slabs[0].mT, slabs[1]).sum(-3) + multiply(a[..., :left], b[..., :left, :])
+    count, left = divmod(padded_size, _CHUNK)
+    chunks = [
+        x[..., left:, :].reshape(*x.shape[:-2], count, _CHUNK, x.shape[-1]) for x in (a.mT, b)
+    ]
+    total = multiply(chunks[0].mT, chunks[1]).sum(-3) + multiply(a[..., :left], b[..., :left, :])
     return total.astype(a.dtype)
 
 
@@ -235,7 +238,7 @@ def take(call: Call, x: Array, ids: Array) -> Array:
 def _targets(call: Call, ids: Array, position: int, count: int) -> Array:
     """`count` indices for a scatter, which drops the padding and the negative ids."""
     ids = resize(call.masked(ids, call.op.inputs[position].shape, [0], -1), (count,), -1)
-    return jnp.where(ids < 0, _NOWHERE, ids)
+    return jnp.where(ids < 0, _DROPPED, ids)
 
 
 def _first_places(targets: Array) -> Array:
@@ -249,7 +252,7 @@ def _merged(rows: Array, targets: Array) -> Array:
     return totals.at[_first_places(targets)].add(rows.astype(np.float64)).astype(rows.dtype)
 
 
-def _condensed(rows: Array, targets: Array) -> Array:
+def _coalesced(rows: Array, targets: Array) -> Array:
     """`rows` as at least float32, with duplicates pre-summed if a target is frequent.
 
     Only that case needs a sort.
@@ -258,15 +261,15 @@ def _condensed(rows: Array, targets: Array) -> Array:
     if rows.dtype != np.float32 or len(rows) <= _MAX_REPEATS:
         return rows
     counts = jnp.zeros(len(rows), np.int32)
-    counts = counts.at[targets % len(rows)].add((targets != _NOWHERE).astype(np.int32))
+    counts = counts.at[targets % len(rows)].add((targets != _DROPPED).astype(np.int32))
     return lax.cond(counts.max() > _MAX_REPEATS, _merged, lambda rows, _: rows, rows, targets)
 
 
 @kernel("scatter_add")
 def scatter_add(call: Call, rows: Array, ids: Array, height: Any) -> Array:
     targets = _targets(call, ids, 1, len(rows))
-    result = jnp.zeros((call.extents(call.shape)[0], *rows.shape[1:]), accumulator(rows.dtype))
-    return result.at[targets].add(_condensed(rows, targets), mode="drop").astype(rows.dtype)
+    result = jnp.zeros((call.padded_shape(call.shape)[0], *rows.shape[1:]), accumulator(rows.dtype))
+    return result.at[targets].add(_coalesced(rows, targets), mode="drop").astype(rows.dtype)
 
 
 @kernel("sgd_rows", accepts=lambda parameter, *rest: not is_narrow(parameter.dtype))
@@ -274,9 +277,9 @@ def sgd_rows(call: Call, parameter: Array, ids: Array, rows: Array, rate: Array)
     """Not a primitive, but its decomposition would touch the whole table."""
     targets = _targets(call, ids, 1, len(rows))
     if call.failed is not None:
-        targets = jnp.where(call.failed, _NOWHERE, targets)
+        targets = jnp.where(call.failed, _DROPPED, targets)
     rows = resize(rows, (len(rows), *parameter.shape[1:]))
-    return parameter.at[targets].add(-rate * _condensed(rows, targets), mode="drop")
+    return parameter.at[targets].add(-rate * _coalesced(rows, targets), mode="drop")
 
 
 @kernel("first_occurrence")
@@ -299,15 +302,15 @@ def _segment_tables(x: None, lod: LoD) -> list[np.ndarray]:
 
 _with_segments = with_tables(
     _segment_tables,
-    Table("the rows of a LoD", fill=_NOWHERE),
+    Table("the rows of a LoD", fill=_DROPPED),
     Table("the sequences of a LoD", fill=0),
 )
 
 
 def _segments(call: Call, x: Array, fill: Any) -> Any:
     """An output full of `fill`, indexed by each row's sequence."""
-    result = jnp.full((call.extents(call.shape)[0], *x.shape[1:]), fill, x.dtype)
-    return result.at[resize(call.tables[0], x.shape[:1], _NOWHERE)]
+    result = jnp.full((call.padded_shape(call.shape)[0], *x.shape[1:]), fill, x.dtype)
+    return result.at[resize(call.tables[0], x.shape[:1], _DROPPED)]
 
 
 @kernel("segment_sum")
@@ -320,11 +323,11 @@ def segment_sum(call: Call, x: Array, lod: Any) -> Array:
         )
     # Sum in chunks that start at each sequence and every `_RUN` rows. Only the chunks' sums are
     # added in float64.
-    count, owners = call.extents(call.shape)[0], resize(call.tables[0], x.shape[:1], _NOWHERE)
-    runs = jnp.where(owners == _NOWHERE, _NOWHERE, owners + places(owners.shape, 0) // _RUN)
+    count, owners = call.padded_shape(call.shape)[0], resize(call.tables[0], x.shape[:1], _DROPPED)
+    runs = jnp.where(owners == _DROPPED, _DROPPED, owners + places(owners.shape, 0) // _RUN)
     sums = jnp.zeros((count + len(x) // _RUN, *x.shape[1:]), np.float32)
     sums = sums.at[runs].add(wide, mode="drop", indices_are_sorted=True)
-    owners = jnp.full(len(sums), _NOWHERE, owners.dtype).at[runs].min(owners, mode="drop")
+    owners = jnp.full(len(sums), _DROPPED, owners.dtype).at[runs].min(owners, mode="drop")
     totals = jnp.zeros((count, *x.shape[1:]), np.float64)
     return totals.at[owners].add(sums.astype(np.float64), mode="drop").astype(x.dtype)
 

@@ -6,7 +6,7 @@ from lodflow_numpy.tuned import (  # noqa: F401  (each adds its kernels to the t
     batch_norm,
     classic_gru,
     convolutions,
-    copying,
+    copies,
     crf,
     ctc,
     formulas,
@@ -18,9 +18,9 @@ from lodflow_numpy.tuned import (  # noqa: F401  (each adds its kernels to the t
     products,
     randomness,
     segments,
-    selecting,
     softmax,
     table,
+    top_k,
     updates,
 )
 from lodflow_numpy.tuned.fallback import with_fallback

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.jit import maths
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, lanes
 from lodflow_numpy.tuned.jit.vectors import load, store, where
 from lodflow_numpy.tuned.table import KERNELS, is_float
@@ -74,7 +75,11 @@ def _gelu_backward(begin: int, end: int, g: Floats, x: Floats, out: Floats) -> N
 
 
 def _gelu_gradient(
-    saved: None, inputs: Any, outputs: Any, cotangents: Any, needs: Any
+    saved: None,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
 ) -> tuple[Array]:
     return (_mapped(_gelu_backward, 2 * threads.TRANSCENDENTAL, cotangents[0], inputs[0]),)
 

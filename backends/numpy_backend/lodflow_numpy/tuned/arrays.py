@@ -18,7 +18,9 @@ INT64 = np.dtype(np.int64)
 def empty(shape: Shape, dtype: np.dtype) -> Array:
     """An uninitialised array for a loop to write."""
     size = math.prod(shape) * dtype.itemsize
-    return np.empty(shape, dtype) if size < memory.LEAST_BYTES else memory.lend(shape, dtype, size)
+    return (
+        np.empty(shape, dtype) if size < memory.MIN_BYTES else memory.allocate(shape, dtype, size)
+    )
 
 
 def zeros(shape: Shape, dtype: np.dtype) -> Array:

@@ -5,7 +5,7 @@ The backward pass computes the weights again, so memory grows with the rows and 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from lodflow_core.backend import LoD
 from lodflow_numpy.tuned import arrays, gemm, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import PACKED
-from lodflow_numpy.tuned.jit.compiling import Loop, inlined
+from lodflow_numpy.tuned.jit.compiler import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, lanes, null_like
 from lodflow_numpy.tuned.jit.random_bits import uniform_at
 from lodflow_numpy.tuned.jit.rows import exponentiate
@@ -38,9 +38,9 @@ def _prefetch_next(x: Floats, rows: int, x_row: int, width: int) -> None:
 # fmt: off
 @Loop
 def _forward(
-    begin: int, end: int, keys_turned: Floats, scores: Floats,
+    begin: int, end: int, keys_t: Floats, scores: Floats,
     heads: int, width: int, value_width: int, causal: int, scale: float,
-    query_offsets: Ints, key_offsets: Ints, most_queries: int, most_keys: int,
+    query_offsets: Ints, key_offsets: Ints, max_queries: int, max_keys: int,
     query: Floats, query_row: int, key: Floats, key_row: int, value: Floats, value_row: int,
     stream: int, rate: float, keep_scale: float, product: int, pack: int, out: Floats,
 ) -> None:
@@ -55,7 +55,7 @@ def _forward(
         own_values = value + (first_key * value_row + head * value_width)
         _prefetch_next(own_keys, keys, key_row, width)
         _prefetch_next(own_values, keys, value_row, value_width)
-        invoke(pack, width, keys, own_keys, 1, key_row, keys_turned)
+        invoke(pack, width, keys, own_keys, 1, key_row, keys_t)
         for top in range(0, queries, _BLOCK):
             rows, row = min(_BLOCK, queries - top), first_query + top
             reach = max(0, keys - queries + top + rows) if causal else keys
@@ -65,13 +65,13 @@ def _forward(
             _prefetch_next(mixed, rows, out_row, value_width)
             invoke(
                 product, rows, reach, width, own_queries, query_row, 1,
-                keys_turned, PACKED, scores, pitch, none, 0, 0,
+                keys_t, PACKED, scores, pitch, none, 0, 0,
             )
             for line in range(rows):
                 seen = reach - (rows - 1 - line) if causal else reach
                 weights = scores + line * pitch
                 share = 1.0 / exponentiate(weights, seen, scale, weights)[1]
-                number = (pair * most_queries + top + line) * most_keys
+                number = (pair * max_queries + top + line) * max_keys
                 for at in range(0, reach, whole):
                     weight = padded(seen - at, load(weights + at, seen - at) * share, 0.0)
                     if rate > 0:
@@ -86,10 +86,10 @@ def _forward(
 
 @Loop
 def _backward(
-    begin: int, end: int, keys_turned: Floats, scores: Floats,
-    values_turned: Floats, d_scores: Floats,
+    begin: int, end: int, keys_t: Floats, scores: Floats,
+    values_t: Floats, d_scores: Floats,
     heads: int, width: int, value_width: int, causal: int, scale: float,
-    query_offsets: Ints, key_offsets: Ints, most_queries: int, most_keys: int,
+    query_offsets: Ints, key_offsets: Ints, max_queries: int, max_keys: int,
     query: Floats, query_row: int, key: Floats, key_row: int, value: Floats, value_row: int,
     stream: int, rate: float, keep_scale: float, product: int, pack: int,
     d_out: Floats, d_out_row: int, d_query: Floats, d_key: Floats, d_value: Floats,
@@ -110,8 +110,8 @@ def _backward(
         _prefetch_next(own_values, keys, value_row, value_width)
         _prefetch_next(d_keys, keys, full_width, width)
         _prefetch_next(d_values, keys, full_value_width, value_width)
-        invoke(pack, width, keys, own_keys, 1, key_row, keys_turned)
-        invoke(pack, value_width, keys, own_values, 1, value_row, values_turned)
+        invoke(pack, width, keys, own_keys, 1, key_row, keys_t)
+        invoke(pack, value_width, keys, own_values, 1, value_row, values_t)
         # The last block goes first: it reaches every key, so it can write what the others add to.
         # It runs even with no queries, and then writes zeros.
         for bottom in range(queries, min(0, queries - 1), -_BLOCK):
@@ -126,17 +126,17 @@ def _backward(
             _prefetch_next(d_queries, rows, full_width, width)
             invoke(
                 product, rows, reach, width, own_queries, query_row, 1,
-                keys_turned, PACKED, scores, pitch, none, 0, 0,
+                keys_t, PACKED, scores, pitch, none, 0, 0,
             )
             invoke(
                 product, rows, reach, value_width, d_mixed, d_out_row, 1,
-                values_turned, PACKED, d_scores, pitch, none, 0, 0,
+                values_t, PACKED, d_scores, pitch, none, 0, 0,
             )
             for line in range(rows):
                 seen = reach - (rows - 1 - line) if causal else reach
                 weights, d_weights = scores + line * pitch, d_scores + line * pitch
                 share = 1.0 / exponentiate(weights, seen, scale, weights)[1]
-                number = (pair * most_queries + top + line) * most_keys
+                number = (pair * max_queries + top + line) * max_keys
                 total = splat(query, 0.0)
                 for at in range(0, seen, whole):
                     d_weight = load(d_weights + at, seen - at)
@@ -172,7 +172,7 @@ def _backward(
 
 def _run(
     loop: Callable[..., None],
-    inputs: Any,
+    inputs: Sequence[Any],
     arguments: tuple[Any, ...],
     is_backward: bool,
     *,
@@ -188,10 +188,10 @@ def _run(
     key_offsets = arrays.offsets_over(key_lod, len(key))
     if len(query_offsets) != len(key_offsets):
         raise ValueError("A kernel was given queries and keys of unlike numbers of sequences.")
-    pairs, most_keys = (len(key_offsets) - 1) * heads, key_lod.longest()
+    pairs, max_keys = (len(key_offsets) - 1) * heads, key_lod.longest()
     shared = (
         *(heads, width, value_width, causal, width**-0.5 if scale is None else scale),
-        *(query_offsets, key_offsets, query_lod.longest(), most_keys),
+        *(query_offsets, key_offsets, query_lod.longest(), max_keys),
         *arrays.spaced_rows(query, dtype, (len(query), heads * width)),
         *arrays.spaced_rows(key, dtype, (len(key), heads * width)),
         *arrays.spaced_rows(value, dtype, (len(key), heads * value_width)),
@@ -208,14 +208,19 @@ def _run(
         edges[1:1] = totals.searchsorted(totals[-1] / parts * np.arange(1, parts), "right").tolist()
 
     def run(part: int) -> None:
-        scratch = [arrays.empty((gemm.packed_size(x, most_keys, dtype),), dtype) for x in depths]
+        scratch = [arrays.empty((gemm.packed_size(x, max_keys, dtype),), dtype) for x in depths]
         loop(edges[part], edges[part + 1], *scratch, *shared, *arguments)
 
     threads.run_parts(run, parts, parts)
 
 
 def _gradient(
-    saved: None, inputs: Any, outputs: Any, cotangents: Any, needs: Any, **settings: Any
+    saved: None,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
+    **settings: Any,
 ) -> tuple[Array | None, ...]:
     dtype, shape = inputs[0].dtype, (len(inputs[0]), inputs[2].shape[1])
     gradients = [arrays.empty(each.shape, dtype) for each in inputs[:3]]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+from lodflow_core.compiler import Tensor
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import Array
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, is_given, lanes
 from lodflow_numpy.tuned.jit.rows import RUN, run_from, sum_above, sum_of_squares
 from lodflow_numpy.tuned.jit.vectors import lane_sum, load, splat, store
@@ -31,8 +33,8 @@ def _forward(
         for plane in planes:
             squares += sum_of_squares(x + plane * area, area, mean, 0.0)
         variances[channel] = squares / max(batch * area, 1)
-        narrowing = 1.0 / math.sqrt(variances[channel] + epsilon)
-        gain = scale[channel] * narrowing if is_given(scale) else narrowing
+        inv_std = 1.0 / math.sqrt(variances[channel] + epsilon)
+        gain = scale[channel] * inv_std if is_given(scale) else inv_std
         offset = shift[channel] if is_given(shift) else 0.0
         for plane in planes:
             for at in range(0, area, lanes(x)):
@@ -48,7 +50,7 @@ def _backward(
 ) -> None:
     for channel in range(begin, end):
         planes, total, along = range(channel, batch * channels, channels), 0.0, 0.0
-        mean, narrowing = means[channel], 1.0 / math.sqrt(variances[channel] + epsilon)
+        mean, inv_std = means[channel], 1.0 / math.sqrt(variances[channel] + epsilon)
         for plane in planes:
             for first in range(0, area, RUN * lanes(x)):
                 sums, products = splat(x, 0.0), splat(x, 0.0)
@@ -57,19 +59,19 @@ def _backward(
                     sums += load(g + place, left)
                     products += load(g + place, left) * (load(x + place, left) - mean)
                 total += lane_sum(sums)
-                along += lane_sum(products) * narrowing
+                along += lane_sum(products) * inv_std
         d_scale[channel], d_shift[channel] = along, total
-        gain = scale[channel] * narrowing if is_given(scale) else narrowing
-        level, tilt = total / (batch * area), along * narrowing / (batch * area)
+        gain = scale[channel] * inv_std if is_given(scale) else inv_std
+        level, tilt = total / (batch * area), along * inv_std / (batch * area)
         for plane in planes:
             for at in range(0, area, lanes(x)):
                 left, place = area - at, plane * area + at
-                slope = load(g + place, left) - level - (load(x + place, left) - mean) * tilt
-                store(d_x + place, left, slope * gain)
+                grad = load(g + place, left) - level - (load(x + place, left) - mean) * tilt
+                store(d_x + place, left, grad * gain)
 # fmt: on
 
 
-def _problem(x: Array, scale: Array | None, axis: int, epsilon: float) -> tuple[Any, ...]:
+def _loop_arguments(x: Array, scale: Array | None, axis: int, epsilon: float) -> tuple[Any, ...]:
     """The arguments of `run_range` that follow the loop."""
     channels = x.shape[axis]
     return (
@@ -81,10 +83,10 @@ def _problem(x: Array, scale: Array | None, axis: int, epsilon: float) -> tuple[
 
 def _gradient(
     saved: None,
-    inputs: Any,
-    outputs: Any,
-    cotangents: Any,
-    needs: Any,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
     *,
     axis: int,
     epsilon: float,
@@ -92,14 +94,14 @@ def _gradient(
     (x, scale, _), dtype, channels = inputs, inputs[0].dtype, (inputs[0].shape[axis],)
     results = tuple(arrays.empty(shape, dtype) for shape in (x.shape, channels, channels))
     threads.run_range(
-        *(_backward[dtype], *_problem(x, scale, axis, epsilon)),
+        *(_backward[dtype], *_loop_arguments(x, scale, axis, epsilon)),
         *(arrays.dense(each, dtype, channels) for each in outputs[1:]),
         *(arrays.dense(cotangents[0], dtype, x.shape), *results),
     )
     return results
 
 
-def _has_planes(x: Any, *rest: Any, axis: int, epsilon: float) -> bool:
+def _has_planes(x: Tensor, *rest: Any, axis: int, epsilon: float) -> bool:
     return axis < x.ndim - 1 and is_float(x)
 
 
@@ -110,7 +112,7 @@ def batch_norm(
     dtype, channels = x.dtype, (x.shape[axis],)
     out, mean, variance = (arrays.empty(shape, dtype) for shape in (x.shape, channels, channels))
     threads.run_range(
-        *(_forward[dtype], *_problem(x, scale, axis, epsilon)),
+        *(_forward[dtype], *_loop_arguments(x, scale, axis, epsilon)),
         *(arrays.optional(shift, dtype, channels), mean, variance, out),
     )
     return out, mean, variance, None

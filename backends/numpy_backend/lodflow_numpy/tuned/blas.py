@@ -18,8 +18,8 @@ from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import Array
 
 # BLAS sums in an order that depends on the shape, so the parts must not depend on the threads.
-_LEAST_PART_WORK = 1 << 24
-_LEAST_PART_SIDE = 256
+_MIN_PART_WORK = 1 << 24
+_MIN_PART_SIDE = 256
 
 
 @functools.cache
@@ -69,7 +69,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def _in_parts(task: Callable[[slice], Any], count: int, work: int, least: int) -> None:
-    size = max(least, count * _LEAST_PART_WORK // max(work, 1))
+    size = max(least, count * _MIN_PART_WORK // max(work, 1))
     parts = -(-count // size)
 
     def run(part: int) -> None:
@@ -90,7 +90,7 @@ def multiply(a: Array, b: Array) -> Array:
         np.matmul(a, b[:, span], out=out[:, span])
 
     task = some_rows if len(a) >= b.shape[1] else some_columns
-    _in_parts(task, max(out.shape), out.size * len(b), _LEAST_PART_SIDE)
+    _in_parts(task, max(out.shape), out.size * len(b), _MIN_PART_SIDE)
     return out
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from lodflow_core.backend import LoD
@@ -9,7 +10,7 @@ from lodflow_numpy.tuned import arrays, gemm
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import PACKED, Weight
 from lodflow_numpy.tuned.gru import run_backward, run_forward
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes, null_like
 from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
 from lodflow_numpy.tuned.jit.rows import length_of, row_at
@@ -50,15 +51,15 @@ def _forward(
                 reset = sigmoid(load(given + reset_at, left) + load(own + reset_at, left))
                 update = load(given + update_at, left) + load(own + update_at, left)
                 update = sigmoid(update * sign)
-                remembered = reset * load(states + (rank * size + at), left)
-                store(own, left, remembered)
+                reset_state = reset * load(states + (rank * size + at), left)
+                store(own, left, reset_state)
                 store(own + size, left, update)
                 if is_given(saved):
                     prefetch(saved + (ahead * 4 * size + at), 4, size)
                     kept = saved + (row * 4 * size + at)
                     store(kept, left, reset)
                     store(kept + size, left, update)
-                    store(kept + 3 * size, left, remembered)
+                    store(kept + 3 * size, left, reset_state)
         invoke(
             product, live, size, size, projected, 3 * size, 1, candidate_weight, PACKED,
             projected + 2 * size, 3 * size, bias + (2 * size if is_given(bias) else 0), 0, 0,
@@ -146,7 +147,7 @@ def _checked_weights(gates: Array, gate_weight: Array, candidate_weight: Array) 
 
 
 def _gradients(
-    inputs: tuple[Any, ...],
+    inputs: Sequence[Any],
     layout: tuple[int, float],
     reverse: bool,
     results: tuple[Array, Array, Array | None],
@@ -175,7 +176,13 @@ def _halves(weight: Array) -> tuple[Array, Array]:
 
 
 def _classic_gradient(
-    saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+    saved: Array,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
+    *,
+    reverse: bool,
 ) -> tuple[Array | None, ...]:
     gates, weight, initial, lod = inputs
     d_weight = arrays.empty(weight.shape, saved.dtype) if needs[1] else None
@@ -203,10 +210,10 @@ def _update_first_layout(size: int, keeps: bool) -> tuple[int, float]:
 
 def _update_first_gradient(
     saved: Array,
-    inputs: Any,
-    outputs: Any,
-    cotangents: Any,
-    needs: Any,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
     *,
     reverse: bool,
     keeps: bool,

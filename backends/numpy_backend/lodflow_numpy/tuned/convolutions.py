@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.compiler import Tensor
 from lodflow_numpy.tuned import arrays, gemm, threads
 from lodflow_numpy.tuned.arrays import Array, Shape
-from lodflow_numpy.tuned.jit.compiling import Loop, inlined
+from lodflow_numpy.tuned.jit.compiler import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, lanes
 from lodflow_numpy.tuned.jit.rows import clear
 from lodflow_numpy.tuned.jit.vectors import lane_sum, load, splat, store
@@ -20,29 +21,29 @@ Pair = tuple[int, int]
 
 # A chunk has as many images as keep its patches in the cache, but enough for a wide product.
 _PATCH_BYTES = 1 << 19
-_LEAST_WINDOWS = 384
+_MIN_WINDOWS = 384
 # The weight's gradient is summed in this many blocks of images, so threads do not change it.
 _BLOCKS = 4
 _IMAGES, _WEIGHT, _OUTPUTS = range(3)
 
 
 @inlined
-def _inside(first: int, stride: int, extent: int, count: int) -> tuple[int, int]:
-    """The span of the `count` places `first + i * stride` that lie within `extent`."""
+def _inside(first: int, stride: int, length: int, count: int) -> tuple[int, int]:
+    """The span of the `count` places `first + i * stride` that lie within `length`."""
     low = min(max(-(first // stride), 0), count)
-    return low, max(min(-((first - extent) // stride), count), low)
+    return low, max(min(-((first - length) // stride), count), low)
 
 
 # fmt: off
 @Loop
 def _unfold(
     begin: int, end: int, channels: int, batch: int, height: int, width: int, tall: int, wide: int,
-    rows: int, columns: int, stride_y: int, stride_x: int, gap_y: int, gap_x: int, top: int,
+    rows: int, columns: int, stride_y: int, stride_x: int, dil_y: int, dil_x: int, top: int,
     left: int, x: Floats, out: Floats,
 ) -> None:
     for tap in range(begin * tall * wide, end * tall * wide):
-        channel, first_y = tap // (tall * wide), tap // wide % tall * gap_y - top
-        first_x = tap % wide * gap_x - left
+        channel, first_y = tap // (tall * wide), tap // wide % tall * dil_y - top
+        first_x = tap % wide * dil_x - left
         low, high = _inside(first_x, stride_x, width, columns)
         for image in range(batch):
             plane = x + (image * channels + channel) * height * width
@@ -66,14 +67,14 @@ def _unfold(
 @Loop
 def _fold(
     begin: int, end: int, channels: int, batch: int, height: int, width: int, tall: int, wide: int,
-    rows: int, columns: int, stride_y: int, stride_x: int, gap_y: int, gap_x: int, top: int,
+    rows: int, columns: int, stride_y: int, stride_x: int, dil_y: int, dil_x: int, top: int,
     left: int, patches: Floats, out: Floats,
 ) -> None:
     for channel in range(begin, end):
         for image in range(batch):
             clear(out + (image * channels + channel) * height * width, height * width)
         for tap in range(channel * tall * wide, (channel + 1) * tall * wide):
-            first_y, first_x = tap // wide % tall * gap_y - top, tap % wide * gap_x - left
+            first_y, first_x = tap // wide % tall * dil_y - top, tap % wide * dil_x - left
             low, high = _inside(first_x, stride_x, width, columns)
             low_row, high_row = _inside(first_y, stride_y, height, rows)
             for image in range(batch):
@@ -93,19 +94,19 @@ def _fold(
 @Loop
 def _depthwise(
     begin: int, end: int, channels: int, batch: int, height: int, width: int, tall: int, wide: int,
-    rows: int, columns: int, stride_y: int, stride_x: int, gap_y: int, gap_x: int, top: int,
-    left: int, fan: int, wanted: int, x: Floats, weight: Floats, y: Floats,
+    rows: int, columns: int, stride_y: int, stride_x: int, dil_y: int, dil_x: int, top: int,
+    left: int, multiplier: int, wanted: int, x: Floats, weight: Floats, y: Floats,
 ) -> None:
     """A depthwise convolution or one of its gradients, with `multiplier` outputs a channel.
 
     `wanted` selects which of `x`, `weight` and `y` is accumulated from the other two.
     """
-    for number in range(begin * fan * batch, end * fan * batch):
+    for number in range(begin * multiplier * batch, end * multiplier * batch):
         output, image = number // batch, number % batch
-        plane = x + (image * channels + output // fan) * height * width
-        result = y + (image * channels * fan + output) * rows * columns
+        plane = x + (image * channels + output // multiplier) * height * width
+        result = y + (image * channels * multiplier + output) * rows * columns
         for tap in range(tall * wide):
-            first_y, first_x = tap // wide * gap_y - top, tap % wide * gap_x - left
+            first_y, first_x = tap // wide * dil_y - top, tap % wide * dil_x - left
             low, high = _inside(first_x, stride_x, width, columns)
             low_row, high_row = _inside(first_y, stride_y, height, rows)
             factor, sums, total = weight[output * tall * wide + tap], splat(x, 0.0), 0.0
@@ -136,13 +137,28 @@ def _by_plane(
     wanted: int, x: Array, weight: Array, y: Array, *, stride: Pair, dilation: Pair, before: Pair
 ) -> Array:
     """Run `_depthwise`, and return the array that it added to."""
-    (batch, channels, *extents), sizes = x.shape, (*weight.shape[2:], *y.shape[2:])
-    fan = len(weight) // max(channels, 1)
-    shapes = x.shape, (channels * fan, 1, *sizes[:2]), (batch, channels * fan, *sizes[2:])
+    (batch, channels, *image_size), sizes = x.shape, (*weight.shape[2:], *y.shape[2:])
+    multiplier = len(weight) // max(channels, 1)
+    shapes = (
+        x.shape,
+        (channels * multiplier, 1, *sizes[:2]),
+        (batch, channels * multiplier, *sizes[2:]),
+    )
     operands = list(map(arrays.dense, (x, weight, y), [x.dtype] * 3, shapes))
     threads.run_range(
         *(_depthwise[x.dtype], channels, y.size * sizes[0] * sizes[1] * threads.STREAMED // 2),
-        *(channels, batch, *extents, *sizes, *stride, *dilation, *before, fan, wanted, *operands),
+        *(
+            channels,
+            batch,
+            *image_size,
+            *sizes,
+            *stride,
+            *dilation,
+            *before,
+            multiplier,
+            wanted,
+            *operands,
+        ),
     )
     return operands[wanted]
 
@@ -152,10 +168,10 @@ def _move(
 ) -> Array:
     """Run `_unfold` or `_fold`. One array holds images, and the other their patches."""
     images, patches = sorted((source, out), key=np.ndim)
-    (batch, channels, *extents), sizes = images.shape, (*patches.shape[1:3], *patches.shape[4:])
+    (batch, channels, *image_size), sizes = images.shape, (*patches.shape[1:3], *patches.shape[4:])
     threads.run_range(
         *(loop[out.dtype], channels, patches.size * threads.STREAMED),
-        *(channels, batch, *extents, *sizes, *stride, *dilation, *before),
+        *(channels, batch, *image_size, *sizes, *stride, *dilation, *before),
         *(arrays.dense(source, out.dtype), out),
     )
     return out
@@ -168,12 +184,12 @@ def unfold(x: Array, *sizes: int, **steps: Pair) -> Array:
 
 
 @KERNELS.add("fold", accepts=is_float)
-def fold(patches: Array, *extents: int, **steps: Pair) -> Array:
-    out = arrays.empty((patches.shape[3], len(patches), *extents), patches.dtype)
+def fold(patches: Array, *image_size: int, **steps: Pair) -> Array:
+    out = arrays.empty((patches.shape[3], len(patches), *image_size), patches.dtype)
     return _move(_fold, patches, out, **steps)
 
 
-def _is_tuned(first: Any, weight: Any, *rest: Any, groups: int, **steps: Pair) -> bool:
+def _is_tuned(first: Tensor, weight: Tensor, *rest: Any, groups: int, **steps: Pair) -> bool:
     """Accept one group or depthwise. The decomposition gives other group counts to BLAS."""
     return is_float(first) and (
         groups == 1 or (isinstance(weight.shape[1], int) and weight.shape[1] == 1)
@@ -191,7 +207,7 @@ def _by_channel(y: Array) -> Array:
 
 def _chunks(y_shape: Shape, weight_shape: Shape, dtype: np.dtype) -> list[slice]:
     windows, depth = max(math.prod(y_shape[2:]), 1), max(math.prod(weight_shape[1:]), 1)
-    size = max(_PATCH_BYTES // (windows * depth * dtype.itemsize), -(-_LEAST_WINDOWS // windows))
+    size = max(_PATCH_BYTES // (windows * depth * dtype.itemsize), -(-_MIN_WINDOWS // windows))
     return [slice(first, first + size) for first in range(0, y_shape[0], size)]
 
 
@@ -227,11 +243,13 @@ def conv2d(
 
 
 @KERNELS.add("conv2d_transpose", accepts=_is_tuned)
-def conv2d_transpose(y: Array, weight: Array, *extents: int, groups: int, **steps: Pair) -> Array:
+def conv2d_transpose(
+    y: Array, weight: Array, *image_size: int, groups: int, **steps: Pair
+) -> Array:
     if groups > 1:
-        images = arrays.zeros((len(y), groups, *extents), y.dtype)
+        images = arrays.zeros((len(y), groups, *image_size), y.dtype)
         return _by_plane(_IMAGES, images, weight, y, **steps)
-    out = arrays.empty((len(y), weight.shape[1], *extents), y.dtype)
+    out = arrays.empty((len(y), weight.shape[1], *image_size), y.dtype)
     filters, chunks = _matrix(weight, 1).T, _chunks(y.shape, weight.shape, y.dtype)
 
     def spread(part: int) -> None:

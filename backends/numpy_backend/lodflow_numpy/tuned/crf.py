@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from lodflow_core.backend import LoD
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
-from lodflow_numpy.tuned.jit.compiling import Loop, inlined
+from lodflow_numpy.tuned.jit.compiler import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import exp
-from lodflow_numpy.tuned.jit.rows import exponentiate, finite_or_zero, subtract_peak
+from lodflow_numpy.tuned.jit.rows import exponentiate, finite_or_zero, subtract_max
 from lodflow_numpy.tuned.jit.vectors import lane_sum, larger, load, padded, splat, store, where
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
@@ -28,7 +29,7 @@ def _add(first: Floats, second: Floats, count: int, out: Floats) -> None:
 # fmt: off
 @Loop
 def _forward(
-    begin: int, end: int, offsets: Ints, tags: int, emissions: Floats, moves: Floats,
+    begin: int, end: int, offsets: Ints, tags: int, emissions: Floats, transitions: Floats,
     start: Floats, finish: Floats, scores: Floats, leaving: Floats, out: Floats,
 ) -> None:
     """`scores` gets each row's forward scores, minus their maximum to preserve precision.
@@ -41,7 +42,7 @@ def _forward(
         for row in range(offsets[sequence], last + 1):
             here, onward = scores + row * tags, leaving + row * tags
             _add(arriving, emissions + row * tags, tags, here)
-            log_total += subtract_peak(here, tags)
+            log_total += subtract_max(here, tags)
             if row == last:
                 _add(here, finish, tags, onward)
                 peak, total = exponentiate(onward, tags, 1.0, onward)
@@ -52,10 +53,10 @@ def _forward(
             for at in range(0, tags, lanes(out)):
                 left, top, sums = tags - at, splat(out, -math.inf), splat(out, 0.0)
                 for tag in range(tags):
-                    top = larger(top, load(moves + (tag * tags + at), left) + here[tag])
+                    top = larger(top, load(transitions + (tag * tags + at), left) + here[tag])
                 top = finite_or_zero(top)
                 for tag in range(tags):
-                    sums += exp(load(moves + (tag * tags + at), left) + here[tag] - top)
+                    sums += exp(load(transitions + (tag * tags + at), left) + here[tag] - top)
                 store(onward + at, left, sums)
                 for tag in range(at, min(tags, at + lanes(out))):
                     onward[tag] = math.log(onward[tag])
@@ -66,7 +67,7 @@ def _forward(
 
 @Loop
 def _backward(
-    begin: int, end: int, offsets: Ints, tags: int, moves: Floats, scores: Floats,
+    begin: int, end: int, offsets: Ints, tags: int, transitions: Floats, scores: Floats,
     leaving: Floats, g: Floats, block: int, d_emissions: Floats, d_weights: Floats,
 ) -> None:
     """Each block's `d_weights` are the rows of the transitions, then the start and the end."""
@@ -74,8 +75,8 @@ def _backward(
         first, last = offsets[sequence], offsets[sequence + 1] - 1
         if last < first:
             continue
-        d_moves = d_weights + sequence // block * (tags + 2) * tags
-        d_start, d_finish = d_moves + tags * tags, d_moves + (tags + 1) * tags
+        d_transitions = d_weights + sequence // block * (tags + 2) * tags
+        d_start, d_finish = d_transitions + tags * tags, d_transitions + (tags + 1) * tags
         for tag in range(tags):
             d_emissions[last * tags + tag] = leaving[last * tags + tag] * g[sequence]
         for row in range(last - 1, first - 1, -1):
@@ -84,10 +85,10 @@ def _backward(
                 total = splat(g, 0.0)
                 for at in range(0, tags, lanes(g)):
                     left, place = tags - at, tag * tags + at
-                    share = load(moves + place, left) + scores[row * tags + tag]
+                    share = load(transitions + place, left) + scores[row * tags + tag]
                     share = exp(share - finite_or_zero(load(onward + at, left)))
                     share = padded(left, share * load(later + at, left), 0.0)
-                    store(d_moves + place, left, load(d_moves + place, left) + share)
+                    store(d_transitions + place, left, load(d_transitions + place, left) + share)
                     total += share
                 d_emissions[row * tags + tag] = lane_sum(total)
         _add(d_start, d_emissions + first * tags, tags, d_start)
@@ -96,7 +97,7 @@ def _backward(
 
 @Loop
 def _best_paths(
-    begin: int, end: int, offsets: Ints, tags: int, emissions: Floats, moves: Floats,
+    begin: int, end: int, offsets: Ints, tags: int, emissions: Floats, transitions: Floats,
     start: Floats, finish: Floats, scores: Floats, out: Ints,
 ) -> None:
     """NaN wins a maximum, as in the decomposition."""
@@ -110,8 +111,8 @@ def _best_paths(
                 top, check = splat(scores, -math.inf), splat(scores, 0.0)
                 for tag in range(0, tags, 2):  # two tags a turn halves the dependency chain
                     other = min(tag + 1, tags - 1)
-                    one = load(moves + (tag * tags + at), left) + before[tag]
-                    two = load(moves + (other * tags + at), left) + before[other]
+                    one = load(transitions + (tag * tags + at), left) + before[tag]
+                    two = load(transitions + (other * tags + at), left) + before[other]
                     top = larger(top, larger(one, two))
                     check = where((one != one) | (two != two), math.nan, check)
                 top = where(check != check, check, top) + load(emissions + (row * tags + at), left)
@@ -123,30 +124,38 @@ def _best_paths(
                 score = scores[row * tags + tag] + into[tag * stride]
                 if not score <= best_score and best_score == best_score:
                     best, best_score = tag, score
-            out[row], into, stride = best, moves + best, tags
+            out[row], into, stride = best, transitions + best, tags
 # fmt: on
 
 
-def _problem(emissions: Array, moves: Array, start: Array, end: Array, lod: LoD) -> tuple[Any, ...]:
+def _loop_arguments(
+    emissions: Array, transitions: Array, start: Array, end: Array, lod: LoD
+) -> tuple[Any, ...]:
     dtype, (rows, tags) = emissions.dtype, emissions.shape
     if tags == 0:
         raise ValueError("A kernel was given a CRF without tags.")
     return (
         *(arrays.offsets_over(lod, rows), tags),
-        *(arrays.dense(emissions, dtype), arrays.dense(moves, dtype, (tags, tags))),
+        *(arrays.dense(emissions, dtype), arrays.dense(transitions, dtype, (tags, tags))),
         *(arrays.dense(start, dtype, (tags,)), arrays.dense(end, dtype, (tags,))),
     )
 
 
-def _gradient(saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any) -> Any:
-    (offsets, tags, emissions, moves, *_), dtype = _problem(*inputs), saved.dtype
+def _gradient(
+    saved: Array,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
+) -> Any:
+    (offsets, tags, emissions, transitions, *_), dtype = _loop_arguments(*inputs), saved.dtype
     count = len(offsets) - 1
     block = max(-(-count // _BLOCKS), 1)
     d_emissions = arrays.empty(emissions.shape, dtype)
     d_weights = arrays.zeros((-(-count // block), tags + 2, tags), dtype)
     threads.run_range(
         *(_backward[dtype], count, emissions.size * tags * threads.TRANSCENDENTAL, offsets, tags),
-        *(moves, *arrays.dense(saved, dtype, (2, *emissions.shape))),
+        *(transitions, *arrays.dense(saved, dtype, (2, *emissions.shape))),
         *(arrays.dense(cotangents[0], dtype, (count,)), block, d_emissions, d_weights),
         unit=block,
     )
@@ -156,7 +165,7 @@ def _gradient(saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: A
 
 @KERNELS.add("crf_log_partition", accepts=is_float, gradient=_gradient)
 def crf_log_partition(emissions: Array, *rest: Any, save: bool) -> tuple[Array, Array]:
-    problem, dtype = _problem(emissions, *rest), emissions.dtype
+    problem, dtype = _loop_arguments(emissions, *rest), emissions.dtype
     count, work = len(problem[0]) - 1, emissions.size * problem[1] * threads.TRANSCENDENTAL
     saved, out = arrays.empty((2, *emissions.shape), dtype), arrays.empty((count,), dtype)
     threads.run_range(_forward[dtype], count, work, *problem, *saved, out)
@@ -165,7 +174,7 @@ def crf_log_partition(emissions: Array, *rest: Any, save: bool) -> tuple[Array, 
 
 @KERNELS.add("viterbi", accepts=is_float)
 def viterbi(emissions: Array, *rest: Any) -> Array:
-    problem, dtype = _problem(emissions, *rest), emissions.dtype
+    problem, dtype = _loop_arguments(emissions, *rest), emissions.dtype
     count, work = len(problem[0]) - 1, emissions.size * problem[1] * threads.STREAMED // 2
     scores, out = arrays.empty(emissions.shape, dtype), arrays.empty(emissions.shape[:1], INT64)
     threads.run_range(_best_paths[dtype], count, work, *problem, scores, out)

@@ -7,6 +7,7 @@ and for each frame, and two places of -inf before each row.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,10 @@ import numpy as np
 from lodflow_core.backend import LoD
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
-from lodflow_numpy.tuned.jit.compiling import Loop, inlined
+from lodflow_numpy.tuned.jit.compiler import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Floatx, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import exp
-from lodflow_numpy.tuned.jit.rows import exponentiate, finite_or_zero, subtract_peak
+from lodflow_numpy.tuned.jit.rows import exponentiate, finite_or_zero, subtract_max
 from lodflow_numpy.tuned.jit.vectors import larger, load, padded, store
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
@@ -34,8 +35,8 @@ def _passed_back(score: Floatx, arrived: Floats, share: Floats, count: int) -> F
 # fmt: off
 @Loop
 def _forward(
-    begin: int, end: int, offsets: Ints, classes: int, edges: Ints, spelt: Ints, skips: Floats,
-    tables: Ints, scores: Floats, arrived: Floats, chances: Floats, log_probs: Floats, out: Floats,
+    begin: int, end: int, offsets: Ints, classes: int, edges: Ints, extended: Ints, skips: Floats,
+    tables: Ints, scores: Floats, arrived: Floats, probs: Floats, log_probs: Floats, out: Floats,
 ) -> None:
     """`arrived` gets each state's score before its frame's emission.
 
@@ -58,31 +59,31 @@ def _forward(
                 store(reached + at, left, exp(same - top) + exp(near - top) + exp(far - top))
             for state in range(states):
                 reached[state] = math.log(reached[state]) + here[state]
-                here[state] = reached[state] + log_probs[row * classes + spelt[first + state]]
+                here[state] = reached[state] + log_probs[row * classes + extended[first + state]]
             scores[place - 2] = scores[place - 1] = -math.inf
-            log_total += subtract_peak(here, states)
-        peak, total = exponentiate(scores + (place + states - 2), 2, 1.0, chances + 2 * sequence)
+            log_total += subtract_max(here, states)
+        peak, total = exponentiate(scores + (place + states - 2), 2, 1.0, probs + 2 * sequence)
         out[sequence] = 0.0 - (log_total + peak + math.log(total))
 
 
 @Loop
 def _backward(
-    begin: int, end: int, offsets: Ints, classes: int, edges: Ints, spelt: Ints, skips: Floats,
-    tables: Ints, scores: Floats, arrived: Floats, chances: Floats, g: Floats, shares: Floats,
+    begin: int, end: int, offsets: Ints, classes: int, edges: Ints, extended: Ints, skips: Floats,
+    tables: Ints, scores: Floats, arrived: Floats, probs: Floats, g: Floats, shares: Floats,
     out: Floats,
 ) -> None:
     """`shares` and `out` start as zeros."""
     for sequence in range(begin, end):
         first, states = edges[sequence], edges[sequence + 1] - edges[sequence]
         share, place = shares + first, tables[sequence + 1] - states
-        total = chances[2 * sequence] + chances[2 * sequence + 1]
+        total = probs[2 * sequence] + probs[2 * sequence + 1]
         if total == 0:
             continue
         for state in range(max(states - 2, 0), states):
-            share[state] = -g[sequence] * chances[2 * sequence + state + 2 - states] / total
+            share[state] = -g[sequence] * probs[2 * sequence + state + 2 - states] / total
         for row in range(offsets[sequence + 1] - 1, offsets[sequence] - 1, -1):
             for state in range(states):
-                out[row * classes + spelt[first + state]] += share[state]
+                out[row * classes + extended[first + state]] += share[state]
             reached, place = arrived + place, place - states - 2
             for at in range(0, states, lanes(out)):
                 left = states - at
@@ -95,7 +96,7 @@ def _backward(
 # fmt: on
 
 
-def _problem(log_probs: Array, labels: Array, lod: LoD, label_lod: LoD, blank: int) -> Any:
+def _loop_arguments(log_probs: Array, labels: Array, lod: LoD, label_lod: LoD, blank: int) -> Any:
     """The loops' first arguments. `skips` is 0 where a state may skip a blank, else -inf."""
     (rows, classes), count = log_probs.shape, lod.count()
     offsets, label_offsets = (
@@ -107,16 +108,22 @@ def _problem(log_probs: Array, labels: Array, lod: LoD, label_lod: LoD, blank: i
     labels = arrays.dense(labels, INT64, (len(labels),)).clip(0, classes - 1)
     edges = 2 * label_offsets + np.arange(count + 1)
     places = 2 * np.arange(len(labels)) + label_lod.row_ids() + 1
-    spelt, skips = np.full(edges[-1], blank, INT64), np.full(edges[-1], -np.inf, log_probs.dtype)
-    spelt[places] = labels
+    extended, skips = np.full(edges[-1], blank, INT64), np.full(edges[-1], -np.inf, log_probs.dtype)
+    extended[places] = labels
     skips[places[1:][(labels[1:] != labels[:-1]) & (labels[1:] != blank)]] = 0
     tables = np.zeros(count + 1, INT64)
     np.cumsum((lod.lengths() + 1) * (np.diff(edges) + 2), out=tables[1:])
-    return offsets, classes, edges, spelt, skips, tables
+    return offsets, classes, edges, extended, skips, tables
 
 
 def _gradient(
-    saved: Any, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, blank: int
+    saved: Any,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
+    *,
+    blank: int,
 ) -> Any:
     log_probs, (problem, kept) = inputs[0], saved
     dtype, count, size = log_probs.dtype, len(problem[0]) - 1, int(problem[-1][-1])
@@ -133,7 +140,7 @@ def _gradient(
 def ctc(
     log_probs: Array, labels: Array, lod: LoD, label_lod: LoD, *, blank: int, save: bool
 ) -> tuple[Array, Any]:
-    problem, dtype = _problem(log_probs, labels, lod, label_lod, blank), log_probs.dtype
+    problem, dtype = _loop_arguments(log_probs, labels, lod, label_lod, blank), log_probs.dtype
     count, size = lod.count(), int(problem[-1][-1])
     kept = [arrays.empty(shape, dtype) for shape in ((size,), (size,), (count, 2))]
     out = arrays.empty((count,), dtype)

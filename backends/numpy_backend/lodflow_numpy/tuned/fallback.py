@@ -24,7 +24,7 @@ from lodflow_core.backend import (
     reference_run,
 )
 from lodflow_core.compiler import OPS, OpDef, as_tuple
-from lodflow_numpy.tuned.jit.compiling import CompileError
+from lodflow_numpy.tuned.jit.compiler import CompileError
 
 Function = Callable[..., Any]
 _NOTHING_SAVED = object()  # by a forward pass that ran on the plain kernels
@@ -74,7 +74,9 @@ def _guarded_kernel(definition: OpDef, kernel: Kernel) -> Kernel:
         results = _run_plain(definition, inputs, attrs)
         return results if kernel.gradient is None else (*as_tuple(results), _NOTHING_SAVED)
 
-    def gradient(saved: Any, inputs: Any, outputs: Any, *rest: Any, **attrs: Any) -> Any:
+    def gradient(
+        saved: Any, inputs: Sequence[Any], outputs: Sequence[Any], *rest: Any, **attrs: Any
+    ) -> Any:
         assert kernel.gradient is not None
         if saved is not _NOTHING_SAVED:
             try:

@@ -15,7 +15,7 @@ import numpy as np
 from lodflow_core.backend import Formula, Term
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array, Shape
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import sigmoid, sqrt, tanh
 from lodflow_numpy.tuned.jit.vectors import load, splat, store, where
@@ -30,8 +30,8 @@ _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _RELU_BACKWARD, _NEGATIVE, _ABS, _SQRT, _RE
 )
 _OPERANDS = 8
 _RUN = 256  # elements
-_LEAST_WIDTH = 16  # narrower rows are not worth looping over
-LEAST_ELEMENTS = 1 << 15  # below this, NumPy is faster than entering the loop
+_MIN_WIDTH = 16  # narrower rows are not worth looping over
+MIN_ELEMENTS = 1 << 15  # below this, NumPy is faster than entering the loop
 
 
 # fmt: off
@@ -106,7 +106,7 @@ def _as_matrices(operands: Sequence[Any], shape: Shape, item: int) -> tuple[int,
         return math.prod(shape), [each for x in operands for each in (0, x.size > 1)]
     stretched = [np.broadcast_to(x, shape).strides for x in operands]
     for cut in range(len(shape)):
-        if (width := math.prod(shape[cut:])) < _LEAST_WIDTH:
+        if (width := math.prod(shape[cut:])) < _MIN_WIDTH:
             break
         found: list[int] = []
         for strides in stretched:
@@ -139,7 +139,7 @@ def _build(terms: Sequence[Term], dtype: np.dtype) -> Callable[..., Array]:
 
     def evaluate(*operands: Any) -> Array:
         for x in operands:
-            if x.size >= LEAST_ELEMENTS:
+            if x.size >= MIN_ELEMENTS:
                 return in_one_pass(operands)
         return term_by_term(*operands)
 
@@ -167,7 +167,7 @@ def _accepts(name: str, output: Any, *inputs: Any) -> bool:
     if name in ("tanh", "sigmoid") and output.dtype != FLOAT32:  # NumPy's are vectorised
         return False
     is_known = all(isinstance(size, int) for size in output.shape)
-    return not is_known or math.prod(output.shape) >= LEAST_ELEMENTS
+    return not is_known or math.prod(output.shape) >= MIN_ELEMENTS
 
 
 KERNELS.formula = Formula(_accepts, _build, _OPERANDS)

@@ -15,7 +15,7 @@ import numpy as np
 from lodflow_core.backend import Steady
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array, Shape
-from lodflow_numpy.tuned.jit.compiling import Loop, Routine
+from lodflow_numpy.tuned.jit.compiler import Loop, Routine
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes, null_like
 from lodflow_numpy.tuned.jit.target import PANEL_BYTES, TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
 from lodflow_numpy.tuned.jit.tiles import SQUARE, multiply_tile, transpose_square
@@ -38,9 +38,9 @@ def product(
     a: Floats, a_row: int, a_step: int,
     b: Floats, b_row: int,
     out: Floats, out_row: int,
-    addend: Floats, addend_row: int, rectify: int,
+    addend: Floats, addend_row: int, relu: int,
 ) -> None:
-    """out = a @ b + addend, then relu if `rectify`. `addend` may be null, or `out` itself.
+    """out = a @ b + addend, then relu if `relu`. `addend` may be null, or `out` itself.
 
     `b_row` is the stride of a `b` that is read in place, or PACKED.
     """
@@ -57,7 +57,7 @@ def product(
                     b + column * b_column, b_stride,
                     out + (row * out_row + column), out_row,
                     addend + (row * addend_row + column if is_given(addend) else 0), addend_row,
-                    rectify,
+                    relu,
                 )
 # fmt: on
 
@@ -90,7 +90,7 @@ def _blocked(
     rows: int, first: int, last: int, depth: int,
     a: Floats, a_row: int, a_step: int,
     b: Floats, b_row: int, b_step: int,
-    out: Floats, out_row: int, bias: Floats, rectify: int,
+    out: Floats, out_row: int, bias: Floats, relu: int,
     block: Floats, product: int, pack: int,
 ) -> None:
     """The columns from `first` to `last` of a product. `b` is packed into `block`, if given.
@@ -112,7 +112,7 @@ def _blocked(
                 right, right_row = block, PACKED
             invoke(
                 product, rows, width, count, a + done * a_step, a_row, a_step, right, right_row,
-                out + column, out_row, addend, addend_row, rectify * (done + count == depth),
+                out + column, out_row, addend, addend_row, relu * (done + count == depth),
             )
             addend, addend_row = out + column, out_row
 
@@ -121,11 +121,11 @@ def _blocked(
 def _multiply_part(
     top: int, bottom: int, first: int, last: int, block: Floats, depth: int,
     a: Floats, a_row: int, a_step: int, b: Floats, b_row: int, b_step: int,
-    out: Floats, out_row: int, bias: Floats, rectify: int, blocked: int, product: int, pack: int,
+    out: Floats, out_row: int, bias: Floats, relu: int, blocked: int, product: int, pack: int,
 ) -> None:
     invoke(
         blocked, bottom - top, first, last, depth, a + top * a_row, a_row, a_step, b, b_row, b_step,
-        out + top * out_row, out_row, bias, rectify, block, product, pack,
+        out + top * out_row, out_row, bias, relu, block, product, pack,
     )
 
 
@@ -206,7 +206,7 @@ class Prepared:
         self.operand = panels, PACKED, width
         self.loop, self.routines = _multiply_part[dtype], _routines(dtype)
 
-    def multiply(self, a: Array, bias: Array | None, rectify: bool) -> Array:
+    def multiply(self, a: Array, bias: Array | None, relu: bool) -> Array:
         """Bit-identical to the function `multiply`, with less Python overhead for a few rows."""
         (rows, depth), columns, dtype = a.shape, self.columns, self.dtype
         if depth != self.depth:
@@ -215,8 +215,8 @@ class Prepared:
         if bias is not None:
             bias = arrays.dense(bias, dtype, (columns,))
         left = _with_strides(a, dtype)
-        problem = None, depth, *left, *self.operand, out, columns, bias, rectify, *self.routines
-        if work < 2 * threads.LEAST_WORK_A_THREAD:
+        problem = None, depth, *left, *self.operand, out, columns, bias, relu, *self.routines
+        if work < 2 * threads.MIN_WORK_PER_THREAD:
             self.loop(0, rows, 0, columns, *problem)
         else:
             _share(lambda *part: self.loop(*part, *problem), rows, columns, work, dtype)
@@ -244,9 +244,9 @@ def _share(run: Callable[..., None], rows: int, columns: int, work: int, dtype: 
 
 
 def multiply(
-    a: Array, b: Array, bias: Array | None = None, rectify: bool = False, out: Array | None = None
+    a: Array, b: Array, bias: Array | None = None, relu: bool = False, out: Array | None = None
 ) -> Array:
-    """a @ b + bias for matrices, then relu if `rectify`. Each row of `out` must be contiguous."""
+    """a @ b + bias for matrices, then relu if `relu`. Each row of `out` must be contiguous."""
     dtype, (rows, depth), columns = a.dtype, a.shape, b.shape[1]
     if out is None:
         out = arrays.empty((rows, columns), dtype)
@@ -260,14 +260,14 @@ def multiply(
     problem = (
         *(depth, *_with_strides(a, dtype), b, b_row, b_step),
         *(out, out.strides[0] // dtype.itemsize, arrays.optional(bias, dtype, (columns,))),
-        *(rectify, *_routines(dtype)),
+        *(relu, *_routines(dtype)),
     )
 
     def run(top: int, bottom: int, first: int, last: int) -> None:
         block = _block_for(bottom - top, last - first, depth, b_row, b_step, dtype)
         loop(top, bottom, first, last, block, *problem)
 
-    if work < 2 * threads.LEAST_WORK_A_THREAD:
+    if work < 2 * threads.MIN_WORK_PER_THREAD:
         run(0, rows, 0, columns)
     else:
         _share(run, rows, columns, work, dtype)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lodflow_core.backend import LoD
-from lodflow_numpy.tuned import arrays, gemm, stepping
+from lodflow_numpy.tuned import arrays, gemm, rnn_groups
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import PACKED, Weight
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes
 from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
 from lodflow_numpy.tuned.jit.rows import length_of, row_at
@@ -135,17 +136,17 @@ def run_forward(
     if len(offsets) == 2 and initial is None:
         scratch = np.zeros(size, dtype), np.empty(3 * size, dtype)
         problem = *given, *weights, *scratch, out, saved, gemm.product[dtype]
-        loop[dtype](1, stepping.ONLY_SEQUENCE, offsets, size, reverse, *problem)
+        loop[dtype](1, rnn_groups.ONLY_SEQUENCE, offsets, size, reverse, *problem)
         return out, saved
 
     def run(group: Array) -> None:
-        states = stepping.starting_states(initial, group, size, dtype)
+        states = rnn_groups.starting_states(initial, group, size, dtype)
         loop[dtype](
             *(len(group), group, offsets, size, reverse, *given, *weights, states),
             *(arrays.empty((len(group), 3 * size), dtype), out, saved, gemm.product[dtype]),
         )
 
-    stepping.run_groups(run, lod, 3 * size * size)
+    rnn_groups.run_groups(run, lod, 3 * size * size)
     return out, saved
 
 
@@ -171,7 +172,7 @@ def run_backward(
     d_initial = None if initial is None else arrays.empty((len(offsets) - 1, size), dtype)
 
     def run(group: Array) -> None:
-        starts = stepping.starting_states(initial, group, size, dtype)
+        starts = rnn_groups.starting_states(initial, group, size, dtype)
         d_states = arrays.zeros(starts.shape, dtype)
         loop[dtype](
             *(len(group), group, offsets, size, reverse, saved, out, starts, *arriving),
@@ -181,7 +182,7 @@ def run_backward(
         if d_initial is not None:
             d_initial[group] = d_states
 
-    stepping.run_groups(run, lod, 3 * size * size)
+    rnn_groups.run_groups(run, lod, 3 * size * size)
     return d_initial
 
 
@@ -190,7 +191,13 @@ def _checked_weight(weight: Array, dtype: np.dtype) -> Array:
 
 
 def _gradient(
-    saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+    saved: Array,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
+    *,
+    reverse: bool,
 ) -> tuple[Array | None, ...]:
     (gates, weight, _, initial, lod), dtype = inputs, saved.dtype
     rows, size = len(gates), len(weight)

@@ -14,7 +14,7 @@ from lodflow_core.backend import LoD
 from lodflow_numpy import plain
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.rows import clear
 from lodflow_numpy.tuned.jit.vectors import load, prefetch, store
@@ -22,7 +22,7 @@ from lodflow_numpy.tuned.segments import take_and_sum
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 _ROW_WORK = 200  # the cost of a random access to a row
-_ROWS_AHEAD = 8  # the prefetch distance, since a table does not fit the caches
+_PREFETCH_ROWS = 8  # the prefetch distance, since a table does not fit the caches
 _MAX_REPEATS = 1024  # rows that may be added to one row without losing precision
 _BUCKETS = 1024
 
@@ -31,7 +31,7 @@ _BUCKETS = 1024
 def _take(begin: int, end: int, x: Floats, height: int, width: int, ids: Ints, out: Floats) -> None:
     for place in range(begin, end):
         row = min(ids[place], height - 1)
-        ahead = ids[min(place + _ROWS_AHEAD, end - 1)]
+        ahead = ids[min(place + _PREFETCH_ROWS, end - 1)]
         for at in range(0, width, lanes(x)):
             prefetch(x + (ahead * width + at))
             part = load(x + (max(row, 0) * width + at), width - at if row >= 0 else 0)
@@ -80,7 +80,7 @@ def _group(count: int, firsts: Ints, starts: Ints, order: Ints) -> None:
             starts[firsts[place]] += 1
 
 
-def condensed(ids: Array, rows: Array) -> tuple[Array, Array]:
+def coalesced(ids: Array, rows: Array) -> tuple[Array, Array]:
     """A sparse gradient with its duplicate ids summed accurately, if any id is frequent."""
     if ids.size <= _MAX_REPEATS:
         return ids, rows
@@ -98,7 +98,7 @@ def condensed(ids: Array, rows: Array) -> tuple[Array, Array]:
 
 @KERNELS.add("scatter_add", accepts=is_float)
 def scatter_add(rows: Array, ids: Array, height: int) -> Array:
-    ids, rows = condensed(ids, rows)
+    ids, rows = coalesced(ids, rows)
     dtype, ids = rows.dtype, arrays.dense(ids, INT64, rows.shape[:1])
     out = arrays.empty((height, *rows.shape[1:]), dtype)
     work = (rows.size + out.size // 2) * threads.STREAMED

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import Array
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, is_given, lanes
 from lodflow_numpy.tuned.jit.rows import RUN, run_from, sum_above, sum_of_squares
 from lodflow_numpy.tuned.jit.vectors import lane_sum, load, padded, splat, store
@@ -47,32 +48,38 @@ def _backward(
 ) -> None:
     for row in range(begin, end):
         mean, gain = saved[2 * row], saved[2 * row + 1]
-        origin, mean_slope, mean_along = x[row * width] if width else 0.0, 0.0, 0.0
+        origin, mean_grad, mean_along = x[row * width] if width else 0.0, 0.0, 0.0
         for first in range(0, width, RUN * lanes(x)):
             total, along = splat(x, 0.0), splat(x, 0.0)
             for at in run_from(x, first, width):
                 left, place, sums = width - at, row * width + at, row // _BLOCK * width + at
                 normal = padded(left, (load(x + place, left) - origin - mean) * gain, 0.0)
-                slope = load(g + place, left)
-                store(d_scales + sums, left, load(d_scales + sums, left) + slope * normal)
-                store(d_shifts + sums, left, load(d_shifts + sums, left) + slope)
+                grad = load(g + place, left)
+                store(d_scales + sums, left, load(d_scales + sums, left) + grad * normal)
+                store(d_shifts + sums, left, load(d_shifts + sums, left) + grad)
                 if is_given(scale):
-                    slope *= load(scale + at, left)
-                store(d_x + place, left, slope)
-                total += slope
-                along += slope * normal
-            mean_slope += lane_sum(total) / width
+                    grad *= load(scale + at, left)
+                store(d_x + place, left, grad)
+                total += grad
+                along += grad * normal
+            mean_grad += lane_sum(total) / width
             mean_along += lane_sum(along) / width
         for at in range(0, width, lanes(x)):
             left, place = width - at, row * width + at
             normal = (load(x + place, left) - origin - mean) * gain
-            slope = load(d_x + place, left) - mean_slope - normal * mean_along
-            store(d_x + place, left, slope * gain)
+            grad = load(d_x + place, left) - mean_grad - normal * mean_along
+            store(d_x + place, left, grad * gain)
 # fmt: on
 
 
 def _gradient(
-    saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, epsilon: float
+    saved: Array,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
+    *,
+    epsilon: float,
 ) -> tuple[Array | None, ...]:
     x, scale, _ = inputs
     dtype, (rows, width) = x.dtype, x.shape

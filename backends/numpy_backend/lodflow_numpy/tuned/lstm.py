@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from lodflow_numpy.tuned import arrays, gemm, stepping
+from lodflow_numpy.tuned import arrays, gemm, rnn_groups
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import PACKED
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes, null_like
 from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
 from lodflow_numpy.tuned.jit.rows import length_of, row_at
@@ -21,14 +22,14 @@ from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
 def _forward(
     count: int, group: Ints, offsets: Ints, size: int, reverse: int,
     gates: Floats, gates_row: int, weight: Floats, bias: Floats, peepholes: Floats,
-    enter_at: int, candidate_at: int, hidden_states: Floats, cell_states: Floats,
+    ingate_at: int, candidate_at: int, hidden_states: Floats, cell_states: Floats,
     projected: Floats, hiddens: Floats, cells: Floats, saved: Floats, product: int,
 ) -> None:
     """A row of `saved` is the input, forget, candidate and output gates after their activations.
 
     In `gates`, the forget gate follows the input gate, and the output gate is last.
     """
-    live, forget_at = count, enter_at + size
+    live, forget_at = count, ingate_at + size
     for step in range(length_of(offsets, group[0])):
         while length_of(offsets, group[live - 1]) <= step:
             live -= 1
@@ -46,14 +47,14 @@ def _forward(
                 left, state, place = size - at, rank * size + at, row * size + at
                 given, own = gates + (row * gates_row + at), projected + (rank * 4 * size + at)
                 cell = load(cell_states + state, left)
-                enter = load(given + enter_at, left) + load(own + enter_at, left)
+                ingate = load(given + ingate_at, left) + load(own + ingate_at, left)
                 forget = load(given + forget_at, left) + load(own + forget_at, left)
                 if is_given(peepholes):
-                    enter += cell * load(peepholes + at, left)
+                    ingate += cell * load(peepholes + at, left)
                     forget += cell * load(peepholes + (size + at), left)
-                enter, forget = sigmoid(enter), sigmoid(forget)
+                ingate, forget = sigmoid(ingate), sigmoid(forget)
                 candidate = tanh(load(given + candidate_at, left) + load(own + candidate_at, left))
-                cell = forget * cell + enter * candidate
+                cell = forget * cell + ingate * candidate
                 output = load(given + 3 * size, left) + load(own + 3 * size, left)
                 if is_given(peepholes):
                     output += cell * load(peepholes + (2 * size + at), left)
@@ -66,7 +67,7 @@ def _forward(
                 if is_given(saved):
                     prefetch(saved + (ahead * 4 * size + at), 4, size)
                     kept = saved + (row * 4 * size + at)
-                    store(kept, left, enter)
+                    store(kept, left, ingate)
                     store(kept + size, left, forget)
                     store(kept + 2 * size, left, candidate)
                     store(kept + 3 * size, left, output)
@@ -77,7 +78,7 @@ def _backward(
     count: int, group: Ints, offsets: Ints, size: int, reverse: int,
     saved: Floats, hiddens: Floats, cells: Floats, hidden_starts: Floats, cell_starts: Floats,
     d_hiddens: Floats, d_hiddens_row: int, d_cells: Floats, d_cells_row: int, transposed: Floats,
-    peepholes: Floats, d_peepholes: Floats, enter_at: int, candidate_at: int,
+    peepholes: Floats, d_peepholes: Floats, ingate_at: int, candidate_at: int,
     d_hidden_states: Floats, d_cell_states: Floats, d_projected: Floats, d_gates: Floats,
     previous: Floats, least: float, product: int,
 ) -> None:
@@ -102,7 +103,7 @@ def _backward(
                 prefetch(previous + (ahead * size + at))
                 left, state, place = size - at, rank * size + at, row * size + at
                 kept = saved + (row * 4 * size + at)
-                enter, forget = load(kept, left), load(kept + size, left)
+                ingate, forget = load(kept, left), load(kept + size, left)
                 candidate, output = load(kept + 2 * size, left), load(kept + 3 * size, left)
                 cell, earlier_cell = load(cells + place, left), load(old_cell + at, left)
                 squashed = tanh(cell)
@@ -114,22 +115,22 @@ def _backward(
                 if is_given(peepholes):
                     d_cell += d_output * load(peepholes + (2 * size + at), left)
                 d_cell = flushed(d_cell, least)
-                d_enter = d_cell * enter * (1.0 - enter) * candidate
+                d_ingate = d_cell * ingate * (1.0 - ingate) * candidate
                 d_forget = d_cell * forget * (1.0 - forget) * earlier_cell
-                d_candidate = d_cell * enter * (1.0 - candidate * candidate)
+                d_candidate = d_cell * ingate * (1.0 - candidate * candidate)
                 d_cell = d_cell * forget
                 if is_given(peepholes):
-                    d_cell += d_enter * load(peepholes + at, left)
+                    d_cell += d_ingate * load(peepholes + at, left)
                     d_cell += d_forget * load(peepholes + (size + at), left)
                     total = d_peepholes + (group[rank] * 3 * size + at)
-                    store(total, left, load(total, left) + d_enter * earlier_cell)
+                    store(total, left, load(total, left) + d_ingate * earlier_cell)
                     store(total + size, left, load(total + size, left) + d_forget * earlier_cell)
                     store(total + 2 * size, left, load(total + 2 * size, left) + d_output * cell)
                 store(d_cell_states + state, left, d_cell)
                 store(previous + place, left, load(old_hidden + at, left))
                 for target in d_gates + row * 4 * size, d_projected + rank * 4 * size:
-                    store(target + (enter_at + at), left, d_enter)
-                    store(target + (enter_at + size + at), left, d_forget)
+                    store(target + (ingate_at + at), left, d_ingate)
+                    store(target + (ingate_at + size + at), left, d_forget)
                     store(target + (candidate_at + at), left, d_candidate)
                     store(target + (3 * size + at), left, d_output)
         invoke(
@@ -146,10 +147,10 @@ def _layout(size: int, candidate_first: bool) -> tuple[int, int]:
 
 def _gradients(
     saved: Array,
-    inputs: Any,
-    outputs: Any,
-    cotangents: Any,
-    needs: Any,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
     candidate_first: bool,
     reverse: bool,
 ) -> tuple[Array | None, ...]:
@@ -167,7 +168,7 @@ def _gradients(
     d_peepholes = None if peepholes is None else arrays.zeros((len(offsets) - 1, 3 * size), dtype)
 
     def run(group: Array) -> None:
-        starts = [stepping.starting_states(each, group, size, dtype) for each in initials]
+        starts = [rnn_groups.starting_states(each, group, size, dtype) for each in initials]
         d_states = arrays.zeros((2, len(group), size), dtype)
         _backward[dtype](
             *(len(group), group, offsets, size, reverse, saved, *states, *starts),
@@ -180,7 +181,7 @@ def _gradients(
             if d_initial is not None:
                 d_initial[group] = d_state
 
-    stepping.run_groups(run, lod, weight.size)
+    rnn_groups.run_groups(run, lod, weight.size)
     d_weight = gemm.multiply(previous.T, d_gates) if needs[1] else None
     if d_peepholes is not None:
         d_peepholes = column_sums(d_peepholes).reshape(3, size)
@@ -189,7 +190,7 @@ def _gradients(
 
 
 def _states(
-    inputs: Any, candidate_first: bool, reverse: bool, save: bool
+    inputs: Sequence[Any], candidate_first: bool, reverse: bool, save: bool
 ) -> tuple[Array, Array, Array | None]:
     gates, weight, bias, peepholes, initial_hidden, initial_cell, lod = inputs
     dtype, rows, size = gates.dtype, len(gates), len(gemm.array_of(weight))
@@ -205,7 +206,7 @@ def _states(
 
     def run(group: Array) -> None:
         states = [
-            stepping.starting_states(each, group, size, dtype)
+            rnn_groups.starting_states(each, group, size, dtype)
             for each in (initial_hidden, initial_cell)
         ]
         _forward[dtype](
@@ -215,7 +216,7 @@ def _states(
             gemm.product[dtype],
         )
 
-    stepping.run_groups(run, lod, 4 * size * size)
+    rnn_groups.run_groups(run, lod, 4 * size * size)
     return hiddens, cells, saved
 
 
@@ -229,7 +230,13 @@ def _add_kernel(name: str, lacks: int, candidate_first: bool = False) -> None:
         return (*values[:2], *[None] * lacks, *values[2:])
 
     def gradient(
-        saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, reverse: bool
+        saved: Array,
+        inputs: Sequence[Any],
+        outputs: Sequence[Array],
+        cotangents: Sequence[Array],
+        needs: Sequence[bool],
+        *,
+        reverse: bool,
     ) -> tuple[Array | None, ...]:
         found = _gradients(
             saved, filled(inputs), outputs, cotangents, filled(needs), candidate_first, reverse

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-LEAST_BYTES = 1 << 14  # smaller arrays are left to NumPy
+MIN_BYTES = 1 << 14  # smaller arrays are left to NumPy
 _MAX_KEPT_BYTES = 1 << 28
 _CACHE_LINE = 64
 
@@ -27,7 +27,7 @@ class _Block(np.ndarray):
     start: int  # the first byte on a cache line's boundary
 
 
-class _Loan(weakref.ref[np.ndarray]):
+class _Lease(weakref.ref[np.ndarray]):
     __slots__ = ("block",)
     block: _Block
 
@@ -35,7 +35,7 @@ class _Loan(weakref.ref[np.ndarray]):
 # Block sizes are powers of two; a large block's untouched pages cost nothing. A lease's callback is
 # a method written in C, so it needs no lock and cannot swallow a Ctrl-C.
 _returned: list[deque[Any]] = [deque() for _ in range(_MAX_KEPT_BYTES.bit_length())]
-_loans: list[dict[int, _Loan]] = [{} for _ in _returned]  # the latest of each block
+_leases: list[dict[int, _Lease]] = [{} for _ in _returned]  # the latest of each block
 
 
 def _new_block(size: int) -> _Block:
@@ -53,7 +53,7 @@ def _idle_block(power: int) -> _Block | None:
 
 def kept_bytes() -> int:
     """The total size of all blocks, in use or idle."""
-    return sum(len(loans) << power for power, loans in enumerate(_loans))
+    return sum(len(leases) << power for power, leases in enumerate(_leases))
 
 
 def _make_room(size: int) -> bool:
@@ -61,12 +61,12 @@ def _make_room(size: int) -> bool:
     excess = kept_bytes() + size - _MAX_KEPT_BYTES
     for power in range(len(_returned)):
         while excess > 0 and (block := _idle_block(power)) is not None:
-            del _loans[power][id(block)]
+            del _leases[power][id(block)]
             excess -= 1 << power
     return excess <= 0
 
 
-def lend(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
+def allocate(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
     """An array of `size` bytes that starts on a cache line, so that no vector straddles two."""
     power = (size - 1).bit_length()
     if size <= _MAX_KEPT_BYTES // 8:
@@ -77,9 +77,9 @@ def lend(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
             block = _new_block(1 << power)
         if block is not None:
             array = np.ndarray(shape, dtype, block, block.start)
-            loan = _Loan(array, _returned[power].append)
-            loan.block = block
-            _loans[power][id(block)] = loan
+            lease = _Lease(array, _returned[power].append)
+            lease.block = block
+            _leases[power][id(block)] = lease
             return array
     block = _new_block(size)
     return np.ndarray(shape, dtype, block, block.start)

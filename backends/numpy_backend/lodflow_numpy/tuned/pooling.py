@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, is_given
 from lodflow_numpy.tuned.jit.rows import clear
 from lodflow_numpy.tuned.table import KERNELS, is_float
@@ -72,14 +73,14 @@ def _backward(
 # fmt: on
 
 
-def _bounds(places: Array, extent: int) -> Array:
+def _bounds(places: Array, length: int) -> Array:
     """[windows, 2]: where each run of places starts and stops."""
-    starts = places[:, 0].clip(0, extent)
-    stops = np.minimum(starts + (places >= 0).sum(1), extent)
+    starts = places[:, 0].clip(0, length)
+    stops = np.minimum(starts + (places >= 0).sum(1), length)
     return arrays.dense(np.stack([starts, stops], 1), INT64)
 
 
-def _problem(x: Array, down: Array, across: Array) -> tuple[Any, ...]:
+def _loop_arguments(x: Array, down: Array, across: Array) -> tuple[Any, ...]:
     """The output's shape, then the arguments of `run_range` that follow the loop."""
     batch, channels, height, width = x.shape
     return (
@@ -90,9 +91,15 @@ def _problem(x: Array, down: Array, across: Array) -> tuple[Any, ...]:
 
 
 def _gradient(
-    chosen: Array | None, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, mode: str
+    chosen: Array | None,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
+    *,
+    mode: str,
 ) -> Any:
-    x, (shape, *problem) = inputs[0], _problem(*inputs)
+    x, (shape, *problem) = inputs[0], _loop_arguments(*inputs)
     g, out = arrays.dense(cotangents[0], x.dtype, shape), arrays.empty(x.shape, x.dtype)
     threads.run_range(_backward[x.dtype], *problem, arrays.optional(chosen, INT64, shape), g, out)
     return out, None, None
@@ -100,7 +107,7 @@ def _gradient(
 
 @KERNELS.add("pool2d", accepts=is_float, gradient=_gradient)
 def pool2d(x: Array, down: Array, across: Array, *, mode: str, save: bool) -> Any:
-    shape, *problem = _problem(x, down, across)
+    shape, *problem = _loop_arguments(x, down, across)
     out, chosen = (
         arrays.empty(shape, x.dtype),
         arrays.empty(shape, INT64) if mode == "max" else None,

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from lodflow_core.backend import Steady
+from lodflow_core.compiler import Tensor
 from lodflow_numpy import plain
 from lodflow_numpy.tuned import arrays, blas, gemm, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import Weight
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, lanes
 from lodflow_numpy.tuned.jit.rows import RUN
 from lodflow_numpy.tuned.jit.target import VECTOR_BYTES
@@ -20,9 +19,9 @@ from lodflow_numpy.tuned.table import KERNELS, is_float
 
 # With AVX our product keeps up with BLAS until all three sides are large. Other processors may have
 # matrix units that only their BLAS can reach.
-_LEAST_BLAS_SIDE = 1536 if VECTOR_BYTES > 16 else 64
+_MIN_BLAS_SIDE = 1536 if VECTOR_BYTES > 16 else 64
 _ROWS_SUMMED_AT_ONCE = 8
-_ROWS_A_PIECE = RUN * _ROWS_SUMMED_AT_ONCE
+_ROWS_PER_PIECE = RUN * _ROWS_SUMMED_AT_ONCE
 _MAX_TINY_SUMS = 256  # elements; up to here, NumPy's setup costs more than our loop
 _MAX_TINY_PRODUCTS = 1024  # multiply-adds; up to here, NumPy is faster than entering a loop
 
@@ -30,11 +29,11 @@ _MAX_TINY_PRODUCTS = 1024  # multiply-adds; up to here, NumPy is faster than ent
 def _suits_blas(rows: int, depth: int, columns: int) -> bool:
     if columns == 1:  # a tile would use one lane
         return rows * depth >= 1 << 16
-    return min(rows, depth, columns) >= _LEAST_BLAS_SIDE
+    return min(rows, depth, columns) >= _MIN_BLAS_SIDE
 
 
 def _multiply(
-    a: Array, b: Weight, bias: Array | None = None, rectify: bool = False, transpose_b: bool = False
+    a: Array, b: Weight, bias: Array | None = None, relu: bool = False, transpose_b: bool = False
 ) -> Array:
     matrix, known = (b.array, b.derived) if isinstance(b, Steady) else (b, None)
     matrix = matrix.T if transpose_b else matrix
@@ -48,14 +47,14 @@ def _multiply(
     elif known is not None and transpose_b in known:
         if (prepared := known[transpose_b]) is None:
             prepared = known[transpose_b] = gemm.Prepared(matrix, a.dtype)
-        return prepared.multiply(a, bias, rectify)
+        return prepared.multiply(a, bias, relu)
     else:
         if known is not None:
             known[transpose_b] = None
-        return gemm.multiply(a, matrix, bias, rectify)
+        return gemm.multiply(a, matrix, bias, relu)
     if bias is not None:
         out += bias
-    return np.maximum(out, 0, out=out) if rectify else out
+    return np.maximum(out, 0, out=out) if relu else out
 
 
 @KERNELS.add("linear", accepts=is_float, steady=(1,))
@@ -65,7 +64,7 @@ def linear(x: Array, weight: Weight, bias: Array | None) -> Array:
 
 @KERNELS.fuse("linear", "relu", accepts=is_float, steady=(1,))
 def linear_relu(x: Array, weight: Weight, bias: Array | None) -> Array:
-    return _multiply(x, weight, bias, rectify=True)
+    return _multiply(x, weight, bias, relu=True)
 
 
 @KERNELS.add("matmul", accepts=is_float, steady=(1,))
@@ -92,7 +91,7 @@ def _add_rows(
 ) -> None:
     """`out` has a row for each piece of `x`."""
     for first in range(0, max(rows, 1), _ROWS_SUMMED_AT_ONCE):
-        target, goes_on = out + first // _ROWS_A_PIECE * columns, first % _ROWS_A_PIECE
+        target, goes_on = out + first // _ROWS_PER_PIECE * columns, first % _ROWS_PER_PIECE
         for at in range(begin, end, lanes(x)):
             total = splat(x, 0.0)
             for row in range(first, min(rows, first + _ROWS_SUMMED_AT_ONCE)):
@@ -103,25 +102,25 @@ def _add_rows(
 def column_sums(x: Array) -> Array:
     """The sum of the rows of a matrix: [columns]."""
     dtype, (rows, columns) = x.dtype, x.shape
-    pieces = max(-(-rows // _ROWS_A_PIECE), 1)
+    pieces = max(-(-rows // _ROWS_PER_PIECE), 1)
     out, work = arrays.empty((pieces, columns), dtype), x.size * threads.STREAMED // 3
     operand = arrays.spaced_rows(x, dtype, x.shape)
     threads.run_range(_add_rows[dtype], columns, work, rows, columns, *operand, out, unit=64)
     return out[0] if pieces == 1 else column_sums(out)
 
 
-def _sums_wide_rows(x: Any, axes: tuple[int, ...]) -> bool:
+def _sums_wide_rows(x: Tensor, axes: tuple[int, ...]) -> bool:
     is_narrow = x.ndim == 2 and isinstance(x.shape[1], int) and x.shape[1] < 2
     return x.ndim == 2 and axes == (0,) and not is_narrow and is_float(x)
 
 
-def _sums_one_short_column(x: Any, axes: tuple[int, ...]) -> bool:
+def _sums_one_short_column(x: Tensor, axes: tuple[int, ...]) -> bool:
     is_column = x.ndim == 2 and isinstance(x.shape[1], int) and x.shape[1] == 1
     is_short = is_column and isinstance(x.shape[0], int) and x.shape[0] <= _MAX_TINY_SUMS
     return is_short and 0 in axes and is_float(x)
 
 
-def _accepts_sum(x: Any, *, axes: tuple[int, ...]) -> bool:
+def _accepts_sum(x: Tensor, *, axes: tuple[int, ...]) -> bool:
     return _sums_wide_rows(x, axes) or _sums_one_short_column(x, axes)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import Array
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, lanes
 from lodflow_numpy.tuned.jit.random_bits import stream_of, uniform_at
 from lodflow_numpy.tuned.jit.vectors import load, store, where

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from lodflow_core.backend import LoD
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import exp
 from lodflow_numpy.tuned.jit.rows import RUN, add_compensated, clear
@@ -18,9 +19,7 @@ from lodflow_numpy.tuned.jit.vectors import larger, load, prefetch, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
 _PIECE = 16 * RUN  # a longer sequence is summed in pieces, and then the pieces are summed
-_ROWS_AHEAD = (
-    12  # the prefetch distance, since a table does not fit the caches
-)
+_PREFETCH_ROWS = 12  # the prefetch distance, since a table does not fit the caches
 
 
 def _over_sequences(loop: Loop, like: Array, lod: LoD, cost: int, *arguments: Any) -> None:
@@ -79,7 +78,7 @@ def _sum_taken(
             total = scratch if first > start else target
             clear(total, width)
             for place in range(first, min(stop, first + RUN)):
-                row, ahead = min(ids[place], height - 1), ids[min(place + _ROWS_AHEAD, last)]
+                row, ahead = min(ids[place], height - 1), ids[min(place + _PREFETCH_ROWS, last)]
                 for at in range(0, width if row >= 0 else 0, lanes(x)):
                     prefetch(x + (ahead * width + at))
                     part = load(x + (row * width + at), width - at)
@@ -188,7 +187,11 @@ def _softmax_backward(
 
 
 def _softmax_gradient(
-    saved: None, inputs: Any, outputs: Any, cotangents: Any, needs: Any
+    saved: None,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
 ) -> tuple[Array, None]:
     x, lod = inputs
     g, y = (arrays.dense(each[0], x.dtype, x.shape) for each in (cotangents, outputs))

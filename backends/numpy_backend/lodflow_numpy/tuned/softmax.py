@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
-from lodflow_numpy.tuned.jit.compiling import Loop
+from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import exp
 from lodflow_numpy.tuned.jit.rows import clear, exponentiate, sum_above
@@ -78,13 +79,13 @@ def _logit_gradients(
             clear(target, classes)
             continue
         for at in range(0, classes, lanes(logits)):
-            chances = exp(load(scores + at, classes - at) - saved[2 * row] - saved[2 * row + 1])
-            store(target + at, classes - at, (chances - smoothing / classes) * d_loss)
+            probs = exp(load(scores + at, classes - at) - saved[2 * row] - saved[2 * row + 1])
+            store(target + at, classes - at, (probs - smoothing / classes) * d_loss)
         target[labels[row]] -= (1 - smoothing) * d_loss
 # fmt: on
 
 
-def _problem(logits: Array, labels: Array, smoothing: float) -> tuple[Any, ...]:
+def _loop_arguments(logits: Array, labels: Array, smoothing: float) -> tuple[Any, ...]:
     rows, classes = logits.shape
     return (
         arrays.dense(logits, logits.dtype),
@@ -95,7 +96,13 @@ def _problem(logits: Array, labels: Array, smoothing: float) -> tuple[Any, ...]:
 
 
 def _gradient(
-    saved: Array, inputs: Any, outputs: Any, cotangents: Any, needs: Any, *, smoothing: float
+    saved: Array,
+    inputs: Sequence[Any],
+    outputs: Sequence[Array],
+    cotangents: Sequence[Array],
+    needs: Sequence[bool],
+    *,
+    smoothing: float,
 ) -> tuple[Array, None]:
     (logits, labels), dtype = inputs, saved.dtype
     rows, out = len(logits), arrays.empty(logits.shape, dtype)
@@ -103,7 +110,7 @@ def _gradient(
         arrays.dense(saved, dtype, (rows, 2)),
         arrays.dense(cotangents[0], dtype, (rows,)),
     )
-    problem, work = _problem(logits, labels, smoothing), out.size * threads.TRANSCENDENTAL
+    problem, work = _loop_arguments(logits, labels, smoothing), out.size * threads.TRANSCENDENTAL
     threads.run_range(_logit_gradients[dtype], rows, work, *problem, saved, d_losses, out)
     return out, None
 
@@ -115,7 +122,7 @@ def softmax_cross_entropy(
     dtype, (rows, classes), problem = (
         logits.dtype,
         logits.shape,
-        _problem(logits, labels, smoothing),
+        _loop_arguments(logits, labels, smoothing),
     )
     loop, saved, out = _losses[dtype], arrays.empty((rows, 2), dtype), arrays.empty((rows,), dtype)
 

@@ -8,6 +8,7 @@ import numba
 import numpy as np
 
 from lodflow_core.backend import BackendError, Kernels
+from lodflow_core.compiler import Tensor
 
 if numba.config.DISABLE_JIT:
     raise BackendError("NUMBA_DISABLE_JIT is set, and these kernels run only when compiled.")
@@ -16,7 +17,7 @@ KERNELS = Kernels()
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
-def is_float(first: Any, *rest: Any, **attrs: Any) -> bool:
+def is_float(first: Tensor, *rest: Any, **attrs: Any) -> bool:
     """Whether an op's first input has a type that loops are compiled for."""
     return first.dtype in (FLOAT32, FLOAT64)
 

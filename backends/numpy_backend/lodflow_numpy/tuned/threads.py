@@ -9,7 +9,7 @@ from queue import SimpleQueue
 from typing import Any
 
 # Work is counted in multiply-adds of a matrix product. Waking a thread costs about this many.
-LEAST_WORK_A_THREAD = 4_000_000
+MIN_WORK_PER_THREAD = 4_000_000
 # The cost of one element in a memory-bound pass, and in a pass with exp or tanh.
 STREAMED, TRANSCENDENTAL = 12, 30
 
@@ -60,15 +60,15 @@ class _Pool:
         self._started = 0
         self._lock = threading.Lock()
 
-    def offer(self, job: _Job, helpers: int) -> None:
+    def offer(self, job: _Job, workers: int) -> None:
         with self._lock:
-            while self._started < helpers:
+            while self._started < workers:
                 try:
                     threading.Thread(None, _serve, "lodflow", (self._jobs,), daemon=True).start()
                 except RuntimeError:  # the system has no more threads, or Python is exiting
                     break
                 self._started += 1
-        for _ in range(min(helpers, self._started)):
+        for _ in range(min(workers, self._started)):
             self._jobs.put(job)
 
 
@@ -79,7 +79,7 @@ if hasattr(os, "register_at_fork"):
 
 def count_for(work: int, most: int) -> int:
     """How many threads `work` is worth, if it can be cut into `most` parts."""
-    return max(1, min(pool.size, most, work // LEAST_WORK_A_THREAD))
+    return max(1, min(pool.size, most, work // MIN_WORK_PER_THREAD))
 
 
 def run_parts(task: Callable[[int], Any], parts: int, threads: int) -> None:
@@ -106,7 +106,7 @@ def run_parts(task: Callable[[int], Any], parts: int, threads: int) -> None:
 
 def run_range(loop: Callable[..., None], count: int, work: int, *rest: Any, unit: int = 1) -> None:
     """Call `loop(begin, end, *rest)` on spans that cover `count`, cut at multiples of `unit`."""
-    if work < 2 * LEAST_WORK_A_THREAD or pool.size == 1:
+    if work < 2 * MIN_WORK_PER_THREAD or pool.size == 1:
         loop(0, count, *rest)
         return
     units = -(-count // unit)

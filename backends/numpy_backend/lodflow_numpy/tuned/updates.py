@@ -9,15 +9,15 @@ import numpy as np
 
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
-from lodflow_numpy.tuned.indexing import condensed
-from lodflow_numpy.tuned.jit.compiling import Loop, inlined
+from lodflow_numpy.tuned.indexing import coalesced
+from lodflow_numpy.tuned.jit.compiler import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Floatx, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import sqrt
 from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
 
 _MAX_TINY = 4096  # elements; up to here, splitting the work costs more than doing it
-_ROWS_AHEAD = 8  # the prefetch distance, since a table does not fit the caches
+_PREFETCH_ROWS = 8  # the prefetch distance, since a table does not fit the caches
 _OPTIONS = {"accepts": is_float, "in_place": True}
 
 
@@ -28,7 +28,7 @@ def _state(*parts: Array) -> tuple[Array, ...]:
 
 def _sparse(parameter: Array, ids: Array, rows: Array) -> tuple[int, int, Array, Array]:
     """A row's width, and the count, ids and rows of a sparse gradient."""
-    ids, rows = condensed(ids, rows)
+    ids, rows = coalesced(ids, rows)
     ids, row_shape = arrays.dense(ids, INT64), parameter.shape[1:]
     rows = arrays.dense(rows, parameter.dtype, (ids.size, *row_shape))
     return math.prod(row_shape), ids.size, ids, rows
@@ -62,7 +62,7 @@ def _sgd_rows(
     for place in range(count):
         if begin <= ids[place] < end:
             source, target = rows + place * width, parameter + ids[place] * width
-            ahead = parameter + ids[min(place + _ROWS_AHEAD, count - 1)] * width
+            ahead = parameter + ids[min(place + _PREFETCH_ROWS, count - 1)] * width
             for at in range(0, width, lanes(parameter)):
                 prefetch(ahead + at)
                 left = width - at
@@ -86,10 +86,10 @@ def _momentum(
 ) -> None:
     for at in range(begin, end, lanes(parameter)):
         left = end - at
-        slope = load(gradient + at, left)
-        speed = flushed(decay * load(velocity + at, left) + slope, least)
+        grad = load(gradient + at, left)
+        speed = flushed(decay * load(velocity + at, left) + grad, least)
         store(velocity + at, left, speed)
-        move = slope + decay * speed if nesterov else speed
+        move = grad + decay * speed if nesterov else speed
         store(parameter + at, left, load(parameter + at, left) - rate * move)
 # fmt: on
 
@@ -128,11 +128,11 @@ def _adam_settings(
 
 @inlined
 def _adam_step(
-    parameter: Floats, mean: Floats, square: Floats, left: int, slope: Floatx, settings: Any
+    parameter: Floats, mean: Floats, square: Floats, left: int, grad: Floatx, settings: Any
 ) -> None:
     beta1, gain1, beta2, gain2, step_size, unbias, epsilon, shrink, least, least_square = settings
-    first = flushed(beta1 * load(mean, left) + gain1 * slope, least)
-    second = flushed(beta2 * load(square, left) + gain2 * (slope * slope), least_square)
+    first = flushed(beta1 * load(mean, left) + gain1 * grad, least)
+    second = flushed(beta2 * load(square, left) + gain2 * (grad * grad), least_square)
     store(mean, left, first)
     store(square, left, second)
     move = first / (sqrt(second) * unbias + epsilon)
@@ -152,8 +152,8 @@ def _adam(
 ) -> None:
     settings = _in_registers(numbers)
     for at in range(begin, end, lanes(parameter)):
-        slope = load(gradient + at, end - at)
-        _adam_step(parameter + at, mean + at, square + at, end - at, slope, settings)
+        grad = load(gradient + at, end - at)
+        _adam_step(parameter + at, mean + at, square + at, end - at, grad, settings)
 
 
 @Loop
@@ -170,12 +170,12 @@ def _adam_rows(
             nexts[place], firsts[ids[place]] = firsts[ids[place]], place
     for row in range(begin, end):
         for column in range(0, width, lanes(parameter)):
-            left, slope, place = width - column, splat(parameter, 0.0), firsts[row]
+            left, grad, place = width - column, splat(parameter, 0.0), firsts[row]
             while place >= 0:
-                slope += load(rows + (place * width + column), left)
+                grad += load(rows + (place * width + column), left)
                 place = nexts[place]
             at = row * width + column
-            _adam_step(parameter + at, mean + at, square + at, left, slope, settings)
+            _adam_step(parameter + at, mean + at, square + at, left, grad, settings)
 # fmt: on
 
 

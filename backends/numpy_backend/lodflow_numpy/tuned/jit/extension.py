@@ -63,7 +63,7 @@ def _data_of_array(kind: Pointer, array: Any, unboxer: Any) -> Any:
     return NativeValue(builder.load(result))
 
 
-def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+def _operands(context: Any, builder: ir.IRBuilder, kinds: Any, values: Any) -> list[Any]:
     """Vectors as `Lanes`, integers as int64, and floats repeated over the lanes of the others."""
     dtype = next((x.dtype for x in kinds if isinstance(x, Pointer | Vector | Mask)), None)
     operands = []
@@ -94,7 +94,7 @@ def instruction(
             fits = any(len(x) == len(kinds) and all(map(isinstance, kinds, x)) for x in patterns)
             return result(*kinds)(*kinds) if fits or not patterns else None
 
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def lower(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> Any:
             value = emit(builder, *_operands(context, builder, signature.args, values))
             if value is None:
                 return context.get_dummy_value()
@@ -127,29 +127,29 @@ def gives_nothing(*kinds: Any) -> Any:
 
 
 @instruction(gives_first, (Pointer, types.Integer), key=operator.add)
-def _advance(builder: Any, pointer: Any, count: Any) -> Any:
+def _advance(builder: ir.IRBuilder, pointer: Any, count: Any) -> Any:
     return builder.gep(pointer, [count])
 
 
 @instruction(lambda pointer: types.boolean)
-def is_given(builder: Any, pointer: Any) -> Any:
+def is_given(builder: ir.IRBuilder, pointer: Any) -> Any:
     """Whether the pointer came from an array and not from None."""
     return cgutils.is_not_null(builder, pointer)
 
 
 @instruction(gives_first)
-def null_like(builder: Any, pointer: Any) -> Any:
+def null_like(builder: ir.IRBuilder, pointer: Any) -> Any:
     return pointer.type(None)
 
 
 @instruction(gives_nothing)
-def invoke(builder: Any, address: Any, *arguments: Any) -> None:
+def invoke(builder: ir.IRBuilder, address: Any, *arguments: Any) -> None:
     """Call the routine at `address` with pointers and integers."""
     kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
     builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
 
 
 @instruction(lambda pointer: types.int64)
-def lanes(builder: Any, pointer: Any) -> Any:
+def lanes(builder: ir.IRBuilder, pointer: Any) -> Any:
     """How many of the pointer's floats a vector holds."""
     return INT64(vector_of(pointer.type.pointee).count)

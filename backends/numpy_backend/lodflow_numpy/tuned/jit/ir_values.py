@@ -26,16 +26,16 @@ def constants(element: Any, values: Sequence[Any]) -> Any:
     return ir.Constant(ir.VectorType(element, len(values)), [element(each) for each in values])
 
 
-def shuffle(builder: Any, first: Any, second: Any, picks: Sequence[int]) -> Any:
+def shuffle(builder: ir.IRBuilder, first: Any, second: Any, picks: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, constants(INT32, picks))
 
 
-def repeat(builder: Any, scalar: Any, count: int) -> Any:
+def repeat(builder: ir.IRBuilder, scalar: Any, count: int) -> Any:
     blank = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
     return shuffle(builder, builder.insert_element(blank, scalar, INT32(0)), blank, [0] * count)
 
 
-def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: ir.IRBuilder, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [each.type for each in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
@@ -44,14 +44,16 @@ def _suffix(vector: Any) -> str:
     return f"v{vector.count}f{32 if is_single(vector.element) else 64}"
 
 
-def first_lanes(builder: Any, count: Any, lanes: int) -> Any:
+def first_lanes(builder: ir.IRBuilder, count: Any, lanes: int) -> Any:
     """The mask of the lanes below `count`, which may be any int64."""
     count = call(builder, "llvm.smin.i64", INT64, count, INT64(lanes))
     count = builder.trunc(call(builder, "llvm.smax.i64", INT64, count, INT64(0)), INT32)
     return builder.icmp_signed("<", constants(INT32, range(lanes)), repeat(builder, count, lanes))
 
 
-def read(builder: Any, address: Any, vector: Any, mask: Any = None, fill: Any = None) -> Any:
+def read(
+    builder: ir.IRBuilder, address: Any, vector: Any, mask: Any = None, fill: Any = None
+) -> Any:
     """Load a vector. Memory under the lanes that `mask` leaves out is not touched."""
     address = builder.bitcast(address, vector.as_pointer())
     if mask is None:
@@ -60,7 +62,7 @@ def read(builder: Any, address: Any, vector: Any, mask: Any = None, fill: Any = 
     return call(builder, name, vector, address, INT32(1), mask, fill)
 
 
-def write(builder: Any, address: Any, value: Any, mask: Any = None) -> None:
+def write(builder: ir.IRBuilder, address: Any, value: Any, mask: Any = None) -> None:
     address = builder.bitcast(address, value.type.as_pointer())
     if mask is None:
         builder.store(value, address, align=1)
@@ -73,7 +75,7 @@ def write(builder: Any, address: Any, value: Any, mask: Any = None) -> None:
 class Lanes:
     """A vector of floats. Sums and products may fuse, but NaN and infinity keep their meaning."""
 
-    builder: Any
+    builder: ir.IRBuilder
     value: Any
 
     @property

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+
+from llvmlite import ir
 
 from lodflow_numpy.tuned.jit.extension import gives_vector, instruction
 from lodflow_numpy.tuned.jit.ir_values import INT32, Lanes, constants
@@ -16,7 +17,7 @@ from lodflow_numpy.tuned.jit.ir_values import INT32, Lanes, constants
 _LOG2_HIGH = 355 / 512  # so few bits that its multiples are exact
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
 _EXPM1_OVER_X = [1 / math.factorial(power + 1) for power in range(7)]
-_LEAST_EXPONENT, _OVERFLOWING_EXPONENT = -86.9, 89.0
+_MIN_EXPONENT, _OVERFLOWING_EXPONENT = -86.9, 89.0
 # A minimax fit of atanh(erf(x)) / x in powers of x * x, for x up to 4. Relative error: 1e-7.
 _ATANH_ERF_OVER_X = (
     *(1.12837927, 1.02769055e-1, -1.91826576e-4, -6.19790040e-4),
@@ -45,8 +46,8 @@ def _exp(x: Lanes) -> Lanes:
     if not x.is_single:
         return x.each("exp")
     # Use half the power: 2 ** 128 overflows float32, though some results near it do not.
-    power, growth = _reduced(x.at_least(_LEAST_EXPONENT).at_most(_OVERFLOWING_EXPONENT), -1)
-    return (power * (growth * 2 + 2)).unless(x.compare("<", _LEAST_EXPONENT), 0)
+    power, growth = _reduced(x.at_least(_MIN_EXPONENT).at_most(_OVERFLOWING_EXPONENT), -1)
+    return (power * (growth * 2 + 2)).unless(x.compare("<", _MIN_EXPONENT), 0)
 
 
 def _tanh(x: Lanes) -> Lanes:
@@ -58,23 +59,23 @@ def _tanh(x: Lanes) -> Lanes:
 
 
 @instruction(gives_vector)
-def exp(builder: Any, x: Lanes) -> Lanes:
+def exp(builder: ir.IRBuilder, x: Lanes) -> Lanes:
     """A float32 result below 2e-38 is 0."""
     return _exp(x)
 
 
 @instruction(gives_vector)
-def tanh(builder: Any, x: Lanes) -> Lanes:
+def tanh(builder: ir.IRBuilder, x: Lanes) -> Lanes:
     return _tanh(x)
 
 
 @instruction(gives_vector)
-def sigmoid(builder: Any, x: Lanes) -> Lanes:
+def sigmoid(builder: ir.IRBuilder, x: Lanes) -> Lanes:
     return x.like(1) / (_exp(-x) + 1)
 
 
 @instruction(gives_vector)
-def erf(builder: Any, x: Lanes) -> Lanes:
+def erf(builder: ir.IRBuilder, x: Lanes) -> Lanes:
     if not x.is_single:
         return x.each("erf")
     x = x.at_least(-4).at_most(4)
@@ -82,5 +83,5 @@ def erf(builder: Any, x: Lanes) -> Lanes:
 
 
 @instruction(gives_vector)
-def sqrt(builder: Any, x: Lanes) -> Lanes:
+def sqrt(builder: ir.IRBuilder, x: Lanes) -> Lanes:
     return x.apply("sqrt")

@@ -32,7 +32,7 @@ def stream_of(key: Any) -> int:
 
 
 @instruction(gives_vector)
-def uniform_at(builder: Any, like: Any, stream: Any, index: Any) -> Lanes:
+def uniform_at(builder: ir.IRBuilder, like: Any, stream: Any, index: Any) -> Lanes:
     """The stream's numbers from the flat `index` on, in the type of the pointer `like`."""
     vector = vector_of(like.type.pointee)
 

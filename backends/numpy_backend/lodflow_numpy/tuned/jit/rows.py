@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from lodflow_numpy.tuned.jit.compiling import inlined
+from lodflow_numpy.tuned.jit.compiler import inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Floatx, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import exp
 from lodflow_numpy.tuned.jit.vectors import (
@@ -101,7 +101,7 @@ def add_compensated(total: Floatx, excess: Floatx, term: Floatx) -> tuple[Floatx
 
 
 @inlined
-def subtract_peak(x: Floats, count: int) -> float:
+def subtract_max(x: Floats, count: int) -> float:
     """Subtract the maximum from all elements, unless it is not finite. Returns the amount."""
     highest = splat(x, -math.inf)
     for at in range(0, count, lanes(x)):

@@ -24,9 +24,11 @@ from lodflow_numpy.tuned.jit.target import MASKS_ARE_FREE, TILE_ROWS, TILE_VECTO
 SQUARE = 8  # the side of the block that `transpose_square` transposes
 
 
-def _emit_tile(builder: Any, rows: int, masks: list[Any], depth: Any, *operands: Any) -> None:
+def _emit_tile(
+    builder: ir.IRBuilder, rows: int, masks: list[Any], depth: Any, *operands: Any
+) -> None:
     """Emit a tile of `rows` rows and one vector for each of `masks`. None means a full vector."""
-    a, a_row, a_step, b, b_row, out, out_row, addend, addend_row, rectify = operands
+    a, a_row, a_step, b, b_row, out, out_row, addend, addend_row, relu = operands
     vector = vector_of(a.type.pointee)
 
     def row_of(pointer: Any, stride: Any, row: Any) -> Any:
@@ -54,14 +56,16 @@ def _emit_tile(builder: Any, rows: int, masks: list[Any], depth: Any, *operands:
             for slot, x in zip(slots, vectors(row_of(addend, addend_row, INT64(row))), strict=True):
                 builder.store((held(slot) + x).value, slot)
     like = held(sums[0][0])
-    floor = like.like(float("-inf")).unless(builder.icmp_signed("!=", rectify, INT64(0)), 0)
+    floor = like.like(float("-inf")).unless(builder.icmp_signed("!=", relu, INT64(0)), 0)
     for row, slots in enumerate(sums):
         for slot, (at, mask) in zip(slots, places(row_of(out, out_row, INT64(row))), strict=True):
             write(builder, at, held(slot).at_least(floor).value, mask)
 
 
 @instruction(gives_nothing)
-def multiply_tile(builder: Any, rows: Any, columns: Any, depth: Any, *operands: Any) -> None:
+def multiply_tile(
+    builder: ir.IRBuilder, rows: Any, columns: Any, depth: Any, *operands: Any
+) -> None:
     """out = a @ b + addend, for 1 to TILE_ROWS rows and 1 to a panel's width of columns.
 
     Every element is summed in the same order, whichever shape of tile it falls in.
@@ -87,7 +91,7 @@ def multiply_tile(builder: Any, rows: Any, columns: Any, depth: Any, *operands: 
 
 @instruction(gives_nothing)
 def transpose_square(
-    builder: Any, count: Any, source: Any, source_row: Any, out: Any, out_row: Any
+    builder: ir.IRBuilder, count: Any, source: Any, source_row: Any, out: Any, out_row: Any
 ) -> None:
     """Transpose a square from `count` rows. If there are too few, the last one is repeated."""
     vector, half = ir.VectorType(source.type.pointee, SQUARE), SQUARE // 2

@@ -65,7 +65,7 @@ instruction(gives_first, (Mask, Mask), key=operator.and_)(lambda builder, a, b: 
 instruction(gives_first, (Mask, Mask), key=operator.or_)(lambda builder, a, b: builder.or_(a, b))
 
 
-def _with_mask(builder: Any, count: Any, lanes: int, access: Callable[[Any], Any]) -> None:
+def _with_mask(builder: ir.IRBuilder, count: Any, lanes: int, access: Callable[[Any], Any]) -> None:
     if MASKS_ARE_FREE:
         access(first_lanes(builder, count, lanes))
         return
@@ -77,7 +77,7 @@ def _with_mask(builder: Any, count: Any, lanes: int, access: Callable[[Any], Any
 
 
 @instruction(gives_vector)
-def load(builder: Any, pointer: Any, count: Any, fill: Lanes | None = None) -> Any:
+def load(builder: ir.IRBuilder, pointer: Any, count: Any, fill: Lanes | None = None) -> Any:
     """Up to `count` floats. The other lanes hold `fill`, or 0."""
     vector = vector_of(pointer.type.pointee)
     result = cgutils.alloca_once(builder, vector)
@@ -90,13 +90,13 @@ def load(builder: Any, pointer: Any, count: Any, fill: Lanes | None = None) -> A
 
 
 @instruction(gives_nothing)
-def store(builder: Any, pointer: Any, count: Any, x: Lanes) -> None:
+def store(builder: ir.IRBuilder, pointer: Any, count: Any, x: Lanes) -> None:
     """Write up to `count` floats."""
     _with_mask(builder, count, x.count, lambda mask: write(builder, pointer, x.value, mask))
 
 
 @instruction(gives_nothing)
-def prefetch(builder: Any, pointer: Any, count: Any = None, stride: Any = None) -> None:
+def prefetch(builder: ir.IRBuilder, pointer: Any, count: Any = None, stride: Any = None) -> None:
     """Ask for a cache line ahead of its use, or for `count` a `stride` apart. It cannot fault."""
     with cgutils.for_range(builder, count or INT64(1)) as loop:
         address = builder.gep(pointer, [builder.mul(loop.index, stride or INT64(0))])
@@ -106,35 +106,35 @@ def prefetch(builder: Any, pointer: Any, count: Any = None, stride: Any = None) 
 
 
 @instruction(gives_vector)
-def splat(builder: Any, like: Any, x: Lanes) -> Lanes:
+def splat(builder: ir.IRBuilder, like: Any, x: Lanes) -> Lanes:
     """A float in every lane of a vector of the pointer `like`'s type."""
     return x
 
 
 @instruction(gives_vector)
-def padded(builder: Any, count: Any, x: Lanes, fill: Lanes) -> Lanes:
+def padded(builder: ir.IRBuilder, count: Any, x: Lanes, fill: Lanes) -> Lanes:
     """`x` with `fill` from lane `count` on."""
     return fill.unless(first_lanes(builder, count, x.count), x)
 
 
 @instruction(gives_vector)
-def where(builder: Any, mask: Any, chosen: Lanes, other: Lanes) -> Lanes:
+def where(builder: ir.IRBuilder, mask: Any, chosen: Lanes, other: Lanes) -> Lanes:
     return other.unless(mask, chosen)
 
 
 @instruction(gives_vector)
-def larger(builder: Any, a: Lanes, b: Lanes) -> Lanes:
+def larger(builder: ir.IRBuilder, a: Lanes, b: Lanes) -> Lanes:
     """The maximum; `a` if either is NaN."""
     return a.at_least(b)
 
 
 @instruction(gives_vector)
-def flushed(builder: Any, x: Lanes, least: Lanes) -> Lanes:
+def flushed(builder: ir.IRBuilder, x: Lanes, least: Lanes) -> Lanes:
     """`x`, with zeros for magnitudes below `least`. Arithmetic on denormals can be very slow."""
     return x.unless(x.apply("fabs").compare("<", least), 0)
 
 
-def _fold(builder: Any, x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Any:
+def _fold(builder: ir.IRBuilder, x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Any:
     while x.count > 1:
         halves = range(x.count // 2), range(x.count // 2, x.count)
         x = combine(*(x.like(shuffle(builder, x.value, x.value, half)) for half in halves))
@@ -142,10 +142,10 @@ def _fold(builder: Any, x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> A
 
 
 @instruction(lambda x: x.dtype)
-def lane_sum(builder: Any, x: Lanes) -> Any:
+def lane_sum(builder: ir.IRBuilder, x: Lanes) -> Any:
     return _fold(builder, x, operator.add)
 
 
 @instruction(lambda x: x.dtype)
-def lane_max(builder: Any, x: Lanes) -> Any:
+def lane_max(builder: ir.IRBuilder, x: Lanes) -> Any:
     return _fold(builder, x, Lanes.at_least)

@@ -12,7 +12,7 @@ from lodflow_numpy.tuned.table import KERNELS, is_float
 @KERNELS.add("concat", accepts=is_float)
 def concat(*parts: Array, axis: int) -> Array:
     first = parts[0]
-    if axis == 0 or first.nbytes < 4 * memory.LEAST_BYTES:
+    if axis == 0 or first.nbytes < 4 * memory.MIN_BYTES:
         return np.concatenate(parts, axis)
     if any(len(part) != len(first) for part in parts):
         raise ValueError("A kernel was asked to join arrays of unlike numbers of rows.")

@@ -16,18 +16,18 @@ from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import Array
 
 # More sequences than this would push the weights out of the second-level cache.
-_LARGEST_GROUP = 96
+_MAX_GROUP = 96
 ONLY_SEQUENCE = np.zeros(1, np.int64)
 
 
-def run_groups(task: Callable[[Array], None], lod: LoD, work_a_row: int) -> None:
+def run_groups(task: Callable[[Array], None], lod: LoD, work_per_row: int) -> None:
     """Call `task` with the numbers of each group's sequences, sorted by falling length."""
     if len(lod.offsets[-1]) == 2:
         task(ONLY_SEQUENCE)
         return
     order = lod.derived("longest_first", lambda: np.argsort(-lod.lengths(), kind="stable"))
-    workers = threads.count_for(lod.rows * work_a_row, len(order))
-    groups = -(-len(order) // (_LARGEST_GROUP * workers)) * workers
+    workers = threads.count_for(lod.rows * work_per_row, len(order))
+    groups = -(-len(order) // (_MAX_GROUP * workers)) * workers
     # Assign sequences round-robin, so that the groups have about the same number of rows.
     threads.run_parts(lambda group: task(order[group::groups].copy()), groups, workers)
 

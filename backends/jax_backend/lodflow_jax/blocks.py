@@ -29,7 +29,8 @@ from lodflow_core.compiler import (
     split_gradient_inputs,
 )
 from lodflow_core.errors import LodflowError
-from lodflow_jax.padding import Array, Call, Frame, resize
+from lodflow_jax.calls import Call, Frame
+from lodflow_jax.padding import Array, resize
 from lodflow_jax.tables import Table
 
 HostValues = dict[Value, Any]
@@ -64,7 +65,7 @@ class Step:
     def stage(self, staged: Staged) -> None:
         """Append one table for each of `forms`, and one size for each of `size_labels`."""
 
-    def trace(self, call: Call, inputs: list[Any], extents: Iterator[int]) -> Sequence[Any]:
+    def trace(self, call: Call, inputs: list[Any], padded_sizes: Iterator[int]) -> Sequence[Any]:
         """Trace the op and return its outputs. This default handles constants and views."""
         return [self.op.attrs["value"] if self.op.definition is CONSTANT else inputs[0]]
 
@@ -92,7 +93,7 @@ class KernelStep(Step):
             )
             staged.tables += self.maker.make(*inputs, **self.attrs)
 
-    def trace(self, call: Call, inputs: list[Any], extents: Iterator[int]) -> Sequence[Any]:
+    def trace(self, call: Call, inputs: list[Any], padded_sizes: Iterator[int]) -> Sequence[Any]:
         if self.needs is not None:
             assert self.kernel.gradient is not None
             groups = split_gradient_inputs(inputs, len(self.needs))
@@ -176,13 +177,13 @@ class StagedBlock:
         tables = [np.zeros((0,) * form.rank, form.dtype) for form in self.forms]
         return Staged(tables, [0] * len(self.size_labels))
 
-    def frame(self, outer: Frame, tables: Sequence[Array], extents: Sequence[int]) -> Frame:
+    def frame(self, outer: Frame, tables: Sequence[Array], padded_sizes: Sequence[int]) -> Frame:
         numbers = {}
         for scalars, table in ((self.whole, tables[0]), (self.fractions, tables[1])):
             table = resize(table, (len(scalars),))
             numbers.update({scalar: table[at] for at, scalar in enumerate(scalars)})
         return Frame(
-            dict(zip(self.dims, extents, strict=False)),
+            dict(zip(self.dims, padded_sizes, strict=False)),
             numbers,
             outer.failure,
             outer.steps,
@@ -194,7 +195,7 @@ class StagedBlock:
         frame: Frame,
         arguments: Sequence[Any],
         tables: Sequence[Array],
-        extents: Sequence[int],
+        padded_sizes: Sequence[int],
         gated: Sequence[Op] = (),
     ) -> list[Any]:
         """The block's results. The `gated` ops are told whether a check has failed."""
@@ -203,14 +204,17 @@ class StagedBlock:
         def store(value: Any, data: Any) -> None:
             if isinstance(value, Tensor):
                 values[value] = resize(
-                    jnp.asarray(data, value.dtype), frame.extents_of(value.shape)
+                    jnp.asarray(data, value.dtype), frame.padded_shape(value.shape)
                 )
             elif not isinstance(value, Symbol):
                 values[value] = data
 
         for param, data in zip(self.block.inputs, arguments, strict=True):
             store(param, data)
-        remaining_tables, remaining_extents = iter(tables[2:]), iter(extents[len(self.dims) :])
+        remaining_tables, remaining_padded_sizes = (
+            iter(tables[2:]),
+            iter(padded_sizes[len(self.dims) :]),
+        )
         for step in self.steps:
             call = Call(
                 step.op, frame, list(islice(remaining_tables, len(step.forms))), step.check_number
@@ -218,7 +222,7 @@ class StagedBlock:
             if step.op in gated:
                 call.failed = frame.failure[0] >= 0
             outputs = step.trace(
-                call, [lookup(values, x) for x in step.op.inputs], remaining_extents
+                call, [lookup(values, x) for x in step.op.inputs], remaining_padded_sizes
             )
             for output, data in zip(step.op.outputs, outputs, strict=True):
                 store(output, data)

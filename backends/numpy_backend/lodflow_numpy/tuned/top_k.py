@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from lodflow_core.compiler import Tensor
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import Array
-from lodflow_numpy.tuned.jit.compiling import Loop, inlined
+from lodflow_numpy.tuned.jit.compiler import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Ints
 from lodflow_numpy.tuned.table import KERNELS, is_float
 
@@ -36,7 +35,7 @@ def _select(begin: int, end: int, width: int, count: int, x: Floats, out: Ints) 
             worst = values[kept[min(column, count - 1)]]
 
 
-def _keeps_few(x: Any, *, count: int) -> bool:
+def _keeps_few(x: Tensor, *, count: int) -> bool:
     return is_float(x) and 0 < count <= _MAX_KEPT
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from lodflow_core.backend import Compilation
 from lodflow_cupy import sources
-from lodflow_cupy.compiling import cached_kernel
-from lodflow_cupy.memory import Array, empty, here
+from lodflow_cupy.compiler import cached_kernel
+from lodflow_cupy.memory import Array, current, empty
 
 THREADS = sources.constant("layout", "THREADS")
 FLOATS = tuple(map(np.dtype, ("float32", "float64")))
@@ -47,7 +47,7 @@ class CudaKernel:
         blocks: int,
         *arguments: Any,
         threads: int = THREADS,
-        resident_bytes: int = 0,
+        persistent_bytes: int = 0,
     ) -> None:
         """Launch the instantiation for `dtype`, without waiting.
 
@@ -56,21 +56,21 @@ class CudaKernel:
         """
         if not blocks:
             return
-        function, arrays = here.device.functions.get((self, dtype)) or self._load(dtype)
+        function, arrays = current.device.functions.get((self, dtype)) or self._load(dtype)
         if tuple(map(type, arguments)) not in self._fitting:
             self._check_kinds(arguments)
         for at, wanted in arrays:
             x = arguments[at]
             if x is not None and not (x._c_contiguous and (x.dtype is wanted or _is(x, wanted))):
                 raise self._misuse(at, f"a contiguous array of {wanted}", f"{x.dtype}{x.shape}")
-        if not resident_bytes:
+        if not persistent_bytes:
             function((blocks,), (threads,), arguments)
             return
-        if resident_bytes > _SHARED_BYTES_BY_DEFAULT:
+        if persistent_bytes > _SHARED_BYTES_BY_DEFAULT:
             driver = cupy.cuda.driver
             limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            driver.funcSetAttribute(function.ptr, limit, here.device.resident_bytes)
-        function((blocks,), (threads,), arguments, resident_bytes, enable_cooperative_groups=True)
+            driver.funcSetAttribute(function.ptr, limit, current.device.persistent_bytes)
+        function((blocks,), (threads,), arguments, persistent_bytes, enable_cooperative_groups=True)
 
     def over(self, dtype: np.dtype, out: Array, count: int, *arguments: Any) -> Array:
         """Launch a kernel of (out, count, ...) with a thread for each of `count`."""
@@ -105,7 +105,7 @@ class CudaKernel:
     def _load(self, dtype: np.dtype) -> tuple[Any, list[tuple[int, np.dtype | None]]]:
         if dtype not in self.dtypes:
             raise TypeError(f"The CUDA kernel {self.name} is not declared for {dtype}.")
-        device, name, started = here.device, self.instantiation(dtype), time.perf_counter()
+        device, name, started = current.device, self.instantiation(dtype), time.perf_counter()
         image, symbol, from_cache = cached_kernel(
             sources.text(self.file), name, device.architecture
         )
@@ -128,3 +128,8 @@ def _is(x: Array, dtype: np.dtype | None) -> bool:
 def blocks_for(count: int) -> int:
     """The grid of an elementwise launch."""
     return min(-(-count // THREADS), _MAX_BLOCKS)
+
+
+def threads_for(width: int) -> int:
+    """A block size for looping over `width` elements: whole warps, up to `THREADS`."""
+    return min(-(-width // 32) * 32, THREADS)

@@ -41,29 +41,29 @@ def as_tensor(value: Any, requires_grad: bool = False) -> lf.Tensor:
     return lf.tensor(rows_of(value), lengths=lengths, requires_grad=requires_grad)
 
 
-def expect_type(what: str, actual: Any, expected: Any) -> Array:
+def expect_type(label: str, actual: Any, expected: Any) -> Array:
     """Compare shape, element type and LoD, and return the tensor's values."""
-    expect(isinstance(actual, lf.Tensor), f"{what} is a {type(actual).__name__}, not a tensor")
+    expect(isinstance(actual, lf.Tensor), f"{label} is a {type(actual).__name__}, not a tensor")
     values, wanted = actual.numpy(), rows_of(expected)
     # What the tensor declares and what the kernel gave must both be right.
     for found in (actual, values):
         for name in ("shape", "dtype"):
             ours, theirs = getattr(found, name), getattr(wanted, name)
-            expect(ours == theirs, f"{what} has the {name} {ours}, expected {theirs}")
+            expect(ours == theirs, f"{label} has the {name} {ours}, expected {theirs}")
     levels = () if actual.lod is None else actual.lod.offsets
     lengths = [np.diff(offsets).tolist() for offsets in levels]
     wanted_lengths = expected.lengths if isinstance(expected, Packed) else []
-    expect(lengths == wanted_lengths, f"{what} has the LoD {lengths}, expected {wanted_lengths}")
+    expect(lengths == wanted_lengths, f"{label} has the LoD {lengths}, expected {wanted_lengths}")
     return values
 
 
-def expect_close(what: str, actual: Any, expected: Any, slack: float = 1.0) -> None:
+def expect_close(label: str, actual: Any, expected: Any, slack: float = 1.0) -> None:
     """Compare type and values. NaN and infinities must match. A `slack` of 0 demands equality."""
     if type(expected) in (bool, int, float):
         found = actual.item() if isinstance(actual, lf.Tensor) else actual
-        expect(found == expected, f"{what} is {found!r}, expected {expected!r}")
+        expect(found == expected, f"{label} is {found!r}, expected {expected!r}")
         return
-    values, wanted = expect_type(what, actual, expected), rows_of(expected)
+    values, wanted = expect_type(label, actual, expected), rows_of(expected)
     close = np.asarray(values == wanted)
     if wanted.dtype.kind == "f":
         tolerance = slack * _TOLERANCES[wanted.dtype.name]
@@ -73,6 +73,6 @@ def expect_close(what: str, actual: Any, expected: Any, slack: float = 1.0) -> N
     if not close.all():
         at = tuple(int(index) for index in np.argwhere(~close)[0])
         raise Mismatch(
-            f"{what} differs in {np.sum(~close)} of {close.size} values; the first is at "
+            f"{label} differs in {np.sum(~close)} of {close.size} values; the first is at "
             f"{list(at)}: got {values[at]}, expected {wanted[at]}"
         )

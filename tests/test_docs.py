@@ -1,6 +1,10 @@
 """The manual: its Python examples run, each page from top to bottom, and its links work."""
 
+import importlib
+import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,3 +52,20 @@ def test_the_readme_lists_every_page():
 def test_the_manual_names_everything(module, page):
     words = set(re.findall(r"\w+", text_of(f"docs/{page}.md")))
     assert not set(module.__all__) - words - {"Optimizer"}
+
+
+def test_the_api_reference_has_every_public_name(tmp_path):
+    pytest.importorskip("mkdocstrings")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", f"--site-dir={tmp_path}"]
+    subprocess.run(command, cwd=ROOT, check=True)
+    html = "".join(page.read_text(encoding="utf-8") for page in tmp_path.rglob("index.html"))
+    modules = [f"lodflow.{name}" for name in lf.__all__ if inspect.ismodule(getattr(lf, name))]
+    modules += [f"lodflow_core.{name}" for name in ("backend", "compiler", "collectives")]
+    names = {
+        f"{module}.{name}"
+        for module in ("lodflow", *modules)
+        for name in importlib.import_module(module).__all__
+    }
+    assert not names - set(re.findall(r'<h\d id="([\w.]+)"', html))
+    functions = re.findall(r'class="doc doc-object doc-function">\s*<h\d id="([\w.]+)"', html)
+    assert {"lodflow.ops.add", "lodflow.Tensor.sum"} <= set(functions)  # bound at run time

@@ -59,3 +59,21 @@ def test_it_installs_in_a_clean_environment_and_passes_the_whole_suite(tmp_path)
     assert passed, totals
     own = run("-m", "pytest", "-q", "-p", "no:cacheprovider", EXAMPLE / "tests")
     assert f"{passed[1]} passed" in own
+
+
+@pytest.mark.parametrize(
+    "selection",
+    [
+        "-kstate/ or optim/sgd or error/embedding or cond-",
+        pytest.param("--sample", marks=pytest.mark.full),
+    ],
+    ids=["some", "sample"],
+)
+def test_the_guides_compiling_backend_works(conformance, tmp_path, selection):
+    guide = (ROOT / "docs" / "writing-a-backend.md").read_text("utf-8")
+    (source,) = re.findall(r"```py\n(.*?)```", guide, re.DOTALL)
+    (tmp_path / "replay.py").write_text(source, "utf-8")
+    done = conformance.install({"replay": "replay"}, EXAMPLE, tmp_path)(
+        "--backend=replay", selection
+    )
+    assert done.returncode == 0, done.stdout + done.stderr

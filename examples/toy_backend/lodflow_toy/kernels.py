@@ -70,7 +70,7 @@ kernel(lambda x, start, size, *, axis: np.split(x, [start, start + size], axis)[
 
 
 @kernel
-def pad(x: Array, start: int, size: int, *, axis: int) -> Array:
+def widen(x: Array, start: int, size: int, *, axis: int) -> Array:
     """`x` at `start` among `size` zeros."""
     margins = [(0, 0)] * x.ndim
     margins[axis] = start, size - start - x.shape[axis]

@@ -6,16 +6,19 @@ from lodflow_conformance import suite
 from lodflow_core.plugins import discovery as plugins
 
 
+def _runs_always(configuration, check):
+    """The default CPU configuration gets every check. Each other has a sample with every op."""
+    if configuration.backend.device.compiles:
+        return configuration.takes(check, sample=True)
+    return configuration.is_default or check.in_sample or "-eager" in check.name
+
+
 def _parameters():
     runnable = [status.name for status in plugins.installed().statuses() if not status.problem]
     for configuration in (each for name in runnable for each in suite.configurations(name)):
-        if not configuration.backend.device.compiles:
-            yield from suite.parameters([configuration])
-            continue
-        sample = suite.parameters([configuration], sample=True)
-        sampled = {each.id for each in sample}
-        rest = suite.parameters([configuration], marks=pytest.mark.full)
-        yield from (*sample, *(each for each in rest if each.id not in sampled))
+        every, full = (suite.parameters([configuration], marks=x) for x in ((), pytest.mark.full))
+        for plain, marked in zip(every, full, strict=True):
+            yield plain if _runs_always(*plain.values) else marked
 
 
 @pytest.mark.parametrize(("configuration", "check"), list(_parameters()))

@@ -7,7 +7,10 @@ from lodflow_conformance import suite
 
 def _parameters():
     for check in suite.checks():
-        yield pytest.param(None, check, id=f"emulated-{check.name}")
+        # A case's eager and compiled checks launch the same kernels, so one mode is enough.
+        is_repeat = "-compiled-float" in check.name and not check.in_sample
+        marks = pytest.mark.full if is_repeat else ()
+        yield pytest.param(None, check, id=f"emulated-{check.name}", marks=marks)
         marks = () if check.in_sample else pytest.mark.full
         yield pytest.param(
             ["primitives"], check, id=f"emulated:primitives-{check.name}", marks=marks

@@ -97,7 +97,8 @@ def test_a_random_program_agrees_with_numpy(seed):
         return y, loss, *lf.grad(loss, [x, w])
 
     compiled = lf.compile(program)
-    for rows in ROW_COUNTS[seed % len(ROW_COUNTS)]:
+    # Each batch may cost a compilation, so the seeds that always run take only two.
+    for rows in ROW_COUNTS[seed % len(ROW_COUNTS)][: 2 if seed < SAMPLE else None]:
         inputs = (
             random_batch(rng, rows),
             lf.tensor(rng.normal(size=(WIDTH, 4 * WIDTH)) / 2, requires_grad=True),

@@ -75,7 +75,7 @@ static void pause() { switch_stacks(&current->context, &scheduler); }
 static Warp& warp() { return current->block->warps[current->index.x / 32]; }
 
 // A thread that has returned never arrives, so a barrier that only some reach gets stuck.
-static void group_barrier(Barrier& barrier, unsigned count) {
+static void meet(Barrier& barrier, unsigned count) {
     unsigned round = barrier.round;
     ++progress;
     if (++barrier.arrived == count) barrier.arrived = 0, ++barrier.round;

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from lodflow_core.errors import ArgumentTypeError, api
+from lodflow_fluid.guards import guard_function
 from lodflow_fluid.lod_tensor import LoDTensor, LoDTensorArray
 
 
@@ -85,7 +85,7 @@ def require_scope(what: str, scope: Any) -> Scope:
     return scope
 
 
-@contextmanager
+@guard_function
 def _switched(scope: Scope) -> Iterator[None]:
     global _global_scope
     old, _global_scope = _global_scope, scope

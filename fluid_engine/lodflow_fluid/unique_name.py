@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from lodflow_core.errors import ArgumentTypeError
+from lodflow_fluid.guards import guard_function
 
 __all__ = ["generate", "guard", "switch"]
 
@@ -53,7 +53,7 @@ def switch(new_generator: Any = None, new_para_name_checker: Any = None) -> Any:
     return old, None
 
 
-@contextmanager
+@guard_function
 def guard(new_generator: Any = None) -> Iterator[None]:
     """Count afresh inside a `with` block. A string becomes the prefix of every name."""
     old = switch(new_generator)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+
+from lodflow_fluid.guards import guard_function
 
 if TYPE_CHECKING:
     from lodflow_fluid.graph.program import Program
@@ -24,7 +25,7 @@ class _Building:
 building = _Building()
 
 
-@contextmanager
+@guard_function
 def switched(owner: Any, **fields: Any) -> Iterator[None]:
     """Set attributes of `owner` inside a `with` block."""
     old = {name: getattr(owner, name) for name in fields}

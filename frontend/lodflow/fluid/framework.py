@@ -6,7 +6,6 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 from lodflow.fluid import core as core
@@ -29,6 +28,7 @@ from lodflow_fluid.graph.default_programs import grad_var_name as grad_var_name
 from lodflow_fluid.graph.operator import Operator, as_list
 from lodflow_fluid.graph.program import Program
 from lodflow_fluid.graph.variable import GRAD_SUFFIX, Parameter, Variable
+from lodflow_fluid.guards import guard_function
 from lodflow_fluid.places import (
     CPUPlace,
     Place,
@@ -89,7 +89,7 @@ def switch_startup_program(program: Program) -> Program:
     return old
 
 
-@contextmanager
+@guard_function
 def name_scope(prefix: str | None = None) -> Iterator[None]:
     """Label the ops added inside a `with` block, in their `op_namescope`. No name changes."""
     uses = building.name_scope_uses

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 from lodflow_core.errors import (
@@ -26,6 +26,7 @@ from lodflow_fluid.graph.context import building, switched
 from lodflow_fluid.graph.default_programs import in_dygraph_mode, program_guard
 from lodflow_fluid.graph.operator import as_list
 from lodflow_fluid.graph.program import Program
+from lodflow_fluid.guards import guard_function
 from lodflow_fluid.places import Place, require_place
 
 __all__ = [
@@ -44,7 +45,7 @@ _enabled_for_good = ExitStack()
 enabled = in_dygraph_mode
 
 
-@contextmanager
+@guard_function
 def _running_eagerly(tracer: Tracer) -> Iterator[None]:
     with (
         program_guard(Program(), Program()),
@@ -75,7 +76,7 @@ def disable_dygraph() -> None:
 enable_imperative, disable_imperative = enable_dygraph, disable_dygraph
 
 
-@contextmanager
+@guard_function
 def _switch_tracer_mode_guard_(is_train: bool = True) -> Iterator[None]:
     if building.tracer is None:
         yield

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 from lodflow.fluid import layers
@@ -20,6 +19,7 @@ from lodflow_fluid.graph.default_programs import (
 )
 from lodflow_fluid.graph.program import Program
 from lodflow_fluid.graph.variable import Variable, name_of
+from lodflow_fluid.guards import guard_function
 from lodflow_fluid.scope import global_scope
 
 _SUMS = ("sum_1", "sum_2", "sum_3")
@@ -71,7 +71,7 @@ class _Average:
             )
         executor.run(program)
 
-    @contextmanager
+    @guard_function
     def apply(self, executor: Any, need_restore: bool = True) -> Iterator[None]:
         """Give the parameters their averages in a `with` block, or else until `restore`."""
         api(self._run)(executor, self.apply_program)

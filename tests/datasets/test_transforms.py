@@ -1,6 +1,7 @@
 import collections
 import itertools
 import json
+import os
 import random
 
 import numpy as np
@@ -57,7 +58,12 @@ def test_steps_agree_with_lists(kind, count, steps):
     assert dataset.get_dataset_size() == len(expected)
 
 
-@settings(max_examples=80, deadline=None, derandomize=True, database=None)
+@settings(
+    max_examples=80 if os.environ.get("LODFLOW_FULL_TESTS") else 20,
+    deadline=None,
+    derandomize=True,
+    database=None,
+)
 @given(
     kinds,
     st.lists(st.sampled_from([*(step for step, _ in STEPS), *RANDOM_STEPS * 2]), max_size=4),

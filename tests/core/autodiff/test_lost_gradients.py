@@ -4,7 +4,6 @@ import gc
 
 import numpy as np
 import pytest
-import torch
 
 import lodflow as lf
 from lodflow import errors, nn, ops
@@ -105,6 +104,7 @@ def test_numpy_may_ask_what_has_no_gradient():
     "convert", [lf.from_torch, lf.tensor, ops.tanh, lf.compile(ops.tanh), lambda t: ops.ones(2) * t]
 )
 def test_pytorchs_backward_does_not_stop_at_lodflow(convert):
+    torch = pytest.importorskip("torch")
     result = lf.to_torch(convert(torch.ones(2, requires_grad=True)) * 2)
     assert result.numpy().shape == np.asarray(result).shape == (2,)
     with pytest.raises(errors.GradientError, match="PyTorch"):
@@ -112,12 +112,14 @@ def test_pytorchs_backward_does_not_stop_at_lodflow(convert):
 
 
 def test_lodflows_gradient_does_not_stop_at_pytorch():
+    pytest.importorskip("torch")
     p = nn.Parameter([1.0, 2.0])
     with pytest.raises(errors.GradientError, match="PyTorch"):
         lf.grad((p * lf.from_torch(lf.to_torch(p * 2).sin())).sum(), p)
 
 
 def test_features_from_either_library_can_train_a_head_in_the_other():
+    torch = pytest.importorskip("torch")
     p, w = nn.Parameter([1.0, 2.0]), torch.ones(2, requires_grad=True)
     assert lf.grad((p * lf.from_torch(w * 3)).sum(), p).tolist() == [3, 3]
     (lf.to_torch((p * 2).detach()) * w).sum().backward()

@@ -3,7 +3,6 @@ import math
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lodflow as lf
@@ -233,6 +232,7 @@ def test_a_sparse_id_out_of_range_changes_nothing(run):
     [("AdamW", {"weight_decay": 0.1}), ("SGD", {"momentum": 0.9, "weight_decay": 0.1})],
 )
 def test_heads_that_take_turns_move_as_in_pytorch(run, way, name, options):
+    torch = pytest.importorskip("torch")
     ours = [nn.Parameter([1.0, -2.0]) for _ in range(3)]
     theirs = [torch.nn.Parameter(torch.tensor([1.0, -2.0])) for _ in range(3)]
     optimizer = getattr(lf.optim, name)(ours, 0.1, **options)

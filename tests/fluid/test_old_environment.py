@@ -49,6 +49,8 @@ def test_dropped_spellings_give_their_old_values(run):
         assert not logging.root.handlers
         logging.root.handlers[0] = logging.root.handlers[0] = logging.NullHandler()
         assert len(logging.root.handlers) == 1
+        logging.root.setLevel(logging.DEBUG)
+        assert not logging.getLogger("numba.core.ssa").isEnabledFor(logging.INFO)
         assert (np.int, np.float, np.object, np.str) == (int, float, object, str)
         assert np.product([2, 3]) == 6 and np.asscalar(np.array([4])) == 4 and np.NINF == -np.Inf
         assert np.asfarray([1], "int32").dtype == np.float_

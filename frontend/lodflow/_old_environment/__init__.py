@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import sys
 
 from lodflow._old_environment import extra, libraries, protobuf_modules, standard_library
@@ -16,3 +17,6 @@ def restore() -> None:
     after_import(libraries.RESTORERS)
     sys.meta_path.insert(0, protobuf_modules.Finder())
     extra.name_in_errors()
+    # Many programs log everything at DEBUG, at which these compilers print thousands of lines.
+    for compiler in map(logging.getLogger, ("numba", "jax")):
+        compiler.setLevel(compiler.level or logging.WARNING)

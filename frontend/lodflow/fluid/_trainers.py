@@ -7,7 +7,6 @@ import os
 from lodflow_core.errors import ArgumentError, UnsupportedError, plural
 
 FIRST_PORT = 6170
-NO_SERVERS = "it has no parameter servers", "train in one process, or in fleet's collective mode."
 
 
 def trainers() -> tuple[int, int]:

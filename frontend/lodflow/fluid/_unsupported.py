@@ -13,12 +13,12 @@ from lodflow_core.errors import MissingModuleError, UnknownAttributeError, Unsup
 
 SEE_DOCS = "docs/fluid.md lists what is provided, and what to use instead."
 
-_NO_SERVERS = "it has no parameter servers", "train in one process, or in fleet's collective mode."
+NO_SERVERS = "it has no parameter servers", "train in one process, or in fleet's collective mode."
 # Why the names of a module are lacking, by a part of that module's name.
 _REASONS: dict[str, tuple[str, str | None]] = {
-    ".parameter_server": _NO_SERVERS,
-    ".transpiler": _NO_SERVERS,
-    ".fluid.distributed": _NO_SERVERS,
+    ".parameter_server": NO_SERVERS,
+    ".transpiler": NO_SERVERS,
+    ".fluid.distributed": NO_SERVERS,
     ".fluid.dataset": ("it has no C++ Dataset", "feed the program with fluid.io.DataLoader."),
     ".detection": ("it has no detection ops", None),
     ".slim": ("it does not prune, distil or quantize Fluid programs", None),

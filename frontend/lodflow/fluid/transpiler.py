@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lodflow.fluid._trainers import NO_SERVERS, require_job
-from lodflow.fluid._unsupported import unsupported
+from lodflow.fluid._trainers import require_job
+from lodflow.fluid._unsupported import NO_SERVERS, unsupported
 from lodflow_core.errors import UnsupportedError, api
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.default_programs import require_program

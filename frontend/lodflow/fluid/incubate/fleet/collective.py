@@ -9,8 +9,8 @@ import numpy as np
 
 from lodflow import distributed
 from lodflow.fluid import io
-from lodflow.fluid._trainers import NO_SERVERS, require_job
-from lodflow.fluid._unsupported import unsupported
+from lodflow.fluid._trainers import require_job
+from lodflow.fluid._unsupported import NO_SERVERS, unsupported
 from lodflow.fluid.compiler import BuildStrategy, CompiledProgram, ExecutionStrategy
 from lodflow.fluid.contrib import mixed_precision
 from lodflow.fluid.incubate.fleet.base.role_maker import RoleMakerBase

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from lodflow.fluid._trainers import NO_SERVERS, endpoints, trainers
-from lodflow.fluid._unsupported import unsupported
+from lodflow.fluid._trainers import endpoints, trainers
+from lodflow.fluid._unsupported import NO_SERVERS, unsupported
 from lodflow_core.errors import api
 
 __all__ = [

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from lodflow.fluid._trainers import NO_SERVERS
-from lodflow.fluid._unsupported import unsupported
+from lodflow.fluid._unsupported import NO_SERVERS, unsupported
 
 __all__ = ["fleet"]
 

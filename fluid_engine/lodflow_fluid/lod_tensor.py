@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lodflow_core.errors import LoDError, TraceError, api, plural
+from lodflow_core.errors import IndexRangeError, LoDError, TraceError, api, plural
 from lodflow_core.lod import LoD, brief
 from lodflow_core.plugins import Device
 from lodflow_core.primitives import from_data
@@ -157,6 +158,29 @@ class LoDTensor:
 
     def _place(self) -> Place:
         return CPUPlace()
+
+    def _checked_position(self, offset: int) -> int:
+        self._require_values()
+        size = math.prod(self._data.shape)
+        if not 0 <= offset < size:
+            raise IndexRangeError(
+                f"The offset {offset} is outside the tensor, which has {plural(size, 'element')}.",
+                fix="count the elements from 0, row by row.",
+            )
+        return offset
+
+    @api
+    def _get_float_element(self, offset: int) -> float:
+        position = self._checked_position(offset)
+        return float(self._host().flat[position])
+
+    @api
+    def _set_float_element(self, offset: int, value: float) -> None:
+        position, array = self._checked_position(offset), np.array(self)
+        array.flat[position] = value
+        self.set(array)
+
+    _get_double_element, _set_double_element = _get_float_element, _set_float_element
 
     def _clear(self) -> None:
         self._data = self._device = None

@@ -74,7 +74,7 @@ _global_scope = Scope()
 
 def global_scope() -> Scope:
     """The scope that runs use unless they are given another."""
-    return _global_scope
+    return require_scope("scope_guard", _global_scope)
 
 
 def require_scope(what: str, scope: Any) -> Scope:
@@ -98,4 +98,5 @@ def _switched(scope: Scope) -> Iterator[None]:
 @api
 def scope_guard(scope: Scope) -> Any:
     """Make `scope` the global scope inside a `with` block."""
-    return _switched(require_scope("scope_guard", scope))
+    # Programs pass a label around layers, which need no scope, so only a use of it is an error.
+    return _switched(require_scope("scope_guard", scope) if callable(scope) else scope)

@@ -54,6 +54,7 @@ def test_dropped_spellings_give_their_old_values(run):
         assert (np.int, np.float, np.object, np.str) == (int, float, object, str)
         assert np.product([2, 3]) == 6 and np.asscalar(np.array([4])) == 4 and np.NINF == -np.Inf
         assert np.asfarray([1], "int32").dtype == np.float_
+        assert np.float32 in np.sctypes["float"] and np.uint8 in np.sctypes["uint"]
         assert Image.ANTIALIAS == Image.LANCZOS
         """
     )

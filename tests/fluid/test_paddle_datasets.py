@@ -36,6 +36,7 @@ def _no_network(monkeypatch, tmp_path):
 
     monkeypatch.setattr(urllib.request, "urlopen", urlopen)
     monkeypatch.setattr(dataset.common, "DATA_HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture
@@ -121,6 +122,11 @@ def test_a_vocabulary_that_fluid_cached_is_kept(observe, tmp_path):
     observe("wmt16")
     (tmp_path / "wmt16" / "en_5.dict").write_bytes(b"<s>\n<e>\n<unk>\nof\nit\n")
     assert list(dataset.wmt16.get_dict("en", 5))[3:] == ["of", "it"]
+
+
+def test_the_housing_data_leaves_a_folder_for_charts(observe, tmp_path):
+    observe("uci_housing")
+    assert (tmp_path / "image").is_dir()
 
 
 def test_wrong_arguments_fail_before_any_download():

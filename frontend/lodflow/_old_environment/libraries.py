@@ -37,6 +37,13 @@ def _numpy(np: Any) -> None:
         math=math,
         warnings=warnings,
         RankWarning=np.exceptions.RankWarning,
+        sctypes={
+            "int": [np.int8, np.int16, np.int32, np.int64],
+            "uint": [np.uint8, np.uint16, np.uint32, np.uint64],
+            "float": [np.float16, np.float32, np.float64, np.longdouble],
+            "complex": [np.complex64, np.complex128, np.clongdouble],
+            "others": [bool, object, bytes, str, np.void],
+        },
         alen=lambda a: len(np.atleast_1d(a)),
         asfarray=asfarray,
         asscalar=lambda a: a.item(),

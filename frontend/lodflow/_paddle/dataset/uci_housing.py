@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+
 import numpy as np
 
 from lodflow._paddle.dataset import common
@@ -25,6 +28,9 @@ def fetch() -> str:
 
 def _reader(is_test: bool) -> common.Reader:
     table = np.fromfile(fetch(), sep=" ").reshape(-1, len(feature_names) + 1)
+    # Fluid leaves a chart in this folder, and the book's program saves its own there.
+    with contextlib.suppress(OSError):
+        os.mkdir("image")
     features, prices = table[:, :-1], table[:, -1:]
     features = (features - features.mean(axis=0)) / np.ptp(features, axis=0)
     cut = int(0.8 * len(table))

@@ -59,8 +59,7 @@ def _start_ranks(count: int, machines: list[str]) -> int:
     if len(machines) > 1:
         raise DistributedError(
             f"{_NAME} starts trainers on one machine, but --cluster_node_ips has {len(machines)}.",
-            fix=f"on one of them, put `mpiexec -n {count * len(machines)} -hosts "
-            f"{','.join(machines)}` before this command.",
+            fix=f"run this command under an mpiexec that starts {count} on each machine.",
         )
     folders = [str(Path(sys.executable).parent), os.environ.get("PATH", "")]
     mpiexec = shutil.which("mpiexec", path=os.pathsep.join(folders))

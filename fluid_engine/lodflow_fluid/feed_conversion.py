@@ -17,7 +17,7 @@ from lodflow_fluid.graph.variable import Variable
 from lodflow_fluid.lod_tensor import LoDTensor
 from lodflow_fluid.var_types import numpy_dtype
 
-_USUAL_TYPES = frozenset(map(np.dtype, ("float32", "float64", "int64", "int32", "bool")))
+USUAL_TYPES = frozenset(map(np.dtype, ("float32", "float64", "int64", "int32", "bool")))
 LOD_FIX = (
     "feed nested lists, or fluid.create_lod_tensor(rows, lengths, place) with one list of lengths "
     "for each LoD level."
@@ -60,7 +60,7 @@ def as_feed(variable: Variable, value: Any) -> Tensor:
 
     Lists and numbers take the declared type, and lists as many LoD levels as are declared.
     """
-    if type(value) is np.ndarray and value.ndim and value.dtype in _USUAL_TYPES:
+    if type(value) is np.ndarray and value.ndim and value.dtype in USUAL_TYPES:
         return Tensor.wrap(value)
     try:
         if isinstance(value, LoDTensor):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.base import updates
 from lodflow_core.errors import IndexRangeError, LoDError, TraceError, api, plural
 from lodflow_core.lod import LoD, brief
 from lodflow_core.plugins import Device
@@ -81,12 +82,17 @@ class LoDTensor:
         )
 
     def _data_on(self, device: Device, to_update: bool = False) -> Any:
-        if self._device is not device:
-            self._data, self._device = device.from_host(self._host()), device
-        if to_update and self._is_shared:
-            with device.session():
-                self._data, self._is_shared = device.copy(self._data), False
-        return self._data
+        with updates.lock:  # or a run that only reads could put an older value back
+            if self._device is not device:
+                self._data, self._device = device.from_host(self._host()), device
+            if to_update and self._is_shared:
+                with device.session():
+                    self._data, self._is_shared = device.copy(self._data), False
+            return self._data
+
+    def adopt(self, data: Any, device: Device | None, changed: bool = True) -> None:
+        """Take the new value that a plan has computed from this one."""
+        self._data, self._device = data, device
 
     def _host(self) -> np.ndarray:
         if self._device is not None:

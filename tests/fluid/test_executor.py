@@ -1,6 +1,8 @@
 """Executor.run: feeds, state, cached plans, and what a failure tells and leaves behind."""
 
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -302,3 +304,61 @@ def test_a_tensor_takes_uint16_as_the_bits_of_float16():
     half, tensor = np.array([[0.42, -3.0]], "float16"), fluid.LoDTensor()
     tensor.set(half.view(np.uint16), fluid.CPUPlace())
     np.testing.assert_array_equal(np.array(tensor), half, strict=True)
+
+
+def in_threads(*jobs):
+    """Run the jobs at once, switching between them as often as Python can."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(len(jobs)) as pool:
+            return [each.result() for each in [pool.submit(job) for job in jobs]]
+    finally:
+        sys.setswitchinterval(interval)
+
+
+@pytest.mark.parametrize("grows", [False, True], ids=["in place", "replaced"])
+def test_threads_lose_no_updates_across_two_programs(exe, either_way, grows):
+    def counting():
+        with fluid.program_guard(program := fluid.Program()):
+            total = program.global_block().create_var(
+                name="total", shape=[-1 if grows else 1], dtype="float32", persistable=True
+            )
+            one = layers.ones([1], "float32")
+            layers.assign(layers.concat([total, one]) if grows else total + one, total)
+        return lambda: [exe.run(program) for _ in range(100)]
+
+    fluid.global_scope().var("total").get_tensor().set(np.zeros(1, "float32"))
+    first, second = counting(), counting()
+    in_threads(first, first, second, second)
+    assert np.array(holder("total")).sum() == 400
+
+
+def test_threads_repeat_no_random_numbers_across_two_programs(exe, either_way):
+    def drawing():
+        with fluid.program_guard(program := fluid.Program()):
+            drawn = layers.uniform_random([4])
+        return lambda: [exe.run(program, fetch_list=[drawn])[0].tobytes() for _ in range(100)]
+
+    first, second = drawing(), drawing()
+    assert len({x for each in in_threads(first, first, second, second) for x in each}) == 400
+
+
+def test_a_run_that_waits_for_its_reader_holds_up_no_other(exe):
+    reader = layers.py_reader(1, [[-1, 3]], ["float32"])
+    fluid.optimizer.SGD(0.1).minimize(layers.mean(layers.fc(layers.read_file(reader), 1)))
+    start(exe)
+    with fluid.program_guard(source := fluid.Program()):
+        drawn = layers.uniform_random([2, 3])
+
+    def batches():
+        for _ in range(5):
+            yield exe.run(source, fetch_list=[drawn])
+
+    reader.decorate_tensor_provider(batches)
+    reader.start()
+    before = state()
+    for _ in range(5):
+        exe.run()
+    reader.reset()
+    assert state() != before

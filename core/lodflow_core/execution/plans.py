@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import cache, partial
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from lodflow_core.base.thread_state import context, override, uninterrupted, updates
 from lodflow_core.errors import ArgumentError, LodflowError
@@ -16,7 +16,6 @@ from lodflow_core.ir.registry import Kind
 from lodflow_core.ir.values import Value
 from lodflow_core.plugins.kernels import Backend, Device, Region, bind
 from lodflow_core.plugins.profiler import clock, timed
-from lodflow_core.tensor import Variable
 from lodflow_core.tracing.builder import CONSTANT, STOP_GRADIENT, VIEW
 
 Function = Callable[..., Any]
@@ -153,14 +152,20 @@ def build(block: Block, backend: Backend) -> Function:
     return _generate_for(block, backend, block.inputs, prepack.within_a_run)
 
 
+class State(Protocol):
+    """What a plan writes a new value to, such as a `Variable`."""
+
+    def adopt(self, data: Any, device: Device | None, changed: bool = True) -> None: ...
+
+
 class _Update(NamedTuple):
     op: Op
     inputs: slice  # among the results of the block that ran before
-    variables: list[Variable]
+    targets: list[int]  # positions among the written state
 
 
 def _writers(deferred: Sequence[_Update], backend: Backend) -> dict[Op, Function]:
-    """Functions that apply the in-place updates, given the block's results.
+    """Functions that apply the in-place updates, given the block's results and the state.
 
     Updates that share a kernel with a `together` (foreach) form become one call.
     """
@@ -168,19 +173,23 @@ def _writers(deferred: Sequence[_Update], backend: Backend) -> dict[Op, Function
     writers: dict[Op, Function] = {}
     groups: dict[Hashable, list[_Update]] = {}
 
-    def write_one(run: Function, update: _Update, values: Sequence[Any]) -> None:
+    def write_one(
+        run: Function, update: _Update, values: Sequence[Any], written: Sequence[State]
+    ) -> None:
         new = run(*values[update.inputs])
         if type(new) is not tuple:
-            return update.variables[0].adopt(new, device)
-        for variable, data in zip(update.variables, new, strict=True):
-            variable.adopt(data, device)
+            return written[update.targets[0]].adopt(new, device)
+        for at, data in zip(update.targets, new, strict=True):
+            written[at].adopt(data, device)
 
-    def write_group(run: Function, group: list[_Update], values: Sequence[Any]) -> None:
+    def write_group(
+        run: Function, group: list[_Update], values: Sequence[Any], written: Sequence[State]
+    ) -> None:
         calls = [values[update.inputs] for update in group]
         run(calls)
         for update, inputs in zip(group, calls, strict=True):
-            for variable, data in zip(update.variables, inputs, strict=False):
-                variable.adopt(data, device)
+            for at, data in zip(update.targets, inputs, strict=False):
+                written[at].adopt(data, device)
 
     for update in deferred:
         op = update.op
@@ -199,20 +208,20 @@ def _writers(deferred: Sequence[_Update], backend: Backend) -> dict[Op, Function
 class Plan:
     """A whole block, ready to run on one backend. State is written last, or not at all.
 
-    The block's last results are the new values of `written`; `old` are the positions of their
-    present values among its inputs. `read` are the positions of all inputs that are state.
+    The block's last results are new values for state; `old` are the positions of the present values
+    among its inputs. `read` are the positions of all inputs that are state. Each call names the
+    state that is `written`, so one plan serves any objects that hold such values.
     """
 
     def __init__(
         self,
         block: Block,
         backend: Backend,
-        written: Sequence[Variable] = (),
         old: Sequence[int] = (),
         read: Collection[int] = (),
     ) -> None:
         self.backend = backend
-        self._fetch_count = count = len(block.results) - len(written)
+        self._fetch_count = count = len(block.results) - len(old)
         with override(builder=None, backend=backend), backend.device.session():
             block = lower(block, backend)
             if not backend.device.compiles:
@@ -220,26 +229,26 @@ class Plan:
             passes.separate_results(block, range(count, len(block.results)))
             inputs = block.inputs
             olds = [inputs[at] for at in old]
-            state = list(zip(written, olds, block.results[count:], strict=True))
+            state = list(zip(range(len(old)), olds, block.results[count:], strict=True))
             split = self._split_region if backend.device.compiles else self._split_updates
             self._finish = split(block, state)
             unchanged = [inputs[at] for at in set(read) - set(old)]
             self._main = _generate_for(block, backend, unchanged, prepack.across_runs)
 
-    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
+    def __call__(self, arguments: Sequence[Any], written: Sequence[State] = ()) -> Sequence[Any]:
         # By hand, since `override` would be a tenth of a small step.
         outer = context.builder, context.backend, context.derived
         try:
             context.builder, context.backend, context.derived = None, self.backend, {}
             with self.backend.device.session():
-                return self._finish(self._main(*arguments))
+                return self._finish(self._main(*arguments), written)
         finally:
             context.builder, context.backend, context.derived = outer
 
     def _split_updates(self, block: Block, state: list[Any]) -> Function:
         """Take the updates that can work in place out of `block`, to run after all else."""
         backend, count, uses = self.backend, self._fetch_count, passes.count_uses(block)
-        owners = {new: (variable, old) for variable, old, new in state}
+        owners = {new: (target, old) for target, old, new in state}
 
         def is_deferrable(op: Op) -> bool:
             kernel = op.definition.updates and backend.find(op.definition, op.inputs, op.attrs)
@@ -261,14 +270,14 @@ class Plan:
             block.results += [
                 passes.copied(block, x) if x in overwritten else x for x in op.inputs[own:]
             ]
-            variables = [owners.pop(new)[0] for new in op.outputs]
-            in_place.append(_Update(op, slice(start, len(block.results)), variables))
+            targets = [owners.pop(new)[0] for new in op.outputs]
+            in_place.append(_Update(op, slice(start, len(block.results)), targets))
         writers = _writers(in_place, backend)
-        plain = list(enumerate((variable for variable, _ in owners.values()), len(block.results)))
+        plain = list(enumerate((target for target, _ in owners.values()), len(block.results)))
         block.results += owners
         device = backend.device
 
-        def finish(values: Sequence[Any]) -> Sequence[Any]:
+        def finish(values: Sequence[Any], written: Sequence[State]) -> Sequence[Any]:
             fetched = values[:count]
             device.settle(fetched)
             if state:
@@ -276,11 +285,11 @@ class Plan:
                     for op, write in writers.items():
                         if clock.recordings:
                             write = timed(write, op.definition.name, op.site, device)
-                        write(values)
+                        write(values, written)
                     if writers:
                         updates.latest = object()
-                    for at, variable in plain:
-                        variable.adopt(values[at], device)
+                    for at, target in plain:
+                        written[target].adopt(values[at], device)
             return fetched
 
         return finish
@@ -309,7 +318,7 @@ class Plan:
         prepare = self.backend.compile_region(Region(region, pairs)) if region.ops else None
         device = self.backend.device
 
-        def finish(values: Sequence[Any]) -> Sequence[Any]:
+        def finish(values: Sequence[Any], written: Sequence[State]) -> Sequence[Any]:
             outputs: Sequence[Any] = ()
             if prepare is not None:
                 if clock.recordings:
@@ -319,8 +328,8 @@ class Plan:
                     launch = prepare(*values[: len(params)])
                 with uninterrupted():
                     outputs, error = launch()
-                    for (variable, _, _), (_, at) in zip(state, pairs, strict=True):
-                        variable.adopt(outputs[at], device, changed=error is None)
+                    for target, (_, at) in zip(written, pairs, strict=True):
+                        target.adopt(outputs[at], device, changed=error is None)
                 if error is not None:
                     raise error
             every = (*outputs, *values)

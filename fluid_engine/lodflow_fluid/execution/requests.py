@@ -7,11 +7,13 @@ import logging
 import math
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from lodflow_core.base import listed
+import numpy as np
+
+from lodflow_core.base import listed, updates
 from lodflow_core.errors import (
     ArgumentError,
     BackendError,
@@ -20,12 +22,12 @@ from lodflow_core.errors import (
     LodflowError,
     user_site,
 )
-from lodflow_core.plugins import Backend
+from lodflow_core.plugins import Backend, Device
 from lodflow_core.tensor import Tensor
 from lodflow_fluid import feed_conversion, op_table
 from lodflow_fluid.execution import diagnosis
 from lodflow_fluid.execution.runners import Interpreter, Layout, Planned
-from lodflow_fluid.feed_conversion import as_feed
+from lodflow_fluid.feed_conversion import USUAL_TYPES, as_feed
 from lodflow_fluid.graph import dataflow
 from lodflow_fluid.graph.operator import Operator
 from lodflow_fluid.graph.program import Program
@@ -38,6 +40,7 @@ from lodflow_fluid.var_types import OpRole, VarType, numpy_dtype
 _log = logging.getLogger("lodflow.fluid")
 _MAX_SHAPES, _MAX_PLANS, _MAX_FIXED_PLANS = 4096, 64, 4
 _RUNS_BEFORE_FIXING, _MAX_ELEMENTS_TO_FIX = 100, 1 << 17
+_NO_LOCK = contextlib.nullcontext()
 _STATE_TYPES = (VarType.LOD_TENSOR, VarType.SELECTED_ROWS)
 
 
@@ -51,7 +54,7 @@ class Options(NamedTuple):
 
 @dataclass(slots=True)
 class _Step:
-    run: Callable[..., list[Any]]
+    run: Planned | Interpreter
     converted: tuple[int, ...]  # the feeds that are given their declared type first
     runs_until_fixed: int = -1  # counts down for a batch shape that may get a plan of its own
 
@@ -116,6 +119,8 @@ class Request:
         self._steps: dict[Any, _Step] = {}
         self._steps_by_layout: dict[Any, _Step] = {}
         self._fixed_plans = 0
+        device = self.backend.device
+        self._host_device = device if type(device).from_host is Device.from_host else None
 
     def _find(self, name: str, scope: Scope) -> Variable:
         block = self.program.global_block()
@@ -149,32 +154,44 @@ class Request:
         key: list[Any] = []
         for feed in feeds:
             for variable in self.fed:
-                x = as_feed(variable, feed[variable.name])
+                x = feed[variable.name]
+                if type(x) is np.ndarray and x.ndim and x.dtype in USUAL_TYPES:
+                    x = Tensor.wrap(x, None, self._host_device)
+                else:
+                    x = as_feed(variable, x)
                 tensors.append(x)
                 key += x.shape, x.dtype, x.lod and x.lod.depth
-        for name in self._state_names:
-            found = scope._variables.get(name) or scope.find_var(name)
-            if found is None or (data := (holder := found._tensor)._data) is None:
-                holders.append(None)
-                key += (), None, None
-            else:
-                holders.append(holder)
-                key += data.shape, data.dtype, holder._lod and holder._lod.depth
-        try:
-            step = self._steps.get(shapes := tuple(key)) or self._add(shapes, tensors, holders)
-            given = tensors
-            if step.converted:
-                given = list(tensors)
-                for at in step.converted:
-                    given[at] = feed_conversion.with_declared_dtype(
-                        self.fed[at % len(self.fed)], given[at]
-                    )
-            if step.runs_until_fixed >= 0:
-                self._count_towards_fixing(step, given, holders)
-            return step.run(given, holders, scope)
-        except LodflowError as error:
-            diagnosis.explain(error, self, tensors, holders)
-            raise
+        # Readers have been read by now, so nothing waits for another thread under the lock.
+        with updates.lock if self.written else _NO_LOCK:
+            for name in self._state_names:
+                found = scope._variables.get(name) or scope.find_var(name)
+                if found is None or (data := (holder := found._tensor)._data) is None:
+                    holders.append(None)
+                    key += (), None, None
+                else:
+                    holders.append(holder)
+                    key += data.shape, data.dtype, holder._lod and holder._lod.depth
+            try:
+                step = self._steps.get(shapes := tuple(key)) or self._add(shapes, tensors, holders)
+                given = self._with_declared_dtypes(step, tensors) if step.converted else tensors
+                if step.runs_until_fixed >= 0:
+                    step.runs_until_fixed -= 1
+                    if step.runs_until_fixed < 0:
+                        self._specialize(step, given, holders)
+                run = step.run
+                if run.draws_random_numbers:
+                    with updates.lock:
+                        return run(given, holders, scope)
+                return run(given, holders, scope)
+            except LodflowError as error:
+                diagnosis.explain(error, self, tensors, holders)
+                raise
+
+    def _with_declared_dtypes(self, step: _Step, feeds: Sequence[Tensor]) -> list[Tensor]:
+        given = list(feeds)
+        for at in step.converted:
+            given[at] = feed_conversion.with_declared_dtype(self.fed[at % len(self.fed)], given[at])
+        return given
 
     def _add(self, shapes: Any, feeds: Sequence[Tensor], holders: Sequence[Any]) -> _Step:
         if len(self._steps) >= _MAX_SHAPES:
@@ -187,12 +204,9 @@ class Request:
         self._steps[shapes] = step
         return step
 
-    def _count_towards_fixing(
-        self, step: _Step, feeds: Sequence[Tensor], holders: Sequence[Any]
-    ) -> None:
-        """Most of a small step goes on sizes and their checks, which a plan for one shape lacks."""
-        step.runs_until_fixed -= 1
-        if step.runs_until_fixed < 0 and self._fixed_plans < _MAX_FIXED_PLANS:
+    def _specialize(self, step: _Step, feeds: Sequence[Tensor], holders: Sequence[Any]) -> None:
+        """Plan for these exact shapes, which spares a small step its size checks."""
+        if self._fixed_plans < _MAX_FIXED_PLANS:
             self._fixed_plans += 1
             layouts = [Layout(x.dtype, x.shape, 0) for x in feeds]
             states = self._state_layouts(holders)

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lodflow_core import tracing
 from lodflow_core.base import override, uninterrupted
 from lodflow_core.control import TensorArray
 from lodflow_core.errors import ArgumentTypeError
-from lodflow_core.execution import Plan, fetched_value, pruned
+from lodflow_core.execution import Runner, varying_parts
 from lodflow_core.ir import same_shape
 from lodflow_core.plugins import Backend
 from lodflow_core.primitives import dense, random_state
+from lodflow_core.program import Program
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import abstract
 from lodflow_fluid.graph.variable import Variable
@@ -36,9 +34,6 @@ class Layout(NamedTuple):
     dtype: np.dtype
     shape: tuple[int | None, ...]
     depth: int
-
-    def varying_axes(self) -> list[int]:
-        return [axis for axis, size in enumerate(self.shape) if size is None]
 
 
 def _fetch(request: Request, frame: Frame, variable: Variable) -> Any:
@@ -88,6 +83,8 @@ def _store(scope: Scope, changed: dict[Variable, Tensor]) -> None:
 class Interpreter:
     """Runs each op at once. It takes any program, and its errors have the real sizes."""
 
+    draws_random_numbers = True  # it cannot know, and a failure rewinds the counter
+
     def __init__(self, request: Request, backend: Backend) -> None:
         self._request, self._backend = request, backend
 
@@ -110,27 +107,16 @@ class Interpreter:
         return fetches
 
 
-class _Slot:
-    """Passes a plan's write on to the holder that the present run found in its scope."""
-
-    __slots__ = ("holder",)
-    holder: Any
-
-    def adopt(self, data: Any, device: Any, changed: bool = True) -> None:
-        self.holder._data = data
-
-
 def _keeps_layout(old: Tensor, new: Any) -> bool:
     is_dense = isinstance(new, Tensor) and new.lod is None and old.lod is None
     return is_dense and new.dtype == old.dtype and same_shape(new.shape, old.shape)
 
 
-def _travelling(value: Any) -> tuple[Any, ...]:
-    return (value, value.lod) if isinstance(value, Tensor) else (value,)
-
-
 class Planned:
-    """A request traced for any sizes of its feeds, and planned for one backend."""
+    """A request traced into a core program for any sizes of its feeds, and run by core's runner.
+
+    A scope's values are inputs of that program, since each run may be given another scope.
+    """
 
     def __init__(
         self,
@@ -139,73 +125,47 @@ class Planned:
         feeds: Sequence[Layout],
         states: Sequence[Layout | None],
     ) -> None:
-        self._device = backend.device
-        self._feeds = [(at, each.varying_axes(), each.depth > 0) for at, each in enumerate(feeds)]
-        scope = tracing.BlockBuilder()
+        self._device, program = backend.device, Program()
 
-        def declare(layout: Layout) -> Tensor:
-            (tensor,), parts = abstract.instantiate([abstract.abstract_tensor(*layout)])
-            scope.add_params(parts)
+        def declare(name: str, layout: Layout) -> Tensor:
+            tensor = program._declare(name, abstract.abstract_tensor(*layout))
+            tensor.name = None  # errors use the names of Fluid's variables
             return tensor
 
-        with scope, override(backend=backend, grad_enabled=False):
-            inputs, olds = list(map(declare, feeds)), [each and declare(each) for each in states]
+        fed = [f"feed {at}" for at in range(len(feeds))]
+        with program._builder as builder, override(backend=backend, grad_enabled=False):
+            inputs = list(map(declare, fed, feeds))
+            olds = [each and declare(str(at), each) for at, each in enumerate(states)]
             fetches, changed, effects = _walk(request, inputs, olds)
-            fetches = list(map(scope.lift, fetches))
-            changed = {variable: scope.lift(value) for variable, value in changed.items()}
-        # State that keeps its layout is written by the plan, in place. The rest is like a fetch.
-        self._states: list[tuple[int, _Slot | None, list[int], bool]] = []
-        written: list[tuple[Any, Any, Tensor]] = []
-        for at, (variable, layout, old) in enumerate(zip(request.state, states, olds, strict=True)):
-            if layout is not None and old is not None:
-                slot = _Slot() if _keeps_layout(old, changed.get(variable)) else None
-                self._states.append((at, slot, layout.varying_axes(), layout.depth > 0))
-                written += [(slot, old, changed.pop(variable))] if slot else []
-        self._variables = list(scope.trace.reads)  # core's own, such as the random counter
-        written += [(each, scope.trace.reads[each], new) for each, new in scope.writes.items()]
-        self._replaced, self._results = list(changed), [*fetches, *changed.values()]
-        block = scope.block
-        block.results = [part for value in self._results for part in _travelling(value)]
-        block.results += [*effects, *(new for _, _, new in written)]
-        places = {param: at for at, param in enumerate(block.params)}
-        self._plan = Plan(
-            pruned(block, block.params)[0],
-            backend,
-            [target for target, _, _ in written],
-            [places[old] for _, old, _ in written],
-            [places[old] for old in olds if isinstance(old, Tensor)],
-        )
-        self._lock: Any = threading.RLock() if written else contextlib.nullcontext()
+            fetches = list(map(builder.lift, fetches))
+            changed = {variable: builder.lift(value) for variable, value in changed.items()}
+        # The plan updates state in place if it keeps its type and shape. Other state is fetched.
+        state: dict[str, Tensor | None] = {}
+        self._state: list[tuple[int, bool, list[int], bool]] = []
+        for at, (variable, old) in enumerate(zip(request.state, olds, strict=True)):
+            if isinstance(old, Tensor):
+                in_place = _keeps_layout(old, changed.get(variable))
+                state[str(at)] = changed.pop(variable) if in_place else None
+                self._state.append((at, in_place, *varying_parts(program._inputs[str(at)].spec)))
+        self._replaced, self._fetch_count = list(changed), len(fetches)
+        results = [*fetches, *changed.values(), *effects]
+        self._runner = Runner(program, fed, results, backend, state)
+        self.draws_random_numbers = bool(self._runner.written)
 
     def __call__(self, feeds: Sequence[Tensor], holders: Sequence[Any], scope: Scope) -> list[Any]:
-        device, arguments = self._device, []
-        for at, axes, has_lod in self._feeds:
-            x = feeds[at]
+        device, arguments, written = self._device, self._runner.arguments(feeds), []
+        for at, in_place, axes, has_lod in self._state:
+            holder = holders[at]
+            if in_place:
+                written.append(holder)
             for axis in axes:
-                arguments.append(x.shape[axis])
+                arguments.append(holder._data.shape[axis])
             if has_lod:
-                arguments.append(x.lod)
-            arguments.append(x.data_on(device))
-        with self._lock:
-            for at, slot, axes, has_lod in self._states:
-                holder = holders[at]
-                if slot is not None:
-                    slot.holder = holder
-                for axis in axes:
-                    arguments.append(holder._data.shape[axis])
-                if has_lod:
-                    arguments.append(holder.tensor().lod)
-                if holder._device is not device or (slot and holder._is_shared):
-                    holder._data_on(device, slot is not None)
-                arguments.append(holder._data)
-            for variable in self._variables:
-                arguments.append(variable.data_on(device))
-            raw = iter(self._plan(arguments))
-        results = []
-        for value in self._results:
-            results.append(fetched_value(value, raw, device))
+                arguments.append(holder.tensor().lod)
+            if holder._device is not device or (in_place and holder._is_shared):
+                holder._data_on(device, in_place)
+            arguments.append(holder._data)
+        results, count = self._runner(arguments, written), self._fetch_count
         if self._replaced:
-            count = len(results) - len(self._replaced)
-            _store(scope, dict(zip(self._replaced, results[count:], strict=True)))
-            del results[count:]
-        return results
+            _store(scope, dict(zip(self._replaced, results[count:], strict=False)))
+        return results[:count]

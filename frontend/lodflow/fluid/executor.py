@@ -20,6 +20,7 @@ from lodflow_core.errors import (
     api,
     runs_user_code,
 )
+from lodflow_core.plugins import current_backend
 from lodflow_core.tensor import Tensor
 from lodflow_fluid import op_table
 from lodflow_fluid.errors import EOFException
@@ -141,7 +142,8 @@ def as_numpy(tensor: Any) -> Any:
 
 def _as_array(value: Any) -> Any:
     if isinstance(value, Tensor):
-        return as_result(np.array(value._host(), ndmin=1))
+        data, device = value.storage, value.device
+        return as_result(np.array(data if device is None else device.to_host(data), ndmin=1))
     return [_as_array(item) for _, item in sorted(value._items.items())]
 
 
@@ -231,7 +233,8 @@ class Executor:
         before, after = program._requests.get(_HOST_OPS) or _host_ops(program)
         if before:
             feeds = _read_for_replicas(feeds, before, scope, compiled)
-        count, backend = len(feeds), backend_of(self.place)
+        count = len(feeds)
+        backend = current_backend() if type(self.place) is CPUPlace else backend_of(self.place)
         averages = compiled is None or compiled._averages(count)
         options = (backend, return_numpy, use_prune, count, averages)
         key = (tuple(feeds[0]), _targets(fetch_list), options, nan_check.is_on())

@@ -16,7 +16,7 @@ recorded = runpy.run_path(str(Path(__file__).parents[1] / "fluid" / "test_cases.
 
 @pytest.mark.parametrize("name", recorded["sampled"](5))
 def test_recorded_case(cuda, name):
-    if name == "more_dygraph/shared_memory":
+    if name == "dygraph_variables/shared_memory":
         pytest.skip("a variable on a GPU cannot share its NumPy array's memory, in Fluid either")
     with lf.use_backend(cuda):
         recorded["check"](name)

@@ -23,7 +23,7 @@ import numpy as np
 harness = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("harness.py"))))
 PASSED, FAILED, SKIPPED = b"p", b"f", b"s"
 # Fluid cannot run its own export of these: they overwrite a feed, or fetch what tests leave out.
-UNFIT = {"more_dense/batch_norm_testing", "more_dense/npair_loss", "more_sequence/pool_max_index"}
+UNFIT = {"layer_table/batch_norm_testing", "layer_table/npair_loss", "sequence/pool_max_index"}
 DRAWS = re.compile("random|sampl|^nce$|shuffle|randperm|randint")
 
 

@@ -5,6 +5,7 @@ results: arrays, LoD tensors, numbers, strings, or nested lists of numbers or st
 expected/FAMILY.npz holds what the real Fluid gave.
 """
 
+import functools
 import runpy
 import tempfile
 import zlib
@@ -14,10 +15,28 @@ import numpy as np
 
 ROOT = Path(__file__).parent
 RTOL, ATOL = 2e-4, 2e-5
+SEED = "@seed"  # its key among a case's recorded results
 
 
-def seeded(name):
-    return np.random.RandomState(zlib.crc32(name.encode()))
+@functools.lru_cache(maxsize=None)
+def _archive(family):
+    path, found = ROOT / "expected" / (family + ".npz"), {}
+    if path.exists():
+        with np.load(str(path)) as archive:
+            for key, array in archive.items():
+                case, _, result = key.partition(":")
+                found.setdefault(case, {})[result] = array
+    return found
+
+
+def seed_of(name):
+    """The seed that FAMILY/CASE was recorded with, which lets a case move to another family."""
+    family, _, case = name.partition("/")
+    return int(_archive(family).get(case, {}).get(SEED, zlib.crc32(name.encode())))
+
+
+def seeded(name, parameter=""):
+    return np.random.RandomState(zlib.crc32(parameter.encode(), seed_of(name)))
 
 
 class Trial:
@@ -55,7 +74,7 @@ class Trial:
         for param in self._parameters():
             tensor = self.fluid.global_scope().find_var(param.name).get_tensor()
             old = np.array(tensor)
-            new = seeded(self.name + param.name).uniform(-0.5, 0.5, old.shape)
+            new = seeded(self.name, param.name).uniform(-0.5, 0.5, old.shape)
             tensor.set(new.astype(old.dtype), self.place)
 
     def fetch(self, program=None, **variables):
@@ -132,10 +151,7 @@ def families():
 
 def recorded(family):
     """What Fluid gave: a dict of arrays for each case."""
-    path, found = ROOT / "expected" / (family + ".npz"), {}
-    if path.exists():
-        with np.load(str(path)) as archive:
-            for key, array in archive.items():
-                case, _, result = key.partition(":")
-                found.setdefault(case, {})[result] = array
-    return found
+    return {
+        case: {key: array for key, array in results.items() if key != SEED}
+        for case, results in _archive(family).items()
+    }

@@ -24,6 +24,8 @@ def main():
             except Exception:
                 failed += 1
                 print("FAIL", name, " ".join(traceback.format_exc().split())[-400:])
+    for name, each in results.items():
+        each[harness.SEED] = harness.seed_of(args.family + "/" + name)
     arrays = {name + ":" + key: x for name, each in results.items() for key, x in each.items()}
     np.savez_compressed(str(harness.ROOT / "expected" / (args.family + ".npz")), **arrays)
     print(len(results), "recorded,", failed, "failed")

@@ -1,4 +1,4 @@
-"""Predictors and their tensors. What they share with Fluid is in cases/more_files.py."""
+"""Predictors and their tensors. What they share with Fluid is in cases/predictors.py."""
 
 import runpy
 import sys

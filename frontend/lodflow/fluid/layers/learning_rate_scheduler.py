@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from lodflow.fluid.dygraph import learning_rate_scheduler as decays
+from lodflow.fluid.dygraph.learning_rate_scheduler._by_step import Arithmetic, FormulaDecay
 from lodflow.fluid.layers import nn, ops, tensor
 from lodflow.fluid.layers.nn._step_counter import autoincreased_step_counter
 from lodflow_core.errors import api
@@ -60,20 +60,30 @@ def _whole_periods(step: Variable, period: Variable) -> Variable:
     return ops.round((step - step % period) / period)
 
 
-def _periods(decay: Any, step: Variable) -> Variable:
-    period = _constant(decay.decay_steps)
-    return _whole_periods(step, period) if decay.staircase else step / period
+_AS_OPS = Arithmetic(
+    number=lambda x: x,
+    value=_constant,
+    floor_divide=_whole_periods,
+    ceil_divide=lambda a, b: _whole_periods(a, b) + (a % b > 0).astype("float32"),
+    minimum=nn.elementwise_min,
+    maximum=nn.elementwise_max,
+    exp=ops.exp,
+    cos=ops.cos,
+)
+
+
+def _scheduled(decay: FormulaDecay) -> Any:
+    """In dygraph the schedule itself, and otherwise its formula as ops on the step counter."""
+    if in_dygraph_mode():
+        return decay
+    with _scheduling(decay.step_num) as step:
+        return decay._formula(step, _AS_OPS)
 
 
 @api
 def noam_decay(d_model: Any, warmup_steps: int, learning_rate: Any = 1.0) -> Any:
     """learning_rate / sqrt(d_model) * min(t ** -0.5, t * warmup_steps ** -1.5), with t from 1."""
-    decay = decays.NoamDecay(d_model, warmup_steps, learning_rate=learning_rate)
-    if in_dygraph_mode():
-        return decay
-    with _scheduling(1) as step:
-        shape = nn.elementwise_min(step**-0.5, step * decay.warmup_steps**-1.5)
-        return shape * (decay.learning_rate * decay.d_model**-0.5)
+    return _scheduled(decays.NoamDecay(d_model, warmup_steps, learning_rate=learning_rate))
 
 
 @api
@@ -81,11 +91,7 @@ def exponential_decay(
     learning_rate: Any, decay_steps: int, decay_rate: float, staircase: bool = False
 ) -> Any:
     """learning_rate * decay_rate ** (t / decay_steps); `staircase` rounds the exponent down."""
-    decay = decays.ExponentialDecay(learning_rate, decay_steps, decay_rate, staircase)
-    if in_dygraph_mode():
-        return decay
-    with _scheduling() as step:
-        return decay.decay_rate ** _periods(decay, step) * decay.learning_rate
+    return _scheduled(decays.ExponentialDecay(learning_rate, decay_steps, decay_rate, staircase))
 
 
 @api
@@ -93,11 +99,7 @@ def natural_exp_decay(
     learning_rate: Any, decay_steps: int, decay_rate: float, staircase: bool = False
 ) -> Any:
     """learning_rate * exp(-decay_rate * t / decay_steps); `staircase` rounds the quotient down."""
-    decay = decays.NaturalExpDecay(learning_rate, decay_steps, decay_rate, staircase)
-    if in_dygraph_mode():
-        return decay
-    with _scheduling() as step:
-        return ops.exp(_periods(decay, step) * -decay.decay_rate) * decay.learning_rate
+    return _scheduled(decays.NaturalExpDecay(learning_rate, decay_steps, decay_rate, staircase))
 
 
 @api
@@ -105,11 +107,7 @@ def inverse_time_decay(
     learning_rate: Any, decay_steps: int, decay_rate: float, staircase: bool = False
 ) -> Any:
     """learning_rate / (1 + decay_rate * t / decay_steps); `staircase` rounds the quotient down."""
-    decay = decays.InverseTimeDecay(learning_rate, decay_steps, decay_rate, staircase)
-    if in_dygraph_mode():
-        return decay
-    with _scheduling() as step:
-        return decay.learning_rate / (_periods(decay, step) * decay.decay_rate + 1.0)
+    return _scheduled(decays.InverseTimeDecay(learning_rate, decay_steps, decay_rate, staircase))
 
 
 @api
@@ -124,16 +122,9 @@ def polynomial_decay(
 
     With `cycle`, the end moves on by `decay_steps` whenever it is passed.
     """
-    decay = decays.PolynomialDecay(learning_rate, decay_steps, end_learning_rate, power, cycle)
-    if in_dygraph_mode():
-        return decay
-    with _scheduling() as step:
-        span = _constant(decay.decay_steps)
-        if decay.cycle:
-            begun = _whole_periods(step, span) + (step % span > 0).astype("float32")
-            span = span * nn.elementwise_max(begun, _constant(1.0))
-        left = (nn.relu(span - step) / span) ** decay.power
-        return left * (decay.learning_rate - decay.end_learning_rate) + decay.end_learning_rate
+    return _scheduled(
+        decays.PolynomialDecay(learning_rate, decay_steps, end_learning_rate, power, cycle)
+    )
 
 
 @api
@@ -155,12 +146,7 @@ def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
 @api
 def cosine_decay(learning_rate: Any, step_each_epoch: int, epochs: int) -> Any:
     """learning_rate * (cos(pi * epoch / epochs) + 1) / 2, where the epoch is a whole number."""
-    decay = decays.CosineDecay(learning_rate, step_each_epoch, epochs)
-    if in_dygraph_mode():
-        return decay
-    with _scheduling() as step:
-        epoch = _whole_periods(step, _constant(decay.step_each_epoch))
-        return (ops.cos(epoch * (math.pi / decay.epochs)) + 1.0) * 0.5 * decay.learning_rate
+    return _scheduled(decays.CosineDecay(learning_rate, step_each_epoch, epochs))
 
 
 @api

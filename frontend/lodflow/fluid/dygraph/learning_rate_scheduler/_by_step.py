@@ -1,10 +1,10 @@
-"""Learning rates that follow the step. `fluid.layers` has the formulas."""
+"""Learning rates that follow the step. The schedules of `fluid.layers` use the same formulas."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,31 @@ from lodflow_fluid.eager.state_dicts import require_state_dict
 from lodflow_fluid.eager.variable import VarBase
 from lodflow_fluid.graph.variable import Variable
 from lodflow_fluid.var_types import numpy_dtype
+
+
+class Arithmetic(NamedTuple):
+    """What a formula needs beyond Python's operators: on numbers, or as ops of a program."""
+
+    number: Callable[[Any], Any]  # a setting, as an operand beside numbers
+    value: Callable[[Any], Any]  # a setting, in the same form as the step
+    floor_divide: Callable[[Any, Any], Any]
+    ceil_divide: Callable[[Any, Any], Any]
+    minimum: Callable[[Any, Any], Any]
+    maximum: Callable[[Any, Any], Any]
+    exp: Callable[[Any], Any]
+    cos: Callable[[Any], Any]
+
+
+_ON_NUMBERS = Arithmetic(
+    number=float,
+    value=float,
+    floor_divide=lambda a, b: math.floor(a / b),
+    ceil_divide=lambda a, b: math.ceil(a / b),
+    minimum=min,
+    maximum=max,
+    exp=math.exp,
+    cos=math.cos,
+)
 
 
 class LearningRateDecay:
@@ -115,7 +140,17 @@ class PiecewiseDecay(LearningRateDecay):
         return self.create_lr_var(self.values[next(ahead, -1)])
 
 
-class _PeriodicDecay(LearningRateDecay):
+class FormulaDecay(LearningRateDecay):
+    """A schedule whose one formula serves dygraph and static programs."""
+
+    def _formula(self, step: Any, calc: Arithmetic) -> Any:
+        raise NotImplementedError
+
+    def step(self) -> Any:
+        return self.create_lr_var(self._formula(self.step_num, _ON_NUMBERS))
+
+
+class _PeriodicDecay(FormulaDecay):
     @api
     def __init__(
         self,
@@ -133,31 +168,27 @@ class _PeriodicDecay(LearningRateDecay):
         self.decay_rate = self._amount("decay_rate", decay_rate)
         self.staircase = flag(type(self).__name__, "staircase", staircase)
 
-    def _factor(self, periods: float) -> float:
-        raise NotImplementedError
-
-    def step(self) -> Any:
-        periods = self.step_num / float(self.decay_steps)
-        factor = self._factor(math.floor(periods) if self.staircase else periods)
-        return self.create_lr_var(self.learning_rate * factor)
+    def _periods(self, step: Any, calc: Arithmetic) -> Any:
+        period = calc.value(self.decay_steps)
+        return calc.floor_divide(step, period) if self.staircase else step / period
 
 
 class NaturalExpDecay(_PeriodicDecay):
-    def _factor(self, periods: float) -> float:
-        return math.exp(-self.decay_rate * periods)
+    def _formula(self, step: Any, calc: Arithmetic) -> Any:
+        return calc.exp(self._periods(step, calc) * -self.decay_rate) * self.learning_rate
 
 
 class ExponentialDecay(_PeriodicDecay):
-    def _factor(self, periods: float) -> float:
-        return self.decay_rate**periods
+    def _formula(self, step: Any, calc: Arithmetic) -> Any:
+        return self.decay_rate ** self._periods(step, calc) * self.learning_rate
 
 
 class InverseTimeDecay(_PeriodicDecay):
-    def _factor(self, periods: float) -> float:
-        return 1 / (1 + self.decay_rate * periods)
+    def _formula(self, step: Any, calc: Arithmetic) -> Any:
+        return self.learning_rate / (self._periods(step, calc) * self.decay_rate + 1.0)
 
 
-class PolynomialDecay(LearningRateDecay):
+class PolynomialDecay(FormulaDecay):
     @api
     def __init__(
         self,
@@ -179,14 +210,15 @@ class PolynomialDecay(LearningRateDecay):
             flag("PolynomialDecay", "cycle", cycle),
         )
 
-    def step(self) -> Any:
-        span = float(self.decay_steps)
-        span *= max(math.ceil(self.step_num / span), 1) if self.cycle else 1
-        left, end = (1 - min(self.step_num, span) / span) ** self.power, self.end_learning_rate
-        return self.create_lr_var((self.learning_rate - end) * left + end)
+    def _formula(self, step: Any, calc: Arithmetic) -> Any:
+        span = calc.value(self.decay_steps)
+        if self.cycle:
+            span = span * calc.maximum(calc.ceil_divide(step, span), calc.value(1.0))
+        left = (calc.maximum(span - step, calc.value(0.0)) / span) ** self.power
+        return left * (self.learning_rate - self.end_learning_rate) + self.end_learning_rate
 
 
-class CosineDecay(LearningRateDecay):
+class CosineDecay(FormulaDecay):
     @api
     def __init__(
         self,
@@ -202,14 +234,13 @@ class CosineDecay(LearningRateDecay):
         self.step_each_epoch = self._positive("step_each_epoch", step_each_epoch)
         self.epochs = self._positive("epochs", epochs)
 
-    def step(self) -> Any:
-        angle = (
-            math.floor(self.step_num / float(self.step_each_epoch)) * math.pi / float(self.epochs)
-        )
-        return self.create_lr_var(self.learning_rate * ((math.cos(angle) + 1) / 2))
+    def _formula(self, step: Any, calc: Arithmetic) -> Any:
+        epoch = calc.floor_divide(step, calc.value(self.step_each_epoch))
+        angle = epoch * (math.pi / calc.number(self.epochs))
+        return (calc.cos(angle) + 1.0) * 0.5 * self.learning_rate
 
 
-class NoamDecay(LearningRateDecay):
+class NoamDecay(FormulaDecay):
     @api
     def __init__(
         self,
@@ -225,10 +256,12 @@ class NoamDecay(LearningRateDecay):
         self.d_model = self._positive("d_model", d_model)
         self.warmup_steps = self._positive("warmup_steps", warmup_steps)
 
+    def _formula(self, step: Any, calc: Arithmetic) -> Any:
+        shape = calc.minimum(step**-0.5, step * calc.number(self.warmup_steps) ** -1.5)
+        return shape * (self.learning_rate * calc.number(self.d_model) ** -0.5)
+
     def step(self) -> Any:
-        steps = self.step_num
-        shape = min(steps**-0.5, steps * float(self.warmup_steps) ** -1.5) if steps else 0.0
-        return self.create_lr_var(self.learning_rate * (float(self.d_model) ** -0.5 * shape))
+        return super().step() if self.step_num else self.create_lr_var(self.learning_rate * 0.0)
 
 
 class LinearLrWarmup(LearningRateDecay):

@@ -29,7 +29,7 @@ def _declared_at(variable: Variable) -> str:
 
 
 def _with_declared_rows(variable: Variable, x: Tensor) -> Tensor:
-    """Lists have no shape of their own, so their rows take the declared one if it fits."""
+    """Reshape rows made from lists to the declared row shape, if their sizes agree."""
     row = variable.shape[1:]
     if x.shape[1:] != row and min(row, default=0) >= 0 and math.prod(x.shape[1:]) == math.prod(row):
         return Tensor.wrap(x.storage.reshape(x.shape[0], *row), x.lod)
@@ -117,7 +117,7 @@ def _has_declared_shape(variable: Variable, x: Tensor) -> bool:
 
 
 def check_shape(variable: Variable, x: Tensor) -> None:
-    """Only `fluid.data` holds a feed to its shape."""
+    """Check a feed against the declared shape. Only inputs of `fluid.data` are checked."""
     if variable.need_check_feed and not _has_declared_shape(variable, x):
         raise FeedError(
             f"The input {variable.name!r} has the shape {variable.shape}, but its feed has "

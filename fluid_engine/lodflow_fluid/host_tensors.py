@@ -206,6 +206,6 @@ _RULES: dict[str, Rule] = {
 
 
 def folded(op_type: str, inputs: Mapping[str, Any], attrs: Mapping[str, Any]) -> Tensor | None:
-    """The op's result if it can be worked out on the host; else None."""
+    """Constant-fold the op on host values, if it can be; otherwise return None."""
     rule = _RULES.get(op_type)
     return None if rule is None else rule(inputs, attrs)

@@ -190,10 +190,10 @@ def operator(
     infer: bool = True,
     has_effect: bool = False,
 ) -> Callable[[_F], _F]:
-    """Enter a translation, which returns one value, a tuple in the order of `outputs`, or a dict.
+    """Register a translation. It returns one value, a tuple ordered as `outputs`, or a dict.
 
-    An output may be a function, which is called only if that output is used. `declare(op)`
-    corrects the outputs' declarations where Fluid's differ from what the translation gives.
+    An output may be a function, which is called only if that output is used. `declare(op)` corrects
+    the outputs' declarations where Fluid's differ from what the translation gives.
     """
     slots = tuple(outputs.split() if isinstance(outputs, str) else outputs)
     return _register(name, outputs=slots, declare=declare, infers=infer, has_effect=has_effect)
@@ -202,12 +202,12 @@ def operator(
 def control_operator(
     name: str, declare: Callable[[Any], None] | None = None, has_effect: bool = False
 ) -> Callable[[_F], _F]:
-    """Enter `function(op, frame, **attrs)`, which reads and writes the lowering's variables."""
+    """Register `function(op, frame, **attrs)`, which reads and writes the frame's variables."""
     return _register(name, kind="control", declare=declare, has_effect=has_effect)
 
 
 def host_operator(name: str, when: str = "before") -> Callable[[_F], _F]:
-    """Enter `function(op, scope)`, which runs "before" the plan and returns feeds, or "after"."""
+    """Register `function(op, scope)`, which runs "before" the plan and gives feeds, or "after"."""
     return _register(name, kind=when)
 
 

@@ -60,10 +60,10 @@ class CUDAPlace(Place):
         return f"CUDAPlace({self._device_id})"
 
 
-def require_place(what: str, place: Any) -> Place:
+def require_place(op_name: str, place: Any) -> Place:
     if not isinstance(place, Place):
         raise ArgumentTypeError(
-            f"{what}: {place!r:.60} is not a place.",
+            f"{op_name}: {place!r:.60} is not a place.",
             fix="give fluid.CPUPlace() or fluid.CUDAPlace(0).",
         )
     return place
@@ -121,9 +121,9 @@ def _numbers_in(variable: str) -> list[int]:
         ) from None
 
 
-def _cpu_count(what: str, given: int | None) -> int:
+def _cpu_count(op_name: str, given: int | None) -> int:
     count = (_numbers_in("CPU_NUM") or [1])[0] if given is None else given
-    return whole_number(what, "the number of devices", count, 1)
+    return whole_number(op_name, "the number of devices", count, 1)
 
 
 @api

@@ -36,9 +36,9 @@ class Scope:
         self._variables: dict[str, ScopeVariable] = {}
         self._parent: Scope | None = None
         self._children: list[Scope] = []
-        # Sets of names, by which a startup run can tell that it would make a load pointless.
-        self._loaded: set[frozenset[str]] = set()  # by one call, and not saved since
-        self._read: set[frozenset[str]] = set()  # by one program
+        # These let a startup run detect that it would overwrite loaded weights before any use.
+        self._loaded: set[frozenset[str]] = set()  # names of each load, until saved
+        self._read: set[frozenset[str]] = set()  # names that each program has read
 
     def var(self, name: str) -> ScopeVariable:
         """This scope's own variable of that name, made if need be."""
@@ -77,10 +77,11 @@ def global_scope() -> Scope:
     return require_scope("scope_guard", _global_scope)
 
 
-def require_scope(what: str, scope: Any) -> Scope:
+def require_scope(op_name: str, scope: Any) -> Scope:
     if not isinstance(scope, Scope):
         raise ArgumentTypeError(
-            f"{what}: {scope!r:.60} is not a scope.", fix="give fluid.Scope(), with the brackets."
+            f"{op_name}: {scope!r:.60} is not a scope.",
+            fix="give fluid.Scope(), with the brackets.",
         )
     return scope
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,6 +27,10 @@ class VarType(_Named):
 
     def __bool__(self) -> bool:
         return True  # though BOOL is 0
+
+
+# An element type, in any form that `numpy_dtype` takes.
+VarTypeLike: TypeAlias = VarType | int | str | np.dtype | type | None
 
 
 class AttrType(_Named):

@@ -8,7 +8,7 @@ def test_importing_the_table_defines_every_op_of_the_engine():
     """A saved program may hold any of them, and its loader imports only the model format."""
     source = """if True:
         import importlib, pkgutil
-        import lodflow_fluid.op_table
+        import lodflow_core.execution, lodflow_fluid.op_table
         from lodflow_core.ir import OPS
 
         def defined():

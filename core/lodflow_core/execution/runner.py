@@ -101,7 +101,7 @@ class Runner:
         If the run writes anything, hold `updates.lock` from reading the arguments until it ends.
         """
         device, raw = self._device, iter(self.plan(arguments, (*self.written, *written)))
-        results = []
+        results: list[Any] = []
         for value in self.fetches:
             if isinstance(value, Tensor):
                 results.append(Tensor.wrap(next(raw), next(raw), device))

@@ -22,10 +22,10 @@ from lodflow_fluid.lod_tensor import LoDTensor
 from lodflow_fluid.var_types import numpy_dtype
 
 
-def require_dygraph(what: str, otherwise: str) -> None:
+def require_dygraph(op_name: str, otherwise: str) -> None:
     if not in_dygraph_mode():
         raise TraceError(
-            f"{what} works only in dygraph.",
+            f"{op_name} works only in dygraph.",
             fix=f"use it inside `with fluid.dygraph.guard():`, {otherwise}.",
         )
 

@@ -19,9 +19,9 @@ from lodflow_ops import functional as ops
 if TYPE_CHECKING:
     from lodflow_fluid.eager.variable import VarBase
 
-# The variables that a gradient may reach. One that the user has dropped needs none.
+# The variables that may get a gradient. References are weak: a dropped variable needs none.
 _watched: weakref.WeakValueDictionary[int, VarBase] = weakref.WeakValueDictionary()
-_RELEASED: dict[str, Any] = {}  # the attributes of an op that has given up its values
+_RELEASED: dict[str, Any] = {}  # marks an op whose saved values backward() has released
 
 
 class BackwardStrategy:
@@ -31,16 +31,16 @@ class BackwardStrategy:
         self.sort_sum_gradient = False
 
 
-def require_strategy(what: str, given: Any) -> None:
+def require_strategy(op_name: str, given: Any) -> None:
     if not isinstance(given, BackwardStrategy | None):
         raise ArgumentTypeError(
-            f"{what}: backward_strategy is {given!r:.60}.",
+            f"{op_name}: backward_strategy is {given!r:.60}.",
             fix="give a dygraph.BackwardStrategy, or nothing.",
         )
 
 
 def warn(message: str) -> None:
-    """Tell of a call that Fluid lets pass without any effect."""
+    """Warn about a call that has no effect, which Fluid would pass in silence."""
     warnings.warn_explicit(message, UserWarning, *(user_site() or ("", 0)))
 
 
@@ -66,7 +66,7 @@ def _intact_history(values: Sequence[Tensor]) -> list[Op]:
     return recorded
 
 
-def pulled_back(
+def vjp(
     outputs: Sequence[Tensor],
     cotangents: Sequence[Tensor | None],
     sources: Sequence[Tensor],
@@ -102,7 +102,7 @@ def run_backward(loss: VarBase, retain_graph: bool) -> None:
             del _watched[key]
         elif getattr(variable._value, "needs_grad", False):
             variables.append(variable)
-    found = pulled_back([root], [None], [variable._value for variable in variables])
+    found = vjp([root], [None], [variable._value for variable in variables])
     for variable, gradient in zip(variables, found, strict=True):
         if gradient is not None:
             variable._take_gradient(gradient)

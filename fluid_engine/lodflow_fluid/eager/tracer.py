@@ -16,18 +16,18 @@ from lodflow_fluid.places import CPUPlace, CUDAPlace, Place, backend_of
 Slots = Mapping[str, Sequence[VarBase]]
 
 
-def require_eager(what: str, given: Any) -> VarBase:
+def require_eager(label: str, given: Any) -> VarBase:
     if isinstance(given, VarBase):
         return given
     if isinstance(given, Variable):
         raise ArgumentTypeError(
-            f"{what} is {name_of(what, given)!r}, a variable of a static program.",
+            f"{label} is {name_of(label, given)!r}, a variable of a static program.",
             fix="build the layer inside `with fluid.dygraph.guard():`."
             if given.persistable
             else "in dygraph, make variables from arrays with dygraph.to_variable.",
         )
     raise ArgumentTypeError(
-        f"{what} is {'None' if given is None else f'a {type(given).__name__}'}, not a Variable.",
+        f"{label} is {'None' if given is None else f'a {type(given).__name__}'}, not a Variable.",
         fix="convert an array with dygraph.to_variable.",
     )
 

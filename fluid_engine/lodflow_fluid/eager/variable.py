@@ -23,7 +23,7 @@ from lodflow_fluid.operators._updates import EagerState
 from lodflow_fluid.results import as_result
 from lodflow_fluid.var_types import VarType, numpy_dtype, var_type
 
-_CLEARED: Any = "cleared"  # a gradient of zeros that nothing has asked for yet
+_CLEARED: Any = "cleared"  # a gradient of zeros, not allocated until it is read
 
 
 class VarBase(Variable):
@@ -131,7 +131,7 @@ class VarBase(Variable):
         self._note_tracking()
 
     def declare(self, *args: Any, **kwargs: Any) -> None:
-        """Nothing is declared about a variable that has its value."""
+        """Do nothing: the value itself gives the shape and type."""
 
     def _note_tracking(self) -> None:
         if getattr(self._value, "needs_grad", False):

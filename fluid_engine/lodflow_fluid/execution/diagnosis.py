@@ -1,4 +1,4 @@
-"""Leading a failed run back to its cause: a feed, a missing startup run, or an earlier line."""
+"""Explains a failed run by its cause: a feed, a missing startup run, or an earlier line."""
 
 from __future__ import annotations
 
@@ -120,8 +120,8 @@ def _not_initialised(request: Request, variable: Variable) -> TraceError:
     )
 
 
-def _with_namesake(error: TraceError, request: Request, variable: Variable) -> TraceError:
-    """A network that is built twice gets new names, so it misses the first one's weights."""
+def _with_rebuilt_hint(error: TraceError, request: Request, variable: Variable) -> TraceError:
+    """Point out a network that was built twice: its new names miss the first one's weights."""
     pattern, scope = re.sub(r"\d+", r"\\d+", re.escape(variable.name)), global_scope()
     for name in scope.local_var_names() if isinstance(variable, Parameter) else ():
         is_alike = re.fullmatch(pattern, name) and not request.program.global_block().has_var(name)
@@ -140,7 +140,7 @@ def missing_value(request: Request, variable: Variable) -> LodflowError:
     if variable.is_data:
         return _not_fed(request, variable)
     if variable.persistable:
-        return _with_namesake(_not_initialised(request, variable), request, variable)
+        return _with_rebuilt_hint(_not_initialised(request, variable), request, variable)
     if variable.op is not None and variable.op.type == "feed":
         return _not_fed(request, variable)
     return never_written(variable)
@@ -206,8 +206,8 @@ def explain(
     behind = list(origins.upstream(request.ops, failing))
     fed = dict(zip(request.fed, feeds, strict=False))
     found = _findings(error, behind, fed, dict(zip(request.state, holders, strict=True)))
-    if (what := error.cause.partition(":")[0]) in _FLUIDS_NAMES:
-        error.cause = error.cause.replace(what, _FLUIDS_NAMES[what], 1)
+    if (op_name := error.cause.partition(":")[0]) in _FLUIDS_NAMES:
+        error.cause = error.cause.replace(op_name, _FLUIDS_NAMES[op_name], 1)
     room = _MAX_DETAILS - len(error.details)
     error.details += [fact for fact, _ in found[: max(min(room, _MAX_SUSPECTS), 1)]]
     error.fix = found[0][1] if found else _in_fluids_terms(error.fix)

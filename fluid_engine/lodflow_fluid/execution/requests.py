@@ -1,4 +1,4 @@
-"""A request: a program, pruned to some fetches and fed some names, with its runners."""
+"""Request: a program pruned for one set of feed names and fetches, with its cached plans."""
 
 from __future__ import annotations
 
@@ -132,7 +132,7 @@ class Request:
         return diagnosis.missing_value(self, variable)
 
     def _refuse_erasing_a_load(self, scope: Scope) -> None:
-        """Starting afresh is on purpose if it spares part of a load, or the weights were in use."""
+        """Refuse a startup run that would overwrite all of a load before anything has used it."""
         written = {each.name for each in self.written}
         for loaded in scope._loaded:
             is_erased = loaded and loaded <= written and all(map(scope.find_var, loaded))
@@ -245,7 +245,7 @@ class Request:
         return [layout(variable, holder) if holder else None for variable, holder in pairs]
 
     def _lower(self, feeds: list[Layout], states: list[Layout | None]) -> _Step:
-        """Fluid runs `layers.data` in the type that is fed, so that comes before the declared."""
+        """Trace with the feeds' own types, as in Fluid; on a type error, with those declared."""
         variables = self.fed * self.replicas
         declared = [numpy_dtype(variable.dtype) for variable in variables]
         differing = tuple(at for at, each in enumerate(feeds) if each.dtype != declared[at])

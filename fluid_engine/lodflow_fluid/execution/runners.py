@@ -51,7 +51,7 @@ def _fetch(request: Request, frame: Frame, variable: Variable) -> Any:
 def _walk(
     request: Request, feeds: Sequence[Tensor], states: Sequence[Tensor | None]
 ) -> tuple[list[Any], dict[Variable, Tensor], list[Any]]:
-    """The fetches of every replica, the state that has changed, and the counts of effects."""
+    """Run the ops. Return each replica's fetches, the changed state, and the effect tokens."""
     walk = copy.copy(request.walk)  # other threads may be walking too
     frames = [Frame(walk, request.averages) for _ in range(request.replicas)]
     given = iter(feeds)
@@ -83,7 +83,7 @@ def _store(scope: Scope, changed: dict[Variable, Tensor]) -> None:
 class Interpreter:
     """Runs each op at once. It takes any program, and its errors have the real sizes."""
 
-    draws_random_numbers = True  # it cannot know, and a failure rewinds the counter
+    draws_random_numbers = True  # unknown in advance, and a failure rewinds the counter
 
     def __init__(self, request: Request, backend: Backend) -> None:
         self._request, self._backend = request, backend

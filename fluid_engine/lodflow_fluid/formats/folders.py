@@ -94,7 +94,7 @@ def _read_next(reader: TensorReader, source: str, variable: VariableRecord) -> S
 
 
 def check_fit(variable: VariableRecord, tensor: StoredTensor, source: object) -> None:
-    """Compare with what is declared: nothing for an empty shape, and any size for a -1."""
+    """Check a tensor against its declaration. An empty shape fits all, and -1 fits any size."""
     array, declared = tensor.array, variable.shape
     fits = not declared or (
         len(declared) == array.ndim
@@ -236,8 +236,8 @@ def outdated_files(
 
 
 def before_saving(folder: Path) -> None:
-    """Finish an interrupted save, so that what the folder holds can be judged."""
-    with contextlib.suppress(DataError):  # saving again is the cure
+    """Finish an interrupted save first, so that the folder's contents are consistent."""
+    with contextlib.suppress(DataError):  # the save that follows repairs it
         files.settled(folder)
 
 

@@ -65,7 +65,7 @@ class _Machine:
         self._stack: list[Any] = []
         self._outer: list[list[Any]] = []
         self._memo: dict[int, Any] = {}
-        # One string can be referred to any number of times, so copies of it are rationed.
+        # A pickle can refer to one string many times, so the bytes copied are limited.
         self._bytes_left = 2 * size + 4096
 
     def _spend(self, count: int) -> None:

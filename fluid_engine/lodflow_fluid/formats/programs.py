@@ -140,13 +140,13 @@ def _read_variable(message: Any) -> VariableRecord:
 
 
 def _read_attribute(op_type: str, name: str, message: Any) -> Any:
-    what = f"the attribute {shorten(name)} of a {shorten(op_type)} op"
+    label = f"the attribute {shorten(name)} of a {shorten(op_type)} op"
     if not message.HasField("type") or not 0 <= message.type < len(schema.ATTRIBUTE_TYPES):
-        raise MalformedError(f"{what} is of no type that Fluid 1.8 has")
+        raise MalformedError(f"{label} is of no type that Fluid 1.8 has")
     kind = schema.ATTRIBUTE_TYPES[message.type]
     many, stored = kind.endswith("S"), getattr(message, kind)
     if not many and not message.HasField(kind):
-        raise MalformedError(f"{what} has no value")
+        raise MalformedError(f"{label} has no value")
     items = list(stored) if many else [stored]
     if kind.startswith("STRING"):
         items = [item.decode(errors="replace") for item in items]
@@ -157,8 +157,8 @@ def _read_attribute(op_type: str, name: str, message: Any) -> Any:
     if declared is None or declared == kind:
         return value
     if declared.startswith("BLOCK"):
-        raise MalformedError(f"{what} names no block")
-    return signatures.as_type(declared, value, what)
+        raise MalformedError(f"{label} names no block")
+    return signatures.as_type(declared, value, label)
 
 
 def _read_op(message: Any) -> OpRecord:

@@ -60,11 +60,11 @@ def evident_type(value: Any) -> str:
     return "FLOAT" if isinstance(value, numbers.Real) else "STRING"
 
 
-def as_type(kind: str, value: Any, what: str) -> Any:
+def as_type(kind: str, value: Any, label: str) -> Any:
     """Convert `value` to the attribute type `kind`, where that keeps its meaning."""
     if kind.endswith("S"):
         items = value if isinstance(value, list | tuple) else [value]
-        return [as_type(kind[:-1], item, what) for item in items]
+        return [as_type(kind[:-1], item, label) for item in items]
     if kind == "STRING":
         if isinstance(value, str):
             return value
@@ -77,4 +77,4 @@ def as_type(kind: str, value: Any, what: str) -> Any:
         bound = 1 << (_INTEGER_BITS[kind] - 1)
         if -bound <= float(number) <= bound and int(number) == number and int(number) < bound:
             return int(number)
-    raise MalformedError(f"{what} holds {shorten(value)}, where Fluid has the type {kind}")
+    raise MalformedError(f"{label} holds {shorten(value)}, where Fluid has the type {kind}")

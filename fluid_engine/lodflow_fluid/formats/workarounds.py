@@ -21,7 +21,7 @@ def _new_like(block: BlockRecord, model: VariableRecord, purpose: str) -> str:
 
 
 def _widened_base(record: ProgramRecord, block: BlockRecord, op: OpRecord) -> list[OpRecord]:
-    """`2 ** y` would be computed as `y ** 2`, so the single number is first given y's shape."""
+    """Broadcast a one-element base first, or Fluid would compute `2 ** y` as `y ** 2`."""
     x, y = (_declared(record, block, op, slot) for slot in "XY")
     if x.shape != (1,) or y.shape in ((), (1,)):
         return []

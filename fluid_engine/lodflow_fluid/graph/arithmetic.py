@@ -12,7 +12,7 @@ from lodflow_fluid.graph.context import building
 from lodflow_fluid.var_types import FLOAT_TYPES, VarType, var_type
 
 _TO_THE_END = 10_000_000  # how Fluid writes an open end of a slice
-_LARGEST_EXACT_FLOAT32 = 2**24
+_MAX_EXACT_FLOAT32 = 2**24
 
 
 def _emit(
@@ -31,14 +31,14 @@ def _emit(
 
 def _constant(like: Any, value: Any, dtype: VarType, key: str = "tmp") -> Any:
     attrs = {"shape": [1], "dtype": dtype, "value": float(value)}
-    if abs(value) > _LARGEST_EXACT_FLOAT32 or dtype == VarType.FP64:
+    if abs(value) > _MAX_EXACT_FLOAT32 or dtype == VarType.FP64:
         attrs["str_value"] = repr(float(value) if dtype in FLOAT_TYPES else int(value))
     return _emit(like, "fill_constant", {}, attrs, dtype, key)
 
 
 def _as_scaling(op_type: str, swap: bool, number: Any, is_float: bool) -> tuple[Any, Any] | None:
     """The scale and bias that do the same as the op with a number, if there are any."""
-    if not is_float and abs(number) > _LARGEST_EXACT_FLOAT32:
+    if not is_float and abs(number) > _MAX_EXACT_FLOAT32:
         return None
     if op_type == "elementwise_div":
         return (1 / number, 0) if is_float and number and not swap else None

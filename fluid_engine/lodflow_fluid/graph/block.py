@@ -208,7 +208,7 @@ class Block:
         op = Operator(self, None, type, inputs, outputs, attrs)
         if infer:
             op_table.lookup(type).check_slots(op.inputs)
-            self._adopt_strangers(type, inputs, outputs)
+            self._declare_shared_state(type, inputs, outputs)
             shape_inference.declare_outputs(op)
         for name in op.output_arg_names:
             if (written := self._find_var_recursive(name)) is not None:
@@ -217,8 +217,8 @@ class Block:
         self.program._changed()
         return op
 
-    def _adopt_strangers(self, op_type: str, *sides: Slots) -> None:
-        """Programs share state by name, so another's persistable variable may be used here."""
+    def _declare_shared_state(self, op_type: str, *sides: Slots) -> None:
+        """Declare here the persistable variables of other programs, which share state by name."""
         for slots in sides:
             for given in (slots or {}).values():
                 for each in as_list(given):

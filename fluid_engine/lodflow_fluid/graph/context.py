@@ -1,4 +1,4 @@
-"""What layers are being added to: the default programs, or dygraph's tracer."""
+"""The global state of graph building: the default programs, and dygraph's tracer."""
 
 from __future__ import annotations
 

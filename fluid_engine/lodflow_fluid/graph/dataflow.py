@@ -60,7 +60,7 @@ def writes(op: Operator) -> Variables:
 
 
 def overwrites(op: Operator) -> Variables:
-    """The variables whose old value cannot outlive the op."""
+    """The variables that the op replaces whole, so that their earlier values are dead."""
     if any(op.sub_blocks()):
         return {}
     return {each: None for each in writes(op) if each.type != VarType.LOD_TENSOR_ARRAY}

@@ -24,10 +24,10 @@ def default_startup_program() -> Program:
     return building.startup
 
 
-def require_program(what: str, program: Any) -> Program:
+def require_program(op_name: str, program: Any) -> Program:
     if not isinstance(program, Program):
         raise ArgumentTypeError(
-            f"{what}: {program!r:.60} is not a Program.",
+            f"{op_name}: {program!r:.60} is not a Program.",
             fix="give fluid.Program() or fluid.default_main_program(), with the brackets.",
         )
     return program

@@ -1,4 +1,4 @@
-"""Between a `Program` and the records of its file."""
+"""Converts between a `Program` and the records of a model file."""
 
 from __future__ import annotations
 
@@ -133,7 +133,7 @@ def _require_declared_variables(record: ProgramRecord, source: object) -> None:
 
 
 def _require_possible_sizes(record: ProgramRecord, source: object) -> None:
-    """Weights are bounded by their files, but an attribute can ask for any size."""
+    """Refuse absurd sizes in attributes. Unlike weights, they are not bounded by a file's size."""
     for op in record.all_ops():
         for name in _SIZE_ATTRIBUTES & op.attrs.keys():
             sizes = op.attrs[name] if isinstance(op.attrs[name], list) else [op.attrs[name]]
@@ -154,7 +154,7 @@ def _live_attribute(value: Any, program: Program) -> Any:
 
 
 def _without_readers(record: ProgramRecord) -> ProgramRecord:
-    """A reader's queue is not in the file, so what it would read is fed instead."""
+    """Drop the reader ops. A file holds no queue, so their outputs must be fed."""
     outer, *inner = record.blocks
     readers = {name for name, variable in outer.variables.items() if variable.kind == "READER"}
     ops = [op for op in outer.ops if readers.isdisjoint(op.reads + op.writes)]
@@ -162,7 +162,7 @@ def _without_readers(record: ProgramRecord) -> ProgramRecord:
 
 
 def _live_inputs(op: OpRecord) -> dict[str, list[str]]:
-    """All but the workspace of Fluid's cuDNN kernel, which holds no value."""
+    """The op's inputs without `Cache`, the workspace of Fluid's cuDNN kernel."""
     return {k: v for k, v in op.inputs.items() if (op.type, k) != ("cudnn_lstm", "Cache")}
 
 

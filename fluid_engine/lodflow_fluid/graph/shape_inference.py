@@ -1,7 +1,7 @@
-"""What an op's outputs are declared to be, found by running its translation without data.
+"""Infers the declarations of an op's outputs, by running its translation without data.
 
-Declared shapes and LoD levels are often wrong in valid programs. So a failure here is the user's
-error only if what it rests on can be trusted; otherwise the run decides.
+Valid programs often declare wrong shapes and LoD levels. So a failure here is raised only if the
+inputs' declarations can be trusted; otherwise it is left to the run.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ def _run(op: Operator, least_depth: int, stand_in: int | None = None) -> dict[st
 
 
 def _with_stand_ins(op: Operator) -> dict[str, list[Any]] | None:
-    """For a translation that needs its sizes: what two choices of them agree on."""
+    """Infer with two sets of made-up sizes, and keep what both results agree on."""
     try:
         first, second = (_run(op, 0, size) for size in _STAND_INS)
         return {

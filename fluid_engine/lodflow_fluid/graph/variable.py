@@ -213,7 +213,7 @@ class Parameter(Variable):
         self.is_distributed = False
 
 
-def name_of(what: str, variable: Any) -> str:
+def name_of(label: str, variable: Any) -> str:
     """The name of a variable, which may be given by name already."""
     if isinstance(variable, Variable):
         return variable.name
@@ -221,7 +221,7 @@ def name_of(what: str, variable: Any) -> str:
         return variable if isinstance(variable, str) else variable.decode()
     is_data = isinstance(variable, np.ndarray | int | float)
     raise ArgumentTypeError(
-        f"{what} is {'None' if variable is None else f'a {type(variable).__name__}'}, "
+        f"{label} is {'None' if variable is None else f'a {type(variable).__name__}'}, "
         "not a Variable.",
         fix="turn data into a variable with layers.assign or layers.fill_constant, or feed it "
         "through fluid.data."

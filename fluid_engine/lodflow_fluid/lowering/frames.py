@@ -1,6 +1,6 @@
-"""The walk over a program's ops, which keeps each variable's present value.
+"""Walks a program's ops in order, keeping each variable's current value in a frame.
 
-The same walk traces a program and interprets it: that depends only on whether core is tracing.
+Under a trace the walk records a core program. Without one, it runs each op at once.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from lodflow_fluid.lowering.rank_tables import Steps
 from lodflow_fluid.var_types import OpRole, VarType
 from lodflow_ops import functional as core_ops
 
-EFFECTS: Any = "effects"  # the key of a count that ops such as `print` add to, so that they run
+EFFECTS: Any = "effects"  # keys a token that ops such as `print` update, so as not to be pruned
 
 
 class Maybe(NamedTuple):
@@ -39,7 +39,7 @@ class Maybe(NamedTuple):
 
 
 class Walk:
-    """What the frames of one walk share: what is used, and which gradients are still to come."""
+    """The ops to run, with what all frames share: which variables and gradients are used."""
 
     def __init__(
         self,
@@ -197,7 +197,7 @@ class Frame:
                 elif not fused_linear(ops, at, self):
                     self._translate(op, entry)
         except LodflowError as error:
-            if error.site == user_site():  # a public core op has blamed the line that runs it
+            if error.site == user_site():  # it names the run's line, not the layer's
                 error.site = None
             error.built_at(op.site)
             raise

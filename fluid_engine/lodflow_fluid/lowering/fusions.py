@@ -1,4 +1,4 @@
-"""Runs of Fluid ops that are one core op, for which backends have a kernel."""
+"""Fuses sequences of Fluid ops into single ops for which backends have kernels."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def fused_linear(ops: Sequence[Operator], at: int, frame: Frame) -> bool:
-    """Lower the `mul` and `elementwise_add` of an `fc` as one op, if nothing can tell."""
+    """Lower an `fc`'s product and bias as one op, if nothing else uses the product."""
     if [op.type for op in ops[at : at + 2]] != ["mul", "elementwise_add"]:
         return False
     mul, add, walk = ops[at], ops[at + 1], frame.walk

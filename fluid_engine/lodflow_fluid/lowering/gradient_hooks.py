@@ -1,4 +1,4 @@
-"""Doing something to the gradient that passes through a value."""
+"""Hooks that transform the gradient flowing through a value."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Passing Fluid's mutable variables through core's loops and branches, which pass values."""
+"""Loop-carried variables: Fluid's mutable variables as values of core's loops and branches."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ def _placeholder(like: Tensor) -> Maybe:
 def add_placeholders(
     frame: Frame, variables: Iterable[Variable], body: Callable[[Frame], None]
 ) -> None:
-    """Give a stand-in to each variable that has no value until `body` runs, if it ever does."""
+    """Give a placeholder value to each variable that `body` is the first to write."""
     unset = [each for each in variables if is_unset(frame, each)]
     if unset:
-        with BlockBuilder(context.builder):  # thrown away: it only tells the types
+        with BlockBuilder(context.builder):  # traced only to learn the types
             trial = frame.branch()
             body(trial)
             found = {each: dense(trial.read(each)) for each in unset if each in trial.values}

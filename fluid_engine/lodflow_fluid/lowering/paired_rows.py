@@ -9,7 +9,7 @@ from lodflow_core.primitives import subject
 from lodflow_core.tensor import Tensor
 
 
-def require_paired_rows(x: Tensor, label: Tensor, what: str = "square_error_cost") -> None:
+def require_paired_rows(x: Tensor, label: Tensor, op_name: str = "square_error_cost") -> None:
     """Refuse a column against a flat vector, which would pair every row with every label."""
     flat_one, column = sorted((x.shape, label.shape), key=len)
     if flat_one and len(column) == len(flat_one) + 1 and identical(column[-1], 1):
@@ -17,7 +17,7 @@ def require_paired_rows(x: Tensor, label: Tensor, what: str = "square_error_cost
         require(
             flat_one[-1] == 1,
             lambda: ShapeError(
-                f"{what}: {names[0]} has the shape {tuple(x.shape)} and {names[1]} has "
+                f"{op_name}: {names[0]} has the shape {tuple(x.shape)} and {names[1]} has "
                 f"{tuple(label.shape)}, so every row would be compared with every label.",
                 fix="give both the shape [rows, 1], as reshape(-1, 1) does.",
             ),

@@ -21,7 +21,7 @@ WHAT = "DynamicRNN"
 
 
 def picked(x: Tensor, order: Any, count: Dim) -> Tensor:
-    """`count` outermost sequences of `x`, or rows if it has no LoD, at a host index."""
+    """Select `count` outermost sequences of `x`, or rows if it has no LoD, by a host index."""
     if x.lod is None:
         return take_rows(x, order, None, count)
     rows, lod = index_maps.picked_sequences(x.lod, order)
@@ -140,7 +140,7 @@ class RankTable:
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """An array whose item t holds item t of each running sequence of `x`, made only if need be."""
+    """A lazy tensor array whose item t holds step t of each sequence of `x` that is that long."""
 
     x: Tensor
     table: RankTable

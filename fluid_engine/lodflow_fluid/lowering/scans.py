@@ -39,7 +39,7 @@ def _expect(condition: Any) -> None:
 
 @dataclass
 class _Pattern:
-    """The ops of a loop's body by their part in it. Memories are keyed by their array."""
+    """The ops of a loop's body, grouped by role. Memories are keyed by their array."""
 
     table: RankTable
     step: Variable
@@ -104,7 +104,7 @@ def _match(op: Operator, frame: Frame) -> _Pattern:
 
 
 def _check_arrays(op: Operator, frame: Frame, found: _Pattern) -> None:
-    """The arrays must be the loop's alone, since a scan never makes them."""
+    """Require that only the loop uses its arrays, since a scan never builds them."""
     readers, inside = frame.walk.readers, set(dataflow.nested([op]))
     _expect(set(found.memory_reads.values()) == set(found.updates))
     for read, array in found.memory_reads.items():

@@ -75,93 +75,93 @@ def along(values: Tensor, axis: int, rank: int) -> Tensor:
     return reshaped(values, (product(values.shape), *(1,) * (rank - axis - 1)))
 
 
-def one_number(what: str, role: str, x: Tensor) -> Tensor:
+def one_number(op_name: str, role: str, x: Tensor) -> Tensor:
     """The only element of `x`, with rank 0."""
     require(
         product(x.shape) == 1,
         lambda: ShapeError(
-            f"{what}: {subject(x, role)} has the shape {x.shape}, but one number is needed.",
+            f"{op_name}: {subject(x, role)} has the shape {x.shape}, but one number is needed.",
             fix="give a Python number or a variable of shape [1].",
         ),
     )
     return reshaped(x, ())
 
 
-def number_from(what: str, role: str, given: Tensor | None, default: float, like: Tensor) -> Any:
+def number_from(op_name: str, role: str, given: Tensor | None, default: float, like: Tensor) -> Any:
     """An attribute's value, or the tensor that replaces it, ready to combine with `like`."""
-    return default if given is None else ops.cast(one_number(what, role, given), like.dtype)
+    return default if given is None else ops.cast(one_number(op_name, role, given), like.dtype)
 
 
 def sizes_from(
-    what: str, listed: Sequence[int], whole: Tensor | None, parts: Sequence[Tensor] = ()
+    op_name: str, listed: Sequence[int], whole: Tensor | None, parts: Sequence[Tensor] = ()
 ) -> list[Dim]:
     """Ints that Fluid takes as one tensor, as a list of tensors or as an attribute."""
     if whole is not None:
-        return list(sizes_of(require_integer(what, whole, "the sizes")))
+        return list(sizes_of(require_integer(op_name, whole, "the sizes")))
     # Beside a list of tensors, the attribute repeats those that are constants.
     known = listed if len(listed) == len(parts) else [-1] * len(parts)
     return [
-        size if size > 0 else size_of(require_integer(what, part, "a size"))
+        size if size > 0 else size_of(require_integer(op_name, part, "a size"))
         for size, part in zip(known, parts, strict=True)
     ] or list(listed)
 
 
-def axis_from(what: str, listed: int, given: Tensor | None) -> int:
-    """An axis held in a tensor decides the result's type, so it must be a constant."""
-    return listed if given is None else int(size_of(require_integer(what, given, "the axis")))
+def axis_from(op_name: str, listed: int, given: Tensor | None) -> int:
+    """An axis from an attribute or a tensor, which must be constant as it decides the shape."""
+    return listed if given is None else int(size_of(require_integer(op_name, given, "the axis")))
 
 
-def require_count(what: str, name: str, values: Sequence[Any], count: int, each: str) -> None:
+def require_count(op_name: str, name: str, values: Sequence[Any], count: int, each: str) -> None:
     if len(values) != count:
         raise ArgumentError(
-            f"{what}: {name} has {len(values)} entries, but needs {count}.", fix=f"give {each}."
+            f"{op_name}: {name} has {len(values)} entries, but needs {count}.", fix=f"give {each}."
         )
 
 
-def require_axes(what: str, x: Tensor, *axes: str, role: str = "the input") -> None:
+def require_axes(op_name: str, x: Tensor, *axes: str, role: str = "the input") -> None:
     """Require `x` to have one axis for each of the given names."""
     if x.ndim != len(axes):
         raise ShapeError(
-            f"{what}: {subject(x, role)} has the shape {x.shape}, but [{', '.join(axes)}] is "
+            f"{op_name}: {subject(x, role)} has the shape {x.shape}, but [{', '.join(axes)}] is "
             "needed.",
             fix="bring it to that shape with layers.reshape or layers.unsqueeze.",
         )
 
 
-def require_one_dtype(what: str, first: Tensor, *others: Tensor | None) -> None:
+def require_one_dtype(op_name: str, first: Tensor, *others: Tensor | None) -> None:
     for other in others:
         if other is not None and other.dtype != first.dtype:
             types = {first.dtype, other.dtype}  # float64 is usually NumPy's default, by accident
             wanted = dtypes.FLOAT32 if dtypes.FLOAT32 in types else first.dtype
             raise DTypeError(
-                f"{what}: {subject(first, 'one input')} is {first.dtype}, but "
+                f"{op_name}: {subject(first, 'one input')} is {first.dtype}, but "
                 f"{subject(other, 'another')} is {other.dtype}.",
                 fix=f"give them one type, for instance with layers.cast(x, '{wanted}').",
             )
 
 
-def checked_indices(what: str, indices: Tensor, size: Dim) -> Tensor:
+def checked_indices(op_name: str, indices: Tensor, size: Dim) -> Tensor:
     """`indices` as int64 without a LoD, checked to be from 0 to `size` - 1."""
     report = RangeReport(
-        what,
+        op_name,
         "index",
         "an axis of size {limit}",
         subject(indices, "the indices"),
         "keep each index from 0 to the size - 1.",
     )
-    return bare(checked_ids(require_integer(what, indices, "the indices"), size, report))
+    return bare(checked_ids(require_integer(op_name, indices, "the indices"), size, report))
 
 
-def checked_labels(what: str, labels: Tensor, classes: Dim, ignore: int | None = None) -> Tensor:
+def checked_labels(op_name: str, labels: Tensor, classes: Dim, ignore: int | None = None) -> Tensor:
     """Class labels as int64 without a LoD. Those equal to `ignore` become -1."""
     report = RangeReport(
-        what,
+        op_name,
         "label",
         "the {limit} classes",
         subject(labels, "the labels"),
         "number the classes from 0, and give the last layer one output for each.",
     )
-    labels = require_integer(what, labels, "the labels")
+    labels = require_integer(op_name, labels, "the labels")
     return bare(checked_ids(labels, classes, report, ignore=ignore))
 
 
@@ -179,36 +179,40 @@ class BadValueReport(RangeReport):
 
 
 def refusing(bad: Tensor, x: Tensor, report: BadValueReport) -> Tensor:
-    """`x`, once no element of `bad` is true. A check that no result needs would be pruned."""
+    """Check that no element of `bad` is true, and return `x` tied to that check against pruning."""
     flags = ops.cast(bare(bad), dtypes.INT64)
     check_range(flags, 0, 1, None, report=report)
     return x + ops.cast(flags, x.dtype)
 
 
-def chances_only(what: str, x: Tensor, slack: float, fix: str) -> Tensor:
-    """`x`, once it is known to lie from 0 to 1, give or take `slack`."""
+def checked_probabilities(op_name: str, x: Tensor, slack: float, fix: str) -> Tensor:
+    """Check that `x` holds probabilities, from 0 to 1 within `slack`, and return it."""
     noun, reason = "a number outside 0 to 1", "so it is not a probability"
-    report = BadValueReport(what, noun, reason, subject(x), fix)
+    report = BadValueReport(op_name, noun, reason, subject(x), fix)
     return refusing((x < -slack) | (x > 1 + slack), x, report)
 
 
-def binary_labels(what: str, label: Tensor, source: Tensor) -> Tensor:
-    """`label`, once none is above 1. Negative ones pass: programs mark and mask gaps with them."""
+def binary_labels(op_name: str, label: Tensor, source: Tensor) -> Tensor:
+    """Check that no label is above 1. Negative ones pass, as programs mark padding with them."""
     fix = "give labels from 0 to 1; for more classes, use layers.softmax_with_cross_entropy."
     report = BadValueReport(
-        what, "a number above 1", "so it is not a binary label", subject(source, "the label"), fix
+        op_name,
+        "a number above 1",
+        "so it is not a binary label",
+        subject(source, "the label"),
+        fix,
     )
     return refusing(label > MAX_CHANCE, label, report)
 
 
-def is_channels_last(what: str, layout: str) -> bool:
-    return one_of(what, "the data format", layout, ("NCHW", "NHWC", "AnyLayout")) == "NHWC"
+def is_channels_last(op_name: str, layout: str) -> bool:
+    return one_of(op_name, "the data format", layout, ("NCHW", "NHWC", "AnyLayout")) == "NHWC"
 
 
-def on_images(what: str, x: Tensor, layout: str, compute: Callable[[Tensor], Tensor]) -> Tensor:
+def on_images(op_name: str, x: Tensor, layout: str, compute: Callable[[Tensor], Tensor]) -> Tensor:
     """Apply `compute`, which takes and gives [images, channels, height, width], in any layout."""
-    if not is_channels_last(what, layout):
-        require_axes(what, x, "images", "channels", "height", "width")
+    if not is_channels_last(op_name, layout):
+        require_axes(op_name, x, "images", "channels", "height", "width")
         return compute(bare(x))
-    require_axes(what, x, "images", "height", "width", "channels")
+    require_axes(op_name, x, "images", "height", "width", "channels")
     return ops.transpose(compute(ops.transpose(bare(x), (0, 3, 1, 2))), (0, 2, 3, 1))

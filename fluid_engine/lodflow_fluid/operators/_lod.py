@@ -47,35 +47,35 @@ def origin_of(lod: LoD, owner: str) -> str:
 
 
 @check_op("check_has_lod")
-def _check_has_lod(what: str, owner: str, lod: LoD | None) -> None:
+def _check_has_lod(op_name: str, owner: str, lod: LoD | None) -> None:
     if lod is None:
         raise LoDError(
-            f"{what}: {owner} has no LoD, so it is not divided into sequences.",
+            f"{op_name}: {owner} has no LoD, so it is not divided into sequences.",
             fix="feed the sequences as fluid.create_lod_tensor(rows, [lengths], place) or as a "
             "list of lists; if a layer dropped the LoD, put it back with layers.lod_reset.",
         )
 
 
-def lod_of(what: str, x: Tensor, role: str = "the input") -> Any:
+def lod_of(op_name: str, x: Tensor, role: str = "the input") -> Any:
     """The LoD of `x`, which must have one."""
     if x.lod is None or x.lod.depth is None:
-        _check_has_lod(what, subject(x, role), x.lod)
+        _check_has_lod(op_name, subject(x, role), x.lod)
     return x.lod
 
 
 def named_like(x: Tensor, source: Tensor) -> Tensor:
-    """`x`, a new view of `source`, under the name by which errors refer to that."""
+    """Give `x`, a view of `source`, the name that errors use for `source`."""
     if x is not source:
         x.name = source.name
     return x
 
 
-def innermost(what: str, x: Tensor, role: str = "the input") -> Tensor:
+def innermost(op_name: str, x: Tensor, role: str = "the input") -> Tensor:
     """`x` under the last level of its LoD alone."""
-    return view(x, x.shape, index_maps.segments(lod_of(what, x, role)))
+    return view(x, x.shape, index_maps.segments(lod_of(op_name, x, role)))
 
 
-def one_per_row(what: str, role: str, x: Tensor) -> Tensor:
+def one_per_row(op_name: str, role: str, x: Tensor) -> Tensor:
     """`x` [rows], [rows, 1] or [rows, 1, 1], as [rows] with its LoD."""
     fits: Any = x.ndim > 0
     for size in x.shape[1:]:
@@ -83,7 +83,8 @@ def one_per_row(what: str, role: str, x: Tensor) -> Tensor:
     require(
         fits,
         lambda: ShapeError(
-            f"{what}: {subject(x, role)} has the shape {x.shape}, but one value a row is needed.",
+            f"{op_name}: {subject(x, role)} has the shape {x.shape}, but one value a "
+            "row is needed.",
             fix="give it the shape [rows, 1].",
         ),
     )
@@ -96,11 +97,11 @@ def as_column(x: Tensor) -> Tensor:
 
 
 @host_op("lod_within", lambda *inputs: SymbolicLoD(1))
-def _lod_within(what: str, owner: str, lengths: Index, count: int, steps: int) -> LoD:
+def _lod_within(op_name: str, owner: str, lengths: Index, count: int, steps: int) -> LoD:
     lengths = np.asarray(lengths).reshape(-1)
     if len(lengths) != count:
         raise ShapeError(
-            f"{what}: {owner} holds {plural(len(lengths), 'length')}, but the padded batch has "
+            f"{op_name}: {owner} holds {plural(len(lengths), 'length')}, but the padded batch has "
             f"{plural(count, 'sequence')}.",
             fix="give one length for each sequence.",
         )
@@ -108,24 +109,24 @@ def _lod_within(what: str, owner: str, lengths: Index, count: int, steps: int) -
     if wrong.any():
         at = int(np.argmax(wrong))
         raise IndexRangeError(
-            f"{what}: {owner} gives sequence {at} the length {lengths[at]}, but the padded batch "
-            f"has {plural(steps, 'step')}.",
+            f"{op_name}: {owner} gives sequence {at} the length {lengths[at]}, but the padded "
+            f"batch has {plural(steps, 'step')}.",
             fix=f"give lengths from 0 to {steps}, not offsets.",
         )
     return LoD._trusted([offsets_of(lengths)], None)
 
 
-def packed(what: str, x: Tensor, lengths: Tensor, role: str = "the input") -> Tensor:
+def packed(op_name: str, x: Tensor, lengths: Tensor, role: str = "the input") -> Tensor:
     """The first `lengths` steps of each sequence of `x` [sequences, steps, ...]: [rows, ...]."""
     if x.ndim < 2:
         raise ShapeError(
-            f"{what}: {subject(x, role)} has the shape {x.shape}, but with lengths it must be a "
+            f"{op_name}: {subject(x, role)} has the shape {x.shape}, but with lengths it must be a "
             "padded batch.",
             fix="give it the shape [sequences, steps, ...].",
         )
     count, steps = x.shape[:2]
-    given = to_host(require_integer(what, lengths, "the lengths"))
-    lod = _lod_within(what, subject(lengths, "the array of lengths"), given, count, steps)
+    given = to_host(require_integer(op_name, lengths, "the lengths"))
+    lod = _lod_within(op_name, subject(lengths, "the array of lengths"), given, count, steps)
     flat = reshaped(x, (count * steps, *x.shape[2:]))
     return named_like(take_rows(flat, index_maps.padded_places(lod, steps), lod), x)
 

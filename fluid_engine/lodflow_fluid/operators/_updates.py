@@ -21,7 +21,7 @@ from lodflow_ops import updates
 
 
 class EagerState(Variable):
-    """The value of a persistable dygraph variable. No plan will update it, so an op does."""
+    """The value of a persistable dygraph variable, which optimizer ops update in place."""
 
     __slots__ = ()
 
@@ -35,26 +35,26 @@ def updated(definition: OpDef, *inputs: Any, **attrs: Any) -> Any:
     return state if len(state) > 1 else state[0]
 
 
-def rate_for(what: str, parameter: Tensor, rate: Tensor) -> Tensor:
+def rate_for(op_name: str, parameter: Tensor, rate: Tensor) -> Tensor:
     """The learning rate as a scalar of the parameter's type."""
-    return ops.cast(one_number(what, "the learning rate", rate), parameter.dtype)
+    return ops.cast(one_number(op_name, "the learning rate", rate), parameter.dtype)
 
 
-def fitted(what: str, parameter: Tensor, gradient: Any, *accumulators: Tensor) -> Any:
-    """`gradient` without a LoD, once it and the accumulators are known to suit the parameter."""
-    require_float(what, parameter, "the parameter")
+def checked_gradient(op_name: str, parameter: Tensor, gradient: Any, *accumulators: Tensor) -> Any:
+    """Check the gradient and accumulators against the parameter. Return it without its LoD."""
+    require_float(op_name, parameter, "the parameter")
     for each in accumulators:
-        require_one_dtype(what, parameter, each)
+        require_one_dtype(op_name, parameter, each)
         fix = "load the optimizer's state from a checkpoint of this same model."
-        require_shape(what, "an accumulator", each, parameter.shape, fix)
+        require_shape(op_name, "an accumulator", each, parameter.shape, fix)
     fix = "pair each parameter with its own gradient."
     if not isinstance(gradient, SparseRows):
-        require_one_dtype(what, parameter, gradient)
-        require_shape(what, "the gradient", gradient, parameter.shape, fix)
+        require_one_dtype(op_name, parameter, gradient)
+        require_shape(op_name, "the gradient", gradient, parameter.shape, fix)
         return bare(gradient)
-    require_one_dtype(what, parameter, gradient.rows)
+    require_one_dtype(op_name, parameter, gradient.rows)
     whole = Tensor.spec(parameter.dtype, (gradient.height, *gradient.rows.shape[1:]))
-    require_shape(what, "the gradient", whole, parameter.shape, fix)
+    require_shape(op_name, "the gradient", whole, parameter.shape, fix)
     return gradient
 
 

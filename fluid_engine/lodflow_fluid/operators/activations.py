@@ -76,7 +76,7 @@ for _name in ("abs", "sign", "square"):
 
 
 def _between(x: Tensor, low: float, high: float) -> Tensor:
-    """With the bounds first, an element that equals one gets no gradient."""
+    """Clip `x`. The bounds are the first operands, so an element equal to one gets no gradient."""
     return ops.minimum(high, ops.maximum(low, x))
 
 

@@ -14,8 +14,8 @@ from lodflow_fluid.op_table import operator
 from lodflow_fluid.operators._dense import number_from
 from lodflow_fluid.operators._updates import (
     EagerState,
+    checked_gradient,
     distinct_rows,
-    fitted,
     norm,
     rate_for,
     updated,
@@ -30,7 +30,7 @@ _LATE_STEP = 2**62
 
 
 def _single(number: float) -> float:
-    """A beta as Fluid stores it. 1 - beta must cancel against the float32 accumulator's."""
+    """Round a beta to float32, as Fluid does, so that 1 - beta cancels against its accumulator."""
     return float(np.float32(number))
 
 
@@ -89,7 +89,10 @@ def _adam(
     epsilon: float = 1e-8,
     lazy_mode: bool = False,
 ) -> tuple[Tensor, ...]:
-    gradient, state = fitted("adam", Param, Grad, Moment1, Moment2), (Param, Moment1, Moment2)
+    gradient, state = (
+        checked_gradient("adam", Param, Grad, Moment1, Moment2),
+        (Param, Moment1, Moment2),
+    )
     betas = (
         number_from("adam", "beta1", Beta1Tensor, _single(beta1), Param),
         number_from("adam", "beta2", Beta2Tensor, _single(beta2), Param),
@@ -131,7 +134,7 @@ def _adamax(
     beta2: float = 0.999,
     epsilon: float = 1e-8,
 ) -> tuple[Tensor, ...]:
-    gradient = fitted("adamax", Param, Grad, Moment, InfNorm)
+    gradient = checked_gradient("adamax", Param, Grad, Moment, InfNorm)
     mean = _blend(Moment, gradient, _single(beta1))
     largest = ops.maximum(beta2 * InfNorm + epsilon, ops.abs(gradient))
     rate = rate_for("adamax", Param, LearningRate) / rate_for("adamax", Param, 1 - Beta1Pow)
@@ -154,7 +157,7 @@ def _lamb(
     weight_decay: float = 0.01,
 ) -> tuple[Tensor, ...]:
     """Fluid's Lamb has no bias correction, though it carries the powers of the betas."""
-    gradient = fitted("lamb", Param, Grad, Moment1, Moment2)
+    gradient = checked_gradient("lamb", Param, Grad, Moment1, Moment2)
     mean = _blend(Moment1, gradient, _single(beta1))
     square = _blend(Moment2, gradient * gradient, _single(beta2))
     move = mean / (ops.sqrt(square) + epsilon) + weight_decay * Param

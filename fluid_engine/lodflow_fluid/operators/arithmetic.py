@@ -39,16 +39,16 @@ def _lined_up(x: Tensor, rank: int, axis: int) -> Tensor | None:
     return None if axis < 0 or spare < 0 else reshaped(x, (*shape, *(1,) * spare))
 
 
-def _combine(what: str, function: Binary, x: Tensor, y: Tensor, axis: int) -> Tensor:
+def _combine(op_name: str, function: Binary, x: Tensor, y: Tensor, axis: int) -> Tensor:
     """Broadcast as Fluid does: the input of lower rank starts at `axis`, and x gives the LoD."""
-    require_one_dtype(what, x, y)
+    require_one_dtype(op_name, x, y)
     if same_shape(x.shape, y.shape):
         return function(x, bare(y))
 
     def error() -> ShapeError:
         where = "their last axes" if axis == -1 else f"axis {axis} and the first of the smaller"
         return ShapeError(
-            f"{what}: {subject(x, 'x')} has the shape {x.shape} and {subject(y, 'y')} has "
+            f"{op_name}: {subject(x, 'x')} has the shape {x.shape} and {subject(y, 'y')} has "
             f"{y.shape}, which do not fit when {where} are lined up.",
             fix="make the sizes equal or 1, or set axis to where the smaller input's axes start.",
         )
@@ -65,14 +65,14 @@ def _combine(what: str, function: Binary, x: Tensor, y: Tensor, axis: int) -> Te
     return lod_if_rows_stay(x, result) if x.ndim == rank else result
 
 
-def _nonzero(what: str, divisor: Tensor) -> Tensor:
+def _nonzero(op_name: str, divisor: Tensor) -> Tensor:
     fix = "guard the divisor with layers.elementwise_max, or divide floats."
-    report = BadValueReport(what, "0", "by which integers cannot be divided", "y", fix)
+    report = BadValueReport(op_name, "0", "by which integers cannot be divided", "y", fix)
     return refusing(divisor == 0, divisor, report)
 
 
-def _truncated_quotient(what: str, x: Tensor, y: Tensor) -> Tensor:
-    y = y if y.dtype.kind == "f" else _nonzero(what, y)
+def _truncated_quotient(op_name: str, x: Tensor, y: Tensor) -> Tensor:
+    y = y if y.dtype.kind == "f" else _nonzero(op_name, y)
     return (abs(x) // abs(y)) * (ops.sign(x) * ops.sign(y))
 
 
@@ -125,10 +125,10 @@ for _name, _function in _BROADCASTING.items():
     _register_broadcasting(_name, _function)
 
 
-def require_truth(what: str, x: Tensor) -> Tensor:
+def require_truth(op_name: str, x: Tensor) -> Tensor:
     if x.dtype.kind != "b":
         raise DTypeError(
-            f"{what}: {subject(x)} is {x.dtype}, but bool is needed.",
+            f"{op_name}: {subject(x)} is {x.dtype}, but bool is needed.",
             fix="compare first, or convert with layers.cast(x, 'bool').",
         )
     return x

@@ -77,7 +77,7 @@ def _check_beam_levels(lod: LoD | None, name: str, giver: str, site: Site | None
 
 
 def _require_beam_lod(op: Operator, frame: Frame, x: Tensor) -> None:
-    """Ids that `beam_search_decode` will refuse would first derail the loop, far from the cause."""
+    """Refuse ids without a beam's two LoD levels here, before the loop fails far from the cause."""
     array = op.output_var("Out")
     for reader in frame.walk.readers.get(array, ()):
         if reader.type == "beam_search_decode" and reader.input_var("Ids") is array:
@@ -196,16 +196,16 @@ def _shrink_rnn_memory(X: Tensor, I: Tensor, RankTable: RankTable) -> Tensor:  #
     return leading(X, RankTable.running_at(size_of(I)))
 
 
-def _mask_error(what: str, have: Any, count: Any) -> LodflowError:
+def _mask_error(label: str, have: Any, count: Any) -> LodflowError:
     return ShapeError(
-        f"IfElse: the condition selects {count} rows or sequences, but {what} has {have}.",
+        f"IfElse: the condition selects {count} rows or sequences, but {label} has {have}.",
         fix="give one truth value for each row, and have each block keep the rows that it got.",
     )
 
 
 @host_op("mask_sides", lambda mask: (Symbol(), Scalar(), Symbol(), Scalar(), Symbol()))
 def _mask_sides(mask: Any) -> tuple[Any, ...]:
-    """The true places and their number, the same for false, and each place among the two."""
+    """The indices and count of the true rows, those of the false, and each row's place in both."""
     flat = np.asarray(mask, bool).reshape(-1)
     true, false = np.flatnonzero(flat), np.flatnonzero(~flat)
     return true, len(true), false, len(false), np.argsort(np.concatenate([true, false]))

@@ -24,6 +24,7 @@ from lodflow_core.primitives import (
 )
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
+from lodflow_fluid.graph.operator import Operator
 from lodflow_fluid.op_table import operator
 from lodflow_fluid.operators._lod import as_column, one_per_row, origin_of
 from lodflow_ops import functional as ops
@@ -46,7 +47,7 @@ def _beam_sources(owner: str, lod: LoD | None, level: int) -> LoD:
     return index_maps.segments(lod, level)
 
 
-def _declare_step(op: Any) -> None:
+def _declare_step(op: Operator) -> None:
     dtype = op.input_var("pre_scores").dtype
     op.output_var("selected_scores").declare(shape=(-1, 1), dtype=dtype, lod_level=0)
     op.output_var("selected_ids").declare(shape=(-1, 1), dtype="int64", lod_level=0)
@@ -66,29 +67,31 @@ def _beam_search(
     end_id: int,
     is_accumulated: bool = True,
 ) -> Any:
-    what = "beam_search"
+    op_name = "beam_search"
     sources = _beam_sources(subject(scores, "the argument scores"), scores.lod, level)
-    last_ids = one_per_row(what, "pre_ids", require_integer(what, pre_ids, "pre_ids"))
-    last_scores = one_per_row(what, "pre_scores", require_float(what, pre_scores, "pre_scores"))
+    last_ids = one_per_row(op_name, "pre_ids", require_integer(op_name, pre_ids, "pre_ids"))
+    last_scores = one_per_row(
+        op_name, "pre_scores", require_float(op_name, pre_scores, "pre_scores")
+    )
     rows = scores.shape[0]
-    require_shape(what, "pre_scores", last_scores, (rows,), "give one for each row of scores.")
+    require_shape(op_name, "pre_scores", last_scores, (rows,), "give one for each row of scores.")
     last_scores = view(last_scores, (rows,), None)
-    totals = reshaped(require_float(what, scores, "scores"), (rows, product(scores.shape[1:])))
+    totals = reshaped(require_float(op_name, scores, "scores"), (rows, product(scores.shape[1:])))
     if not is_accumulated:
         totals = as_column(last_scores) + ops.log(totals)
     if ids is not None:
         fix = "give one id for each score."
-        require_shape(what, "ids", require_integer(what, ids, "ids"), scores.shape, fix)
+        require_shape(op_name, "ids", require_integer(op_name, ids, "ids"), scores.shape, fix)
         ids = reshaped(ids, totals.shape)
     chosen, totals, parents = select(
-        what, sources, last_ids, last_scores, totals, ids, beam_size, end_id
+        op_name, sources, last_ids, last_scores, totals, ids, beam_size, end_id
     )
     # As in Fluid, no gradient flows through the search.
     totals = ops.stop_gradient(totals)
     return as_column(totals), as_column(chosen), lambda: ops.cast(parents.values, "int32")
 
 
-def _declare_hypotheses(op: Any) -> None:
+def _declare_hypotheses(op: Operator) -> None:
     for source, slot in (("Ids", "SentenceIds"), ("Scores", "SentenceScores")):
         op.output_var(slot).declare(shape=(-1,), dtype=op.input_var(source).dtype, lod_level=2)
 
@@ -126,8 +129,8 @@ def _tree_places(parents: Index) -> Index:
 
 @operator("gather_tree")
 def _gather_tree(Ids: Tensor, Parents: Tensor) -> Tensor:
-    what = "gather_tree"
-    require_rank(what, "ids", Ids, "steps", "batch", "beams")
-    require_shape(what, "parents", Parents, Ids.shape, "give one parent for each id.")
-    places = _tree_places(to_host(require_integer(what, Parents, "parents")))
+    op_name = "gather_tree"
+    require_rank(op_name, "ids", Ids, "steps", "batch", "beams")
+    require_shape(op_name, "parents", Parents, Ids.shape, "give one parent for each id.")
+    places = _tree_places(to_host(require_integer(op_name, Parents, "parents")))
     return take(reshaped(Ids, (product(Ids.shape),)), index_tensor(places, *Ids.shape))

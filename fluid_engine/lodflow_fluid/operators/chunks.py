@@ -13,6 +13,7 @@ from lodflow_core.host import check_same_lod, index_op
 from lodflow_core.lod import Index, LoD
 from lodflow_core.primitives import index_tensor, subject, to_host
 from lodflow_core.tensor import Tensor
+from lodflow_fluid.graph.operator import Operator
 from lodflow_fluid.op_table import operator
 from lodflow_fluid.operators.crf_ctc import id_sequences
 from lodflow_ops import functional as ops
@@ -59,7 +60,7 @@ def _ratio(part: Tensor, whole: Tensor) -> Tensor:
     return ops.cast(part, "float32") / ops.cast(ops.maximum(whole, 1), "float32")
 
 
-def _declare_scores(op: Any) -> None:
+def _declare_scores(op: Operator) -> None:
     for slot in op.output_names:
         dtype = "int64" if slot.startswith("Num") else "float32"
         op.output_var(slot).declare(shape=(1,), dtype=dtype, lod_level=0)
@@ -79,12 +80,12 @@ def _chunk_eval(
     chunk_scheme: str = "IOB",
     excluded_chunk_types: Sequence[int] = (),
 ) -> tuple[Tensor, ...]:
-    what = "chunk_eval"
-    scheme = one_of(what, "chunk_scheme", chunk_scheme, tuple(SCHEMES))
-    types = whole_number(what, "num_chunk_types", num_chunk_types)
-    guess = id_sequences(what, "the input", Inference, SeqLength)
-    truth = id_sequences(what, "the label", Label, SeqLength)
-    check_same_lod(what, guess.lod, truth.lod)
+    op_name = "chunk_eval"
+    scheme = one_of(op_name, "chunk_scheme", chunk_scheme, tuple(SCHEMES))
+    types = whole_number(op_name, "num_chunk_types", num_chunk_types)
+    guess = id_sequences(op_name, "the input", Inference, SeqLength)
+    truth = id_sequences(op_name, "the label", Label, SeqLength)
+    check_same_lod(op_name, guess.lod, truth.lod)
     counts = _chunk_counts(
         (subject(Inference), subject(Label, "the label")),
         *(to_host(guess), to_host(truth), truth.lod, scheme, types, tuple(excluded_chunk_types)),

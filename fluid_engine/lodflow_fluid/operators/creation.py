@@ -23,7 +23,7 @@ from lodflow_fluid.var_types import numpy_dtype
 from lodflow_ops import functional as ops
 
 
-def _fill_value(what: str, value: float, text: str, dtype: np.dtype) -> float:
+def _fill_value(op_name: str, value: float, text: str, dtype: np.dtype) -> float:
     """The text, where there is one, keeps the digits that the float attribute loses."""
     try:
         number = value if not text else int(text) if text.lstrip("-").isdigit() else float(text)
@@ -36,7 +36,8 @@ def _fill_value(what: str, value: float, text: str, dtype: np.dtype) -> float:
         )
     except (ValueError, OverflowError):
         raise ArgumentError(
-            f"{what}: {text or value} is not a value of {dtype}.", fix="give a number of that type."
+            f"{op_name}: {text or value} is not a value of {dtype}.",
+            fix="give a number of that type.",
         ) from None
 
 
@@ -51,19 +52,19 @@ def _fill_constant(
     value: float = 0.0,
     str_value: str = "",
 ) -> Tensor:
-    what, kind = "fill_constant", numpy_dtype(dtype)
-    sizes = as_shape(what, sizes_from(what, shape, ShapeTensor, ShapeTensorList)) or (1,)
+    op_name, kind = "fill_constant", numpy_dtype(dtype)
+    sizes = as_shape(op_name, sizes_from(op_name, shape, ShapeTensor, ShapeTensorList)) or (1,)
     if ValueTensor is None:
-        return filled(sizes, _fill_value(what, value, str_value, kind), kind)
-    fill = ops.stop_gradient(one_number(what, "the value", ValueTensor))
+        return filled(sizes, _fill_value(op_name, value, str_value, kind), kind)
+    fill = ops.stop_gradient(one_number(op_name, "the value", ValueTensor))
     return stretch(ops.cast(fill, kind), sizes)
 
 
-def batch_shape(what: str, shape: Sequence[int], axis: int, size: Dim) -> Shape:
+def batch_shape(op_name: str, shape: Sequence[int], axis: int, size: Dim) -> Shape:
     """`shape` with `size` at `axis`."""
     sizes: list[Dim] = list(shape)
-    sizes[as_axis(what, axis, len(sizes))] = size
-    return as_shape(what, sizes)
+    sizes[as_axis(op_name, axis, len(sizes))] = size
+    return as_shape(op_name, sizes)
 
 
 @size_op("sequences_or_rows")
@@ -82,12 +83,12 @@ def _fill_constant_batch_size_like(
     value: float = 0.0,
     str_value: str = "",
 ) -> Tensor:
-    what, kind, lod = "fill_constant_batch_size_like", numpy_dtype(dtype), Input.lod
-    size = Input.shape[as_axis(what, input_dim_idx, Input.ndim)]
+    op_name, kind, lod = "fill_constant_batch_size_like", numpy_dtype(dtype), Input.lod
+    size = Input.shape[as_axis(op_name, input_dim_idx, Input.ndim)]
     if input_dim_idx == 0 and lod is not None:  # the batch is the sequences, not their rows
         size = _sequences_or_rows(lod, size) if lod.depth is None else lod.count(-1)
-    sizes = batch_shape(what, shape, output_dim_idx, size)
-    return filled(sizes, _fill_value(what, value, str_value, kind), kind)
+    sizes = batch_shape(op_name, shape, output_dim_idx, size)
+    return filled(sizes, _fill_value(op_name, value, str_value, kind), kind)
 
 
 @operator("fill_zeros_like")

@@ -21,6 +21,7 @@ from lodflow_core.primitives import (
 )
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
+from lodflow_fluid.graph.operator import Operator
 from lodflow_fluid.op_table import operator
 from lodflow_fluid.operators._lod import (
     as_column,
@@ -37,25 +38,27 @@ from lodflow_ops.ctc import alignment_loss, checked_labels, collapsed, require_e
 from lodflow_ops.labels import paired_sequences
 
 
-def _sequences(what: str, role: str, x: Tensor, lengths: Tensor | None) -> Tensor:
+def _sequences(op_name: str, role: str, x: Tensor, lengths: Tensor | None) -> Tensor:
     """`x` under a LoD of one level: its own, or that of `lengths` if it is padded."""
-    return innermost(what, x, role) if lengths is None else packed(what, x, lengths, role)
+    return innermost(op_name, x, role) if lengths is None else packed(op_name, x, lengths, role)
 
 
-def id_sequences(what: str, role: str, x: Tensor, lengths: Tensor | None) -> Tensor:
+def id_sequences(op_name: str, role: str, x: Tensor, lengths: Tensor | None) -> Tensor:
     """The same for integers, as [rows]."""
-    return one_per_row(what, role, _sequences(what, role, require_integer(what, x, role), lengths))
+    return one_per_row(
+        op_name, role, _sequences(op_name, role, require_integer(op_name, x, role), lengths)
+    )
 
 
-def _require_both_or_neither(what: str, first: Tensor | None, second: Tensor | None) -> None:
+def _require_both_or_neither(op_name: str, first: Tensor | None, second: Tensor | None) -> None:
     if (first is None) != (second is None):
         raise ArgumentError(
-            f"{what}: only one of input_length and label_length is given.",
+            f"{op_name}: only one of input_length and label_length is given.",
             fix="give both for padded batches, or neither for LoD tensors.",
         )
 
 
-def _declare_ctc(op: Any) -> None:
+def _declare_ctc(op: Operator) -> None:
     op.output_var("Loss").declare(shape=(-1, 1), dtype=op.input_var("Logits").dtype, lod_level=0)
 
 
@@ -69,26 +72,26 @@ def _warpctc(
     blank: int = 0,
     norm_by_times: bool = False,
 ) -> Any:
-    what = "warpctc"
-    _require_both_or_neither(what, LogitsLength, LabelLength)
-    logits = require_float(what, Logits)
+    op_name = "warpctc"
+    _require_both_or_neither(op_name, LogitsLength, LabelLength)
+    logits = require_float(op_name, Logits)
     if LogitsLength is not None:
-        require_rank(what, "the input", logits, "steps", "batch", "classes")
+        require_rank(op_name, "the input", logits, "steps", "batch", "classes")
         logits = ops.transpose(logits, (1, 0, 2))
-    logits = _sequences(what, "the input", logits, LogitsLength)
-    require_rank(what, "the input", logits, "frames", "classes")
+    logits = _sequences(op_name, "the input", logits, LogitsLength)
+    require_rank(op_name, "the input", logits, "frames", "classes")
     classes, fix = logits.shape[1], "give the last layer one output a class and one for the blank."
     require(
         blank >= 0 and blank < classes,
         lambda: ArgumentError(
-            f"{what}: blank is {blank}, but {subject(Logits)} has {classes} classes.", fix=fix
+            f"{op_name}: blank is {blank}, but {subject(Logits)} has {classes} classes.", fix=fix
         ),
     )
-    labels = id_sequences(what, "the label", Label, LabelLength)
-    lod, label_lod, _ = paired_sequences(what, logits=logits, labels=labels)
-    ids = checked_labels(what, named_like(labels, Label), classes, blank)
+    labels = id_sequences(op_name, "the label", Label, LabelLength)
+    lod, label_lod, _ = paired_sequences(op_name, logits=logits, labels=labels)
+    ids = checked_labels(op_name, named_like(labels, Label), classes, blank)
     fix = "give it more frames (a wider image, a smaller stride), or leave the example out."
-    lacking = require_enough_frames(what, ids, lod, label_lod, subject(Logits), fix)
+    lacking = require_enough_frames(op_name, ids, lod, label_lod, subject(Logits), fix)
     losses = alignment_loss(log_softmax_rows(logits), ids, lod, label_lod, blank=blank)
     losses = ops.where(lacking > 0, 0, losses)
     if norm_by_times:  # scales the gradient alone
@@ -97,7 +100,7 @@ def _warpctc(
     return {"Loss": as_column(losses)}
 
 
-def _declare_alignment(op: Any) -> None:
+def _declare_alignment(op: Operator) -> None:
     x = op.input_var("Input")
     op.output_var("Output").declare(shape=x.shape, dtype=x.dtype, lod_level=0)
 
@@ -139,10 +142,10 @@ def _edit_distance(
     *,
     normalized: bool = False,
 ) -> Any:
-    what = "edit_distance"
-    _require_both_or_neither(what, HypsLength, RefsLength)
-    guesses = id_sequences(what, "the input", Hyps, HypsLength)
-    truths = id_sequences(what, "the label", Refs, RefsLength)
+    op_name = "edit_distance"
+    _require_both_or_neither(op_name, HypsLength, RefsLength)
+    guesses = id_sequences(op_name, "the input", Hyps, HypsLength)
+    truths = id_sequences(op_name, "the label", Refs, RefsLength)
     distances = ops.cast(ops.edit_distance(guesses, truths), "float32")
     if normalized:
         _check_no_empty_label(truths.lod)
@@ -152,36 +155,36 @@ def _edit_distance(
 
 
 def _crf_operands(
-    what: str, emission: Tensor, weight: Tensor, lengths: Tensor | None
+    op_name: str, emission: Tensor, weight: Tensor, lengths: Tensor | None
 ) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
     """The packed emissions, and the weight [2 + tags, tags] as transitions, start and end."""
     axes = ("rows", "tags") if lengths is None else ("batch", "steps", "tags")
-    require_rank(what, "the input", require_float(what, emission), *axes)
+    require_rank(op_name, "the input", require_float(op_name, emission), *axes)
     tags = emission.shape[-1]
     require(
         weight.ndim == 2 and (weight.shape[0] == tags + 2) & (weight.shape[1] == tags),
         lambda: ShapeError(
-            f"{what}: {subject(emission)} scores {tags} tags, but the transition weight has the "
+            f"{op_name}: {subject(emission)} scores {tags} tags, but the transition weight has the "
             f"shape {weight.shape}.",
             fix="the weight is [tags + 2, tags]; give the last layer one output for each tag.",
         ),
     )
     weight = weight.values
-    return _sequences(what, "the input", emission, lengths), (weight[2:], weight[0], weight[1])
+    return _sequences(op_name, "the input", emission, lengths), (weight[2:], weight[0], weight[1])
 
 
-def _tags_of(what: str, emissions: Tensor, label: Tensor, lengths: Tensor | None) -> Tensor:
+def _tags_of(op_name: str, emissions: Tensor, label: Tensor, lengths: Tensor | None) -> Tensor:
     """The label as [rows]. If it has no LoD, it is divided as the emissions are."""
     if lengths is None and label.lod is None:
-        tags = one_per_row(what, "the label", require_integer(what, label, "the label"))
+        tags = one_per_row(op_name, "the label", require_integer(op_name, label, "the label"))
     else:
-        tags = id_sequences(what, "the label", label, lengths)
-        check_same_lod(what, emissions.lod, tags.lod)
-    require_shape(what, "the label", tags, emissions.shape[:1], "give one tag for each row.")
+        tags = id_sequences(op_name, "the label", label, lengths)
+        check_same_lod(op_name, emissions.lod, tags.lod)
+    require_shape(op_name, "the label", tags, emissions.shape[:1], "give one tag for each row.")
     return view(tags, emissions.shape[:1], emissions.lod)
 
 
-def _declare_crf(op: Any) -> None:
+def _declare_crf(op: Operator) -> None:
     x, weight = op.input_var("Emission"), op.input_var("Transition")
     shapes = {"TransitionExps": weight.shape, "LogLikelihood": (x.shape[0], 1)}
     for slot in op.output_names:
@@ -197,13 +200,13 @@ def _declare_crf(op: Any) -> None:
 def _linear_chain_crf(
     Emission: Tensor, Transition: Tensor, Label: Tensor, Length: Tensor | None = None
 ) -> Any:
-    what = "linear_chain_crf"
-    emissions, scores = _crf_operands(what, Emission, Transition, Length)
-    tags = _tags_of(what, emissions, Label, Length)
+    op_name = "linear_chain_crf"
+    emissions, scores = _crf_operands(op_name, Emission, Transition, Length)
+    tags = _tags_of(op_name, emissions, Label, Length)
     return {"LogLikelihood": as_column(ops.crf_loss(emissions, tags, *scores, reduction="none"))}
 
 
-def _declare_path(op: Any) -> None:
+def _declare_path(op: Operator) -> None:
     x = op.input_var("Emission")
     shape = x.shape[:2] if op.input("Length") else (x.shape[0], 1)
     op.output_var("ViterbiPath").declare(shape=shape, dtype="int64", lod_level=x.lod_level)
@@ -213,11 +216,11 @@ def _declare_path(op: Any) -> None:
 def _crf_decoding(
     Emission: Tensor, Transition: Tensor, Label: Tensor | None = None, Length: Tensor | None = None
 ) -> Tensor:
-    what = "crf_decoding"
-    emissions, scores = _crf_operands(what, Emission, Transition, Length)
+    op_name = "crf_decoding"
+    emissions, scores = _crf_operands(op_name, Emission, Transition, Length)
     path = ops.crf_decode(emissions, *scores)
     if Label is not None:
-        tags = ops.cast(_tags_of(what, emissions, Label, Length), "int64")
+        tags = ops.cast(_tags_of(op_name, emissions, Label, Length), "int64")
         path = ops.cast(path == tags, "int64")
     if Length is None:
         return as_column(view(path, Emission.shape[:1], Emission.lod))

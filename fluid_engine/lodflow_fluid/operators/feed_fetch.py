@@ -6,17 +6,19 @@ from typing import Any
 
 from lodflow_core.errors import LoDError
 from lodflow_core.host import check_op
+from lodflow_fluid.graph.operator import Operator
 from lodflow_fluid.op_table import host_operator
+from lodflow_fluid.scope import Scope
 
 
 @host_operator("feed", when="never")
-def _feed(op: Any, scope: Any, *, col: int = 0) -> None:
+def _feed(op: Operator, scope: Scope, *, col: int = 0) -> None:
     """Nothing: the value comes from `feed=`."""
 
 
 @host_operator("fetch", when="never")
-def _fetch(op: Any, scope: Any, *, col: int = 0) -> None:
-    """Nothing: the results are those in `fetch_list=`."""
+def _fetch(op: Operator, scope: Scope, *, col: int = 0) -> None:
+    """Do nothing: `fetch_list=` decides the results."""
 
 
 @check_op("check_plain_array")

@@ -13,6 +13,7 @@ from typing import Any
 from lodflow_core.host import product
 from lodflow_core.primitives import SparseRows, dense, merged_rows, require_float, reshaped, widened
 from lodflow_core.tensor import Tensor
+from lodflow_fluid.graph.operator import Operator
 from lodflow_fluid.op_table import operator
 from lodflow_fluid.operators._dense import flat
 from lodflow_fluid.operators._updates import distinct_rows, norm, squared_norm
@@ -21,13 +22,13 @@ from lodflow_ops import functional as ops
 _SMALL = 2**14  # joining gradients of fewer elements costs less than the ops that it saves
 
 
-def _as_inputs(op: Any) -> None:
+def _as_inputs(op: Operator) -> None:
     for x, out in zip(op.input_vars("X"), op.output_vars("Out"), strict=True):
         out.declare(x.shape, x.dtype, x.lod_level, x.type)
 
 
-def _values(what: str, x: Tensor | SparseRows) -> Tensor:
-    return merged_rows(x) if isinstance(x, SparseRows) else require_float(what, x)
+def _values(op_name: str, x: Tensor | SparseRows) -> Tensor:
+    return merged_rows(x) if isinstance(x, SparseRows) else require_float(op_name, x)
 
 
 @operator("squared_l2_norm")

@@ -27,13 +27,15 @@ from lodflow_ops.patches import unfold
 _ALGORITHMS = ("EXPLICIT", "SAME", "VALID")
 
 
-def _sides(what: str, paddings: Sequence[int], algorithm: str) -> Any:
+def _sides(op_name: str, paddings: Sequence[int], algorithm: str) -> Any:
     """((top, bottom), (left, right)), or the name of a rule."""
-    if one_of(what, "the padding", algorithm, _ALGORITHMS) != "EXPLICIT":
+    if one_of(op_name, "the padding", algorithm, _ALGORITHMS) != "EXPLICIT":
         return "same" if algorithm == "SAME" else ((0, 0), (0, 0))
     if len(paddings) == 2:
         return tuple((size, size) for size in paddings)
-    require_count(what, "the padding", paddings, 4, "[height, width] or [top, bottom, left, right]")
+    require_count(
+        op_name, "the padding", paddings, 4, "[height, width] or [top, bottom, left, right]"
+    )
     return tuple(paddings[:2]), tuple(paddings[2:])
 
 
@@ -78,11 +80,11 @@ def _conv2d_transpose(
     data_format: str = "NCHW",
     padding_algorithm: str = "EXPLICIT",
 ) -> Tensor:
-    what = "conv2d_transpose"
+    op_name = "conv2d_transpose"
 
     def spread(x: Tensor) -> Tensor:
-        require_axes(what, Filter, "channels", "filters", "height", "width", role="the filter")
-        sides, spacing = _sides(what, paddings, padding_algorithm), tuple(dilations)
+        require_axes(op_name, Filter, "channels", "filters", "height", "width", role="the filter")
+        sides, spacing = _sides(op_name, paddings, padding_algorithm), tuple(dilations)
         extents = list(zip(x.shape[2:], Filter.shape[2:], strides, strict=True))
         if sides == "same":  # Fluid pads as a forward convolution of this input would
             totals = [
@@ -99,7 +101,7 @@ def _conv2d_transpose(
             require(
                 (more >= 0) & (more < step),
                 lambda: ShapeError(
-                    f"{what}: output_size is {list(output_size)}, but the input gives {least}.",
+                    f"{op_name}: output_size is {list(output_size)}, but the input gives {least}.",
                     fix="ask for that size, or for less than one stride more.",
                 ),
             )
@@ -114,14 +116,14 @@ def _conv2d_transpose(
             output_padding=extra if output_size else 0,
         )
 
-    require_one_dtype(what, Input, Filter, Bias)
+    require_one_dtype(op_name, Input, Filter, Bias)
     for name, pair in (
         ("stride", strides),
         ("dilation", dilations),
         ("output_size", output_size or (0, 0)),
     ):
-        require_count(what, name, pair, 2, "[height, width]")
-    return on_images(what, Input, data_format, spread)
+        require_count(op_name, name, pair, 2, "[height, width]")
+    return on_images(op_name, Input, data_format, spread)
 
 
 operator("depthwise_conv2d_transpose", outputs="Output")(_conv2d_transpose)
@@ -250,12 +252,12 @@ def _unfold(
     )
 
 
-def _channels_divided(what: str, x: Tensor, parts: int) -> Any:
-    require_axes(what, x, "images", "channels", "height", "width")
+def _channels_divided(op_name: str, x: Tensor, parts: int) -> Any:
+    require_axes(op_name, x, "images", "channels", "height", "width")
     require(
         x.shape[1] % parts == 0,
         lambda: ArgumentError(
-            f"{what}: {x.shape[1]} channels do not divide into {parts} parts.",
+            f"{op_name}: {x.shape[1]} channels do not divide into {parts} parts.",
             fix=f"make the number of channels a multiple of {parts}.",
         ),
     )

@@ -58,21 +58,21 @@ def _extent(size: int, start: int, end: int, stride: int) -> tuple[int, int]:
 
 
 def _sliced(
-    what: str,
+    op_name: str,
     X: Tensor,
     axes: Sequence[int],
     bounds: dict[str, Sequence[Dim]],
     dropped: Sequence[int],
 ) -> Tensor:
     for name, values in bounds.items():
-        require_count(what, name, values, len(axes), "one for each of axes")
-    x, dropped = bare(X), [as_axis(what, axis, X.ndim) for axis in dropped]
+        require_count(op_name, name, values, len(axes), "one for each of axes")
+    x, dropped = bare(X), [as_axis(op_name, axis, X.ndim) for axis in dropped]
     for listed, start, end, stride in zip(axes, *bounds.values(), strict=True):
-        axis = as_axis(what, listed, x.ndim)
+        axis = as_axis(op_name, listed, x.ndim)
         size, is_open = x.shape[axis], isinstance(end, int) and end >= _TO_THE_END
         end = 2**62 if is_open and identical(end, _TO_THE_END) else end
         if axis in dropped:
-            x = narrow(x, _position(what, start, size), 1, axis=axis)
+            x = narrow(x, _position(op_name, start, size), 1, axis=axis)
         elif not identical(stride, 1):
             first, count = _extent(size, start, end, stride)
             x = taken_along(x, first + iota(count) * stride, axis)
@@ -88,7 +88,7 @@ def _sliced(
 def _bounds(
     listed: Sequence[int], whole: Tensor | None, parts: Sequence[Tensor], flags: Sequence[int]
 ) -> Sequence[Dim]:
-    """A flag of 1 says that the attribute holds, so that axis's size is known when it is built."""
+    """The slice's bounds. Where an axis's flag is 1, its attribute gives a static value."""
     found = sizes_from("slice", listed, whole, parts)
     if not len(parts) == len(listed) == len(flags):
         return found
@@ -97,11 +97,11 @@ def _bounds(
     ]
 
 
-def _position(what: str, index: Dim, size: Dim) -> Dim:
+def _position(op_name: str, index: Dim, size: Dim) -> Dim:
     require(
         (index >= -size) & (index < size),
         lambda: IndexRangeError(
-            f"{what}: index {index} is outside an axis of size {size}.",
+            f"{op_name}: index {index} is outside an axis of size {size}.",
             fix="keep the index below the size; negative ones count from the end.",
         ),
     )
@@ -155,18 +155,18 @@ def _strided_slice(
     return _sliced("strided_slice", Input, axes, bounds, decrease_axis)
 
 
-def _cropped(what: str, X: Tensor, offsets: Sequence[Dim], sizes: Sequence[Dim]) -> Tensor:
+def _cropped(op_name: str, X: Tensor, offsets: Sequence[Dim], sizes: Sequence[Dim]) -> Tensor:
     """A size of -1 takes the rest of its axis."""
     offsets = offsets or [0] * X.ndim
     for name, values in (("offsets", offsets), ("shape", sizes)):
-        require_count(what, name, values, X.ndim, f"one for each axis of {X.shape}")
+        require_count(op_name, name, values, X.ndim, f"one for each axis of {X.shape}")
     x = bare(X)
     for axis, (offset, asked) in enumerate(zip(offsets, sizes, strict=True)):
         size = X.shape[axis] - offset if identical(asked, -1) else asked
         require(
             (offset >= 0) & (size >= 0) & (offset + size <= X.shape[axis]),
             lambda: ShapeError(
-                f"{what}: a box of shape {list(sizes)} at {list(offsets)} leaves the shape "
+                f"{op_name}: a box of shape {list(sizes)} at {list(offsets)} leaves the shape "
                 f"{X.shape}.",
                 fix="keep each offset plus its size within the input.",
             ),
@@ -200,21 +200,21 @@ def _crop_tensor(
     offsets: Sequence[int] = (),
     shape: Sequence[int] = (),
 ) -> Tensor:
-    what = "crop_tensor"
-    corner = sizes_from(what, offsets, Offsets, OffsetsTensor)
-    return _cropped(what, X, corner, sizes_from(what, shape, Shape, ShapeTensor))
+    op_name = "crop_tensor"
+    corner = sizes_from(op_name, offsets, Offsets, OffsetsTensor)
+    return _cropped(op_name, X, corner, sizes_from(op_name, shape, Shape, ShapeTensor))
 
 
-def _without_last_axis(what: str, ids: Tensor) -> Tensor:
-    """The older op types want each id in an axis of its own. Flat ids can mean only one thing."""
+def _without_last_axis(op_name: str, ids: Tensor) -> Tensor:
+    """Drop the trailing axis of size 1 that the older op types put on ids. Flat ids pass too."""
     if ids.ndim == 1:
         return ids
     require(
         ids.shape[-1] == 1,
         lambda: ShapeError(
-            f"layers.{what}: {subject(ids, 'the ids')} has the shape {ids.shape}, but the last "
+            f"layers.{op_name}: {subject(ids, 'the ids')} has the shape {ids.shape}, but the last "
             "size must be 1.",
-            fix=f"use fluid.{what}, which takes ids of any shape, or add an axis of size 1.",
+            fix=f"use fluid.{op_name}, which takes ids of any shape, or add an axis of size 1.",
         ),
     )
     ids_only = reshaped(ids, ids.shape[:-1], ids.lod)
@@ -280,16 +280,16 @@ def _one_hot_replacing(
     return _one_hot(ids, depth_tensor, depth, dtype, allow_out_of_range)
 
 
-def _index_vector(what: str, index: Tensor, size: Dim) -> Tensor:
+def _index_vector(op_name: str, index: Tensor, size: Dim) -> Tensor:
     require(
         product(index.shape[1:]) == 1,
         lambda: ShapeError(
-            f"{what}: {subject(index, 'the index')} has the shape {index.shape}, but [n] or "
+            f"{op_name}: {subject(index, 'the index')} has the shape {index.shape}, but [n] or "
             "[n, 1] is needed.",
             fix="flatten it, or use layers.gather_nd or layers.scatter_nd_add for coordinates.",
         ),
     )
-    return reshaped(checked_indices(what, index, size), index.shape[:1])
+    return reshaped(checked_indices(op_name, index, size), index.shape[:1])
 
 
 @operator("gather")
@@ -312,12 +312,12 @@ def _index_sample(X: Tensor, Index: Tensor) -> Tensor:
     return along_last_axis(bare(X), checked_indices("index_sample", Index, X.shape[1]))
 
 
-def _flat_places(what: str, x: Tensor, index: Tensor) -> tuple[Tensor, int]:
+def _flat_places(op_name: str, x: Tensor, index: Tensor) -> tuple[Tensor, int]:
     """For coordinates [..., k] into the first k axes of `x`: places in those axes as one, and k."""
     count = int(index.shape[-1])
     if not 0 < count <= x.ndim:
         raise ShapeError(
-            f"{what}: the index has the shape {index.shape}, so {count} coordinates, for the "
+            f"{op_name}: the index has the shape {index.shape}, so {count} coordinates, for the "
             f"shape {x.shape}.",
             fix=f"give the index a last axis of 1 to {x.ndim} coordinates.",
         )
@@ -325,7 +325,7 @@ def _flat_places(what: str, x: Tensor, index: Tensor) -> tuple[Tensor, int]:
     for axis in range(count):
         column = narrow(bare(index), axis, 1, axis=index.ndim - 1)
         column.name = index.name
-        column = checked_indices(what, column, x.shape[axis])
+        column = checked_indices(op_name, column, x.shape[axis])
         places = column if places is None else places * x.shape[axis] + column
     assert places is not None
     return reshaped(places, index.shape[:-1]), count
@@ -340,11 +340,13 @@ def _gather_nd(X: Tensor, Index: Tensor) -> Tensor:
 
 @operator("scatter_nd_add")
 def _scatter_nd_add(X: Tensor, Index: Tensor, Updates: Tensor) -> Tensor:
-    what = "scatter_nd_add"
-    require_one_dtype(what, X, Updates)
-    places, count = _flat_places(what, X, Index)
+    op_name = "scatter_nd_add"
+    require_one_dtype(op_name, X, Updates)
+    places, count = _flat_places(op_name, X, Index)
     wanted = (*places.shape, *X.shape[count:]) or (1,)
-    require_shape(what, "updates", Updates, wanted, "give one slice of the input for each index.")
+    require_shape(
+        op_name, "updates", Updates, wanted, "give one slice of the input for each index."
+    )
     rows = reshaped(Updates, (product(places.shape), *X.shape[count:]))
     return X + reshaped(scatter_add(rows, flat(places), product(X.shape[:count])), X.shape)
 

@@ -78,20 +78,20 @@ def _register_resize(name: str, blend: bool) -> None:
         align_corners: bool = True,
         align_mode: int = 1,
     ) -> Tensor:
-        what = "image_resize"
+        op_name = "image_resize"
 
         def resize(x: Tensor) -> Tensor:
-            sizes = sizes_from(what, (out_h, out_w), None if SizeTensor else OutSize, SizeTensor)
+            sizes = sizes_from(op_name, (out_h, out_w), None if SizeTensor else OutSize, SizeTensor)
             if OutSize is None and not SizeTensor and (Scale is not None or scale > 0):
                 factor = scale if Scale is None else size_of(Scale)
                 sizes = [_scaled_size(size, factor) for size in x.shape[2:]]
-            require_count(what, "out_shape", sizes, 2, "[height, width]")
+            require_count(op_name, "out_shape", sizes, 2, "[height, width]")
             for axis, size in enumerate(sizes, 2):
-                count = as_size(what, "the new size", size, 1)
+                count = as_size(op_name, "the new size", size, 1)
                 x = _resized_axis(x, axis, count, blend, align_corners, align_mode)
             return x
 
-        return on_images(what, require_float(what, X) if blend else X, data_layout, resize)
+        return on_images(op_name, require_float(op_name, X) if blend else X, data_layout, resize)
 
 
 _register_resize("bilinear_interp", True)
@@ -102,12 +102,13 @@ _register_resize("nearest_interp", False)
 def _affine_grid(
     Theta: Tensor, OutputShape: Tensor | None = None, *, output_shape: Sequence[int] = ()
 ) -> Tensor:
-    what, images = "affine_grid", require_float("affine_grid", Theta).shape[0]
-    require_shape(what, "theta", Theta, (images, 2, 3), "give one 2 by 3 matrix an image.")
-    shape = sizes_from(what, output_shape, OutputShape)
-    require_count(what, "out_shape", shape, 4, "[images, channels, height, width]")
+    op_name, images = "affine_grid", require_float("affine_grid", Theta).shape[0]
+    require_shape(op_name, "theta", Theta, (images, 2, 3), "give one 2 by 3 matrix an image.")
+    shape = sizes_from(op_name, output_shape, OutputShape)
+    require_count(op_name, "out_shape", shape, 4, "[images, channels, height, width]")
     down, across = (
-        ops.cast(iota(as_size(what, "a size", size)), Theta.dtype) * 2 / size_max(size - 1, 1) - 1
+        ops.cast(iota(as_size(op_name, "a size", size)), Theta.dtype) * 2 / size_max(size - 1, 1)
+        - 1
         for size in shape[2:]
     )
     by_x, by_y, shift = (reshaped(bare(Theta)[:, :, at], (images, 1, 1, 2)) for at in range(3))
@@ -116,13 +117,13 @@ def _affine_grid(
 
 @operator("grid_sampler", outputs="Output")
 def _grid_sampler(X: Tensor, Grid: Tensor) -> Tensor:
-    what = "grid_sampler"
-    require_one_dtype(what, require_float(what, X), Grid)
-    require_axes(what, X, "images", "channels", "height", "width")
-    require_axes(what, Grid, "images", "height", "width", "2", role="the grid")
+    op_name = "grid_sampler"
+    require_one_dtype(op_name, require_float(op_name, X), Grid)
+    require_axes(op_name, X, "images", "channels", "height", "width")
+    require_axes(op_name, Grid, "images", "height", "width", "2", role="the grid")
     images, channels, height, width = X.shape
     wanted = (images, *Grid.shape[1:3], 2)
-    require_shape(what, "the grid", Grid, wanted, "give each image a grid of (x, y) points.")
+    require_shape(op_name, "the grid", Grid, wanted, "give each image a grid of (x, y) points.")
     pixels = as_matrix(ops.transpose(bare(X), (0, 2, 3, 1)), 3)
     x, y = ((bare(Grid)[..., at] + 1) * 0.5 * (size - 1) for at, size in enumerate((width, height)))
     left, top = (ops.stop_gradient(ops.floor(each)) for each in (x, y))

@@ -11,12 +11,16 @@ from lodflow_core.errors import UnsupportedError
 from lodflow_core.files import settled
 from lodflow_fluid.formats import folders
 from lodflow_fluid.formats.programs import VariableRecord
+from lodflow_fluid.graph.operator import Operator
 from lodflow_fluid.lod_tensor import LoDTensor
 from lodflow_fluid.op_table import host_operator
+from lodflow_fluid.scope import Scope
 
 
 @host_operator("load", when="before")
-def _load(op: Any, scope: Any, *, file_path: str, load_as_fp16: bool = False) -> dict[str, Any]:
+def _load(
+    op: Operator, scope: Scope, *, file_path: str, load_as_fp16: bool = False
+) -> dict[str, Any]:
     (name,) = op.output_arg_names
     if any(name in x.input_arg_names + x.output_arg_names for x in op.block.ops[: op.idx]):
         raise UnsupportedError(

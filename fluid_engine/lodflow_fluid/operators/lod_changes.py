@@ -15,21 +15,24 @@ from lodflow_core.lod import Index, LoD, brief, frozen, offsets_of
 from lodflow_core.primitives import require_rank, reshaped, subject, take_rows, to_host
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
+from lodflow_fluid.graph.operator import Operator
 from lodflow_fluid.op_table import operator
 from lodflow_fluid.operators._lod import OneLevelResetSite, ResetSite, lod_of, origin_of
 
 
-def _new_level(what: str, given: Any) -> Index:
+def _new_level(op_name: str, given: Any) -> Index:
     offsets = np.asarray(given, np.int64).reshape(-1)
     if len(offsets) == 0 or offsets[0] != 0 or (offsets[1:] < offsets[:-1]).any():
         fix = "give offsets, which start at 0 and never fall"
         if len(offsets) and offsets.min() >= 0:
             fix += f"; if these are lengths, that is {brief(offsets_of(offsets))}"
-        raise LoDError(f"{what}: {brief(offsets)} are not the offsets of sequences.", fix=f"{fix}.")
+        raise LoDError(
+            f"{op_name}: {brief(offsets)} are not the offsets of sequences.", fix=f"{fix}."
+        )
     return offsets
 
 
-def _reset_outputs(what: str, site: Any, rows: Any, lent: Any, outer: Any, offsets: Any) -> Any:
+def _reset_outputs(op_name: str, site: Any, rows: Any, lent: Any, outer: Any, offsets: Any) -> Any:
     if lent is not None:
         return SymbolicLoD(lent.depth, rows)
     return SymbolicLoD(1 if outer is None else outer.depth and outer.depth + 1, rows)
@@ -37,37 +40,38 @@ def _reset_outputs(what: str, site: Any, rows: Any, lent: Any, outer: Any, offse
 
 @host_op("reset_lod", _reset_outputs)
 def _reset_lod(
-    what: str, site: Site | None, rows: int, lent: LoD | None, outer: LoD | None, offsets: Any
+    op_name: str, site: Site | None, rows: int, lent: LoD | None, outer: LoD | None, offsets: Any
 ) -> LoD:
     """The levels of `lent`, or else those of `outer` and then `offsets`."""
     if lent is not None:
         levels = list(lent.offsets)
     elif offsets is None:
         raise LoDError(
-            f"{what}: y has no LoD, and it does not hold integer offsets either.",
+            f"{op_name}: y has no LoD, and it does not hold integer offsets either.",
             fix="pass a y that has a LoD, or int32 offsets such as [0, 2, 5].",
         )
     else:
-        levels = [*(() if outer is None else outer.offsets), _new_level(what, offsets)]
+        levels = [*(() if outer is None else outer.offsets), _new_level(op_name, offsets)]
         if outer is not None and outer.rows != len(levels[-1]) - 1:
             raise LoDError(
-                f"{what}: the new level has {plural(len(levels[-1]) - 1, 'sequence')}, but the "
+                f"{op_name}: the new level has {plural(len(levels[-1]) - 1, 'sequence')}, but the "
                 f"level above it counts {outer.rows}.",
                 fix=f"give {outer.rows + 1} offsets, or replace the LoD with layers.lod_reset.",
             )
     if levels[-1][-1] != rows:
         raise LoDError(
-            f"{what}: the new LoD covers {plural(int(levels[-1][-1]), 'row')}, but x has {rows}.",
+            f"{op_name}: the new LoD covers {plural(int(levels[-1][-1]), 'row')}, but x "
+            f"has {rows}.",
             f"Its last offsets are {brief(levels[-1])}." if lent is None else origin_of(lent, "y"),
             fix="make the last offset equal to the number of rows.",
         )
     if lent is not None and isinstance(lent.site, ResetSite):
-        return lent  # a mistake would lie at the first reset
+        return lent  # errors point at the first reset
     kind = OneLevelResetSite if len(levels) == 1 else ResetSite
     return LoD._trusted(levels, site and kind(*site))
 
 
-def _declare_reset(op: Any) -> None:
+def _declare_reset(op: Operator) -> None:
     if op.input("Y"):
         depth = max(op.input_var("Y").lod_level, 1)
     else:
@@ -85,24 +89,24 @@ def _lod_reset(
     if Y is not None and Y.dtype.kind == "i":
         is_offsets = Y.lod is None or (Y.lod.depth is None and Y.dtype == np.int32)
         offsets = to_host(Y) if is_offsets else None
-    what, lent = "lod_append" if append else "lod_reset", None if Y is None else Y.lod
-    lod = _reset_lod(what, current_site(), X.shape[0], lent, X.lod if append else None, offsets)
+    op_name, lent = "lod_append" if append else "lod_reset", None if Y is None else Y.lod
+    lod = _reset_lod(op_name, current_site(), X.shape[0], lent, X.lod if append else None, offsets)
     return view(X, X.shape, lod)
 
 
 @check_op("check_expansion")
 def _check_expansion(
-    what: str, names: tuple[str, str], rows: int, own: LoD | None, like: LoD, level: int
+    op_name: str, names: tuple[str, str], rows: int, own: LoD | None, like: LoD, level: int
 ) -> None:
     if own is not None and own.depth > 1:
         raise LoDError(
-            f"{what}: {names[0]} has a LoD of {own.depth} levels, but at most one is allowed.",
+            f"{op_name}: {names[0]} has a LoD of {own.depth} levels, but at most one is allowed.",
             origin_of(own, names[0]),
             fix="give it one level with layers.lod_reset, or use layers.sequence_expand_as.",
         )
     if not -1 <= level < like.depth:
         raise LoDError(
-            f"{what}: ref_level is {level}, but {names[1]} has a LoD of "
+            f"{op_name}: ref_level is {level}, but {names[1]} has a LoD of "
             f"{plural(like.depth, 'level')}.",
             origin_of(like, names[1]),
             fix=f"use a level from 0 to {like.depth - 1}, or -1 for the last.",
@@ -119,7 +123,7 @@ def _check_expansion(
             f"with one source and one prefix for each row: [{each}, {each}]."
         )
     raise LoDError(
-        f"{what}: {names[0]} has {have}, but {names[1]} has "
+        f"{op_name}: {names[0]} has {have}, but {names[1]} has "
         f"{plural(like.count(level), 'sequence')} at level {level % like.depth} of its LoD, which "
         f"has {plural(like.depth, 'level')}.",
         origin_of(like, names[1]),
@@ -148,7 +152,7 @@ def _place_count(places: Index) -> int:
     return len(places)
 
 
-def _declare_expansion(op: Any) -> None:
+def _declare_expansion(op: Operator) -> None:
     x = op.input_var("X")
     lender = op.input_var("Y") if op.type == "sequence_expand_as" else x
     op.output_var("Out").declare(
@@ -191,7 +195,9 @@ def _rescaled_lod(lod: LoD, width: int, new_width: int) -> LoD:
 
 @operator("sequence_reshape")
 def _sequence_reshape(X: Tensor, *, new_dim: int) -> Tensor:
-    what = "sequence_reshape"
-    require_rank(what, "the input", X, "rows", "width")
-    lod = _rescaled_lod(lod_of(what, X), X.shape[1], whole_number(what, "new_dim", new_dim, 1))
+    op_name = "sequence_reshape"
+    require_rank(op_name, "the input", X, "rows", "width")
+    lod = _rescaled_lod(
+        lod_of(op_name, X), X.shape[1], whole_number(op_name, "new_dim", new_dim, 1)
+    )
     return reshaped(X, (lod.rows, new_dim), lod)

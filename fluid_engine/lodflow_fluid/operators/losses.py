@@ -28,8 +28,8 @@ from lodflow_fluid.operators._dense import (
     as_matrix,
     bare,
     binary_labels,
-    chances_only,
     checked_labels,
+    checked_probabilities,
     flat,
     refusing,
     require_one_dtype,
@@ -41,32 +41,32 @@ from lodflow_ops.losses import softmax_cross_entropy
 _SURPRISE_AT_ZERO = 1e20  # Fluid's stand-in for -log(0)
 
 
-def _paired(what: str, x: Tensor, other: Tensor, role: str) -> Tensor:
+def _paired(op_name: str, x: Tensor, other: Tensor, role: str) -> Tensor:
     """`other` without its LoD, checked to have the type and shape of the floats `x`."""
-    require_one_dtype(what, require_float(what, x), other)
+    require_one_dtype(op_name, require_float(op_name, x), other)
     fix = f"give {role} the shape of the input; layers.reshape(x, [-1, 1]) makes a column."
-    require_shape(what, role, other, x.shape, fix)
+    require_shape(op_name, role, other, x.shape, fix)
     return view(other, x.shape, None)
 
 
-def _target(what: str, x: Tensor, label: Tensor) -> Tensor:
-    return ops.stop_gradient(_paired(what, x, label, "the label"))
+def _target(op_name: str, x: Tensor, label: Tensor) -> Tensor:
+    return ops.stop_gradient(_paired(op_name, x, label, "the label"))
 
 
-def _class_labels(what: str, x: Tensor, label: Tensor, axis: int, ignore: int | None) -> Tensor:
+def _class_labels(op_name: str, x: Tensor, label: Tensor, axis: int, ignore: int | None) -> Tensor:
     """One label for each vector along `axis`, in the shape of `x` with size 1 at that axis."""
     wanted = replaced(x.shape, axis, 1)
     short: Shape = (*x.shape[:axis], *x.shape[axis + 1 :])
     require(
         shapes_match(label.shape, wanted if label.ndim == x.ndim else short),
         lambda: ShapeError(
-            f"{what}: {subject(label, 'the label')} has the shape {label.shape}, but scores of "
+            f"{op_name}: {subject(label, 'the label')} has the shape {label.shape}, but scores of "
             f"shape {x.shape} need {wanted}.",
             fix="give one class for each row of scores (pool sequences first for one label each), "
             "or set soft_label=True for distributions.",
         ),
     )
-    return reshaped(checked_labels(what, label, x.shape[axis], ignore), wanted)
+    return reshaped(checked_labels(op_name, label, x.shape[axis], ignore), wanted)
 
 
 def _surprise(x: Tensor, chances: Tensor) -> Tensor:
@@ -119,15 +119,15 @@ def _softmax_with_cross_entropy(
     ignore_index: int = -100,
     axis: int = -1,
 ) -> tuple[Any, Tensor]:
-    what = "softmax_with_cross_entropy"
-    x = bare(require_float(what, Logits, "the logits"))
-    axis, last = as_axis(what, axis, x.ndim), x.ndim - 1
+    op_name = "softmax_with_cross_entropy"
+    x = bare(require_float(op_name, Logits, "the logits"))
+    axis, last = as_axis(op_name, axis, x.ndim), x.ndim - 1
     if soft_label:
-        target = _target(what, x, Label)
+        target = _target(op_name, x, Label)
         terms = ops.where(target == 0, 0, ops.log_softmax(x, axis)) * target  # 0 * -inf is 0 here
         losses = -ops.sum(terms, axis, keepdims=True)
     else:
-        labels = _class_labels(what, x, Label, axis, ignore_index)
+        labels = _class_labels(op_name, x, Label, axis, ignore_index)
         rows = as_matrix(move_axis(x, axis, last), last)
         losses = reshaped(softmax_cross_entropy(rows, flat(labels), smoothing=0.0), labels.shape)
     return lambda: rows_of(Logits, ops.softmax(x, axis)), rows_of(
@@ -139,10 +139,10 @@ def _softmax_with_cross_entropy(
 def _sigmoid_cross_entropy(
     X: Tensor, Label: Tensor, *, normalize: bool = False, ignore_index: int = -100
 ) -> Tensor:
-    what = "sigmoid_cross_entropy_with_logits"
-    target = _target(what, X, Label)
+    op_name = "sigmoid_cross_entropy_with_logits"
+    target = _target(op_name, X, Label)
     counted = target != ignore_index
-    target = binary_labels(what, ops.where(counted, target, 0), Label)
+    target = binary_labels(op_name, ops.where(counted, target, 0), Label)
     losses = ops.where(counted, ops.softplus(X) - X * target, 0)
     return losses / ops.cast(ops.maximum(ops.sum(counted), 1), X.dtype) if normalize else losses
 
@@ -151,7 +151,7 @@ def _sigmoid_cross_entropy(
 def _log_loss(Predicted: Tensor, Labels: Tensor, *, epsilon: float = 1e-4) -> Tensor:
     target = binary_labels("log_loss", _target("log_loss", Predicted, Labels), Labels)
     fix = "give the last layer act='sigmoid', or use layers.sigmoid_cross_entropy_with_logits."
-    x = chances_only("log_loss", Predicted, epsilon, fix)
+    x = checked_probabilities("log_loss", Predicted, epsilon, fix)
     return -target * ops.log(x + epsilon) - (1 - target) * ops.log(1 - x + epsilon)
 
 

@@ -27,16 +27,16 @@ from lodflow_fluid.operators._dense import BadValueReport, bare, flat, refusing,
 from lodflow_ops import functional as ops
 
 
-def _label_column(what: str, label: Tensor, rows: Dim) -> Tensor:
+def _label_column(op_name: str, label: Tensor, rows: Dim) -> Tensor:
     require(
         (label.shape[0] == rows) & (product(label.shape[1:]) == 1),
         lambda: ShapeError(
-            f"{what}: {subject(label, 'the label')} has the shape {label.shape}, but there are "
+            f"{op_name}: {subject(label, 'the label')} has the shape {label.shape}, but there are "
             f"{rows} rows of predictions.",
             fix="give one class for each row, as [rows, 1].",
         ),
     )
-    return reshaped(require_integer(what, label, "the label"), (rows, 1))
+    return reshaped(require_integer(op_name, label, "the label"), (rows, 1))
 
 
 @operator("accuracy", outputs="Accuracy Correct Total")

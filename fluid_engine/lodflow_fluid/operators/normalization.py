@@ -36,24 +36,24 @@ from lodflow_fluid.operators.shapes import padded
 from lodflow_ops import functional as ops
 
 
-def _require_width(what: str, x: Tensor, width: Dim, *parameters: Tensor | None) -> None:
-    require_one_dtype(what, require_float(what, x), *parameters)
+def _require_width(op_name: str, x: Tensor, width: Dim, *parameters: Tensor | None) -> None:
+    require_one_dtype(op_name, require_float(op_name, x), *parameters)
     for size in [product(each.shape) for each in parameters if each is not None]:
         require(
             size == width,
             lambda size=size: ShapeError(  # type: ignore[misc]
-                f"{what}: {subject(x)} has the shape {x.shape}, so {width} features, but the "
+                f"{op_name}: {subject(x)} has the shape {x.shape}, so {width} features, but the "
                 f"layer has {size}.",
                 fix="feed the sizes that the layer was built for.",
             ),
         )
 
 
-def _channel_axis(what: str, x: Tensor, layout: str, *parameters: Tensor | None) -> int:
+def _channel_axis(op_name: str, x: Tensor, layout: str, *parameters: Tensor | None) -> int:
     if x.ndim < 2:
-        require_axes(what, x, "samples", "channels", "...")
-    axis = x.ndim - 1 if is_channels_last(what, layout) else 1
-    _require_width(what, x, x.shape[axis], *parameters)
+        require_axes(op_name, x, "samples", "channels", "...")
+    axis = x.ndim - 1 if is_channels_last(op_name, layout) else 1
+    _require_width(op_name, x, x.shape[axis], *parameters)
     return axis
 
 
@@ -195,11 +195,11 @@ def _lrn(
 
 @operator("add_position_encoding")
 def _add_position_encoding(X: Tensor, *, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
-    what, width = "add_position_encoding", require_float("add_position_encoding", X).shape[-1]
+    op_name, width = "add_position_encoding", require_float("add_position_encoding", X).shape[-1]
     require(
         X.ndim == (3 if X.lod is None else 2) and width % 2 == 0,
         lambda: ShapeError(
-            f"{what}: {subject(X)} has the shape {X.shape}.",
+            f"{op_name}: {subject(X)} has the shape {X.shape}.",
             fix="give [batch, time, width], or [rows, width] with a LoD, and an even width.",
         ),
     )

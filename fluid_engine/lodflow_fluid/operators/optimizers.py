@@ -7,8 +7,8 @@ from lodflow_core.primitives import SparseRows, take
 from lodflow_core.tensor import Tensor
 from lodflow_fluid.op_table import Long, operator
 from lodflow_fluid.operators._updates import (
+    checked_gradient,
     distinct_rows,
-    fitted,
     norm,
     rate_for,
     updated,
@@ -22,7 +22,7 @@ _UPDATES_PER_PARTIAL_SUM = 16384  # a longer sum would lose the last terms' digi
 
 @operator("sgd", "ParamOut", infer=False)
 def _sgd(Param: Tensor, Grad: Tensor | SparseRows, LearningRate: Tensor) -> Tensor:
-    gradient, rate = fitted("sgd", Param, Grad), rate_for("sgd", Param, LearningRate)
+    gradient, rate = checked_gradient("sgd", Param, Grad), rate_for("sgd", Param, LearningRate)
     if isinstance(gradient, SparseRows):
         return updated(updates.sgd_rows, Param, gradient.ids, gradient.rows, rate)
     return updated(updates.sgd, Param, gradient, rate)
@@ -38,12 +38,17 @@ def _momentum(
     mu: float,
     use_nesterov: bool = False,
 ) -> tuple[Tensor, ...]:
-    inputs = fitted("momentum", Param, Grad, Velocity), rate_for("momentum", Param, LearningRate)
+    inputs = (
+        checked_gradient("momentum", Param, Grad, Velocity),
+        rate_for("momentum", Param, LearningRate),
+    )
     return updated(updates.momentum, Param, Velocity, *inputs, decay=mu, nesterov=use_nesterov)
 
 
-def _coast(parameter: Tensor, velocity: Tensor, push: Tensor, decay: float) -> tuple[Tensor, ...]:
-    """Momentum whose velocity already includes the learning rate."""
+def _momentum_update(
+    parameter: Tensor, velocity: Tensor, push: Tensor, decay: float
+) -> tuple[Tensor, ...]:
+    """A momentum update whose velocity already includes the learning rate."""
     rate = ops.ones((), parameter.dtype)
     return updated(updates.momentum, parameter, velocity, push, rate, decay=decay, nesterov=False)
 
@@ -59,12 +64,12 @@ def _lars_momentum(
     lars_coeff: float = 0.001,
     lars_weight_decay: float = 0.0005,
 ) -> tuple[Tensor, ...]:
-    gradient = fitted("lars_momentum", Param, Grad, Velocity)
+    gradient = checked_gradient("lars_momentum", Param, Grad, Velocity)
     size, slope = norm(Param), norm(gradient)
     trust = lars_coeff * size / (slope + lars_weight_decay * size)
     rate = rate_for("lars_momentum", Param, LearningRate)
     rate = ops.where((size > 0) & (slope > 0), rate * trust, rate)
-    return _coast(Param, Velocity, rate * (gradient + lars_weight_decay * Param), mu)
+    return _momentum_update(Param, Velocity, rate * (gradient + lars_weight_decay * Param), mu)
 
 
 @operator("adagrad", "ParamOut MomentOut", infer=False)
@@ -77,7 +82,7 @@ def _adagrad(
     epsilon: float = 1e-6,
 ) -> tuple[Tensor, ...]:
     gradient, rate = (
-        fitted("adagrad", Param, Grad, Moment),
+        checked_gradient("adagrad", Param, Grad, Moment),
         rate_for("adagrad", Param, LearningRate),
     )
     if not isinstance(gradient, SparseRows):
@@ -99,7 +104,7 @@ def _decayed_adagrad(
     decay: float = 0.95,
     epsilon: float = 1e-6,
 ) -> tuple[Tensor, ...]:
-    gradient = fitted("decayed_adagrad", Param, Grad, Moment)
+    gradient = checked_gradient("decayed_adagrad", Param, Grad, Moment)
     square = decay * Moment + (1 - decay) * (gradient * gradient)
     rate = rate_for("decayed_adagrad", Param, LearningRate)
     return updated(updates.sgd, Param, gradient / (ops.sqrt(square) + epsilon), rate), square
@@ -115,7 +120,7 @@ def _adadelta(
     rho: float = 0.95,
     epsilon: float = 1e-6,
 ) -> tuple[Tensor, ...]:
-    gradient = fitted("adadelta", Param, Grad, AvgSquaredGrad, AvgSquaredUpdate)
+    gradient = checked_gradient("adadelta", Param, Grad, AvgSquaredGrad, AvgSquaredUpdate)
     square = rho * AvgSquaredGrad + (1 - rho) * (gradient * gradient)
     move = ops.sqrt((AvgSquaredUpdate + epsilon) / (square + epsilon)) * gradient
     moved = rho * AvgSquaredUpdate + (1 - rho) * (move * move)
@@ -136,12 +141,12 @@ def _rmsprop(
     momentum: float = 0.0,
     centered: bool = False,
 ) -> tuple[Tensor, ...]:
-    gradient = fitted("rmsprop", Param, Grad, Moment, MeanSquare, MeanGrad)
+    gradient = checked_gradient("rmsprop", Param, Grad, Moment, MeanSquare, MeanGrad)
     square = decay * MeanSquare + (1 - decay) * (gradient * gradient)
     mean = decay * MeanGrad + (1 - decay) * gradient if centered else MeanGrad
     spread = ops.sqrt((square - mean * mean if centered else square) + epsilon)
     push = rate_for("rmsprop", Param, LearningRate) * gradient / spread
-    return *_coast(Param, Moment, push, momentum), square, mean
+    return *_momentum_update(Param, Moment, push, momentum), square, mean
 
 
 @operator("ftrl", "ParamOut SquaredAccumOut LinearAccumOut", infer=False)
@@ -156,7 +161,7 @@ def _ftrl(
     l2: float = 0.0,
     lr_power: float = -0.5,
 ) -> tuple[Tensor, ...]:
-    gradient = fitted("ftrl", Param, Grad, SquaredAccumulator, LinearAccumulator)
+    gradient = checked_gradient("ftrl", Param, Grad, SquaredAccumulator, LinearAccumulator)
     total, rate = SquaredAccumulator + gradient * gradient, rate_for("ftrl", Param, LearningRate)
     old, new = (
         (ops.sqrt(each) if lr_power == -0.5 else each**-lr_power) / rate
@@ -177,7 +182,7 @@ def _dpsgd(
     batch_size: float = 16.0,
     sigma: float = 1.0,
 ) -> Tensor:
-    gradient = fitted("dpsgd", Param, Grad)
+    gradient = checked_gradient("dpsgd", Param, Grad)
     noise = ops.random_normal(Param.shape, 0.0, sigma / batch_size, Param.dtype)
     move = gradient / ops.maximum(norm(gradient) / clip, 1.0) + noise
     return updated(updates.sgd, Param, move, rate_for("dpsgd", Param, LearningRate))
@@ -202,7 +207,9 @@ def _average_accumulates(
     min_average_window: Long = 10000,
 ) -> tuple[Tensor, ...]:
     """The present window's sum is sum_1 + sum_2, and the previous window's is sum_3."""
-    recent = in_sum_1 + fitted("average_accumulates", param, param, in_sum_1, in_sum_2, in_sum_3)
+    recent = in_sum_1 + checked_gradient(
+        "average_accumulates", param, param, in_sum_1, in_sum_2, in_sum_3
+    )
     steps, count = in_num_updates + 1, in_num_accumulates + 1
     wanted = ops.cast(ops.cast(steps, dtypes.FLOAT32) * average_window, steps.dtype)
     is_full = count >= ops.maximum(ops.minimum(wanted, max_average_window), min_average_window)

@@ -28,18 +28,18 @@ from lodflow_ops import functional as ops
 from lodflow_ops.linear import linear_op
 
 
-def _require_floats(what: str, first: Tensor, *others: Tensor | None) -> None:
-    require_one_dtype(what, require_float(what, first), *others)
+def _require_floats(op_name: str, first: Tensor, *others: Tensor | None) -> None:
+    require_one_dtype(op_name, require_float(op_name, first), *others)
 
 
 @operator("mul")
 def _mul(X: Tensor, Y: Tensor, *, x_num_col_dims: int = 1, y_num_col_dims: int = 1) -> Tensor:
-    what = "mul (fc)"
-    _require_floats(what, X, Y)
+    op_name = "mul (fc)"
+    _require_floats(op_name, X, Y)
     for x, role, count in ((X, "x", x_num_col_dims), (Y, "y", y_num_col_dims)):
         if not 0 < count < x.ndim:
             raise ShapeError(
-                f"{what}: {subject(x, role)} has the shape {x.shape}, which cannot be cut into "
+                f"{op_name}: {subject(x, role)} has the shape {x.shape}, which cannot be cut into "
                 f"rows and columns before axis {count}.",
                 fix=f"give it at least {max(count, 1) + 1} axes, or change num_flatten_dims.",
             )
@@ -47,8 +47,8 @@ def _mul(X: Tensor, Y: Tensor, *, x_num_col_dims: int = 1, y_num_col_dims: int =
     require(
         rows.shape[1] == weight.shape[0],
         lambda: ShapeError(
-            f"{what}: {subject(X)} has the shape {X.shape}, so rows of {rows.shape[1]} features, "
-            f"but the weight of shape {Y.shape} takes {weight.shape[0]}.",
+            f"{op_name}: {subject(X)} has the shape {X.shape}, so rows of {rows.shape[1]} "
+            f"features, but the weight of shape {Y.shape} takes {weight.shape[0]}.",
             fix="feed the width that the layer was built for, or check num_flatten_dims.",
         ),
     )
@@ -57,16 +57,16 @@ def _mul(X: Tensor, Y: Tensor, *, x_num_col_dims: int = 1, y_num_col_dims: int =
 
 
 def _matrix_product(
-    what: str, X: Tensor, Y: Tensor, flip_x: bool = False, flip_y: bool = False
+    op_name: str, X: Tensor, Y: Tensor, flip_x: bool = False, flip_y: bool = False
 ) -> Tensor:
     """A vector is a row on the left and a column on the right, before any transposing."""
-    _require_floats(what, X, Y)
+    _require_floats(op_name, X, Y)
     x = bare(X) if X.ndim > 1 else reshaped(X, (1, *X.shape))
     y = bare(Y) if Y.ndim > 1 else reshaped(Y, (*Y.shape, 1))
     require(
         x.shape[-2 if flip_x else -1] == y.shape[-1 if flip_y else -2],
         lambda: ShapeError(
-            f"{what}: {subject(X, 'x')}, of shape {X.shape}{' transposed' * flip_x}, cannot be "
+            f"{op_name}: {subject(X, 'x')}, of shape {X.shape}{' transposed' * flip_x}, cannot be "
             f"multiplied by {subject(Y, 'y')}, of shape {Y.shape}{' transposed' * flip_y}.",
             fix="give x as many columns as y has rows, or set transpose_x or transpose_y.",
         ),
@@ -118,13 +118,13 @@ def _dot(X: Tensor, Y: Tensor) -> Tensor:
 
 @operator("bilinear_tensor_product")
 def _bilinear(X: Tensor, Y: Tensor, Weight: Tensor, Bias: Tensor | None = None) -> Tensor:
-    what = "bilinear_tensor_product"
-    _require_floats(what, X, Y, Weight, Bias)
-    require_axes(what, Weight, "size", "x width", "y width", role="the weight")
+    op_name = "bilinear_tensor_product"
+    _require_floats(op_name, X, Y, Weight, Bias)
+    require_axes(op_name, Weight, "size", "x width", "y width", role="the weight")
     size, left, right = Weight.shape
     fix = "give x and y one row a sample, of the widths that the layer was built for."
-    require_shape(what, "x", X, (X.shape[0], left), fix)
-    require_shape(what, "y", Y, (X.shape[0], right), fix)
+    require_shape(op_name, "x", X, (X.shape[0], left), fix)
+    require_shape(op_name, "y", Y, (X.shape[0], right), fix)
     halves = multiply_matrices(bare(Y), as_matrix(Weight, 2), flip_b=True)
     terms = reshaped(halves, (X.shape[0], size, left)) * reshaped(X, (X.shape[0], 1, left))
     result = ops.sum(terms, 2)

@@ -41,19 +41,19 @@ def _key(seed: int, draw: int = 0) -> Tensor:
     return Tensor.wrap(np.array([seed, -1 - draw], np.int64)) if seed else random_state.next_key()
 
 
-def _chances(what: str, shape: Shape, dtype: int, seed: int, draw: int = 0) -> Tensor:
+def _chances(op_name: str, shape: Shape, dtype: int, seed: int, draw: int = 0) -> Tensor:
     """Numbers in [0, 1), with 24 random bits each."""
     kind = numpy_dtype(dtype)
     if kind.kind != "f":
         raise DTypeError(
-            f"{what}: the result would be {kind}, but only floats are drawn.",
+            f"{op_name}: the result would be {kind}, but only floats are drawn.",
             fix="use float32; give an integer parameter the Constant or NumpyArray initializer.",
         )
     return ops.cast(uniform(_key(seed, draw), *shape or (1,)), kind)
 
 
-def fine_chances(shape: Shape, seed: int) -> Tensor:
-    """float64 in [0, 1) with 48 random bits each, to choose among many things."""
+def fine_uniform(shape: Shape, seed: int) -> Tensor:
+    """Uniform float64 in [0, 1) with 48 random bits, enough to sample among many classes."""
     high, low = (ops.cast(uniform(_key(seed, draw), *shape), dtypes.FLOAT64) for draw in (0, 1))
     return high + low * 2.0**-24
 
@@ -66,9 +66,9 @@ def _with_diagonal(x: Tensor, count: int, step: int, value: float) -> Tensor:
     return reshaped(ops.where(is_diagonal, value, flat(x)), x.shape)
 
 
-def _normal(what: str, shape: Shape, dtype: int, seed: int, mean: float, std: float) -> Tensor:
-    radius = ops.sqrt(-2 * ops.log1p(-_chances(what, shape, dtype, seed)))
-    return radius * ops.cos(2 * math.pi * _chances(what, shape, dtype, seed, 1)) * std + mean
+def _normal(op_name: str, shape: Shape, dtype: int, seed: int, mean: float, std: float) -> Tensor:
+    radius = ops.sqrt(-2 * ops.log1p(-_chances(op_name, shape, dtype, seed)))
+    return radius * ops.cos(2 * math.pi * _chances(op_name, shape, dtype, seed, 1)) * std + mean
 
 
 @operator("uniform_random")
@@ -85,9 +85,9 @@ def _uniform_random(
     diag_val: float = 1.0,
     dtype: int = 5,
 ) -> Tensor:
-    what = "uniform_random"
-    sizes = as_shape(what, sizes_from(what, shape, ShapeTensor, ShapeTensorList))
-    values = _chances(what, sizes, dtype, seed) * (max - min) + min
+    op_name = "uniform_random"
+    sizes = as_shape(op_name, sizes_from(op_name, shape, ShapeTensor, ShapeTensorList))
+    values = _chances(op_name, sizes, dtype, seed) * (max - min) + min
     return _with_diagonal(values, diag_num, diag_step, diag_val)
 
 
@@ -106,9 +106,9 @@ def _uniform_random_batch_size_like(
     diag_val: float = 1.0,
     dtype: int = 5,
 ) -> Tensor:
-    what = "uniform_random_batch_size_like"
-    size = Input.shape[as_axis(what, input_dim_idx, Input.ndim)]
-    chances = _chances(what, batch_shape(what, shape, output_dim_idx, size), dtype, seed)
+    op_name = "uniform_random_batch_size_like"
+    size = Input.shape[as_axis(op_name, input_dim_idx, Input.ndim)]
+    chances = _chances(op_name, batch_shape(op_name, shape, output_dim_idx, size), dtype, seed)
     return _with_diagonal(chances * (max - min) + min, diag_num, diag_step, diag_val)
 
 
@@ -123,9 +123,9 @@ def _gaussian_random(
     seed: int = 0,
     dtype: int = 5,
 ) -> Tensor:
-    what = "gaussian_random"
-    sizes = as_shape(what, sizes_from(what, shape, ShapeTensor, ShapeTensorList))
-    return _normal(what, sizes, dtype, seed, mean, std)
+    op_name = "gaussian_random"
+    sizes = as_shape(op_name, sizes_from(op_name, shape, ShapeTensor, ShapeTensorList))
+    return _normal(op_name, sizes, dtype, seed, mean, std)
 
 
 @operator("gaussian_random_batch_size_like")
@@ -140,9 +140,11 @@ def _gaussian_random_batch_size_like(
     seed: int = 0,
     dtype: int = 5,
 ) -> Tensor:
-    what = "gaussian_random_batch_size_like"
-    size = Input.shape[as_axis(what, input_dim_idx, Input.ndim)]
-    return _normal(what, batch_shape(what, shape, output_dim_idx, size), dtype, seed, mean, std)
+    op_name = "gaussian_random_batch_size_like"
+    size = Input.shape[as_axis(op_name, input_dim_idx, Input.ndim)]
+    return _normal(
+        op_name, batch_shape(op_name, shape, output_dim_idx, size), dtype, seed, mean, std
+    )
 
 
 @operator("truncated_gaussian_random")
@@ -150,8 +152,10 @@ def _truncated_gaussian_random(
     *, shape: Sequence[int] = (), mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: int = 5
 ) -> Tensor:
     """Within two deviations of the mean, by inverting the distribution function."""
-    what = "truncated_gaussian_random"
-    target = (2 * _chances(what, as_shape(what, shape), dtype, seed) - 1) * math.erf(math.sqrt(2))
+    op_name = "truncated_gaussian_random"
+    target = (2 * _chances(op_name, as_shape(op_name, shape), dtype, seed) - 1) * math.erf(
+        math.sqrt(2)
+    )
     # A closed form that is within 0.2% of the inverse of erf, then one step of Newton's method.
     logarithm = ops.log1p(-target * target) * (1 / 0.147)
     middle = 2 / (math.pi * 0.147) + logarithm * (0.147 / 2)
@@ -175,13 +179,13 @@ def _randint(
     if low >= high:
         raise ArgumentError(f"randint: low is {low} and high is {high}.", fix="give low < high.")
     sizes = as_shape("randint", sizes_from("randint", shape, ShapeTensor, ShapeTensorList))
-    steps = ops.floor(fine_chances(sizes or (1,), seed) * (high - low))
+    steps = ops.floor(fine_uniform(sizes or (1,), seed) * (high - low))
     return ops.cast(steps + low, numpy_dtype(dtype))
 
 
 @operator("randperm")
 def _randperm(*, n: int = 0, dtype: int = 3, seed: int = 0) -> Tensor:
-    order = ops.argsort(fine_chances((as_size("randperm", "n", n),), seed))
+    order = ops.argsort(fine_uniform((as_size("randperm", "n", n),), seed))
     return ops.cast(order, numpy_dtype(dtype))
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from lodflow_core.errors import FeedError
+from lodflow_fluid.graph.operator import Operator
 from lodflow_fluid.op_table import host_operator
+from lodflow_fluid.scope import Scope
 
 
 @host_operator("read")
-def _read(op: Any, scope: Any) -> dict[str, Any]:
+def _read(op: Operator, scope: Scope) -> dict[str, Any]:
     source, names = getattr(op.input_var("Reader"), "source", None), op.outputs["Out"]
     if source is None:
         raise FeedError(
@@ -21,5 +23,5 @@ def _read(op: Any, scope: Any) -> dict[str, Any]:
 
 @host_operator("create_py_reader")
 @host_operator("create_double_buffer_reader")
-def _create_reader(op: Any, scope: Any) -> None:
-    """These occur in programs that Fluid saved. Here a reader needs no op to set it up."""
+def _create_reader(op: Operator, scope: Scope) -> None:
+    """Do nothing: these occur in programs that Fluid saved, but a reader here needs no set-up."""

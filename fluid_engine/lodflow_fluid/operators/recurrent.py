@@ -24,6 +24,7 @@ from lodflow_core.primitives import (
 )
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
+from lodflow_fluid.graph.operator import Operator
 from lodflow_fluid.op_table import operator
 from lodflow_fluid.operators._lod import all_steps, lod_of
 from lodflow_ops import functional as ops
@@ -42,51 +43,53 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 
 
-def _activation(what: str, name: str, choice: str | int) -> Activation:
+def _activation(op_name: str, name: str, choice: str | int) -> Activation:
     names = tuple(ACTIVATIONS)
     if isinstance(choice, int) and 0 <= choice < len(names):
         choice = names[choice]
-    return ACTIVATIONS[one_of(what, name, "identity" if choice == "" else choice, names)]
+    return ACTIVATIONS[one_of(op_name, name, "identity" if choice == "" else choice, names)]
 
 
-def _checked_gates(what: str, x: Tensor, parts: int, size: Dim, *others: Tensor | None) -> Tensor:
-    require_same_dtype(what, require_float(what, x), *others)
+def _checked_gates(
+    op_name: str, x: Tensor, parts: int, size: Dim, *others: Tensor | None
+) -> Tensor:
+    require_same_dtype(op_name, require_float(op_name, x), *others)
     width = parts * size
     require(
         x.ndim == 2 and x.shape[1] == width,
         lambda: ShapeError(
-            f"{what}: {subject(x)} has the shape {x.shape}, but {size} hidden units take rows of "
-            f"{parts} * {size} = {width} values.",
+            f"{op_name}: {subject(x)} has the shape {x.shape}, but {size} hidden units take rows "
+            f"of {parts} * {size} = {width} values.",
             fix=f"project the input first, with layers.fc(input, {width}).",
         ),
     )
     return view(x, (x.shape[0], width), x.lod)
 
 
-def _checked_state(what: str, role: str, x: Tensor, count: Dim, size: Dim) -> Tensor:
+def _checked_state(op_name: str, role: str, x: Tensor, count: Dim, size: Dim) -> Tensor:
     fix = "give one row of the hidden size for each sequence."
-    require_shape(what, role, x, (count, size), fix)
+    require_shape(op_name, role, x, (count, size), fix)
     return view(x, (count, size), None)
 
 
-def _checked_start(what: str, role: str, x: Tensor | None, lod: Any, size: Dim) -> Tensor | None:
-    return None if x is None else _checked_state(what, role, x, lod.count(), size)
+def _checked_start(op_name: str, role: str, x: Tensor | None, lod: Any, size: Dim) -> Tensor | None:
+    return None if x is None else _checked_state(op_name, role, x, lod.count(), size)
 
 
 def _or_zeros(start: Tensor | None, x: Tensor, size: Dim) -> Tensor:
     return filled((x.lod.count(), size), 0, x.dtype) if start is None else start
 
 
-def _flat_bias(what: str, bias: Tensor, width: Dim) -> Tensor:
-    require_shape(what, "the bias", bias, (1, width), "let the layer create its own bias.")
+def _flat_bias(op_name: str, bias: Tensor, width: Dim) -> Tensor:
+    require_shape(op_name, "the bias", bias, (1, width), "let the layer create its own bias.")
     return reshaped(bias, (width,))
 
 
-def _gru_weights(what: str, weight: Tensor) -> tuple[Tensor, Tensor]:
+def _gru_weights(op_name: str, weight: Tensor) -> tuple[Tensor, Tensor]:
     """The weight [H, 3H] is two matrices end to end in memory: [H, 2H], then [H, H]."""
     size = weight.shape[0]
     fix = "let the layer create its own weight."
-    require_shape(what, "the weight", weight, (size, 3 * size), fix)
+    require_shape(op_name, "the weight", weight, (size, 3 * size), fix)
     stacked = reshaped(weight, (3 * size, size))
     for_gates = reshaped(narrow(stacked, 0, 2 * size, axis=0), (size, 2 * size))
     return for_gates, narrow(stacked, 2 * size, size, axis=0)
@@ -111,7 +114,7 @@ def _gru_step(
     return start + update * (end - start), remembered, [both, candidate]
 
 
-def _declare_states(op: Any) -> None:
+def _declare_states(op: Operator) -> None:
     """Fluid also declares the buffers of its batched form, which have no values here."""
     x = op.input_var("Input")
     rows, size = x.shape[0], op.input_var("Weight").shape[1] // (3 if op.type == "gru" else 4)
@@ -136,13 +139,16 @@ def _gru(
     is_reverse: bool = False,
     origin_mode: bool = False,
 ) -> Any:
-    what, size = "dynamic_gru", Weight.shape[0]
-    gate = _activation(what, "gate_activation", gate_activation)
-    squash = _activation(what, "candidate_activation", activation)
-    x, weights = _checked_gates(what, Input, 3, size, Weight, H0, Bias), _gru_weights(what, Weight)
-    bias = None if Bias is None else _flat_bias(what, Bias, 3 * size)
-    lod = index_maps.segments(lod_of(what, x))
-    start = _checked_start(what, "h_0", H0, lod, size)
+    op_name, size = "dynamic_gru", Weight.shape[0]
+    gate = _activation(op_name, "gate_activation", gate_activation)
+    squash = _activation(op_name, "candidate_activation", activation)
+    x, weights = (
+        _checked_gates(op_name, Input, 3, size, Weight, H0, Bias),
+        _gru_weights(op_name, Weight),
+    )
+    bias = None if Bias is None else _flat_bias(op_name, Bias, 3 * size)
+    lod = index_maps.segments(lod_of(op_name, x))
+    start = _checked_start(op_name, "h_0", H0, lod, size)
     if (gate, squash) == (ops.sigmoid, ops.tanh):
         operands = (x, *weights, bias, start, lod)
         return {
@@ -168,14 +174,14 @@ def _gru_unit(
     gate_activation: int = 1,
     origin_mode: bool = False,
 ) -> Any:
-    what, size = "gru_unit", Weight.shape[0]
-    x = _checked_gates(what, Input, 3, size, Weight, HiddenPrev, Bias).values
+    op_name, size = "gru_unit", Weight.shape[0]
+    x = _checked_gates(op_name, Input, 3, size, Weight, HiddenPrev, Bias).values
     hidden, remembered, gates = _gru_step(
-        x if Bias is None else x + _flat_bias(what, Bias, 3 * size),
-        _checked_state(what, "hidden", HiddenPrev, x.shape[0], size),
-        _gru_weights(what, Weight),
-        _activation(what, "gate_activation", gate_activation),
-        _activation(what, "activation", activation),
+        x if Bias is None else x + _flat_bias(op_name, Bias, 3 * size),
+        _checked_state(op_name, "hidden", HiddenPrev, x.shape[0], size),
+        _gru_weights(op_name, Weight),
+        _activation(op_name, "gate_activation", gate_activation),
+        _activation(op_name, "activation", activation),
         origin_mode,
     )
     return hidden, remembered, lambda: ops.concat(gates, 1)
@@ -186,7 +192,7 @@ class _Lstm:
 
     def __init__(
         self,
-        what: str,
+        op_name: str,
         x: Tensor,
         weight: Tensor,
         bias: Tensor,
@@ -195,17 +201,17 @@ class _Lstm:
         **activations: str,
     ) -> None:
         self.gate, self.of_cell, self.of_candidate = (
-            _activation(what, name, choice) for name, choice in activations.items()
+            _activation(op_name, name, choice) for name, choice in activations.items()
         )
-        require_rank(what, "the weight", weight, "hidden", "4 * hidden")
+        require_rank(op_name, "the weight", weight, "hidden", "4 * hidden")
         self.weight, self.size = weight, weight.shape[1] // 4
-        self.x = _checked_gates(what, x, 4, self.size, weight, bias, *starts)
-        self.lod = index_maps.segments(lod_of(what, self.x))
+        self.x = _checked_gates(op_name, x, 4, self.size, weight, bias, *starts)
+        self.lod = index_maps.segments(lod_of(op_name, self.x))
         self.starts = (
-            _checked_start(what, "h_0", starts[0], self.lod, weight.shape[0]),
-            _checked_start(what, "c_0", starts[1], self.lod, self.size),
+            _checked_start(op_name, "h_0", starts[0], self.lod, weight.shape[0]),
+            _checked_start(op_name, "c_0", starts[1], self.lod, self.size),
         )
-        self.bias = _flat_bias(what, bias, (7 if has_peepholes else 4) * self.size)
+        self.bias = _flat_bias(op_name, bias, (7 if has_peepholes else 4) * self.size)
         self.peepholes = None
         if has_peepholes:
             self.bias, peepholes = ops.split(self.bias, [4 * self.size, 3 * self.size])
@@ -261,11 +267,11 @@ def _lstm(
     cell_activation: str = "tanh",
     candidate_activation: str = "tanh",
 ) -> Any:
-    what, size = "dynamic_lstm", Weight.shape[0]
+    op_name, size = "dynamic_lstm", Weight.shape[0]
     fix = "let the layer create its own weight."
-    require_shape(what, "the weight", Weight, (size, 4 * size), fix)
+    require_shape(op_name, "the weight", Weight, (size, 4 * size), fix)
     layer = _Lstm(
-        *(what, Input, Weight, Bias, (H0, C0), use_peepholes),
+        *(op_name, Input, Weight, Bias, (H0, C0), use_peepholes),
         gate_activation=gate_activation,
         cell_activation=cell_activation,
         candidate_activation=candidate_activation,
@@ -298,17 +304,17 @@ def _lstmp(
     candidate_activation: str = "tanh",
     proj_activation: str = "tanh",
 ) -> Any:
-    what = "dynamic_lstmp"
+    op_name = "dynamic_lstmp"
     layer = _Lstm(
-        *(what, Input, Weight, Bias, (H0, C0), use_peepholes),
+        *(op_name, Input, Weight, Bias, (H0, C0), use_peepholes),
         gate_activation=gate_activation,
         cell_activation=cell_activation,
         candidate_activation=candidate_activation,
     )
     shape, fix = (layer.size, Weight.shape[0]), "let the layer create its own weights."
-    require_shape(what, "the projection's weight", ProjWeight, shape, fix)
-    require_same_dtype(what, Input, ProjWeight)
-    squash = _activation(what, "proj_activation", proj_activation)
+    require_shape(op_name, "the projection's weight", ProjWeight, shape, fix)
+    require_same_dtype(op_name, Input, ProjWeight)
+    squash = _activation(op_name, "proj_activation", proj_activation)
 
     def project(hidden: Tensor) -> Tensor:
         return _clipped(squash(linear_op(hidden, ProjWeight, None)), proj_clip)
@@ -319,10 +325,10 @@ def _lstmp(
 
 @operator("lstm_unit", outputs="C H")
 def _lstm_unit(X: Tensor, C_prev: Tensor, *, forget_bias: float = 0.0) -> Any:
-    what = "lstm_unit"
-    require_rank(what, "cell_t_prev", C_prev, "batch", "hidden")
-    x = _checked_gates(what, X, 4, C_prev.shape[1], C_prev).values
-    cell = _checked_state(what, "cell_t_prev", C_prev, x.shape[0], C_prev.shape[1])
+    op_name = "lstm_unit"
+    require_rank(op_name, "cell_t_prev", C_prev, "batch", "hidden")
+    x = _checked_gates(op_name, X, 4, C_prev.shape[1], C_prev).values
+    cell = _checked_state(op_name, "cell_t_prev", C_prev, x.shape[0], C_prev.shape[1])
     enter, forget, output, candidate = ops.split(x, 4)
     cell = ops.sigmoid(forget + forget_bias) * cell + ops.sigmoid(enter) * ops.tanh(candidate)
     return cell, ops.sigmoid(output) * ops.tanh(cell)
@@ -357,26 +363,26 @@ def _cudnn_lstm(
     is_test: bool = False,
     seed: int = -1,
 ) -> Any:
-    what, directions = "lstm", 1 + is_bidirec
-    require_rank(what, "the input", require_float(what, Input), "steps", "batch", "features")
-    require_same_dtype(what, Input, InitH, InitC, W)
+    op_name, directions = "lstm", 1 + is_bidirec
+    require_rank(op_name, "the input", require_float(op_name, Input), "steps", "batch", "features")
+    require_same_dtype(op_name, Input, InitH, InitC, W)
     steps, batch, _ = Input.shape
     fix = "declare the input with the width that is fed."
-    require_shape(what, "the input", Input, (steps, batch, input_size), fix)
+    require_shape(op_name, "the input", Input, (steps, batch, input_size), fix)
     states = (num_layers * directions, batch, hidden_size)
     fix = "the input is [steps, batch, features], and a state [layers * directions, batch, hidden]."
-    require_shape(what, "init_h", InitH, states, fix)
-    require_shape(what, "init_c", InitC, states, fix)
+    require_shape(op_name, "init_h", InitH, states, fix)
+    require_shape(op_name, "init_c", InitC, states, fix)
     shapes = cudnn_shapes(input_size, hidden_size, num_layers, directions)
     sizes = [product(shape) for shape in shapes]
-    require_shape(what, "the weight", W, (sum(sizes),), "let the layer create its own weight.")
+    require_shape(op_name, "the weight", W, (sum(sizes),), "let the layer create its own weight.")
     parts = [reshaped(x, shape) for x, shape in zip(ops.split(W, sizes), shapes, strict=True)]
     matrices, biases = parts[: len(parts) // 2], parts[len(parts) // 2 :]
     x = all_steps(ops.transpose(view(Input, (steps, batch, input_size), None), (1, 0, 2)))
     finals = []
     for layer in range(num_layers):
         if layer > 0 and dropout_prob > 0 and not is_test:
-            x = masked_by_key(x, _dropout_key(seed), rate=dropout_rate(what, dropout_prob))
+            x = masked_by_key(x, _dropout_key(seed), rate=dropout_rate(op_name, dropout_prob))
         outputs = []
         for direction in range(directions):
             at = layer * directions + direction

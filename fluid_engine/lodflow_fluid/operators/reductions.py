@@ -188,8 +188,8 @@ def _distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, i
     return firsts[order], np.argsort(order)[groups], counts[order], len(order)
 
 
-def _unique(what: str, x: Tensor, dtype: int) -> tuple[Tensor, Tensor, Any]:
-    require_axes(what, x, "elements")
+def _unique(op_name: str, x: Tensor, dtype: int) -> tuple[Tensor, Tensor, Any]:
+    require_axes(op_name, x, "elements")
     x, kind = ops.stop_gradient(x), numpy_dtype(dtype)
     firsts, groups, counts, count = _distinct(to_host(x))
     return (

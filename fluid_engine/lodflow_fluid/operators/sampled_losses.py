@@ -34,30 +34,34 @@ from lodflow_fluid.operators._dense import (
     require_one_dtype,
     rows_of,
 )
-from lodflow_fluid.operators.randomness import fine_chances
+from lodflow_fluid.operators.randomness import fine_uniform
 from lodflow_ops import functional as ops
 
 
-def _label_rows(what: str, label: Tensor, rows: Dim, classes: Dim) -> Tensor:
+def _label_rows(op_name: str, label: Tensor, rows: Dim, classes: Dim) -> Tensor:
     """[rows, labels a row]"""
-    labels = as_matrix(checked_labels(what, label, classes), 1)
-    require_shape(what, "the label", labels, (rows, labels.shape[1]), "give labels for each row.")
+    labels = as_matrix(checked_labels(op_name, label, classes), 1)
+    require_shape(
+        op_name, "the label", labels, (rows, labels.shape[1]), "give labels for each row."
+    )
     return labels
 
 
-def _scores(what: str, x: Tensor, ids: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _scores(op_name: str, x: Tensor, ids: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """For each row of `x`, its products with the weight's rows at `ids` [rows, n]; 0 at -1."""
-    require_one_dtype(what, require_float(what, x), weight, bias)
-    require_shape(what, "the input", x, (ids.shape[0], weight.shape[1]), "give the layer's width.")
+    require_one_dtype(op_name, require_float(op_name, x), weight, bias)
+    require_shape(
+        op_name, "the input", x, (ids.shape[0], weight.shape[1]), "give the layer's width."
+    )
     scores = ops.sum(take(weight, ids) * ops.unsqueeze(bare(x), 1), 2)
     if bias is None:
         return scores
-    require_shape(what, "the bias", bias, (weight.shape[0], 1), "give one bias for each class.")
+    require_shape(op_name, "the bias", bias, (weight.shape[0], 1), "give one bias for each class.")
     return scores + reshaped(take(bias, ids), ids.shape)
 
 
-def _log_uniform_chance(ids: Tensor, classes: Dim) -> Tensor:
-    """The chance of each id when it falls with the rank, as that of words does."""
+def _log_uniform_probability(ids: Tensor, classes: Dim) -> Tensor:
+    """The probability of each id under the log-uniform (Zipf-like) distribution."""
     span = ops.log(ops.cast(classes, dtypes.FLOAT64))
     return ops.log1p(1 / (ops.cast(ids, dtypes.FLOAT64) + 1)) / span
 
@@ -93,7 +97,7 @@ def _nce(
         given = checked_labels("nce", as_tensor("nce", list(custom_neg_classes)), classes)
         noise = ops.broadcast_to(given, shape)
     else:
-        drawn = fine_chances(shape, seed)
+        drawn = fine_uniform(shape, seed)
         if sampler == 2:
             assert CustomDistProbs is not None
             noise = _drawn_from(CustomDistProbs, drawn)
@@ -104,7 +108,7 @@ def _nce(
     samples = ops.concat([labels, noise], 1)
     chances: Any = 1 / classes
     if sampler == 1:
-        chances = ops.cast(_log_uniform_chance(samples, classes), Input.dtype)
+        chances = ops.cast(_log_uniform_probability(samples, classes), Input.dtype)
     elif sampler == 2:
         chances = ops.cast(take(ops.stop_gradient(CustomDistProbs), samples), Input.dtype)
     scores = _scores("nce", Input, samples, Weight, Bias)
@@ -119,7 +123,7 @@ def _nce(
 
 
 def _drawn_from(chances: Tensor, drawn: Tensor) -> Tensor:
-    """The class into whose share of [0, 1) each of `drawn` falls, by bisection."""
+    """The class for each uniform number in `drawn`, by bisection of the cumulative distribution."""
     ends = ops.cumsum(ops.cast(ops.stop_gradient(flat(chances)), dtypes.FLOAT64))
     count = int(ends.shape[0])
     target, passed = drawn * ends[count - 1], ops.zeros(drawn.shape, dtypes.INT64)
@@ -141,24 +145,24 @@ def _hierarchical_sigmoid(
     num_classes: int = 2,
     is_sparse: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    what = "hsigmoid"
-    require_axes(what, X, "rows", "width")
+    op_name = "hsigmoid"
+    require_axes(op_name, X, "rows", "width")
     if PathTable is None or PathCode is None:
-        classes = whole_number(what, "num_classes", num_classes, 2)
-        require_shape(what, "the weight", W, (classes - 1, W.shape[-1]), "give a row a node.")
-        leaves = _label_rows(what, Label, X.shape[0], classes) + classes
-        require_shape(what, "the label", leaves, (X.shape[0], 1), "give one class for each row.")
+        classes = whole_number(op_name, "num_classes", num_classes, 2)
+        require_shape(op_name, "the weight", W, (classes - 1, W.shape[-1]), "give a row a node.")
+        leaves = _label_rows(op_name, Label, X.shape[0], classes) + classes
+        require_shape(op_name, "the label", leaves, (X.shape[0], 1), "give one class for each row.")
         ancestors = leaves // [1 << level for level in range((classes - 1).bit_length())]
         nodes, turns = ancestors // 2 - 1, ancestors % 2
     else:
-        require_axes(what, PathTable, "rows", "depth", role="path_table")
-        require_shape(what, "path_code", PathCode, PathTable.shape, "give a code for each node.")
-        table = bare(require_integer(what, PathTable, "path_table"))
+        require_axes(op_name, PathTable, "rows", "depth", role="path_table")
+        require_shape(op_name, "path_code", PathCode, PathTable.shape, "give a code for each node.")
+        table = bare(require_integer(op_name, PathTable, "path_table"))
         has_ended = ops.cumsum(table < 0, 1) > 0
-        nodes = checked_labels(what, ops.where(has_ended, -1, table), W.shape[0], -1)
+        nodes = checked_labels(op_name, ops.where(has_ended, -1, table), W.shape[0], -1)
         turns = bare(PathCode)
     # As in Fluid, each place past the end of a path adds the constant log 2.
-    scores = ops.clip(_scores(what, X, nodes, W, Bias), -40, 40)
+    scores = ops.clip(_scores(op_name, X, nodes, W, Bias), -40, 40)
     smooth = ops.softplus(scores)
     costs = ops.sum(smooth - ops.where(turns != 0, scores, 0), 1, keepdims=True)
     return rows_of(X, costs), smooth, W
@@ -176,8 +180,8 @@ def _distinct_samples(classes: Dim, count: int, seed: int) -> tuple[Tensor, Tens
             fix="lower num_samples, or use layers.softmax_with_cross_entropy.",
         ),
     )
-    rates = _log_uniform_chance(iota(classes), classes + 1)
-    waits = -ops.log1p(-fine_chances((classes,), seed)) / rates
+    rates = _log_uniform_probability(iota(classes), classes + 1)
+    waits = -ops.log1p(-fine_uniform((classes,), seed)) / rates
     chosen = narrow(ops.argsort(waits), 0, count, axis=0)
     return chosen, ops.maximum(ops.max(take(waits, chosen)), count)
 
@@ -197,25 +201,26 @@ def _sample_logits(
     num_samples: int = 1,
     seed: int = 0,
 ) -> dict[str, Tensor]:
-    what = "sampled_softmax_with_cross_entropy"
-    require_axes(what, require_float(what, Logits), "rows", "classes", role="the logits")
+    op_name = "sampled_softmax_with_cross_entropy"
+    require_axes(op_name, require_float(op_name, Logits), "rows", "classes", role="the logits")
     rows, classes = Logits.shape
-    labels = _label_rows(what, Labels, rows, classes)
+    labels = _label_rows(op_name, Labels, rows, classes)
     true_count = labels.shape[1]
-    shape = (rows, true_count + whole_number(what, "num_samples", num_samples, 1))
+    shape = (rows, true_count + whole_number(op_name, "num_samples", num_samples, 1))
     if not use_customized_samples:
         noise, draws = _distinct_samples(classes, num_samples, seed)
         samples = ops.concat([labels, stretch(noise, (rows, num_samples))], 1)
-        chances = 1 - ops.exp(-draws * _log_uniform_chance(samples, classes + 1))
+        chances = 1 - ops.exp(-draws * _log_uniform_probability(samples, classes + 1))
     elif CustomizedSamples is None or CustomizedProbabilities is None:
         raise ArgumentError(
-            f"{what}: use_customized_samples is set, but the samples or their chances are missing.",
+            f"{op_name}: use_customized_samples is set, but the samples or their "
+            "chances are missing.",
             fix="give customized_samples and customized_probabilities.",
         )
     else:
         for given in (CustomizedSamples, CustomizedProbabilities):
-            require_shape(what, "a customized input", given, shape, "put the true labels first.")
-        samples = checked_labels(what, CustomizedSamples, classes)
+            require_shape(op_name, "a customized input", given, shape, "put the true labels first.")
+        samples = checked_labels(op_name, CustomizedSamples, classes)
         chances = ops.stop_gradient(bare(CustomizedProbabilities))
     chances = ops.cast(chances, Logits.dtype)
     scores = along_last_axis(bare(Logits), samples) - ops.log(chances)

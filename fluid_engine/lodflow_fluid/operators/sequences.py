@@ -43,6 +43,7 @@ from lodflow_core.primitives import (
 )
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
+from lodflow_fluid.graph.operator import Operator
 from lodflow_fluid.host_tensors import size_of
 from lodflow_fluid.op_table import Long, operator
 from lodflow_fluid.operators._lod import (
@@ -70,7 +71,7 @@ POOL_MODES = {
 }
 
 
-def _declare_pool(op: Any) -> None:
+def _declare_pool(op: Operator) -> None:
     x = op.input_var("X")
     op.output_var("Out").declare(shape=x.shape, dtype=x.dtype, lod_level=max(x.lod_level - 1, 0))
 
@@ -121,50 +122,51 @@ def _sequence_conv(
     contextStride: int = 1,
     paddingTrainable: bool = False,
 ) -> Tensor:
-    what = "sequence_conv"
+    op_name = "sequence_conv"
     if contextStride != 1:
         raise ArgumentError(
-            f"{what}: filter_stride is {contextStride}, but there is one output for every row.",
+            f"{op_name}: filter_stride is {contextStride}, but there is one output for every row.",
             fix="leave it at 1.",
         )
     lod, size = (
-        index_maps.segments(lod_of(what, X)),
-        whole_number(what, "filter_size", contextLength, 1),
+        index_maps.segments(lod_of(op_name, X)),
+        whole_number(op_name, "filter_size", contextLength, 1),
     )
-    require_rank(what, "the input", require_float(what, X), "rows", "features")
+    require_rank(op_name, "the input", require_float(op_name, X), "rows", "features")
     rows, width = X.shape
     fix = "declare the input with the width that is fed."
-    require_shape(what, "the filter", Filter, (size * width, Filter.shape[-1]), fix)
+    require_shape(op_name, "the filter", Filter, (size * width, Filter.shape[-1]), fix)
     if paddingTrainable:
         if PaddingData is None:
             raise ArgumentError(
-                f"{what}: paddingTrainable is set, but there is no PaddingData.", fix="give both."
+                f"{op_name}: paddingTrainable is set, but there is no PaddingData.",
+                fix="give both.",
             )
         count = max(-contextStart, 0) + max(contextStart + size - 1, 0)
         fix = "give one row for each step by which a window can leave its sequence."
-        require_shape(what, "PaddingData", PaddingData, (count, width), fix)
+        require_shape(op_name, "PaddingData", PaddingData, (count, width), fix)
         source = ops.concat([X.values, PaddingData.values])
         places = _windows_into_padding(lod, size, contextStart)
     else:
         source, places = X, index_maps.window_rows(lod, size, contextStart, 1)
     windows = take(source, index_tensor(places, rows, size))
-    return checked_linear(what, reshaped(windows, (rows, size * width), X.lod), Filter, None)
+    return checked_linear(op_name, reshaped(windows, (rows, size * width), X.lod), Filter, None)
 
 
 @operator("row_conv")
 def _row_conv(X: Tensor, Filter: Tensor) -> Tensor:
-    what = "row_conv"
-    x = all_steps(X) if X.ndim == 3 else innermost(what, X)
-    require_rank(what, "the input", require_float(what, x), "rows", "features")
-    require_same_dtype(what, x, Filter)
+    op_name = "row_conv"
+    x = all_steps(X) if X.ndim == 3 else innermost(op_name, X)
+    require_rank(op_name, "the input", require_float(op_name, x), "rows", "features")
+    require_same_dtype(op_name, x, Filter)
     size = Filter.shape[0]
     fix = "declare the input with the width that is fed."
-    require_shape(what, "the filter", Filter, (size, x.shape[1]), fix)
+    require_shape(op_name, "the filter", Filter, (size, x.shape[1]), fix)
     ahead = take(x, index_tensor(index_maps.window_rows(x.lod, size, 0, 1), x.shape[0], size))
     return reshaped(ops.sum(ahead * Filter, 1), X.shape, X.lod)
 
 
-def _declare_concat(op: Any) -> None:
+def _declare_concat(op: Operator) -> None:
     parts = op.input_vars("X")
     counts = [x.shape[0] for x in parts]
     op.output_var("Out").declare(
@@ -201,17 +203,17 @@ def _check_slices(lod: LoD, offsets: Index, lengths: Index) -> None:
         )
 
 
-def _declare_slice(op: Any) -> None:
+def _declare_slice(op: Operator) -> None:
     x = op.input_var("X")
     op.output_var("Out").declare(shape=x.shape, dtype=x.dtype, lod_level=0)
 
 
 @operator("sequence_slice", declare=_declare_slice)
 def _sequence_slice(X: Tensor, Offset: Tensor, Length: Tensor) -> Tensor:
-    what = "sequence_slice"
-    lod = lod_of(what, X)
+    op_name = "sequence_slice"
+    lod = lod_of(op_name, X)
     offsets, lengths = (
-        to_host(one_per_row(what, role, require_integer(what, x, role)))
+        to_host(one_per_row(op_name, role, require_integer(op_name, x, role)))
         for role, x in (("offset", Offset), ("length", Length))
     )
     _check_slices(lod, offsets, lengths)
@@ -224,7 +226,7 @@ def _sequence_reverse(X: Tensor) -> Tensor:
     return ops.sequence_reverse(X)
 
 
-def _declare_pad(op: Any) -> None:
+def _declare_pad(op: Operator) -> None:
     x, steps = op.input_var("X"), op.attr("padded_length")
     shape = (-1, 1 if steps == -1 else steps, *x.shape[1:])
     op.output_var("Out").declare(shape=shape, dtype=x.dtype, lod_level=0)
@@ -233,22 +235,22 @@ def _declare_pad(op: Any) -> None:
 
 @operator("sequence_pad", outputs="Out Length", declare=_declare_pad)
 def _sequence_pad(X: Tensor, PadValue: Tensor, *, padded_length: int = -1) -> Any:
-    what = "sequence_pad"
-    lod = index_maps.segments(lod_of(what, X), 0)
+    op_name = "sequence_pad"
+    lod = index_maps.segments(lod_of(op_name, X), 0)
     longest = steps = lod.longest()
     if padded_length != -1:
-        steps = whole_number(what, "maxlen", padded_length)
+        steps = whole_number(op_name, "maxlen", padded_length)
         require(
             longest <= steps,
             lambda: ShapeError(
-                f"{what}: maxlen is {steps}, but a sequence has {longest} rows.",
+                f"{op_name}: maxlen is {steps}, but a sequence has {longest} rows.",
                 fix="raise maxlen, or leave it out to pad to the longest sequence.",
             ),
         )
     places = padded_places(lod, steps)
     rows = take(X, places)
     fill = reshaped(PadValue, ()) if X.ndim == 1 and PadValue.shape == (1,) else PadValue.values
-    stretchable(what, "pad_value", fill, Tensor.spec(X.dtype, X.shape[1:]))
+    stretchable(op_name, "pad_value", fill, Tensor.spec(X.dtype, X.shape[1:]))
     is_real = reshaped(places >= 0, (*places.shape, *(1,) * (X.ndim - 1)))
     return ops.where(is_real, rows, fill), lengths_of(lod)
 
@@ -279,24 +281,24 @@ def _sequence_mask(
 
 @operator("sequence_scatter")
 def _sequence_scatter(X: Tensor, Ids: Tensor, Updates: Tensor) -> Tensor:
-    what = "sequence_scatter"
-    require_rank(what, "the input", X, "sequences", "width")
-    require_same_dtype(what, X, Updates)
-    lod, (count, width) = lod_of(what, Ids, "index"), X.shape
-    ids = one_per_row(what, "index", require_integer(what, Ids, "index"))
-    updates = one_per_row(what, "updates", Updates)
-    check_same_lod(what, lod, updates.lod)
-    require_shape(what, "updates", updates, ids.shape, "give one update for each index.")
+    op_name = "sequence_scatter"
+    require_rank(op_name, "the input", X, "sequences", "width")
+    require_same_dtype(op_name, X, Updates)
+    lod, (count, width) = lod_of(op_name, Ids, "index"), X.shape
+    ids = one_per_row(op_name, "index", require_integer(op_name, Ids, "index"))
+    updates = one_per_row(op_name, "updates", Updates)
+    check_same_lod(op_name, lod, updates.lod)
+    require_shape(op_name, "updates", updates, ids.shape, "give one update for each index.")
     sequences = lod.count()
     require(
         sequences == count,
         lambda: LoDError(
-            f"{what}: index has {sequences} sequences, but {subject(X)} has {count} rows.",
+            f"{op_name}: index has {sequences} sequences, but {subject(X)} has {count} rows.",
             fix="give one sequence of indices for each row.",
         ),
     )
     fix = "keep each index below the width of the input."
-    report = RangeReport(what, "index", "a row of {limit} values", subject(ids, "index"), fix)
+    report = RangeReport(op_name, "index", "a row of {limit} values", subject(ids, "index"), fix)
     owners = index_tensor(index_maps.lod_row_ids(lod), ids.shape[0])
     places = checked_ids(ids, width, report).values + owners * width
     added = scatter_add(view(updates, ids.shape, None), places, count * width)
@@ -305,10 +307,13 @@ def _sequence_scatter(X: Tensor, Ids: Tensor, Updates: Tensor) -> Tensor:
 
 @operator("sequence_enumerate")
 def _sequence_enumerate(X: Tensor, *, win_size: int, pad_value: int = 0) -> Tensor:
-    what = "sequence_enumerate"
-    lod, size = index_maps.segments(lod_of(what, X)), whole_number(what, "win_size", win_size, 1)
+    op_name = "sequence_enumerate"
+    lod, size = (
+        index_maps.segments(lod_of(op_name, X)),
+        whole_number(op_name, "win_size", win_size, 1),
+    )
     places = index_tensor(index_maps.window_rows(lod, size, 0, 1), X.shape[0], size)
-    windows = ops.where(places < 0, pad_value, take(one_per_row(what, "the input", X), places))
+    windows = ops.where(places < 0, pad_value, take(one_per_row(op_name, "the input", X), places))
     return view(windows, windows.shape, X.lod)
 
 
@@ -320,7 +325,7 @@ def _sequence_erase(X: Tensor, *, tokens: Sequence[int] = ()) -> Tensor:
     return ops.sequence_filter(X, ops.all(ops.cast(as_column(ids), "int64") != erased, 1))
 
 
-def _declare_patches(op: Any) -> None:
+def _declare_patches(op: Operator) -> None:
     x, (height, width) = op.input_var("X"), op.attr("kernels")
     shape = (x.shape[0], max(x.shape[1] * height * width, -1))
     op.output_var("Out").declare(shape=shape, dtype=x.dtype, lod_level=1)
@@ -336,29 +341,29 @@ def _im2sequence(
     paddings: Sequence[int] = (0, 0, 0, 0),
     out_stride: Sequence[int] = (1, 1),
 ) -> Tensor:
-    what = "im2sequence"
-    x = images_input(what, X.values)
+    op_name = "im2sequence"
+    x = images_input(op_name, X.values)
     up, left, down, right = paddings
-    size, padding = as_pair(what, "filter_size", kernels), ((up, down), (left, right))
+    size, padding = as_pair(op_name, "filter_size", kernels), ((up, down), (left, right))
     sizes = None
     if Y is not None:
         fix = "give one (height, width) for each image."
-        require_shape(what, "input_image_size", Y, (x.shape[0], 2), fix)
-        steps = operand(what, as_pair(what, "out_stride", out_stride), np.dtype("int64"))
+        require_shape(op_name, "input_image_size", Y, (x.shape[0], 2), fix)
+        steps = operand(op_name, as_pair(op_name, "out_stride", out_stride), np.dtype("int64"))
         sizes = (ops.cast(Y.values, "int64") + (steps - 1)) // steps
         # Fluid reads the whole of an image that is alone in its batch.
-        whole = ops.stack([operand(what, each, sizes.dtype) for each in x.shape[2:]])
-        sizes = ops.where(operand(what, x.shape[0], sizes.dtype) > 1, sizes, whole)
-    return patch_sequences(what, x, spans_on(what, x, size, tuple(strides), padding), sizes)
+        whole = ops.stack([operand(op_name, each, sizes.dtype) for each in x.shape[2:]])
+        sizes = ops.where(operand(op_name, x.shape[0], sizes.dtype) > 1, sizes, whole)
+    return patch_sequences(op_name, x, spans_on(op_name, x, size, tuple(strides), padding), sizes)
 
 
 @operator("fused_embedding_seq_pool")
 def _embedding_and_pool(
     W: Tensor, Ids: Tensor, *, combiner: str = "sum", padding_idx: Long = -1
 ) -> Tensor:
-    what = "fused_embedding_seq_pool"
-    one_of(what, "combiner", combiner, ("sum",))
-    ids = innermost(what, Ids)
+    op_name = "fused_embedding_seq_pool"
+    one_of(op_name, "combiner", combiner, ("sum",))
+    ids = innermost(op_name, Ids)
     vectors = ops.embedding(ids, W, padding_id=None if padding_idx == -1 else padding_idx)
     pooled = ops.sequence_pool(vectors, "sum")
     return reshaped(pooled, (pooled.shape[0], product(pooled.shape[1:])))

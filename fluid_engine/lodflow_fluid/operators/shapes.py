@@ -235,8 +235,8 @@ def taken_along(x: Tensor, places: Tensor, axis: int) -> Tensor:
     return move_axis(take(move_axis(bare(x), axis, 0), places), 0, axis)
 
 
-def _reversed(what: str, x: Tensor, axes: Sequence[int]) -> Tensor:
-    for axis in {as_axis(what, axis, x.ndim) for axis in axes}:
+def _reversed(op_name: str, x: Tensor, axes: Sequence[int]) -> Tensor:
+    for axis in {as_axis(op_name, axis, x.ndim) for axis in axes}:
         x = taken_along(x, x.shape[axis] - 1 - iota(x.shape[axis]), axis)
     return bare(x)
 

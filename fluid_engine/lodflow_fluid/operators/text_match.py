@@ -44,22 +44,24 @@ def _cells(channels: int, heights: Index, widths: Index) -> tuple[LoD, Index, In
 
 
 @check_op("check_grids")
-def _check_grids(what: str, lod: LoD, channels: int, rows: LoD, columns: LoD) -> None:
+def _check_grids(op_name: str, lod: LoD, channels: int, rows: LoD, columns: LoD) -> None:
     sizes = channels * rows.lengths() * columns.lengths()
     if not np.array_equal(lod.lengths(), sizes):
         raise LoDError(
-            f"{what}: the input has {lod!r}, but grids of {channels} channels by the lengths of "
+            f"{op_name}: the input has {lod!r}, but grids of {channels} channels by the lengths of "
             f"row and col need {LoD._trusted([offsets_of(sizes)], None)!r}.",
             fix="pass the sequences and the number of channels that the grids were made from.",
         )
 
 
-def _grids(what: str, x: Tensor, channels: int, row: Tensor, column: Tensor) -> tuple[Any, ...]:
+def _grids(op_name: str, x: Tensor, channels: int, row: Tensor, column: Tensor) -> tuple[Any, ...]:
     """The flat values of `x`, and the LoDs of its rows and columns."""
-    x = one_per_row(what, "the input", innermost(what, require_float(what, x)))
-    sides = {"rows": innermost(what, row, "row"), "columns": innermost(what, column, "col")}
-    rows, columns, _ = paired_sequences(what, **sides)
-    _check_grids(what, x.lod, whole_number(what, "the channel count", channels, 1), rows, columns)
+    x = one_per_row(op_name, "the input", innermost(op_name, require_float(op_name, x)))
+    sides = {"rows": innermost(op_name, row, "row"), "columns": innermost(op_name, column, "col")}
+    rows, columns, _ = paired_sequences(op_name, **sides)
+    _check_grids(
+        op_name, x.lod, whole_number(op_name, "the channel count", channels, 1), rows, columns
+    )
     return x, rows, columns
 
 
@@ -72,14 +74,14 @@ def _matched_rows(channels: int, left: LoD, right: LoD) -> tuple[Index, Index, L
 
 @operator("match_matrix_tensor", outputs="Out Tmp")
 def _match_matrix_tensor(X: Tensor, Y: Tensor, W: Tensor, *, dim_t: int = 1) -> Any:
-    what = "match_matrix_tensor"
+    op_name = "match_matrix_tensor"
     for role, x in (("x", X), ("y", Y)):
-        require_rank(what, role, require_float(what, x, role), "rows", "features")
-    require_same_dtype(what, X, Y, W)
+        require_rank(op_name, role, require_float(op_name, x, role), "rows", "features")
+    require_same_dtype(op_name, X, Y, W)
     shape = (X.shape[1], dim_t, Y.shape[1])
-    require_shape(what, "the weight", W, shape, "declare x and y with the widths that are fed.")
-    sides = {"left texts": innermost(what, X, "x"), "right texts": innermost(what, Y, "y")}
-    *places, lod = _matched_rows(dim_t, *paired_sequences(what, **sides)[:2])
+    require_shape(op_name, "the weight", W, shape, "declare x and y with the widths that are fed.")
+    sides = {"left texts": innermost(op_name, X, "x"), "right texts": innermost(op_name, Y, "y")}
+    *places, lod = _matched_rows(dim_t, *paired_sequences(op_name, **sides)[:2])
     projected = ops.matmul(X.values, reshaped(W, (shape[0], dim_t * shape[2])))
     left = take_rows(reshaped(projected, (X.shape[0] * dim_t, shape[2])), places[0], lod)
     products = ops.sum(left * take_rows(Y, places[1], lod), 1)
@@ -120,12 +122,12 @@ def _var_conv_2d(
     KernelH: int = 1,
     KernelW: int = 1,
 ) -> Any:
-    what = "var_conv_2d"
-    x, *sides = _grids(what, X, InputChannel, ROW, COLUMN)
-    size = tuple(whole_number(what, "filter_size", each, 1) for each in (KernelH, KernelW))
-    step = tuple(whole_number(what, "stride", each, 1) for each in (StrideH, StrideW))
+    op_name = "var_conv_2d"
+    x, *sides = _grids(op_name, X, InputChannel, ROW, COLUMN)
+    size = tuple(whole_number(op_name, "filter_size", each, 1) for each in (KernelH, KernelW))
+    step = tuple(whole_number(op_name, "stride", each, 1) for each in (StrideH, StrideW))
     width = InputChannel * math.prod(size)
-    require_shape(what, "the weight", W, (OutputChannel, width), "let the layer create it.")
+    require_shape(op_name, "the weight", W, (OutputChannel, width), "let the layer create it.")
     places, count, order, lod = _grid_windows(*sides, InputChannel, OutputChannel, size, step)
     products = ops.matmul(take(x, index_tensor(places, count, width)), ops.transpose(W))
     return {"Out": as_column(take_rows(reshaped(products, (count * OutputChannel,)), order, lod))}
@@ -146,10 +148,10 @@ def _grid_lines(rows: LoD, columns: LoD, channels: int, width: int) -> Index:
 def _topk_average(
     X: Tensor, ROW: Tensor, COLUMN: Tensor, *, topks: Sequence[int], channel_num: int
 ) -> Any:
-    what = "sequence_topk_avg_pooling"
+    op_name = "sequence_topk_avg_pooling"
     if not topks or min(topks) < 1:
-        raise ArgumentError(f"{what}: topks is {list(topks)}.", fix="give ints of 1 or more.")
-    x, rows, columns = _grids(what, X, channel_num, ROW, COLUMN)
+        raise ArgumentError(f"{op_name}: topks is {list(topks)}.", fix="give ints of 1 or more.")
+    x, rows, columns = _grids(op_name, X, channel_num, ROW, COLUMN)
     count, width = ROW.shape[0], size_max(columns.longest(), max(topks))
     places = index_tensor(_grid_lines(rows, columns, channel_num, width), count, channel_num, width)
     best = ops.top_k(ops.where(places < 0, -math.inf, take(x, places)), max(topks))[1]

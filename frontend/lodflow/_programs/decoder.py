@@ -67,7 +67,7 @@ def _depth(item: Any) -> int | None:
     return None if item is None else _count(item, MAX_DEPTH)
 
 
-def _prototype(dtype: Any, shape: Any, depth: Any) -> Tensor:
+def _spec(dtype: Any, shape: Any, depth: Any) -> Tensor:
     sizes = _checked_shape(_a(list, shape))
     return abstract.abstract_tensor(_dtype(dtype), sizes, _depth(depth))
 
@@ -164,7 +164,7 @@ class _Decoder:
             case ["error", str(name)]:
                 return STORED_ERRORS[name]
             case ["prototype", *parts]:
-                return _prototype(*parts)
+                return _spec(*parts)
             case ["site", site]:
                 return self.site(site)
             case ["slot", int(index)]:
@@ -229,7 +229,7 @@ def _blank(described: list[Any]) -> Value:
             return Tensor.spec(_dtype(dtype), ())
         case ["tensors", item]:
             array = TensorArray()
-            array.item = None if item is None else _prototype(*item)
+            array.item = None if item is None else _spec(*item)
             return array
         case ["lod", depth, _]:
             return SymbolicLoD(_depth(depth))
@@ -251,7 +251,7 @@ def _decode(path: Path, arrays: Mapping[str, np.ndarray], text: str) -> Contents
         {name: decoder.item(nest, []) for name, nest in document["arguments"].items()},
         decoder.item(document["returned"], []),
         [
-            Input(_a(str, each["name"]), _prototype(*each["type"]), decoder.site(each["at"]))
+            Input(_a(str, each["name"]), _spec(*each["type"]), decoder.site(each["at"]))
             for each in document["inputs"]
         ],
         {_a(str, each["name"]): decoder.variable(each) for each in document["state"]},

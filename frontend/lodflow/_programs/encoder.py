@@ -50,7 +50,7 @@ def _site(site: Site | None) -> Any:
     return site and [os.path.basename(site.filename), site.line]
 
 
-def _prototype(known: Tensor) -> list[Any]:
+def _spec(known: Tensor) -> list[Any]:
     sizes = [None if isinstance(size, Scalar) else int(size) for size in known.shape]
     return [known.dtype.name, sizes, abstract.depth_of(known.lod)]
 
@@ -93,7 +93,7 @@ class _Encoder:
             if item in numbers:
                 return ["%", numbers[item]]
             if isinstance(item, Tensor) and item.block is None and item.storage is None:
-                return ["prototype", *_prototype(item)]
+                return ["prototype", *_spec(item)]
         elif isinstance(item, Block):
             return ["block", self.block(item)]
         elif isinstance(item, Slot):
@@ -130,7 +130,7 @@ class _Encoder:
             shape = [self.item(size, numbers) for size in sizes]
             return ["tensor", value.dtype.name, shape, self.item(value.lod, numbers)]
         if isinstance(value, TensorArray):
-            return ["tensors", None if value.item is None else _prototype(value.item)]
+            return ["tensors", None if value.item is None else _spec(value.item)]
         if isinstance(value, Scalar):
             return [value.kind.__name__]
         if isinstance(value, SymbolicLoD):
@@ -199,7 +199,7 @@ def encode(contents: Contents) -> tuple[dict[str, np.ndarray], str]:
             "arguments": {key: encoder.item(x, {}) for key, x in contents.arguments.items()},
             "returned": encoder.item(contents.returned, {}),
             "inputs": [
-                {"name": each.tensor.name, "type": _prototype(each.spec), "at": _site(each.site)}
+                {"name": each.tensor.name, "type": _spec(each.spec), "at": _site(each.site)}
                 for each in contents.inputs
             ],
             "state": state,

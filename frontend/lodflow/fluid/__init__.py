@@ -55,7 +55,7 @@ def __dir__() -> list[str]:
     return __all__
 
 
-globals()["__getattr__"] = api(__getattr__)  # as a decorator, it would hide it from type checkers
+globals()["__getattr__"] = api(__getattr__)  # `@api` would hide it from type checkers
 add_paddle_names(sys.modules[__name__])
 _moved.register()
 

@@ -21,6 +21,7 @@ _HOMES = {
     "inference.models": "lodflow.fluid._inference.models",
     "inference.predictors": "lodflow.fluid._inference.predictors",
     "inference.tensors": "lodflow.fluid._inference.tensors",
+    "inputs": "lodflow.fluid.data",
     "lowering.diagnosis": "lodflow_fluid.execution.diagnosis",
     "operators._updating": "lodflow_fluid.operators._updates",
     "optimizer.adam": "lodflow.fluid.optimizer._adam",

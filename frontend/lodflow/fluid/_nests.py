@@ -106,10 +106,11 @@ def assert_same_structure(nest1: Any, nest2: Any, check_types: bool = True) -> N
         )
 
 
-def require_same_nesting(what: str, role: str, old: Any, new: Any) -> None:
-    """For what a step hands to the next. A list may stand for a tuple."""
+def require_same_nesting(op_name: str, role: str, old: Any, new: Any) -> None:
+    """Require a step's result to be nested as its input is. A list may stand for a tuple."""
     if _difference(old, new, check_types=False):
         raise ArgumentError(
-            f"{what}: a step was given {role} nested as {sketch(old)}, but returned {sketch(new)}.",
+            f"{op_name}: a step was given {role} nested as {sketch(old)}, but returned "
+            f"{sketch(new)}.",
             fix=f"give initial {role} in the nesting that the step returns.",
         )

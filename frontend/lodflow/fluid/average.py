@@ -22,8 +22,8 @@ class WeightedAverage:
 
     @api
     def add(self, value: Any, weight: Any) -> None:
-        what = "WeightedAverage.add"
-        value, weight = as_numbers(what, "value", value), as_number(what, "weight", weight)
+        op_name = "WeightedAverage.add"
+        value, weight = as_numbers(op_name, "value", value), as_number(op_name, "weight", weight)
         if self.numerator is None:
             self.numerator, self.denominator = value * weight, weight
         else:

@@ -24,26 +24,26 @@ __all__ = ["append_backward", "gradients"]
 _LOOKUPS = ("lookup_table", "lookup_table_v2")
 
 
-def _variables(what: str, given: Any) -> list[Variable]:
+def _variables(op_name: str, given: Any) -> list[Variable]:
     if in_dygraph_mode():
         raise GradientError(
-            f"{what} belongs to static programs.", fix="in dygraph, call loss.backward()."
+            f"{op_name} belongs to static programs.", fix="in dygraph, call loss.backward()."
         )
     for each in as_list(given):
         if not isinstance(each, Variable):
             raise ArgumentTypeError(
-                f"{what} takes variables, not a {type(each).__name__}.",
+                f"{op_name} takes variables, not a {type(each).__name__}.",
                 fix="pass what a layer returned, not a fetched value.",
             )
     return as_list(given)
 
 
-def _names(what: str, given: Any) -> list[str]:
+def _names(op_name: str, given: Any) -> list[str]:
     if isinstance(given, str | Variable) or not isinstance(given, Iterable | None):
         raise ArgumentTypeError(
-            f"{what} is a {type(given).__name__}.", fix="give a list of variables or names."
+            f"{op_name} is a {type(given).__name__}.", fix="give a list of variables or names."
         )
-    return [name_of(f"An item of {what}", each) for each in given or ()]
+    return [name_of(f"An item of {op_name}", each) for each in given or ()]
 
 
 def _earlier_ops(block: Block | None) -> Iterator[Operator]:

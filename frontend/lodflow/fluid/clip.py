@@ -33,12 +33,12 @@ Pairs = list[tuple[Any, Any]]
 Filter = Callable[[Any], bool] | None
 
 
-def _bounds(what: str, low: Any, high: Any) -> tuple[float, float]:
-    high = real_number(what, "max", high)
-    low = -high if low is None else real_number(what, "min", low)
+def _bounds(op_name: str, low: Any, high: Any) -> tuple[float, float]:
+    high = real_number(op_name, "max", high)
+    low = -high if low is None else real_number(op_name, "min", low)
     if low > high:
         raise ArgumentError(
-            f"{what}: min is {low:g}, which is above max, {high:g}.",
+            f"{op_name}: min is {low:g}, which is above max, {high:g}.",
             fix="give max first, then min; without a min, max must be positive.",
         )
     return low, high
@@ -164,10 +164,10 @@ class GradientClipByGlobalNorm(GradientClipBase):
         return _clipped("clip_by_global_norm", pairs, max_norm=self.clip_norm)
 
 
-def require_clip(what: str, given: Any) -> GradientClipBase:
+def require_clip(label: str, given: Any) -> GradientClipBase:
     if not isinstance(given, GradientClipBase):
         raise ArgumentTypeError(
-            f"{what} is {given!r:.60}.",
+            f"{label} is {given!r:.60}.",
             fix="give a clip, such as fluid.clip.GradientClipByGlobalNorm(1.0).",
         )
     return given

@@ -23,7 +23,7 @@ from lodflow_fluid import feed_conversion
 from lodflow_fluid.graph.default_programs import require_program
 from lodflow_fluid.graph.operator import as_list
 from lodflow_fluid.graph.program import Program
-from lodflow_fluid.graph.variable import name_of
+from lodflow_fluid.graph.variable import Variable, name_of
 from lodflow_fluid.places import CUDAPlace, Place, cpu_places, cuda_places, require_place
 
 __all__ = ["BuildStrategy", "CompiledProgram", "ExecutionStrategy"]
@@ -69,7 +69,7 @@ class BuildStrategy(_Strategy):
     is_distribution = sync_batch_norm = use_hierarchical_allreduce = False
 
 
-def _shares(variable: Any, value: Any, count: int) -> list[Tensor]:
+def _shares(variable: Variable, value: Any, count: int) -> list[Tensor]:
     """A batch cut as Fluid cuts it: equal shares, of which the last may be short or absent."""
     x = feed_conversion.as_feed(variable, value)
     total, rows = len(x), np.asarray(x)

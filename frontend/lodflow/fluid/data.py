@@ -9,6 +9,7 @@ from lodflow_core.errors import ArgumentError, ArgumentTypeError, TraceError, ap
 from lodflow_core.lod import MAX_DEPTH
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.variable import Variable, declared_shape
+from lodflow_fluid.var_types import VarTypeLike
 
 __all__ = ["data"]
 
@@ -29,7 +30,7 @@ def declare_input(name: str, shape: Any, lod_level: int, **fields: Any) -> Varia
 
 
 @api
-def data(name: str, shape: Any, dtype: Any = "float32", lod_level: int = 0) -> Variable:
+def data(name: str, shape: Any, dtype: VarTypeLike = "float32", lod_level: int = 0) -> Variable:
     """Declare an input, whose feeds must have `shape`. None or -1 is a size that may vary."""
     shape = declared_shape(name, shape)
     fields = {"dtype": "float32" if dtype is None else dtype, "stop_gradient": True}

@@ -15,7 +15,7 @@ from lodflow_fluid.graph.default_programs import default_main_program, require_p
 from lodflow_fluid.graph.program import Program
 from lodflow_fluid.graph.variable import Variable
 from lodflow_fluid.lod_tensor import LoDTensor
-from lodflow_fluid.var_types import numpy_dtype
+from lodflow_fluid.var_types import VarTypeLike, numpy_dtype
 
 __all__ = ["DataFeeder"]
 
@@ -96,7 +96,7 @@ class DataFeeder:
 
 
 @api
-def convert_dtype(dtype: Any) -> str:
+def convert_dtype(dtype: VarTypeLike) -> str:
     """An element type's name, such as "float32"."""
     return numpy_dtype(dtype).name
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from lodflow.fluid import layers
 from lodflow.fluid._unsupported import unsupported
+from lodflow.fluid.executor import Executor
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.metrics import chunk_scores
 from lodflow_core.errors import ArgumentError, api
@@ -17,6 +18,7 @@ from lodflow_fluid.graph.default_programs import default_startup_program, progra
 from lodflow_fluid.graph.program import Program
 from lodflow_fluid.graph.variable import Variable
 from lodflow_fluid.results import as_result
+from lodflow_fluid.var_types import VarTypeLike
 
 __all__ = ["ChunkEvaluator", "DetectionMAP", "EditDistance"]
 
@@ -46,7 +48,7 @@ class Evaluator:
                 fix="make it after the block, from the block's results.",
             )
 
-    def _create_state(self, suffix: str, dtype: Any, shape: Sequence[int]) -> Variable:
+    def _create_state(self, suffix: str, dtype: VarTypeLike, shape: Sequence[int]) -> Variable:
         name = f"{unique_name.generate(self.helper.name)}_{suffix}"
         state = self.helper.create_variable(name=name, persistable=True, dtype=dtype, shape=shape)
         _add_clearing(default_startup_program(), state)
@@ -57,20 +59,20 @@ class Evaluator:
         for state, value in zip(self.states, values, strict=True):
             layers.sums([state, value], out=state)
 
-    def _totals(self, executor: Any, program: Program | None) -> list[float]:
+    def _totals(self, executor: Executor, program: Program | None) -> list[float]:
         program = Program() if program is None else program
         fetches = [program.global_block()._clone_variable(state) for state in self.states]
         return [total.item() for total in executor.run(program, fetch_list=fetches)]
 
     @api
-    def reset(self, executor: Any, reset_program: Program | None = None) -> None:
+    def reset(self, executor: Executor, reset_program: Program | None = None) -> None:
         """Set the states to zero."""
         program = Program() if reset_program is None else reset_program
         for state in self.states:
             _add_clearing(program, state)
         executor.run(program)
 
-    def eval(self, executor: Any, eval_program: Program | None = None) -> Any:
+    def eval(self, executor: Executor, eval_program: Program | None = None) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define eval.")
 
 
@@ -96,7 +98,7 @@ class ChunkEvaluator(Evaluator):
         self._add_to_states(*found[3:])
 
     @api
-    def eval(self, executor: Any, eval_program: Program | None = None) -> tuple[Any, ...]:
+    def eval(self, executor: Executor, eval_program: Program | None = None) -> tuple[Any, ...]:
         """Precision, recall and F1 since the last reset, each float32 [1]."""
         return _as_results(chunk_scores(*self._totals(executor, eval_program)))
 
@@ -124,7 +126,7 @@ class EditDistance(Evaluator):
         self._add_to_states(total, count, wrong)
 
     @api
-    def eval(self, executor: Any, eval_program: Program | None = None) -> tuple[Any, ...]:
+    def eval(self, executor: Executor, eval_program: Program | None = None) -> tuple[Any, ...]:
         """The mean distance and the share of wrong sequences, each float32 [1]; NaN for none."""
         total, count, wrong = self._totals(executor, eval_program)
         return _as_results([part / count if count else np.nan for part in (total, wrong)])

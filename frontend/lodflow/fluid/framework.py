@@ -37,7 +37,7 @@ from lodflow_fluid.places import (
     cuda_places,
     is_compiled_with_cuda,
 )
-from lodflow_fluid.var_types import FLOAT_TYPES, var_type
+from lodflow_fluid.var_types import FLOAT_TYPES, VarTypeLike, var_type
 
 __all__ = [
     "Block",
@@ -71,7 +71,7 @@ load_op_library = unsupported(
 )
 
 
-def dtype_is_floating(dtype: Any) -> bool:
+def dtype_is_floating(dtype: VarTypeLike) -> bool:
     return var_type(dtype) in FLOAT_TYPES
 
 

@@ -121,10 +121,10 @@ class NormalInitializer(Initializer):
 
     @api
     def __init__(self, loc: float = 0.0, scale: float = 1.0, seed: int = 0) -> None:
-        what = type(self).__name__
-        self._mean = real_number(what, "loc", loc)
-        self._std_dev = real_number(what, "scale", scale, 0)
-        self._seed = whole_number(what, "seed", seed, None)
+        op_name = type(self).__name__
+        self._mean = real_number(op_name, "loc", loc)
+        self._std_dev = real_number(op_name, "scale", scale, 0)
+        self._seed = whole_number(op_name, "seed", seed, None)
 
     def __call__(self, var: Variable, block: Block) -> Any:
         return _fill(var, block, self._op_type, mean=self._mean, std=self._std_dev, seed=self._seed)
@@ -136,8 +136,8 @@ class TruncatedNormalInitializer(NormalInitializer):
     _op_type = "truncated_gaussian_random"
 
 
-def _fan(what: str, name: str, given: float | None) -> float | None:
-    return None if given is None else real_number(what, name, given, 0)
+def _fan(op_name: str, name: str, given: float | None) -> float | None:
+    return None if given is None else real_number(op_name, name, given, 0)
 
 
 def _with_variance(fan: float, uniform: bool, seed: int) -> Initializer:

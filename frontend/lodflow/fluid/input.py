@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from lodflow.fluid.layers.nn._lookups import encoded, looked_up
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.errors import api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.var_types import VarTypeLike
 
 __all__ = ["embedding", "one_hot"]
 
@@ -18,8 +20,8 @@ def embedding(
     is_sparse: bool = False,
     is_distributed: bool = False,
     padding_idx: int | None = None,
-    param_attr: Any = None,
-    dtype: Any = "float32",
+    param_attr: ParamAttrLike = None,
+    dtype: VarTypeLike = "float32",
 ) -> Variable:
     """The rows of a new table of `size` [vocabulary, width] at the ids [...]: [..., width].
 

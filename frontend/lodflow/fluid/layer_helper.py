@@ -21,7 +21,7 @@ from lodflow_core.errors import (
 from lodflow_fluid import op_table, unique_name
 from lodflow_fluid.graph.operator import as_list
 from lodflow_fluid.graph.variable import Variable, name_of
-from lodflow_fluid.var_types import var_type
+from lodflow_fluid.var_types import VarTypeLike, var_type
 
 
 class LayerHelper(LayerHelperBase):
@@ -141,7 +141,7 @@ class LayerHelper(LayerHelperBase):
         self.append_op("assign_value", outputs={"Out": out}, attrs=array_attributes(values))
         return out
 
-    def temporary(self, dtype: Any, stop_gradient: bool = False) -> Variable:
+    def temporary(self, dtype: VarTypeLike, stop_gradient: bool = False) -> Variable:
         return self.create_variable_for_type_inference(dtype, stop_gradient)
 
     def sizes(

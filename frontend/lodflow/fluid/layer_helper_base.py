@@ -17,7 +17,7 @@ from lodflow_fluid.graph.default_programs import program_guard
 from lodflow_fluid.graph.operator import as_list
 from lodflow_fluid.graph.program import Program
 from lodflow_fluid.graph.variable import Parameter, Variable
-from lodflow_fluid.var_types import FLOAT_TYPES, VarType, var_type
+from lodflow_fluid.var_types import FLOAT_TYPES, VarType, VarTypeLike, var_type
 
 
 def _apply(
@@ -66,7 +66,7 @@ class LayerHelperBase:
         attrs: Mapping[str, Any] | None = None,
         outputs: str = "Out",
         stop_gradient: bool = False,
-        dtype: Any = None,
+        dtype: VarTypeLike = None,
         out: Variable | None = None,
     ) -> Any:
         """Append an op with a new variable in each of the `outputs` slots, and return those.
@@ -86,7 +86,7 @@ class LayerHelperBase:
         self,
         attr: Any,
         shape: Any,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
         is_bias: bool = False,
         default_initializer: Any = None,
         stop_gradient: bool = False,
@@ -109,7 +109,7 @@ class LayerHelperBase:
             return self._normalized_weight(attr, shape, dtype)
         return self._parameter(attr, shape, dtype, stop_gradient=stop_gradient, type=type)
 
-    def _default_initializer(self, name: str, dtype: Any, is_bias: bool) -> Any:
+    def _default_initializer(self, name: str, dtype: VarTypeLike, is_bias: bool) -> Any:
         if is_bias:
             return initializer.Constant(0.0)
         if var_type(dtype) not in FLOAT_TYPES:
@@ -120,7 +120,7 @@ class LayerHelperBase:
             )
         return initializer.Xavier()
 
-    def _parameter(self, attr: ParamAttr, shape: Any, dtype: Any, **fields: Any) -> Any:
+    def _parameter(self, attr: ParamAttr, shape: Any, dtype: VarTypeLike, **fields: Any) -> Any:
         fields.update(shape=shape, dtype=dtype)
         main = building.main.global_block()
         if building.tracer is not None:
@@ -133,7 +133,9 @@ class LayerHelperBase:
         building.main._startup = building.startup
         return building.startup.global_block()
 
-    def _normalized_weight(self, attr: WeightNormParamAttr, shape: Any, dtype: Any) -> Variable:
+    def _normalized_weight(
+        self, attr: WeightNormParamAttr, shape: Any, dtype: VarTypeLike
+    ) -> Variable:
         if building.tracer is not None:
             raise UnsupportedError(
                 "WeightNormParamAttr works only in a static program.",
@@ -160,7 +162,9 @@ class LayerHelperBase:
         v, g_attr.initializer = self._parameter(v_attr, shape, dtype), start_at_norm
         return v * (self._parameter(g_attr, g_shape, dtype) / norm(v))
 
-    def create_variable_for_type_inference(self, dtype: Any, stop_gradient: bool = False) -> Any:
+    def create_variable_for_type_inference(
+        self, dtype: VarTypeLike, stop_gradient: bool = False
+    ) -> Any:
         """A temporary, whose shape the op that writes it declares."""
         name = None if building.tracer is not None else unique_name.generate(f"{self.name}.tmp")
         return self.create_variable(name=name, dtype=dtype, stop_gradient=stop_gradient)

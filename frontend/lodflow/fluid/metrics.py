@@ -28,7 +28,7 @@ __all__ = [
 DetectionMAP = unsupported("metrics.DetectionMAP", "it needs the detection ops")
 
 
-def as_numbers(what: str, name: str, value: Any) -> Any:
+def as_numbers(op_name: str, name: str, value: Any) -> Any:
     """A number as it is, and anything else as an array."""
     if isinstance(value, int | float | np.number):
         return value
@@ -39,34 +39,34 @@ def as_numbers(what: str, name: str, value: Any) -> Any:
         array = None
     if array is None or array.dtype.kind not in "biuf":
         raise ArgumentTypeError(
-            f"{what}: {name} is a {type(value).__name__}, not a number or an array of numbers.",
+            f"{op_name}: {name} is a {type(value).__name__}, not a number or an array of numbers.",
             fix="pass the value that Executor.run fetched for it.",
         )
     return as_result(array)
 
 
-def as_number(what: str, name: str, value: Any) -> Any:
-    value = as_numbers(what, name, value)
+def as_number(op_name: str, name: str, value: Any) -> Any:
+    value = as_numbers(op_name, name, value)
     if np.size(value) != 1:
         raise ShapeError(
-            f"{what}: {name} has the shape {value.shape}, but it must be one number.",
+            f"{op_name}: {name} has the shape {value.shape}, but it must be one number.",
             fix="add up or average the values of several devices first.",
         )
     return value
 
 
-def _with_labels(what: str, preds: np.ndarray, labels: Any) -> tuple[np.ndarray, np.ndarray]:
-    labels = np.asarray(as_numbers(what, "labels", labels))
+def _with_labels(op_name: str, preds: np.ndarray, labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    labels = np.asarray(as_numbers(op_name, "labels", labels))
     if preds.size != labels.size:
         raise ShapeError(
-            f"{what}: there are {preds.size} predictions for {labels.size} labels.",
+            f"{op_name}: there are {preds.size} predictions for {labels.size} labels.",
             fix="give one of each for every sample.",
         )
     return preds.reshape(-1), labels.reshape(-1)
 
 
-def _decisions(what: str, preds: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
-    rounded, truth = _with_labels(what, np.rint(as_numbers(what, "preds", preds) + 0), labels)
+def _decisions(op_name: str, preds: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
+    rounded, truth = _with_labels(op_name, np.rint(as_numbers(op_name, "preds", preds) + 0), labels)
     return np.asarray(rounded == 1), truth == 1
 
 

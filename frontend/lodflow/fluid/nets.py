@@ -7,6 +7,7 @@ from typing import Any
 
 from lodflow.fluid import layers
 from lodflow.fluid._arguments import known_sizes, require_variable
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_fluid.graph.variable import Variable
@@ -34,8 +35,8 @@ def simple_img_conv_pool(
     conv_padding: Any = 0,
     conv_dilation: Any = 1,
     conv_groups: int = 1,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     act: str | None = None,
     use_cudnn: bool = True,
 ) -> Variable:
@@ -54,7 +55,7 @@ def img_conv_group(
     conv_padding: Any = 1,
     conv_filter_size: Any = 3,
     conv_act: str | None = None,
-    param_attr: Any = None,
+    param_attr: ParamAttrLike = None,
     conv_with_batchnorm: Any = False,
     conv_batchnorm_drop_rate: Any = 0.0,
     pool_stride: Any = 1,
@@ -103,10 +104,10 @@ def sequence_conv_pool(
     input: Variable,
     num_filters: int,
     filter_size: int,
-    param_attr: Any = None,
+    param_attr: ParamAttrLike = None,
     act: str | None = "sigmoid",
     pool_type: str = "max",
-    bias_attr: Any = None,
+    bias_attr: ParamAttrLike = None,
 ) -> Variable:
     """`sequence_conv` of [rows, width], then `sequence_pool`: [sequences, num_filters]."""
     features = layers.sequence_conv(
@@ -134,10 +135,11 @@ def scaled_dot_product_attention(
 
     With several heads, each input first goes through an `fc` of its own width.
     """
-    what, inputs = "scaled_dot_product_attention", [queries, keys, values]
-    heads = whole_number(what, "num_heads", num_heads, 1)
+    op_name, inputs = "scaled_dot_product_attention", [queries, keys, values]
+    heads = whole_number(op_name, "num_heads", num_heads, 1)
     widths = [
-        known_sizes(what, require_variable(what, "an input", x), slice(-1, None))[0] for x in inputs
+        known_sizes(op_name, require_variable(op_name, "an input", x), slice(-1, None))[0]
+        for x in inputs
     ]
     if (
         any(len(x.shape) != 3 for x in inputs)
@@ -145,7 +147,7 @@ def scaled_dot_product_attention(
         or any(w % heads for w in widths)
     ):
         raise ShapeError(
-            f"{what}: the shapes {', '.join(str(tuple(x.shape)) for x in inputs)} do not suit "
+            f"{op_name}: the shapes {', '.join(str(tuple(x.shape)) for x in inputs)} do not suit "
             f"{heads} heads.",
             fix="give each as [batch, time, width], with widths that num_heads divides, and one "
             "width for queries and keys.",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from lodflow_core.errors import ArgumentTypeError, api
 
@@ -89,3 +90,7 @@ class WeightNormParamAttr(ParamAttr):
     ) -> None:
         super().__init__(name, initializer, learning_rate, regularizer, trainable, do_model_average)
         self.dim = dim
+
+
+# A ParamAttr, a name, an initializer or a regularizer; False for no parameter; a list for several.
+ParamAttrLike: TypeAlias = ParamAttr | str | bool | Callable[..., Any] | list[Any] | None

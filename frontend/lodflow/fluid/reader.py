@@ -38,9 +38,9 @@ __all__ = ["BatchSampler", "DataLoader", "Dataset", "PyReader", "default_collate
 _BATCHES_PER_WORKER = 2
 
 
-def place_count(what: str, places: Any) -> int:
+def place_count(op_name: str, places: Any) -> int:
     listed = places if isinstance(places, list | tuple) and places else [places]
-    return 1 if places is None else len([require_place(what, each) for each in listed])
+    return 1 if places is None else len([require_place(op_name, each) for each in listed])
 
 
 def as_dygraph_values(tensors: Iterable[Any]) -> list[Any]:
@@ -73,17 +73,17 @@ class GeneratorLoader:
         return_list: bool = False,
         drop_last: bool = True,
     ) -> None:
-        what = "PyReader" if isinstance(self, PyReader) else "DataLoader"
-        inputs = None if in_dygraph_mode() else require_inputs(what, feed_list)
+        op_name = "PyReader" if isinstance(self, PyReader) else "DataLoader"
+        inputs = None if in_dygraph_mode() else require_inputs(op_name, feed_list)
         if capacity is None:
             raise ArgumentError(
-                f"{what}: capacity is not given.",
+                f"{op_name}: capacity is not given.",
                 fix="say how many batches may be read ahead, as in capacity=16.",
             )
-        self._what, self._source = what, Source(what, inputs, capacity, self._setter)
+        self._kind, self._source = op_name, Source(op_name, inputs, capacity, self._setter)
         self._iterable = bool(iterable) or inputs is None
         self._return_list, self._source.drop_last, self._place_count = return_list, drop_last, 1
-        self._steps: Iterator[Any] | None = None  # the epoch that `next(loader)` goes through
+        self._steps: Iterator[Any] | None = None  # the epoch that `next(loader)` reads
         if inputs is not None and not iterable:
             block = inputs[0].block.program.global_block()
             reader = reader_variable.declare_reader(self._source, None, use_double_buffer, block)
@@ -97,9 +97,9 @@ class GeneratorLoader:
     def queue(self) -> Queue:
         return Queue(self._source)
 
-    def _set(self, what: str, reader: Any, conversion: Any, places: Any) -> GeneratorLoader:
-        self._place_count = place_count(what, places)
-        self._source.set_reader(what, reader, conversion)
+    def _set(self, op_name: str, reader: Any, conversion: Any, places: Any) -> GeneratorLoader:
+        self._place_count = place_count(op_name, places)
+        self._source.set_reader(op_name, reader, conversion)
         self._steps = None
         return self
 
@@ -124,7 +124,7 @@ class GeneratorLoader:
     def _require_started_kind(self, method: str) -> None:
         if self._iterable:
             raise ArgumentError(
-                f"This {self._what} is iterable, so it has no {method}().",
+                f"This {self._kind} is iterable, so it has no {method}().",
                 fix="loop with `for data in loader():` and pass feed=data; or, in a static "
                 "program, make it with iterable=False.",
             )
@@ -148,7 +148,7 @@ class GeneratorLoader:
     def __iter__(self) -> Iterator[Any]:
         if not self._iterable:
             raise ArgumentError(
-                f"This {self._what} was made with iterable=False, so the program reads from it.",
+                f"This {self._kind} was made with iterable=False, so the program reads from it.",
                 fix="call start(), and run without feed= until fluid.core.EOFException; or make "
                 "it with iterable=True.",
             )
@@ -209,9 +209,9 @@ class PyReader(GeneratorLoader):
         self, sample_generator: Any, batch_size: int, drop_last: bool = True, places: Any = None
     ) -> None:
         """Take single samples, each with one value for every input, and batch them."""
-        what = "decorate_sample_generator"
-        batches = batch(epochs.as_reader(what, sample_generator), batch_size, drop_last)
-        self._set(what, batches, from_samples, places)
+        op_name = "decorate_sample_generator"
+        batches = batch(epochs.as_reader(op_name, sample_generator), batch_size, drop_last)
+        self._set(op_name, batches, from_samples, places)
 
     @api
     def decorate_sample_list_generator(self, reader: Any, places: Any = None) -> None:

@@ -32,8 +32,8 @@ class WeightDecayRegularizer:
 class _Decay(WeightDecayRegularizer):
     @api
     def __init__(self, regularization_coeff: float = 0.0) -> None:
-        what = type(self).__name__
-        self._regularization_coeff = real_number(what, "the coefficient", regularization_coeff)
+        op_name = type(self).__name__
+        self._regularization_coeff = real_number(op_name, "the coefficient", regularization_coeff)
 
     def __str__(self) -> str:
         name = type(self).__name__.removesuffix("Regularizer")
@@ -58,16 +58,16 @@ class L1DecayRegularizer(_Decay):
 L1Decay, L2Decay = L1DecayRegularizer, L2DecayRegularizer
 
 
-def require_regularizer(what: str, given: Any) -> Any:
+def require_regularizer(label: str, given: Any) -> Any:
     if given is not None and (isinstance(given, type) or not callable(given)):
         raise ArgumentTypeError(
-            f"{what} is {given!r:.60}.",
+            f"{label} is {given!r:.60}.",
             fix="give a regularizer, such as fluid.regularizer.L2Decay(1e-4), or None.",
         )
     return given
 
 
-def _regularized(param: Any, grad: Any, regularization: Any) -> Any:
+def _regularized(param: Any, grad: Any, regularization: WeightDecayRegularizer | None) -> Any:
     own = require_regularizer(f"The regularizer of {param.name!r}", param.regularizer)
     regularizer = regularization if own is None else own
     if grad is None or regularizer is None:
@@ -87,7 +87,8 @@ def _regularized(param: Any, grad: Any, regularization: Any) -> Any:
 
 @api
 def append_regularization_ops(
-    parameters_and_grads: Iterable[tuple[Any, Any]], regularization: Any = None
+    parameters_and_grads: Iterable[tuple[Any, Any]],
+    regularization: WeightDecayRegularizer | None = None,
 ) -> list[tuple[Any, Any]]:
     """Add to each gradient the term of its parameter's regularizer, or else of `regularization`."""
     return [(x, _regularized(x, grad, regularization)) for x, grad in parameters_and_grads]

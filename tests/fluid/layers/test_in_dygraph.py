@@ -21,6 +21,7 @@ NEEDS_A_PROGRAM = {
     "nn/fc_shared_weights",
     "nn/fluid_embedding_keeps_last_axis",
     "nn/img_conv_group",
+    "sequence/pool_max_index",
     "tensor/shapes_at_build_and_run_time",
 }
 CASES = {

@@ -105,10 +105,10 @@ def to_chw(im: np.ndarray, order: Sequence[int] = (2, 0, 1)) -> np.ndarray:
     return im.transpose(order)
 
 
-def _margins(what: str, im: np.ndarray, size: int) -> tuple[int, int]:
+def _margins(op_name: str, im: np.ndarray, size: int) -> tuple[int, int]:
     if whole_number("crop", "size", size, 1) > min(im.shape[:2]):
         raise ShapeError(
-            f"{what}: an image of shape {im.shape} has no square of side {size}.",
+            f"{op_name}: an image of shape {im.shape} has no square of side {size}.",
             fix="enlarge it first, with resize_short.",
         )
     return im.shape[0] - size, im.shape[1] - size

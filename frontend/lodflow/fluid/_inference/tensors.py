@@ -57,7 +57,7 @@ def paddle_dtype_size(dtype: PaddleDType) -> int:
     return _numpy_type(dtype).itemsize
 
 
-def as_array(what: str, data: Any, copy: bool = True) -> np.ndarray:
+def as_array(op_name: str, data: Any, copy: bool = True) -> np.ndarray:
     """Read an array, or a list in which floats mean float32."""
     try:
         array = np.asarray(data)
@@ -65,7 +65,7 @@ def as_array(what: str, data: Any, copy: bool = True) -> np.ndarray:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise ArgumentTypeError(
-            f"{what} needs a regular array of numbers, not {shorten(data)}.",
+            f"{op_name} needs a regular array of numbers, not {shorten(data)}.",
             fix="put the rows of all sequences end to end, and give their offsets as the LoD.",
         )
     dtype = array.dtype.newbyteorder("=")
@@ -76,12 +76,12 @@ def as_array(what: str, data: Any, copy: bool = True) -> np.ndarray:
     return array.astype(dtype, order="C", copy=copy)
 
 
-def as_offsets(what: str, lod: Any) -> list[list[int]]:
+def as_offsets(label: str, lod: Any) -> list[list[int]]:
     try:
-        return [[whole_number(what, "an offset", x) for x in level] for level in lod]
+        return [[whole_number(label, "an offset", x) for x in level] for level in lod]
     except TypeError:
         raise ArgumentTypeError(
-            f"{what} is {shorten(lod)}, not a list of lists of offsets.",
+            f"{label} is {shorten(lod)}, not a list of lists of offsets.",
             fix="give one list for each level: [[0, 3, 5]] is two sequences, of 3 and 2 rows.",
         ) from None
 

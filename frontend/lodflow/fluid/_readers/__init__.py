@@ -1,1 +1,1 @@
-"""What Fluid's readers and loaders are made of."""
+"""The implementation of Fluid's readers, reader decorators and loaders."""

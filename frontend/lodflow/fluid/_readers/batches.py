@@ -14,7 +14,7 @@ __all__ = ["batch"]
 
 
 def as_count(op_name: str, name: str, value: Any, least: int = 0) -> int:
-    """Code from Python 2 divides sizes with `/`, so a float may stand for a whole number."""
+    """Check a count. A whole float is accepted, since Python 2 code divides sizes with `/`."""
     is_whole = isinstance(value, float) and value.is_integer()
     return whole_number(op_name, name, int(value) if is_whole else value, least)
 

@@ -18,7 +18,7 @@ from lodflow_datasets.pipeline.workers import AbandonedError, Prefetcher, Worker
 Reader = Callable[[], Iterable[Any]]
 
 
-def as_reader(what: str, reader: Any) -> Reader:
+def as_reader(op_name: str, reader: Any) -> Reader:
     """A function of no arguments that starts a pass. A list or a dataset stands for one."""
     if callable(reader):
         try:
@@ -26,19 +26,20 @@ def as_reader(what: str, reader: Any) -> Reader:
                 inspect.signature(reader, follow_wrapped=False).bind()
         except TypeError as error:
             raise ArgumentTypeError(
-                f"{what}: the reader {_name(reader)} cannot be called without arguments: {error}.",
+                f"{op_name}: the reader {_name(reader)} cannot be called without "
+                f"arguments: {error}.",
                 fix="pass `lambda: reader(path)`, or call it if it returns a reader.",
             ) from None
         return reader
     if isinstance(reader, Iterator):
         raise ArgumentTypeError(
-            f"{what}: the reader is a {type(reader).__name__} object, which would be empty from "
+            f"{op_name}: the reader is a {type(reader).__name__} object, which would be empty from "
             "the second epoch on.",
             fix="pass the generator function itself, without calling it, or `lambda: reader(...)`.",
         )
     if not isinstance(reader, Iterable) or isinstance(reader, str | bytes | Mapping):
         raise ArgumentTypeError(
-            f"{what}: {shorten(reader)} is not a reader.",
+            f"{op_name}: {shorten(reader)} is not a reader.",
             fix="pass a function of no arguments that yields the data.",
         )
     return reader.__iter__
@@ -61,12 +62,12 @@ def opened(reader: Reader) -> Iterator[Any]:
 
 
 def opened_later(reader: Reader) -> Iterator[Any]:
-    """`opened`, where the reader is called by whoever asks for the first item."""
+    """Like `opened`, but call the reader in the thread that asks for the first item."""
     yield from opened(reader)
 
 
 def blame_user(error: BaseException) -> None:
-    """Leave only the user's frames. Follow it with a bare `raise`."""
+    """Remove lodflow's frames from the traceback. Follow it with a bare `raise`."""
     if isinstance(error, LodflowError) and error.site is None:
         error.site = user_site()
     hide_frames(error)

@@ -116,7 +116,7 @@ def _as_type(variable: Variable, rows: np.ndarray) -> np.ndarray:
 
 
 def _shaped(variable: Variable, rows: np.ndarray, noun: str) -> np.ndarray:
-    """As in Fluid, only an array of another rank takes the declared shape."""
+    """Give `rows` the declared shape if their rank differs from it, as Fluid does."""
     shape, count = variable.shape, len(rows)
     if rows.ndim == len(shape) or not shape or shape.count(-1) > 1:
         return rows

@@ -1,4 +1,4 @@
-"""What is behind every loader: a reader, the conversion of its batches, and its present pass."""
+"""Source: a loader's reader, the conversion of its batches, and its current epoch."""
 
 from __future__ import annotations
 
@@ -32,17 +32,17 @@ Inputs = Sequence[Variable] | None  # None in dygraph, where nothing is declared
 Conversion = Callable[[Inputs, Any], list[Tensor]]
 
 
-def require_inputs(what: str, feed_list: Any) -> list[Variable]:
+def require_inputs(op_name: str, feed_list: Any) -> list[Variable]:
     given = [feed_list] if isinstance(feed_list, Variable) else feed_list
     if not isinstance(given, list | tuple) or not given:
         raise ArgumentTypeError(
-            f"{what}: feed_list is {shorten(feed_list)}, but a static program needs its inputs.",
+            f"{op_name}: feed_list is {shorten(feed_list)}, but a static program needs its inputs.",
             fix="pass a list of the variables that fluid.data returned.",
         )
     for each in given:
         if not isinstance(each, Variable):
             raise ArgumentTypeError(
-                f"{what}: feed_list holds {shorten(each)}, which is not a variable.",
+                f"{op_name}: feed_list holds {shorten(each)}, which is not a variable.",
                 fix="pass the variables that fluid.data returned.",
             )
     return list(given)
@@ -66,7 +66,7 @@ def _undeclared(value: Any) -> Tensor:
 
 
 def _own_copy(value: Any) -> Any:
-    """A reader may fill the same array again while this batch waits."""
+    """Copy an array, since the reader may refill it while this batch is queued."""
     if isinstance(value, LoDArray):
         return to_tensor(value)
     return value.copy() if isinstance(value, np.ndarray) else value
@@ -127,23 +127,23 @@ class Queue:
 class Source:
     """Gives one list of tensors a batch: to a loop, or to the `read` op once it is started."""
 
-    def __init__(self, what: str, inputs: Inputs, capacity: Any, setter: str) -> None:
-        self.inputs, self.capacity = inputs, whole_number(what, "capacity", capacity, 1)
+    def __init__(self, op_name: str, inputs: Inputs, capacity: Any, setter: str) -> None:
+        self.inputs, self.capacity = inputs, whole_number(op_name, "capacity", capacity, 1)
         self.uses_process = False
         self.drop_last = True  # the last batches, if they are too few for all places
         self.waiting: Callable[[], int] = lambda: 0
-        self._what, self._setter, self._site = what, setter, user_site()
+        self._kind, self._setter, self._site = op_name, setter, user_site()
         self._reader: tuple[Reader, Conversion] | None = None
         self._reader_site = self._site
         self._started: BackgroundPass | None = None
 
-    def set_reader(self, what: str, reader: Any, conversion: Conversion) -> None:
-        self._reader, self._reader_site = (as_reader(what, reader), conversion), user_site()
+    def set_reader(self, op_name: str, reader: Any, conversion: Conversion) -> None:
+        self._reader, self._reader_site = (as_reader(op_name, reader), conversion), user_site()
 
     def new_pass(self) -> BackgroundPass:
         if self._reader is None:
             raise ArgumentError(
-                f"This {self._what} has no reader yet.",
+                f"This {self._kind} has no reader yet.",
                 f"It was made at {self._site}" if self._site else "",
                 fix=f"give it one first, with {self._setter}(reader).",
             )
@@ -176,14 +176,14 @@ class Source:
     def read(self) -> list[Tensor]:
         if self._started is None:
             raise FeedError(
-                f"The program reads from a {self._what} that is not started.",
+                f"The program reads from a {self._kind} that is not started.",
                 f"It was made at {self._site}" if self._site else "",
                 fix="call its start() before each epoch, and reset() on fluid.core.EOFException.",
             )
         batch = next(self._started, None)
         if batch is None:
             raise EOFException(
-                f"The {self._what} has no more batches. Catch fluid.core.EOFException, then call "
+                f"The {self._kind} has no more batches. Catch fluid.core.EOFException, then call "
                 "reset(), and start() for another epoch."
             )
         return batch

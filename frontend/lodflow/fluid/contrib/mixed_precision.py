@@ -15,7 +15,7 @@ from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_fluid import unique_name
 from lodflow_fluid.graph.default_programs import program_guard
 from lodflow_fluid.graph.program import Program
-from lodflow_fluid.graph.variable import name_of
+from lodflow_fluid.graph.variable import Variable, name_of
 
 __all__ = ["AutoMixedPrecisionLists", "decorate"]
 
@@ -67,7 +67,7 @@ class OptimizerWithMixedPrecision:
     @api
     def backward(
         self,
-        loss: Any,
+        loss: Variable,
         startup_program: Program | None = None,
         parameter_list: Any = None,
         no_grad_set: Any = None,
@@ -108,7 +108,7 @@ class OptimizerWithMixedPrecision:
     @api
     def minimize(
         self,
-        loss: Any,
+        loss: Variable,
         startup_program: Program | None = None,
         parameter_list: Any = None,
         no_grad_set: Any = None,
@@ -134,22 +134,22 @@ def decorate(
     With dynamic scaling, a step whose gradients are not all finite takes zeros instead. The scale
     grows after more than `incr_every_n_steps` good steps in a row, and shrinks likewise.
     """
-    what = "mixed_precision.decorate"
-    require_static(what)
+    op_name = "mixed_precision.decorate"
+    require_static(op_name)
     if not isinstance(amp_lists, AutoMixedPrecisionLists | None):
         raise ArgumentTypeError(
-            f"{what}: amp_lists is {amp_lists!r:.60}.", fix="give an AutoMixedPrecisionLists."
+            f"{op_name}: amp_lists is {amp_lists!r:.60}.", fix="give an AutoMixedPrecisionLists."
         )
     rules = {
-        "incr_every_n_steps": whole_number(what, "incr_every_n_steps", incr_every_n_steps),
+        "incr_every_n_steps": whole_number(op_name, "incr_every_n_steps", incr_every_n_steps),
         "decr_every_n_nan_or_inf": whole_number(
-            what, "decr_every_n_nan_or_inf", decr_every_n_nan_or_inf
+            op_name, "decr_every_n_nan_or_inf", decr_every_n_nan_or_inf
         ),
-        "incr_ratio": setting(what, "incr_ratio", incr_ratio, positive=True),
-        "decr_ratio": setting(what, "decr_ratio", decr_ratio, positive=True),
+        "incr_ratio": setting(op_name, "incr_ratio", incr_ratio, positive=True),
+        "decr_ratio": setting(op_name, "decr_ratio", decr_ratio, positive=True),
     }
     return OptimizerWithMixedPrecision(
-        require_optimizer(what, optimizer),
-        setting(what, "init_loss_scaling", init_loss_scaling, positive=True),
-        rules if flag(what, "use_dynamic_loss_scaling", use_dynamic_loss_scaling) else None,
+        require_optimizer(op_name, optimizer),
+        setting(op_name, "init_loss_scaling", init_loss_scaling, positive=True),
+        rules if flag(op_name, "use_dynamic_loss_scaling", use_dynamic_loss_scaling) else None,
     )

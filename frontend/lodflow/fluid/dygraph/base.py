@@ -150,7 +150,7 @@ def grad(
     blocked = _values(
         "no_grad_vars", [*no_grad_vars] if isinstance(no_grad_vars, set) else no_grad_vars
     )
-    found = gradients.pulled_back(results, _cotangents(results, grad_outputs), sources, blocked)
+    found = gradients.vjp(results, _cotangents(results, grad_outputs), sources, blocked)
     for at, gradient in enumerate(found):
         if gradient is None and not allow_unused:
             raise GradientError(

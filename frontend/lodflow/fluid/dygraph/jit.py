@@ -138,17 +138,17 @@ class TracedLayer:
     @api
     def trace(layer: Layer, inputs: Any) -> tuple[Any, TracedLayer]:
         """Call `layer` on a list of variables. Returns its result, and the traced layer."""
-        what = "TracedLayer.trace"
-        require_dygraph(what, "where the layer was made")
+        op_name = "TracedLayer.trace"
+        require_dygraph(op_name, "where the layer was made")
         if not isinstance(layer, Layer):
             raise ArgumentTypeError(
-                f"{what}: {layer!r:.60} is not a Layer.", fix="give the layer, then its inputs."
+                f"{op_name}: {layer!r:.60} is not a Layer.", fix="give the layer, then its inputs."
             )
         inputs = as_list(inputs)
-        recording = _Recording([require_eager(f"{what}: an input", x) for x in flatten(inputs)])
+        recording = _Recording([require_eager(f"{op_name}: an input", x) for x in flatten(inputs)])
         with switched(building.tracer, recorder=recording):
             result = layer(*inputs)
-        results = [require_eager(f"{what}: a result of the layer", x) for x in flatten(result)]
+        results = [require_eager(f"{op_name}: a result of the layer", x) for x in flatten(result)]
         fetches = [recording.fetch(each, f"fetch_{at}") for at, each in enumerate(results)]
         return result, TracedLayer(
             recording.program, recording.state, recording.feed_names, fetches
@@ -210,11 +210,11 @@ class TracedLayer:
 
 
 def _chosen(name: str, positions: Any, names: list[str]) -> list[str]:
-    what = "save_inference_model"
-    for at in () if positions is None else listed(what, name, positions):
-        if whole_number(what, f"an item of {name}", at, -len(names)) >= len(names):
+    op_name = "save_inference_model"
+    for at in () if positions is None else listed(op_name, name, positions):
+        if whole_number(op_name, f"an item of {name}", at, -len(names)) >= len(names):
             raise ArgumentError(
-                f"{what}: {name} holds {at}, but there are only {len(names)}.",
+                f"{op_name}: {name} holds {at}, but there are only {len(names)}.",
                 fix="give positions, counted from 0.",
             )
     return names if positions is None else [names[at] for at in positions]

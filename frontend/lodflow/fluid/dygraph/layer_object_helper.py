@@ -7,6 +7,7 @@ from typing import Any
 
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layer_helper_base import LayerHelperBase
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.errors import ArgumentTypeError, api
 
 
@@ -30,7 +31,11 @@ class LayerObjectHelper(LayerHelperBase):
 
     @api
     def append_bias_op(
-        self, input_var: Any, dim_start: int = 1, dim_end: int | None = None, bias_attr: Any = None
+        self,
+        input_var: Any,
+        dim_start: int = 1,
+        dim_end: int | None = None,
+        bias_attr: ParamAttrLike = None,
     ) -> Any:
         """Add a new bias over the axes `dim_start:dim_end`, if `bias_attr` asks for one."""
         if not bias_attr:

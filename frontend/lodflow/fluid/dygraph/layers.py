@@ -25,7 +25,7 @@ from lodflow_fluid.eager.state_dicts import checked_array, require_state_dict
 from lodflow_fluid.eager.variable import VarBase
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.variable import Parameter
-from lodflow_fluid.var_types import VarType
+from lodflow_fluid.var_types import VarType, VarTypeLike
 
 __all__ = ["Layer"]
 
@@ -61,7 +61,7 @@ class Layer:
     _built: bool
 
     @api
-    def __init__(self, name_scope: str | None = None, dtype: Any = VarType.FP32) -> None:
+    def __init__(self, name_scope: str | None = None, dtype: VarTypeLike = VarType.FP32) -> None:
         if name_scope is None:
             name_scope = _WORD_START.sub("_", type(self).__name__).lower()
         full_name = unique_name.generate(name_scope)
@@ -112,7 +112,7 @@ class Layer:
         self,
         shape: Any,
         attr: Any = None,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
         is_bias: bool = False,
         default_initializer: Any = None,
     ) -> Any:
@@ -126,7 +126,7 @@ class Layer:
         self,
         name: str | None = None,
         persistable: bool | None = None,
-        dtype: Any = None,
+        dtype: VarTypeLike = None,
         type: VarType = VarType.LOD_TENSOR,
     ) -> Any:
         """A variable without a value, named after this layer."""

@@ -14,6 +14,7 @@ from lodflow.fluid.dygraph.layers import Layer
 from lodflow_core.base import context, override
 from lodflow_core.errors import api
 from lodflow_fluid.graph.context import building
+from lodflow_fluid.graph.variable import Variable
 from lodflow_fluid.places import _numbers_in
 
 __all__ = ["DataParallel", "ParallelEnv", "prepare_context"]
@@ -42,9 +43,9 @@ class ParallelStrategy:
         self.current_endpoint = ""
 
 
-def _job_size(what: str, strategy: Any) -> int:
+def _job_size(op_name: str, strategy: Any) -> int:
     count = (ParallelEnv() if strategy is None else strategy).nranks
-    require_job(what, count)
+    require_job(op_name, count)
     return int(count)
 
 
@@ -94,7 +95,7 @@ class DataParallel(Layer):
         return self._layers(*inputs, **kwargs)
 
     @api
-    def scale_loss(self, loss: Any) -> Any:
+    def scale_loss(self, loss: Variable) -> Any:
         """The loss divided by the number of trainers."""
         return loss if self._count == 1 else loss / self._count
 

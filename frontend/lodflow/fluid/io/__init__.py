@@ -74,7 +74,7 @@ def __getattr__(name: str) -> Any:
     )
 
 
-globals()["__getattr__"] = api(__getattr__)  # as a decorator, it would hide it from type checkers
+globals()["__getattr__"] = api(__getattr__)  # `@api` would hide it from type checkers
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lodflow.fluid.executor import Executor
 from lodflow.fluid.io import _values
 from lodflow.fluid.io._variables import as_filename, as_folder
 from lodflow_core.base import flag, listed
@@ -119,15 +120,15 @@ def _weights(record: ProgramRecord) -> dict[str, StoredTensor]:
     return tensors
 
 
-def _own_variables(what: str, given: Any, program: Program) -> list[Variable]:
-    """The program's variables of the given names, for they may be those of a clone."""
+def _own_variables(label: str, given: Any, program: Program) -> list[Variable]:
+    """Look the variables up by name in `program`, since those given may belong to a clone."""
     return _values.as_variables(
-        what, [each.name for each in _values.as_variables(what, given, program)], program
+        label, [each.name for each in _values.as_variables(label, given, program)], program
     )
 
 
-def _base_name(what: str, filename: Any) -> str | None:
-    name = as_filename(what, filename)
+def _base_name(label: str, filename: Any) -> str | None:
+    name = as_filename(label, filename)
     return None if name is None else os.path.basename(name)
 
 
@@ -136,7 +137,7 @@ def save_inference_model(
     dirname: PathLike,
     feeded_var_names: Sequence[str] | str,
     target_vars: Sequence[Variable] | Variable,
-    executor: Any,
+    executor: Executor | None,
     main_program: Program | None = None,
     model_filename: str | None = None,
     params_filename: str | None = None,
@@ -148,16 +149,16 @@ def save_inference_model(
     Returns the names of the saved model's outputs. Without `export_for_deployment` the program is
     not pruned, and its file gets the suffix `.main_program`.
     """
-    what = "save_inference_model"
-    folder, program = as_folder(what, dirname), _values.as_program(what, main_program)
-    _values.check_executor(what, executor)
-    model_name = _base_name(f"{what}: model_filename", model_filename) or MODEL_FILE
-    params_name = _base_name(f"{what}: params_filename", params_filename)
-    feeds = _own_variables(f"{what}: feeded_var_names", feeded_var_names, program)
-    targets = _own_variables(f"{what}: target_vars", target_vars, program)
+    op_name = "save_inference_model"
+    folder, program = as_folder(op_name, dirname), _values.as_program(op_name, main_program)
+    _values.check_executor(op_name, executor)
+    model_name = _base_name(f"{op_name}: model_filename", model_filename) or MODEL_FILE
+    params_name = _base_name(f"{op_name}: params_filename", params_filename)
+    feeds = _own_variables(f"{op_name}: feeded_var_names", feeded_var_names, program)
+    targets = _own_variables(f"{op_name}: target_vars", target_vars, program)
     if not targets:
-        raise ArgumentError(f"{what}: target_vars is empty.", fix="name the model's outputs.")
-    if flag(what, "export_for_deployment", export_for_deployment):
+        raise ArgumentError(f"{op_name}: target_vars is empty.", fix="name the model's outputs.")
+    if flag(op_name, "export_for_deployment", export_for_deployment):
         record = _exported(program, feeds, targets)
         results = record.fetches
     else:
@@ -166,7 +167,7 @@ def save_inference_model(
         results = [_result_name(record, at, outer[x.name]) for at, x in enumerate(targets)]
         model_name += ".main_program"
     writers, obsolete = [], []
-    if not flag(what, "program_only", program_only) and (tensors := _weights(record)):
+    if not flag(op_name, "program_only", program_only) and (tensors := _weights(record)):
         writers = folders.tensor_writers(folder, tensors, params_name)
         folders.before_saving(folder)
         if params_name is None:
@@ -217,7 +218,7 @@ def program_file(folder: Path, name: str | None) -> Path:
 @api
 def load_inference_model(
     dirname: PathLike | None,
-    executor: Any,
+    executor: Executor | None,
     model_filename: str | bytes | None = None,
     params_filename: str | bytes | None = None,
     pserver_endpoints: Sequence[str] | None = None,
@@ -226,20 +227,20 @@ def load_inference_model(
 
     With `dirname=None`, the two filenames are the files' contents.
     """
-    what = "load_inference_model"
-    _values.check_executor(what, executor)
-    arguments.unsupported(what, pserver_endpoints=pserver_endpoints or None)
+    op_name = "load_inference_model"
+    _values.check_executor(op_name, executor)
+    arguments.unsupported(op_name, pserver_endpoints=pserver_endpoints or None)
     if dirname is None:
         if not isinstance(model_filename, bytes) or not isinstance(params_filename, bytes | None):
             raise ArgumentError(
-                f"{what}: dirname is None, so the filenames must be the files' bytes.",
+                f"{op_name}: dirname is None, so the filenames must be the files' bytes.",
                 fix="name the model's folder.",
             )
         program, record = load_model(model_filename, params_filename)
     else:
-        folder = folders.existing_folder(f"{what}: dirname", dirname)
-        model = program_file(folder, _base_name(f"{what}: model_filename", model_filename))
-        params_name = _base_name(f"{what}: params_filename", params_filename)
+        folder = folders.existing_folder(f"{op_name}: dirname", dirname)
+        model = program_file(folder, _base_name(f"{op_name}: model_filename", model_filename))
+        params_name = _base_name(f"{op_name}: params_filename", params_filename)
         program, record = load_model(model, None if params_name is None else folder / params_name)
     return [program, record.feeds, [program.global_block().var(name) for name in record.fetches]]
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lodflow.fluid.executor import Executor
 from lodflow.fluid.io import _values
 from lodflow_core import files
 from lodflow_core.base import listed, nearest, shorten
@@ -30,13 +31,13 @@ from lodflow_fluid.graph.program import Program
 from lodflow_fluid.graph.variable import Variable
 
 
-def prefix_of(what: str, model_path: Any, *, saving: bool) -> str:
+def prefix_of(op_name: str, model_path: Any, *, saving: bool) -> str:
     """The path that the suffixes are added to. For loading, it may have one of them already."""
-    files.as_path(f"{what}: model_path", model_path)
+    files.as_path(f"{op_name}: model_path", model_path)
     spelled: str = os.fspath(model_path)
     if saving and not os.path.basename(spelled):
         raise ArgumentError(
-            f"{what}: {spelled!r} names a folder, but the start of a file's name is needed.",
+            f"{op_name}: {spelled!r} names a folder, but the start of a file's name is needed.",
             fix=f"pass {os.path.join(spelled, 'model')!r}; the suffixes are added.",
         )
     if saving:
@@ -136,13 +137,15 @@ def _from_folder(folder: Path, variables: list[Variable]) -> dict[str, StoredTen
     return tensors
 
 
-def _listed_variables(what: str, var_list: Any, program: Program | None) -> list[VariableRecord]:
-    given = _values.as_variables(f"{what}: var_list", var_list, _values.as_program(what, program))
+def _listed_variables(op_name: str, var_list: Any, program: Program | None) -> list[VariableRecord]:
+    given = _values.as_variables(
+        f"{op_name}: var_list", var_list, _values.as_program(op_name, program)
+    )
     return _values.expectations(_values.tensor_variables(given))
 
 
 def _from_combined(
-    what: str, path: Path, var_list: Any, program: Program | None
+    op_name: str, path: Path, var_list: Any, program: Program | None
 ) -> dict[str, StoredTensor]:
     if not path.exists():
         stems = [x.stem for x in path.parent.glob(f"*{PARAMETERS}")]
@@ -153,18 +156,18 @@ def _from_combined(
         )
     if var_list is None:
         raise ArgumentError(
-            f"{what}: {path} is not a {PARAMETERS} file or a folder, and a combined file holds no "
-            "names.",
+            f"{op_name}: {path} is not a {PARAMETERS} file or a folder, and a combined file holds "
+            "no names.",
             fix="pass the variables that it was saved from, as var_list.",
         )
-    return folders.read_combined(path, _listed_variables(what, var_list, program))
+    return folders.read_combined(path, _listed_variables(op_name, var_list, program))
 
 
 @api
 def load(
     program: Program,
     model_path: PathLike,
-    executor: Any = None,
+    executor: Executor | None = None,
     var_list: Iterable[Variable] | None = None,
 ) -> None:
     """Load the state of `program` into the current scope, after checking all of it.
@@ -194,27 +197,27 @@ def load_program_state(
 
     `var_list` chooses among the files of a folder, or names the contents of a combined file.
     """
-    what = "load_program_state"
-    prefix, path = prefix_of(what, model_path, saving=False), files.settled(Path(model_path))
+    op_name = "load_program_state"
+    prefix, path = prefix_of(op_name, model_path, saving=False), files.settled(Path(model_path))
     if folders.is_file(Path(prefix + PARAMETERS)):
         return {k: v for state in _read_pickles(prefix).values() for k, v in state.items()}
     if not os.path.isdir(path):
-        tensors = _from_combined(what, path, var_list, None)
+        tensors = _from_combined(op_name, path, var_list, None)
     elif var_list is None:
         return models.read_weights(path)
     else:
-        tensors = folders.read_separate(path, _listed_variables(what, var_list, None))
+        tensors = folders.read_separate(path, _listed_variables(op_name, var_list, None))
     return {name: tensor.array for name, tensor in tensors.items()}
 
 
 @api
 def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
     """Set the persistable variables that `state_dict` names, after checking all of them."""
-    what = "set_program_state"
-    variables = _persistables(_values.as_program(what, program))
+    op_name = "set_program_state"
+    variables = _persistables(_values.as_program(op_name, program))
     if not isinstance(state_dict, Mapping):
         raise ArgumentTypeError(
-            f"{what}: state_dict is {shorten(state_dict)}, not a dict of arrays.",
+            f"{op_name}: state_dict is {shorten(state_dict)}, not a dict of arrays.",
             fix="read it with fluid.load_program_state(path).",
         )
     wanted = _values.expectations([each for each in variables if each.name in state_dict])
@@ -222,5 +225,5 @@ def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
     if unused := [
         name for name in state_dict if name not in tensors and name != pickles.NAME_TABLE
     ]:
-        warn(f"{what}: the program has no variables for {listed(unused)}.")
+        warn(f"{op_name}: the program has no variables for {listed(unused)}.")
     _values.set_values(tensors)

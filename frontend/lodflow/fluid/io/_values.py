@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lodflow.fluid.compiler import CompiledProgram
+from lodflow.fluid.executor import Executor
 from lodflow_core.base import listed, nearest, shorten, uninterrupted
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, CheckpointError, api
 from lodflow_fluid.formats import models
@@ -39,25 +40,25 @@ def is_belong_to_optimizer(var: Variable) -> bool:
     return is_persistable(var) and not is_parameter(var) and not var.need_check_feed
 
 
-def as_program(what: str, program: Any) -> Program:
+def as_program(op_name: str, program: Any) -> Program:
     if program is None:
         return default_main_program()
     if isinstance(program, CompiledProgram):
         program = program._program
     if not isinstance(program, Program):
         raise ArgumentTypeError(
-            f"{what} needs a Program, not {shorten(program)}.",
-            fix=f"check the order of the arguments to {what}.",
+            f"{op_name} needs a Program, not {shorten(program)}.",
+            fix=f"check the order of the arguments to {op_name}.",
         )
     return program
 
 
-def check_executor(what: str, executor: Any) -> None:
-    """Files are read and written directly, so an executor is only checked for being one."""
+def check_executor(op_name: str, executor: Any) -> None:
+    """Check the argument's type. The executor is not used: files are read and written directly."""
     if executor is not None and not callable(getattr(executor, "run", None)):
         raise ArgumentTypeError(
-            f"{what}: the executor is {shorten(executor)}.",
-            fix=f"check the order of the arguments to {what}.",
+            f"{op_name}: the executor is {shorten(executor)}.",
+            fix=f"check the order of the arguments to {op_name}.",
         )
 
 
@@ -81,7 +82,7 @@ def tensor_variables(variables: Iterable[Variable]) -> list[Variable]:
     return list(found.values())
 
 
-def as_variables(what: str, given: Any, program: Program) -> list[Variable]:
+def as_variables(label: str, given: Any, program: Program) -> list[Variable]:
     """Read a variable, a name in `program`, or any number of them."""
     single = isinstance(given, Variable | str) or not isinstance(given, Iterable)
     items = [given] if single else list(given)
@@ -89,12 +90,12 @@ def as_variables(what: str, given: Any, program: Program) -> list[Variable]:
     for item in items:
         if not isinstance(item, Variable | str):
             raise ArgumentTypeError(
-                f"{what} holds {shorten(item)}, which is not a variable.",
+                f"{label} holds {shorten(item)}, which is not a variable.",
                 fix="pass a list of variables, or of their names.",
             )
         if isinstance(item, str) and item not in known:
             raise ArgumentError(
-                f"{what}: the program has no variable {shorten(item)}.",
+                f"{label}: the program has no variable {shorten(item)}.",
                 nearest(item, known),
                 fix="pass the program that the variable was made in, as main_program.",
             )
@@ -121,11 +122,11 @@ def has_value(name: str) -> bool:
     return _holder(name)._is_initialized()
 
 
-def current_values(what: str, names: Sequence[str]) -> dict[str, StoredTensor]:
+def current_values(op_name: str, names: Sequence[str]) -> dict[str, StoredTensor]:
     """Copy the variables out of the current scope."""
     if unset := [name for name in names if not has_value(name)]:
         raise CheckpointError(
-            f"{what}: the current scope has no value for {listed(unset, 4)}.",
+            f"{op_name}: the current scope has no value for {listed(unset, 4)}.",
             "Nothing was written.",
             fix="run the startup program, or load the weights, before saving and in the same "
             "scope; and save only persistable variables.",
@@ -147,7 +148,7 @@ def set_values(tensors: Mapping[str, StoredTensor], scope: Scope | None = None) 
 
 
 @api
-def get_parameter_value(para: Variable, executor: Any) -> np.ndarray:
+def get_parameter_value(para: Variable, executor: Executor | None) -> np.ndarray:
     """A copy of a parameter's value in the current scope."""
     check_executor("get_parameter_value", executor)
     (variable,) = as_variables("get_parameter_value", para, default_main_program())
@@ -156,7 +157,9 @@ def get_parameter_value(para: Variable, executor: Any) -> np.ndarray:
 
 @api
 def get_parameter_value_by_name(
-    name: str, executor: Any, program: Program | None = None
+    name: str, executor: Executor | None, program: Program | None = None
 ) -> np.ndarray:
-    what = "get_parameter_value_by_name"
-    return get_parameter_value(as_variables(what, name, as_program(what, program))[0], executor)
+    op_name = "get_parameter_value_by_name"
+    return get_parameter_value(
+        as_variables(op_name, name, as_program(op_name, program))[0], executor
+    )

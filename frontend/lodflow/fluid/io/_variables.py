@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from lodflow.fluid.executor import Executor
 from lodflow.fluid.io import _values
 from lodflow_core import files
 from lodflow_core.errors import ArgumentError, CheckpointError, api
@@ -22,45 +23,50 @@ from lodflow_fluid.scope import global_scope
 Predicate = Callable[[Variable], Any]
 
 
-def as_folder(what: str, dirname: Any) -> Path:
-    return Path() if dirname == "" else files.as_path(f"{what}: dirname", dirname)
+def as_folder(op_name: str, dirname: Any) -> Path:
+    return Path() if dirname == "" else files.as_path(f"{op_name}: dirname", dirname)
 
 
-def as_filename(what: str, filename: Any) -> str | None:
-    return None if filename is None else os.fspath(files.as_path(what, filename))
+def as_filename(label: str, filename: Any) -> str | None:
+    return None if filename is None else os.fspath(files.as_path(label, filename))
 
 
-def _chosen(what: str, program: Any, given: Any, predicate: Predicate | None) -> list[Variable]:
-    program = _values.as_program(what, program)
+def _chosen(op_name: str, program: Any, given: Any, predicate: Predicate | None) -> list[Variable]:
+    program = _values.as_program(op_name, program)
     if given is not None:
-        return _values.tensor_variables(_values.as_variables(f"{what}: vars", given, program))
+        return _values.tensor_variables(_values.as_variables(f"{op_name}: vars", given, program))
     if predicate is not None:
-        arguments.function(f"{what}: predicate", predicate)
+        arguments.function(f"{op_name}: predicate", predicate)
     return _values.tensor_variables(filter(predicate, program.list_vars()))
 
 
-def _refuse_empty_program(what: str, program: Any) -> None:
-    """A network without weights has nothing to save or load, but no network at all is a slip."""
-    if not _values.as_program(what, program).global_block().vars:
+def _refuse_empty_program(op_name: str, program: Any) -> None:
+    """Refuse a program without any ops or variables. One that only lacks weights is fine."""
+    if not _values.as_program(op_name, program).global_block().vars:
         raise CheckpointError(
-            f"{what} found no variable, because the program is empty.",
+            f"{op_name} found no variable, because the program is empty.",
             fix="pass the program that the network was built in, as main_program.",
         )
 
 
 def _save(
-    what: str, executor: Any, dirname: Any, program: Any, variables: list[Variable], filename: Any
+    op_name: str,
+    executor: Executor | None,
+    dirname: Any,
+    program: Any,
+    variables: list[Variable],
+    filename: Any,
 ) -> bytes | None:
-    _values.check_executor(what, executor)
+    _values.check_executor(op_name, executor)
     in_memory = dirname is None and filename is None
-    folder = Path() if in_memory else as_folder(what, dirname)
-    filename = as_filename(f"{what}: filename", filename)
+    folder = Path() if in_memory else as_folder(op_name, dirname)
+    filename = as_filename(f"{op_name}: filename", filename)
     if not variables:
         if global_scope().local_var_names():
-            _refuse_empty_program(what, program)
-        warn(f"{what} found no variable to save. Is main_program the program that has them?")
+            _refuse_empty_program(op_name, program)
+        warn(f"{op_name} found no variable to save. Is main_program the program that has them?")
         return None
-    tensors = _values.current_values(what, [variable.name for variable in variables])
+    tensors = _values.current_values(op_name, [variable.name for variable in variables])
     if in_memory:
         stream = io.BytesIO()
         folders.combined_writer(tensors)(stream)
@@ -71,15 +77,15 @@ def _save(
     return None
 
 
-def _refuse_other_names(what: str, folder: Path, program: Program) -> None:
-    """Nothing was chosen. That is a slip if the folder has weights, but under none of our names."""
+def _refuse_other_names(op_name: str, folder: Path, program: Program) -> None:
+    """Refuse a load that selects nothing while the folder holds weights under other names."""
     saved = [name for name in folders.files_below(folder) if folders.is_tensor_file(folder / name)]
     own = [variable.name for variable in filter(_values.is_persistable, program.list_vars())]
     if saved:
-        _refuse_empty_program(what, program)
+        _refuse_empty_program(op_name, program)
     if saved and own and set(saved).isdisjoint(own):
         raise CheckpointError(
-            f"{what} would load nothing: no variable of the program has a file in {folder}.",
+            f"{op_name} would load nothing: no variable of the program has a file in {folder}.",
             f"The program has {arguments.listed(own, 4)}, and the folder "
             f"{arguments.listed(saved, 4)}.",
             fix="build the network as it was saved, in the same order and under "
@@ -88,23 +94,28 @@ def _refuse_other_names(what: str, folder: Path, program: Program) -> None:
 
 
 def _load(
-    what: str, executor: Any, dirname: Any, program: Any, variables: list[Variable], filename: Any
+    op_name: str,
+    executor: Executor | None,
+    dirname: Any,
+    program: Any,
+    variables: list[Variable],
+    filename: Any,
 ) -> None:
-    _values.check_executor(what, executor)
+    _values.check_executor(op_name, executor)
     wanted = _values.expectations(variables)
     if dirname is None:
         if not isinstance(filename, bytes):
             raise ArgumentError(
-                f"{what}: dirname is None, so filename must be the saved bytes themselves.",
+                f"{op_name}: dirname is None, so filename must be the saved bytes themselves.",
                 fix="name the folder, or pass what save_vars returned.",
             )
         _values.set_values(folders.read_combined(filename, wanted))
         return
-    folder = folders.existing_folder(f"{what}: dirname", dirname)
-    filename = as_filename(f"{what}: filename", filename)
+    folder = folders.existing_folder(f"{op_name}: dirname", dirname)
+    filename = as_filename(f"{op_name}: filename", filename)
     if not variables:
-        _refuse_other_names(what, folder, _values.as_program(what, program))
-        warn(f"{what} found no variable to load from {folder}.")
+        _refuse_other_names(op_name, folder, _values.as_program(op_name, program))
+        warn(f"{op_name} found no variable to load from {folder}.")
     elif filename is None:
         _values.set_values(folders.read_separate(folder, wanted))
     else:
@@ -113,7 +124,7 @@ def _load(
 
 @api
 def save_vars(
-    executor: Any,
+    executor: Executor | None,
     dirname: PathLike | None,
     main_program: Program | None = None,
     vars: Iterable[Variable] | None = None,
@@ -132,7 +143,7 @@ def save_vars(
 
 @api
 def save_params(
-    executor: Any,
+    executor: Executor | None,
     dirname: PathLike | None,
     main_program: Program | None = None,
     filename: str | None = None,
@@ -144,7 +155,7 @@ def save_params(
 
 @api
 def save_persistables(
-    executor: Any,
+    executor: Executor | None,
     dirname: PathLike | None,
     main_program: Program | None = None,
     filename: str | None = None,
@@ -156,7 +167,7 @@ def save_persistables(
 
 @api
 def load_vars(
-    executor: Any,
+    executor: Executor | None,
     dirname: PathLike | None,
     main_program: Program | None = None,
     vars: Iterable[Variable] | None = None,
@@ -175,7 +186,7 @@ def load_vars(
 
 @api
 def load_params(
-    executor: Any,
+    executor: Executor | None,
     dirname: PathLike | None,
     main_program: Program | None = None,
     filename: str | bytes | None = None,
@@ -187,7 +198,7 @@ def load_params(
 
 @api
 def load_persistables(
-    executor: Any,
+    executor: Executor | None,
     dirname: PathLike | None,
     main_program: Program | None = None,
     filename: str | bytes | None = None,

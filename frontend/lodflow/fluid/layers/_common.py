@@ -1,4 +1,4 @@
-"""What the dense layers share: checking arguments, and passing sizes that may be variables."""
+"""Helpers that build layers from op types."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def variable_or(value: Any, slot: str, attribute: str) -> tuple[dict[str, Any], 
 def redeclare(
     x: Variable, shape: Sequence[int] | None = None, lod_level: int | None = None
 ) -> Variable:
-    """Declare what Fluid does, where inference cannot tell. A dygraph variable knows its own."""
+    """Set the shape or LoD level that Fluid declares, where inference cannot. Not in dygraph."""
     if not in_dygraph_mode():
         x.declare(shape=shape, lod_level=lod_level)
     return x

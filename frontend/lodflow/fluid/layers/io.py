@@ -1,4 +1,4 @@
-"""Readers that feed a program from within: `py_reader` and `read_file`."""
+"""Layers that bring data into a program: `data`, `load`, `py_reader` and `read_file`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from lodflow_core.errors import ArgumentError, ArgumentTypeError, TraceError, Un
 from lodflow_fluid import unique_name
 from lodflow_fluid.graph.default_programs import default_main_program, in_dygraph_mode
 from lodflow_fluid.graph.variable import Variable, declared_shape
-from lodflow_fluid.var_types import VarType
+from lodflow_fluid.var_types import VarType, VarTypeLike
 
 __all__ = ["create_py_reader_by_data", "data", "double_buffer", "load", "py_reader", "read_file"]
 
@@ -34,10 +34,10 @@ def _new_reader(
     return reader_variable.declare_reader(source, name, use_double_buffer)
 
 
-def _require_static(what: str) -> None:
+def _require_static(op_name: str) -> None:
     if in_dygraph_mode():
         raise TraceError(
-            f"{what} feeds a static program, so it has no use in dygraph.",
+            f"{op_name} feeds a static program, so it has no use in dygraph.",
             fix="loop over fluid.io.DataLoader.from_generator(capacity=...).",
         )
 
@@ -92,15 +92,15 @@ def create_py_reader_by_data(
     """`py_reader` with the shapes, types and LoD levels of the variables in `feed_list`."""
     from lodflow.fluid._readers.sources import require_inputs
 
-    what = "create_py_reader_by_data"
-    _require_static(what)
-    return _new_reader(capacity, require_inputs(what, feed_list), name, use_double_buffer)
+    op_name = "create_py_reader_by_data"
+    _require_static(op_name)
+    return _new_reader(capacity, require_inputs(op_name, feed_list), name, use_double_buffer)
 
 
-def _require_reader(what: str, reader: Any) -> Any:
+def _require_reader(op_name: str, reader: Any) -> Any:
     if not isinstance(reader, Variable) or reader.type != VarType.READER:
         raise ArgumentTypeError(
-            f"{what}: a {type(reader).__name__} is not what layers.py_reader returns.",
+            f"{op_name}: a {type(reader).__name__} is not what layers.py_reader returns.",
             fix="a DataLoader or PyReader needs no read_file: use the variables of its feed_list.",
         )
     return reader
@@ -146,7 +146,7 @@ def data(
     name: str,
     shape: Any,
     append_batch_size: bool = True,
-    dtype: Any = "float32",
+    dtype: VarTypeLike = "float32",
     lod_level: int = 0,
     type: VarType = VarType.LOD_TENSOR,
     stop_gradient: bool = True,

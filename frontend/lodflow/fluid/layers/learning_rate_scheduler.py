@@ -46,8 +46,8 @@ def _constant(value: Any) -> Variable:
     return value if isinstance(value, Variable) else tensor.fill_constant([1], "float32", value)
 
 
-def _kept(name: str, rate: Variable) -> Variable:
-    """Fluid keeps some rates in the scope, so its checkpoints hold them under these names."""
+def _persisted(name: str, rate: Variable) -> Variable:
+    """Store the rate in a persistable variable, under the name that Fluid's checkpoints use."""
     block = default_main_program().global_block()
     name = unique_name.generate(f"{name}_copy") if block.has_var(name) else name
     kept = tensor.create_global_var([1], 0.0, rate.dtype, persistable=True, name=name)
@@ -56,7 +56,7 @@ def _kept(name: str, rate: Variable) -> Variable:
 
 
 def _whole_periods(step: Variable, period: Variable) -> Variable:
-    """XLA divides through a reciprocal, so floor(step / period) can be one short."""
+    """floor(step / period), computed exactly. XLA's division could come out one short."""
     return ops.round((step - step % period) / period)
 
 
@@ -140,7 +140,7 @@ def piecewise_decay(boundaries: Sequence[int], values: Sequence[float]) -> Any:
         )
         piece = nn.reduce_sum(tensor.cast(passed, "int64")) - 1
         rates = tensor.assign(np.array(decay.values, "float32"))
-        return _kept("learning_rate", nn.gather(rates, piece))
+        return _persisted("learning_rate", nn.gather(rates, piece))
 
 
 @api
@@ -162,4 +162,4 @@ def linear_lr_warmup(learning_rate: Any, warmup_steps: int, start_lr: float, end
         later = _constant(decay.learning_rate)
         early = (step * decay.lr_ratio_before_warmup + start_lr).astype(later.dtype)
         piece = (step >= decay.warmup_steps).astype("int64")
-        return _kept("learning_rate_warmup", nn.gather(tensor.concat([early, later]), piece))
+        return _persisted("learning_rate_warmup", nn.gather(tensor.concat([early, later]), piece))

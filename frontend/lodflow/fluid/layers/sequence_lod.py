@@ -7,10 +7,11 @@ from typing import Any
 
 from lodflow.fluid._arguments import width_of
 from lodflow.fluid.layer_helper import LayerHelper
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentTypeError, api
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.var_types import var_type
+from lodflow_fluid.var_types import VarTypeLike, var_type
 
 __all__ = [
     "sequence_concat",
@@ -40,8 +41,8 @@ def sequence_conv(
     filter_stride: int = 1,
     padding: bool = True,
     padding_start: int | None = None,
-    bias_attr: Any = None,
-    param_attr: Any = None,
+    bias_attr: ParamAttrLike = None,
+    param_attr: ParamAttrLike = None,
     act: str | None = None,
     name: str | None = None,
 ) -> Variable:
@@ -50,18 +51,18 @@ def sequence_conv(
     The window starts `padding_start` rows from each row, by default -(filter_size // 2), and reads
     zeros outside its sequence. As in Fluid, sequences are padded whatever `padding` says.
     """
-    what = "sequence_conv"
-    helper = LayerHelper(what, name=name, bias_attr=bias_attr, act=act)
-    size = whole_number(what, "filter_size", filter_size, 1)
-    shape = [size * width_of(what, input), whole_number(what, "num_filters", num_filters, 1)]
+    op_name = "sequence_conv"
+    helper = LayerHelper(op_name, name=name, bias_attr=bias_attr, act=act)
+    size = whole_number(op_name, "filter_size", filter_size, 1)
+    shape = [size * width_of(op_name, input), whole_number(op_name, "num_filters", num_filters, 1)]
     weight = helper.create_parameter(param_attr, shape, input.dtype)
     start = -(size // 2) if padding_start is None else padding_start
     attrs = {
         "contextLength": size,
-        "contextStart": whole_number(what, "padding_start", start, None),
+        "contextStart": whole_number(op_name, "padding_start", start, None),
         "contextStride": filter_stride,
     }
-    out = helper.emit(what, {"X": input, "Filter": weight}, attrs)
+    out = helper.emit(op_name, {"X": input, "Filter": weight}, attrs)
     return helper.append_activation(helper.append_bias_op(out))
 
 
@@ -81,13 +82,13 @@ def sequence_pool(
     `pool_type` is "average", "sum", "sqrt", "max", "first" or "last". An empty sequence gives
     `pad_value`.
     """
-    what = "sequence_pool"
+    op_name = "sequence_pool"
     attrs = {
         "pooltype": pool_type.upper() if isinstance(pool_type, str) else pool_type,
         "is_test": is_test,
         "pad_value": pad_value,
     }
-    out, places = LayerHelper(what).emit(what, {"X": input}, attrs, "Out MaxIndex")
+    out, places = LayerHelper(op_name).emit(op_name, {"X": input}, attrs, "Out MaxIndex")
     places.stop_gradient = attrs["pooltype"] == "MAX"
     return out
 
@@ -152,10 +153,10 @@ def sequence_pad(
 
     `pad_value` holds one value or one row. `maxlen` is the longest length by default.
     """
-    what = "sequence_pad"
-    attrs = {"padded_length": -1 if maxlen is None else whole_number(what, "maxlen", maxlen, -1)}
+    op_name = "sequence_pad"
+    attrs = {"padded_length": -1 if maxlen is None else whole_number(op_name, "maxlen", maxlen, -1)}
     inputs = {"X": x, "PadValue": pad_value}
-    out, lengths = LayerHelper(what, name=name).emit(what, inputs, attrs, "Out Length")
+    out, lengths = LayerHelper(op_name, name=name).emit(op_name, inputs, attrs, "Out Length")
     pad_value.stop_gradient = lengths.stop_gradient = True
     return out, lengths
 
@@ -188,30 +189,30 @@ def sequence_enumerate(
     input: Variable, win_size: int, pad_value: int = 0, name: str | None = None
 ) -> Variable:
     """Each id of `input` [rows, 1] and those after it in its sequence: [rows, win_size]."""
-    what = "sequence_enumerate"
+    op_name = "sequence_enumerate"
     attrs = {
-        "win_size": whole_number(what, "win_size", win_size, 1),
-        "pad_value": whole_number(what, "pad_value", pad_value, None),
+        "win_size": whole_number(op_name, "win_size", win_size, 1),
+        "pad_value": whole_number(op_name, "pad_value", pad_value, None),
     }
-    return LayerHelper(what, name=name).emit(what, {"X": input}, attrs, stop_gradient=True)
+    return LayerHelper(op_name, name=name).emit(op_name, {"X": input}, attrs, stop_gradient=True)
 
 
 @api
 def sequence_mask(
-    x: Variable, maxlen: Any = None, dtype: Any = "int64", name: str | None = None
+    x: Variable, maxlen: Any = None, dtype: VarTypeLike = "int64", name: str | None = None
 ) -> Variable:
     """For lengths `x` [...], a mask [..., maxlen] that is 1 below each length.
 
     `maxlen` is an int or a variable, and by default the greatest length.
     """
-    what = "sequence_mask"
+    op_name = "sequence_mask"
     inputs, attrs = {"X": x}, {"out_dtype": int(var_type(dtype))}
     if isinstance(maxlen, Variable):
         inputs["MaxLenTensor"] = maxlen
     elif maxlen is not None:
-        attrs["maxlen"] = whole_number(what, "maxlen", maxlen, -1)
-    helper = LayerHelper(what, name=name)
-    return helper.emit(what, inputs, attrs, "Y", stop_gradient=True, dtype=dtype)
+        attrs["maxlen"] = whole_number(op_name, "maxlen", maxlen, -1)
+    helper = LayerHelper(op_name, name=name)
+    return helper.emit(op_name, inputs, attrs, "Y", stop_gradient=True, dtype=dtype)
 
 
 @api

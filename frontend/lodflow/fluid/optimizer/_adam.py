@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from lodflow.fluid.clip import GradientClipBase
 from lodflow.fluid.optimizer._base import Pairs
 from lodflow.fluid.optimizer._methods import Method, Parameters, Slots
+from lodflow.fluid.regularizer import WeightDecayRegularizer
 from lodflow_core.base import flag
 from lodflow_core.errors import ArgumentTypeError, api
 from lodflow_fluid.graph.block import Block
@@ -41,8 +43,8 @@ class AdamOptimizer(Method):
         beta2: Any = 0.999,
         epsilon: float = 1e-8,
         parameter_list: Parameters = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         name: str | None = None,
         lazy_mode: bool = False,
     ) -> None:
@@ -57,7 +59,7 @@ class AdamOptimizer(Method):
         beta, usual = powers.get(accumulator, (0.0, 0.0))
         return usual if isinstance(beta, Variable) else beta
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         is_lazy = self._lazy_mode and grad.type == VarType.SELECTED_ROWS
         return {
             "beta1": self._beta1,
@@ -90,8 +92,8 @@ class LambOptimizer(AdamOptimizer):
         beta2: float = 0.999,
         epsilon: float = 1e-6,
         parameter_list: Parameters = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         exclude_from_weight_decay_fn: Callable[[Any], bool] | None = None,
         name: str | None = None,
     ) -> None:
@@ -107,7 +109,7 @@ class LambOptimizer(AdamOptimizer):
                 fix="give a function of a parameter that returns True or False.",
             )
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         excludes = self._exclude_from_weight_decay_fn
         decay = 0.0 if excludes is not None and excludes(param) else self._weight_decay
         return {
@@ -139,15 +141,15 @@ class AdamaxOptimizer(Method):
         beta2: float = 0.999,
         epsilon: float = 1e-8,
         parameter_list: Parameters = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
         self._beta1, self._beta2 = self._beta("beta1", beta1), self._beta("beta2", beta2)
         self._epsilon = self._amount("epsilon", epsilon)
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         return {"beta1": self._beta1, "beta2": self._beta2, "epsilon": self._epsilon}
 
     def _first_value(self, accumulator: str) -> float:

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from lodflow.fluid import layers
+from lodflow.fluid.executor import Executor
 from lodflow.fluid.framework import name_scope
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.optimizer._base import Optimizer, state_variable
+from lodflow.fluid.regularizer import WeightDecayRegularizer
 from lodflow_core.base import real_number, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, UnsupportedError, api
 from lodflow_fluid import unique_name
@@ -27,10 +29,10 @@ _COUNTS = ("num_accumulates", "old_num_accumulates", "num_updates")
 _EMA_COUNTER = "@EMA_STEP_COUNTER@"
 
 
-def require_static(what: str) -> None:
+def require_static(op_name: str) -> None:
     if in_dygraph_mode():
         raise UnsupportedError(
-            f"{what} works only on a static program, as in Fluid.",
+            f"{op_name} works only on a static program, as in Fluid.",
             fix="build it outside dygraph.guard(), or compute it with parameter.set_value.",
         )
 
@@ -63,7 +65,7 @@ class _Average:
             with program_guard(self.restore_program):
                 layers.assign(backup, parameter)
 
-    def _run(self, executor: Any, program: Program) -> None:
+    def _run(self, executor: Executor, program: Program) -> None:
         if not hasattr(executor, "run"):
             raise ArgumentTypeError(
                 f"{type(self).__name__} needs the executor, not {executor!r:.60}.",
@@ -72,7 +74,7 @@ class _Average:
         executor.run(program)
 
     @guard_function
-    def apply(self, executor: Any, need_restore: bool = True) -> Iterator[None]:
+    def apply(self, executor: Executor, need_restore: bool = True) -> Iterator[None]:
         """Give the parameters their averages in a `with` block, or else until `restore`."""
         api(self._run)(executor, self.apply_program)
         try:
@@ -82,7 +84,7 @@ class _Average:
                 self.restore(executor)
 
     @api
-    def restore(self, executor: Any) -> None:
+    def restore(self, executor: Executor) -> None:
         """Give the parameters the values that they had before `apply`."""
         if any(global_scope().find_var(name) is None for name in self._backups):
             raise ArgumentError(
@@ -105,16 +107,16 @@ class ModelAverage(_Average, Optimizer):
         average_window_rate: float,
         min_average_window: int = 10000,
         max_average_window: int = 10000,
-        regularization: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
         name: str | None = None,
     ) -> None:
-        what = "ModelAverage"
-        require_static(what)
+        op_name = "ModelAverage"
+        require_static(op_name)
         super().__init__(0.0, regularization=regularization, name=name)
-        self.average_window = real_number(what, "average_window_rate", average_window_rate, 0)
-        self.min_average_window = whole_number(what, "min_average_window", min_average_window)
+        self.average_window = real_number(op_name, "average_window_rate", average_window_rate, 0)
+        self.min_average_window = whole_number(op_name, "min_average_window", min_average_window)
         self.max_average_window = whole_number(
-            what, "max_average_window", max_average_window, self.min_average_window
+            op_name, "max_average_window", max_average_window, self.min_average_window
         )
         parameters = _averaged_parameters()
         for parameter in parameters:
@@ -122,7 +124,7 @@ class ModelAverage(_Average, Optimizer):
                 self._append_average_accumulate_op(parameter)
         self._build_programs(parameters, self._fraction)
 
-    def _append_average_accumulate_op(self, param: Any) -> None:
+    def _append_average_accumulate_op(self, param: Variable) -> None:
         state = {name: self._add_accumulator(name, param) for name in _SUMS}
         state |= {name: self._add_accumulator(name, param, "int64", shape=[1]) for name in _COUNTS}
         self.helper.append_op(
@@ -136,7 +138,7 @@ class ModelAverage(_Average, Optimizer):
             },
         )
 
-    def _fraction(self, param: Any) -> tuple[Any, Any]:
+    def _fraction(self, param: Variable) -> tuple[Any, Any]:
         sums, counts = (
             [self._get_accumulator(name, param) for name in names] for names in (_SUMS, _COUNTS[:2])
         )
@@ -153,12 +155,12 @@ class ExponentialMovingAverage(_Average):
     def __init__(
         self, decay: float = 0.999, thres_steps: Variable | None = None, name: str | None = None
     ) -> None:
-        what = "ExponentialMovingAverage"
-        require_static(what)
-        self._decay, self._name = real_number(what, "decay", decay, 0, 1), name or ""
+        op_name = "ExponentialMovingAverage"
+        require_static(op_name)
+        self._decay, self._name = real_number(op_name, "decay", decay, 0, 1), name or ""
         self._decay_var = state_variable("scheduled_ema_decay_rate", [1], "float32", self._decay)
         if thres_steps is not None:
-            name_of(f"{what}: thres_steps", thres_steps)
+            name_of(f"{op_name}: thres_steps", thres_steps)
             with default_main_program()._lr_schedule_guard():
                 steps = thres_steps.astype("float32")
                 limit = layers.fill_constant([1], "float32", self._decay)
@@ -174,7 +176,7 @@ class ExponentialMovingAverage(_Average):
         self._counter = state_variable(_EMA_COUNTER, [1], "int64")
         self._build_programs(self._parameters, self._fraction)
 
-    def _fraction(self, param: Any) -> tuple[Any, Any]:
+    def _fraction(self, param: Variable) -> tuple[Any, Any]:
         steps = layers.cast(self._counter, "float32")
         weight = 1.0 - layers.elementwise_pow(self._decay_var, steps)
         return param.block._clone_variable(self._ema_vars[param.name]), weight

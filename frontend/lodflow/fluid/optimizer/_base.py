@@ -10,11 +10,16 @@ import numpy as np
 
 from lodflow.fluid import clip, initializer
 from lodflow.fluid.backward import append_backward
+from lodflow.fluid.clip import GradientClipBase
 from lodflow.fluid.dygraph.base import no_grad
 from lodflow.fluid.dygraph.learning_rate_scheduler._by_step import LearningRateDecay
 from lodflow.fluid.framework import name_scope
 from lodflow.fluid.layer_helper_base import LayerHelperBase
-from lodflow.fluid.regularizer import append_regularization_ops, require_regularizer
+from lodflow.fluid.regularizer import (
+    WeightDecayRegularizer,
+    append_regularization_ops,
+    require_regularizer,
+)
 from lodflow.optim.settings import listed
 from lodflow_core.base import real_number, uninterrupted
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, CheckpointError, api
@@ -32,12 +37,13 @@ from lodflow_fluid.graph.default_programs import (
 )
 from lodflow_fluid.graph.program import Program
 from lodflow_fluid.graph.variable import Variable, name_of
+from lodflow_fluid.var_types import VarTypeLike
 
 Pairs = list[tuple[Any, Any]]
 _SCHEDULE_KEY, _STEP_KEY = "LR_Scheduler", "global_step"
 
 
-def state_variable(name: str, shape: Any, dtype: Any, value: float = 0.0) -> Any:
+def state_variable(name: str, shape: Any, dtype: VarTypeLike, value: float = 0.0) -> Any:
     """A persistable variable that starts as `value` everywhere."""
     helper = LayerHelperBase(name, "optimizer")
     variable = helper.create_global_variable(
@@ -78,21 +84,21 @@ class Optimizer:
         self,
         learning_rate: Any,
         parameter_list: Iterable[Any] | None = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         name: str | None = None,
     ) -> None:
-        what = self.__class__.__name__
+        op_name = self.__class__.__name__
         if isinstance(learning_rate, LearningRateDecay):
             require_dygraph(learning_rate.__class__.__name__, "or use a schedule of fluid.layers")
         elif not isinstance(learning_rate, Variable):
-            learning_rate = real_number(what, "the learning rate", learning_rate)
+            learning_rate = real_number(op_name, "the learning rate", learning_rate)
         self._learning_rate, self._name = learning_rate, name
         self._parameter_list = self._checked_parameters(parameter_list)
-        self.regularization = require_regularizer(f"{what}: regularization", regularization)
+        self.regularization = require_regularizer(f"{op_name}: regularization", regularization)
         self._grad_clip = grad_clip
         if grad_clip is not None:
-            clip.require_clip(f"{what}: grad_clip", grad_clip)
+            clip.require_clip(f"{op_name}: grad_clip", grad_clip)
         self._dtype: Any = None
         self._learning_rate_map: dict[Program, Any] = {}
         if isinstance(learning_rate, Variable):
@@ -100,24 +106,24 @@ class Optimizer:
         self._accumulators: dict[str, dict[str, Any]] = defaultdict(dict)
         self._accumulators_holder: dict[str, Any] = {}  # loaded before its variables exist
         self._opti_name_list: list[str] = []
-        self.helper = LayerHelperBase(what, what)
+        self.helper = LayerHelperBase(op_name, op_name)
 
     def _checked_parameters(self, given: Any) -> list[Any] | None:
-        what = self.__class__.__name__
+        op_name = self.__class__.__name__
         if not in_dygraph_mode():
-            return None if given is None else listed(what, "parameter_list", given)
+            return None if given is None else listed(op_name, "parameter_list", given)
         is_listed = isinstance(given, Iterable) and not isinstance(given, Variable)
         parameters: list[Any] = list(given) if is_listed else [None]
         if not all(isinstance(each, ParamBase) for each in parameters):
             raise ArgumentTypeError(
-                f"{what}: in dygraph, parameter_list must list the parameters to train.",
+                f"{op_name}: in dygraph, parameter_list must list the parameters to train.",
                 fix="pass parameter_list=model.parameters().",
             )
         named: dict[str, Any] = {}
         for each in parameters:
             if named.setdefault(each.name, each) is not each:
                 raise ArgumentError(
-                    f"{what}: two different parameters are named {each.name!r}.",
+                    f"{op_name}: two different parameters are named {each.name!r}.",
                     fix="give each its own name; to share a weight, use one layer twice.",
                 )
         return list(named.values())
@@ -158,8 +164,8 @@ class Optimizer:
     def _add_accumulator(
         self,
         name: str,
-        param: Any,
-        dtype: Any = None,
+        param: Variable,
+        dtype: VarTypeLike = None,
         fill_value: float = 0.0,
         shape: Any = None,
         type: Any = None,
@@ -180,7 +186,7 @@ class Optimizer:
         self._opti_name_list += [full_name] if known is None else []
         return variable
 
-    def _get_accumulator(self, name: str, param: Any) -> Any:
+    def _get_accumulator(self, name: str, param: Variable) -> Any:
         name = name if self._name is None else f"{self._name}_{name}"
         if param.name not in self._accumulators.get(name, ()):
             raise ArgumentError(
@@ -217,7 +223,7 @@ class Optimizer:
     @api
     def backward(
         self,
-        loss: Any,
+        loss: Variable,
         startup_program: Program | None = None,
         parameter_list: Any = None,
         no_grad_set: Any = None,
@@ -243,7 +249,7 @@ class Optimizer:
             )
         return pairs
 
-    def _eager_gradients(self, loss: Any, parameters: Any, no_grad_set: Any) -> Pairs:
+    def _eager_gradients(self, loss: Variable, parameters: Any, no_grad_set: Any) -> Pairs:
         if parameters is not self._parameter_list or parameters is None:
             parameters = self._checked_parameters(parameters)
         left_out = {name_of("An item of no_grad_set", each) for each in no_grad_set or ()}
@@ -267,7 +273,7 @@ class Optimizer:
 
     @api
     def apply_optimize(
-        self, loss: Any, startup_program: Program | None, params_grads: Pairs
+        self, loss: Variable, startup_program: Program | None, params_grads: Pairs
     ) -> list[Any]:
         """`apply_gradients` in the program of `loss`. `minimize` calls this."""
         if in_dygraph_mode():
@@ -278,7 +284,7 @@ class Optimizer:
     @api
     def minimize(
         self,
-        loss: Any,
+        loss: Variable,
         startup_program: Program | None = None,
         parameter_list: Any = None,
         no_grad_set: Any = None,
@@ -320,7 +326,7 @@ class Optimizer:
                 state[_STEP_KEY] = to_variable(np.array([steps], np.int32), _STEP_KEY)
         return state
 
-    def _stored_value(self, state: dict[str, Any], variable: Any) -> np.ndarray:
+    def _stored_value(self, state: dict[str, Any], variable: Variable) -> np.ndarray:
         """Take a value out of `state`, leaving None. A second optimizer's names end in _1."""
         stem = _without_counter(variable.name)
         alike = [name for name in state if _without_counter(name) == stem]

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
+from lodflow.fluid.clip import GradientClipBase
 from lodflow.fluid.optimizer._base import Optimizer
+from lodflow.fluid.regularizer import WeightDecayRegularizer
 from lodflow.optim.settings import setting
 from lodflow_core.base import flag, real_number
 from lodflow_core.errors import api
@@ -34,7 +36,7 @@ class Method(Optimizer):
     def _first_value(self, accumulator: str) -> float:
         return 0.0
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         """The op's attributes. One that is a variable becomes an input."""
         return {}
 
@@ -79,15 +81,15 @@ class MomentumOptimizer(Method):
         momentum: float,
         parameter_list: Parameters = None,
         use_nesterov: bool = False,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
         self._momentum = self._amount("momentum", momentum)
         self._use_nesterov = flag("Momentum", "use_nesterov", use_nesterov)
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         return {"mu": self._momentum, "use_nesterov": self._use_nesterov}
 
 
@@ -106,8 +108,8 @@ class LarsMomentumOptimizer(Method):
         lars_coeff: float = 0.001,
         lars_weight_decay: float = 0.0005,
         parameter_list: Parameters = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
@@ -115,7 +117,7 @@ class LarsMomentumOptimizer(Method):
         self._lars_coeff = self._amount("lars_coeff", lars_coeff)
         self._lars_weight_decay = self._amount("lars_weight_decay", lars_weight_decay)
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         return {
             "mu": self._momentum,
             "lars_coeff": self._lars_coeff,
@@ -136,8 +138,8 @@ class AdagradOptimizer(Method):
         learning_rate: Any,
         epsilon: float = 1e-6,
         parameter_list: Parameters = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         name: str | None = None,
         initial_accumulator_value: float = 0.0,
     ) -> None:
@@ -147,7 +149,7 @@ class AdagradOptimizer(Method):
             "initial_accumulator_value", initial_accumulator_value
         )
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         return {"epsilon": self._epsilon}
 
     def _first_value(self, accumulator: str) -> float:
@@ -168,15 +170,15 @@ class DecayedAdagradOptimizer(Method):
         decay: float = 0.95,
         epsilon: float = 1e-6,
         parameter_list: Parameters = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
         self._decay = self._share("decay", decay)
         self._epsilon = self._amount("epsilon", epsilon)
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         return {"decay": self._decay, "epsilon": self._epsilon}
 
 
@@ -198,15 +200,15 @@ class AdadeltaOptimizer(Method):
         epsilon: float = 1e-6,
         rho: float = 0.95,
         parameter_list: Parameters = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
         self._epsilon = self._amount("epsilon", epsilon)
         self._rho = self._share("rho", rho)
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         return {"rho": self._rho, "epsilon": self._epsilon}
 
 
@@ -235,8 +237,8 @@ class RMSPropOptimizer(Method):
         momentum: float = 0.0,
         centered: bool = False,
         parameter_list: Parameters = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
@@ -245,7 +247,7 @@ class RMSPropOptimizer(Method):
         self._momentum = self._amount("momentum", momentum)
         self._centered = flag("RMSProp", "centered", centered)
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         return {
             "decay": self._rho,
             "epsilon": self._epsilon,
@@ -273,15 +275,15 @@ class FtrlOptimizer(Method):
         l2: float = 0.0,
         lr_power: float = -0.5,
         parameter_list: Parameters = None,
-        regularization: Any = None,
-        grad_clip: Any = None,
+        regularization: WeightDecayRegularizer | None = None,
+        grad_clip: GradientClipBase | None = None,
         name: str | None = None,
     ) -> None:
         super().__init__(learning_rate, parameter_list, regularization, grad_clip, name)
         self._l1, self._l2 = self._amount("l1", l1), self._amount("l2", l2)
         self._lr_power = real_number("Ftrl", "lr_power", lr_power)
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         return {"l1": self._l1, "l2": self._l2, "lr_power": self._lr_power}
 
 
@@ -304,5 +306,5 @@ class DpsgdOptimizer(Method):
         self._batch_size = setting("Dpsgd", "batch_size", batch_size, positive=True)
         self._sigma = self._amount("sigma", sigma)
 
-    def _settings(self, param: Any, grad: Any) -> dict[str, Any]:
+    def _settings(self, param: Variable, grad: Any) -> dict[str, Any]:
         return {"clip": self._clip, "batch_size": self._batch_size, "sigma": self._sigma}

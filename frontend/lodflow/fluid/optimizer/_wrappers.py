@@ -1,4 +1,4 @@
-"""Optimizers that add to what another does."""
+"""Optimizers that wrap another optimizer."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from lodflow_core.base import real_number, whole_number
 from lodflow_core.errors import ArgumentTypeError, api
 from lodflow_fluid.graph.default_programs import default_startup_program, program_guard
 from lodflow_fluid.graph.program import Program
-from lodflow_fluid.graph.variable import name_of
+from lodflow_fluid.graph.variable import Variable, name_of
 
 
-def require_optimizer(what: str, given: Any) -> Any:
+def require_optimizer(op_name: str, given: Any) -> Any:
     if isinstance(given, type) or not hasattr(given, "minimize"):
         raise ArgumentTypeError(
-            f"{what}: {given!r:.60} is not an optimizer.",
+            f"{op_name}: {given!r:.60} is not an optimizer.",
             fix="give one, such as fluid.optimizer.Adam(0.001).",
         )
     return given
@@ -31,13 +31,16 @@ class LookaheadOptimizer:
 
     @api
     def __init__(self, inner_optimizer: Optimizer, alpha: float = 0.5, k: int = 5) -> None:
-        what = "LookaheadOptimizer"
-        require_static(what)
-        self.inner_optimizer, self.type = require_optimizer(what, inner_optimizer), "lookahead"
-        self.alpha, self.k = real_number(what, "alpha", alpha, 0, 1), whole_number(what, "k", k, 1)
+        op_name = "LookaheadOptimizer"
+        require_static(op_name)
+        self.inner_optimizer, self.type = require_optimizer(op_name, inner_optimizer), "lookahead"
+        self.alpha, self.k = (
+            real_number(op_name, "alpha", alpha, 0, 1),
+            whole_number(op_name, "k", k, 1),
+        )
 
     @api
-    def minimize(self, loss: Any, startup_program: Program | None = None) -> Any:
+    def minimize(self, loss: Variable, startup_program: Program | None = None) -> Any:
         """The inner optimizer's `minimize`, followed by the update of the slow weights."""
         result = self.inner_optimizer.minimize(loss, startup_program=startup_program)
         program = loss.block.program
@@ -83,7 +86,7 @@ class RecomputeOptimizer(Optimizer):
 
     def backward(
         self,
-        loss: Any,
+        loss: Variable,
         startup_program: Program | None = None,
         parameter_list: Any = None,
         no_grad_set: Any = None,
@@ -97,6 +100,6 @@ class RecomputeOptimizer(Optimizer):
         return self._optimizer.apply_gradients(params_grads)
 
     def apply_optimize(
-        self, loss: Any, startup_program: Program | None, params_grads: Pairs
+        self, loss: Variable, startup_program: Program | None, params_grads: Pairs
     ) -> list[Any]:
         return self._optimizer.apply_optimize(loss, startup_program, params_grads)

@@ -1,4 +1,4 @@
-"""GRU and LSTM units made of plain layers, and stacks of them over a padded batch."""
+"""Stacks of basic GRU and LSTM units over a padded batch."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from lodflow.fluid.layers.rnn._units import (
     _Unit,
     with_suffix,
 )
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import real_number, whole_number
 from lodflow_core.errors import ArgumentError, api
 from lodflow_fluid.graph.variable import Variable
@@ -62,7 +63,7 @@ def _one_direction(
 
 
 def _stack(
-    what: str,
+    op_name: str,
     make_unit: Callable[[str, Any, Any], _Unit],
     x: Variable,
     starts: Sequence[Variable | None],
@@ -77,9 +78,9 @@ def _stack(
     bias_attr: Any,
     name: str,
 ) -> tuple[Variable, ...]:
-    if len(require_variable(what, "the input", x).shape) != 3:
+    if len(require_variable(op_name, "the input", x).shape) != 3:
         raise ArgumentError(
-            f"{what}: the input {x.name!r} has the shape {list(x.shape)}, but it needs 3 axes.",
+            f"{op_name}: the input {x.name!r} has the shape {list(x.shape)}, but it needs 3 axes.",
             fix="give a padded batch [batch, steps, width]; layers.sequence_pad makes one.",
         )
     directions = [("fw", ""), ("bw", "_reverse")][: 2 if bidirectional else 1]
@@ -92,10 +93,10 @@ def _stack(
             )
             for short, infix in directions
         ]
-        for layer in range(whole_number(what, "num_layers", num_layers, 1))
+        for layer in range(whole_number(op_name, "num_layers", num_layers, 1))
     ]
     rate, size = (
-        real_number(what, "dropout_prob", dropout_prob or 0, 0, 1),
+        real_number(op_name, "dropout_prob", dropout_prob or 0, 0, 1),
         units[0][0]._hidden_size,
     )
 
@@ -128,8 +129,8 @@ def basic_gru(
     dropout_prob: float | None = 0.0,
     bidirectional: bool = False,
     batch_first: bool = True,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     gate_activation: Activation | None = None,
     activation: Activation | None = None,
     dtype: str = "float32",
@@ -171,8 +172,8 @@ def basic_lstm(
     dropout_prob: float | None = 0.0,
     bidirectional: bool = False,
     batch_first: bool = True,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     gate_activation: Activation | None = None,
     activation: Activation | None = None,
     forget_bias: float = 1.0,

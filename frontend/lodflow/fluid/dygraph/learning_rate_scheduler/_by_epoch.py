@@ -14,6 +14,7 @@ from lodflow.optim.settings import listed, setting
 from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_fluid.eager.variable import VarBase
+from lodflow_fluid.var_types import VarTypeLike
 
 
 class _HeldRate(LearningRateDecay):
@@ -51,18 +52,18 @@ class ReduceLROnPlateau(_HeldRate):
         cooldown: int = 0,
         min_lr: float = 0,
         eps: float = 1e-8,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
-        what = "ReduceLROnPlateau"
+        op_name = "ReduceLROnPlateau"
         super().__init__(dtype=dtype)
         self.learning_rate = float(self._number("the learning rate", learning_rate))
-        self.mode = one_of(what, "mode", str(mode).lower(), ("min", "max"))
+        self.mode = one_of(op_name, "mode", str(mode).lower(), ("min", "max"))
         self.threshold_mode = one_of(
-            what, "threshold_mode", str(threshold_mode).lower(), ("rel", "abs")
+            op_name, "threshold_mode", str(threshold_mode).lower(), ("rel", "abs")
         )
-        self.decay_rate = setting(what, "decay_rate", decay_rate, below=1)
-        self.patience = whole_number(what, "patience", patience)
-        self.cooldown = whole_number(what, "cooldown", cooldown)
+        self.decay_rate = setting(op_name, "decay_rate", decay_rate, below=1)
+        self.patience = whole_number(op_name, "patience", patience)
+        self.cooldown = whole_number(op_name, "cooldown", cooldown)
         self.threshold, self.verbose = self._amount("threshold", threshold), verbose
         self.min_lr, self.eps = self._amount("min_lr", min_lr), self._amount("eps", eps)
         self.cooldown_counter = self.num_bad_epochs = self.epoch_num = 0
@@ -139,13 +140,13 @@ class MultiStepDecay(_EpochDecay):
     def __init__(
         self, learning_rate: float, milestones: Sequence[int], decay_rate: float = 0.1
     ) -> None:
-        what = "MultiStepDecay"
+        op_name = "MultiStepDecay"
         self.milestones = [
-            self._amount("a milestone", x) for x in listed(what, "milestones", milestones)
+            self._amount("a milestone", x) for x in listed(op_name, "milestones", milestones)
         ]
         if any(first >= second for first, second in pairwise(self.milestones)):
-            raise ArgumentError(f"{what}: the milestones do not rise.", fix="sort them.")
-        self.decay_rate = setting(what, "decay_rate", decay_rate, below=1)
+            raise ArgumentError(f"{op_name}: the milestones do not rise.", fix="sort them.")
+        self.decay_rate = setting(op_name, "decay_rate", decay_rate, below=1)
         super().__init__(learning_rate)
 
     def get_lr(self) -> float:

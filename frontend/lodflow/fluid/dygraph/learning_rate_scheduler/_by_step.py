@@ -16,7 +16,7 @@ from lodflow_fluid.eager.conversion import require_dygraph
 from lodflow_fluid.eager.state_dicts import require_state_dict
 from lodflow_fluid.eager.variable import VarBase
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.var_types import numpy_dtype
+from lodflow_fluid.var_types import VarTypeLike, numpy_dtype
 
 
 class Arithmetic(NamedTuple):
@@ -53,7 +53,7 @@ class LearningRateDecay:
     keys: Sequence[str] = ("step_num",)  # the attributes that are its state
 
     @api
-    def __init__(self, begin: int = 0, step: int = 1, dtype: Any = "float32") -> None:
+    def __init__(self, begin: int = 0, step: int = 1, dtype: VarTypeLike = "float32") -> None:
         self.step_num, self.step_size, self.dtype = begin, step, dtype
         self._amount("begin", begin), self._number("step", step), numpy_dtype(dtype)
 
@@ -121,17 +121,20 @@ class PiecewiseDecay(LearningRateDecay):
         values: Sequence[float],
         begin: int,
         step: int = 1,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(begin, step, dtype)
-        what = "PiecewiseDecay"
+        op_name = "PiecewiseDecay"
         self.boundaries = [
-            real_number(what, "a boundary", x) for x in listed(what, "boundaries", boundaries)
+            real_number(op_name, "a boundary", x) for x in listed(op_name, "boundaries", boundaries)
         ]
-        self.values = [real_number(what, "a value", x) for x in listed(what, "values", values)]
+        self.values = [
+            real_number(op_name, "a value", x) for x in listed(op_name, "values", values)
+        ]
         if len(self.values) != len(self.boundaries) + 1:
             raise ArgumentError(
-                f"{what}: {len(self.values)} values come with {len(self.boundaries)} boundaries.",
+                f"{op_name}: {len(self.values)} values come with {len(self.boundaries)} "
+                "boundaries.",
                 fix="give one value more than there are boundaries.",
             )
 
@@ -160,7 +163,7 @@ class _PeriodicDecay(FormulaDecay):
         staircase: bool = False,
         begin: int = 0,
         step: int = 1,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(begin, step, dtype)
         self.learning_rate = self._number("the learning rate", learning_rate)
@@ -199,7 +202,7 @@ class PolynomialDecay(FormulaDecay):
         cycle: bool = False,
         begin: int = 0,
         step: int = 1,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(begin, step, dtype)
         self.learning_rate = self._number("the learning rate", learning_rate)
@@ -227,7 +230,7 @@ class CosineDecay(FormulaDecay):
         epochs: int,
         begin: int = 0,
         step: int = 1,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(begin, step, dtype)
         self.learning_rate = self._number("the learning rate", learning_rate)
@@ -248,7 +251,7 @@ class NoamDecay(FormulaDecay):
         warmup_steps: int,
         begin: int = 1,
         step: int = 1,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
         learning_rate: Any = 1.0,
     ) -> None:
         super().__init__(begin, step, dtype)
@@ -276,7 +279,7 @@ class LinearLrWarmup(LearningRateDecay):
         end_lr: float,
         begin: int = 1,
         step: int = 1,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(begin, step, dtype)
         if not isinstance(learning_rate, LearningRateDecay):

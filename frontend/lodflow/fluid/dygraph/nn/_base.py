@@ -13,12 +13,15 @@ from lodflow_fluid.eager.tracer import require_eager
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.default_programs import in_dygraph_mode
 from lodflow_fluid.graph.variable import Variable, name_of
+from lodflow_fluid.var_types import VarTypeLike
 
 
 class StandardLayer(Layer):
     """A layer of one op or a few, followed by the activation `act`, if there is one."""
 
-    def __init__(self, dtype: Any = "float32", act: Any = None, name: str | None = None) -> None:
+    def __init__(
+        self, dtype: VarTypeLike = "float32", act: Any = None, name: str | None = None
+    ) -> None:
         super().__init__(name, dtype)
         if act is not None:
             if not isinstance(act, str):
@@ -66,7 +69,7 @@ class StandardLayer(Layer):
         /,
         **attrs: Any,
     ) -> Any:
-        """Append an op and return its first output. Only a program needs the `spare` ones."""
+        """Append an op and return its first output. `spare` outputs exist only in a program."""
         made = self._helper.emit(op_type, inputs, attrs, " ".join([outputs, *self._spares(spare)]))
         return made[0] if isinstance(made, tuple) else made
 

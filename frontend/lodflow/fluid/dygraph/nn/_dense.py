@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from lodflow.fluid.dygraph.nn._base import StandardLayer
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow.optim.settings import listed
 from lodflow_core.base import flag, one_of, real_number, whole_number
 from lodflow_core.errors import ArgumentError, UnsupportedError, api
 from lodflow_fluid.eager.variable import VarBase
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.default_programs import default_main_program
+from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.var_types import VarTypeLike
 from lodflow_ops import functional as ops
 
 _GRU_ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")  # in the order of the op's codes
@@ -25,17 +28,17 @@ class Linear(StandardLayer):
         self,
         input_dim: int,
         output_dim: int,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         act: str | None = None,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(dtype, act)
         shape = [self._count("input_dim", input_dim), self._count("output_dim", output_dim)]
         self.weight, self.bias = self._weight(param_attr, shape), self._bias(bias_attr, shape[1:])
 
     @api
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Variable) -> Any:
         shape, width = self._shape_of(input), self.weight.shape[0]
         if shape and shape[-1] not in (width, -1):
             raise self._misfit(input, f"a last size of {width}")
@@ -60,8 +63,8 @@ class Embedding(StandardLayer):
         is_sparse: bool = False,
         is_distributed: bool = False,
         padding_idx: int | None = None,
-        param_attr: Any = None,
-        dtype: Any = "float32",
+        param_attr: ParamAttrLike = None,
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(dtype)
         shape = [self._count("a size", x) for x in listed("Embedding", "size", size)]
@@ -84,7 +87,7 @@ class Embedding(StandardLayer):
         self._size, self.weight = shape, self._weight(param_attr, shape)
 
     @api
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Variable) -> Any:
         self._shape_of(input)
         attrs = {"is_sparse": self._is_sparse, "padding_idx": self._padding_idx}
         return self._op("lookup_table_v2", {"W": self.weight, "Ids": input}, **attrs)
@@ -116,7 +119,7 @@ class Dropout(StandardLayer):
         self._is_test = flag("Dropout", "is_test", is_test)
 
     @api
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Variable) -> Any:
         self._shape_of(input)
         seed = self._seed or default_main_program().random_seed
         return self._op(
@@ -143,12 +146,12 @@ class GRUUnit(StandardLayer):
     def __init__(
         self,
         size: int,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         activation: str = "tanh",
         gate_activation: str = "sigmoid",
         origin_mode: bool = False,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(dtype)
         width = whole_number("GRUUnit", "size", size, 3) // 3
@@ -161,7 +164,7 @@ class GRUUnit(StandardLayer):
         self.bias = self._bias(bias_attr, [1, 3 * width])
 
     @api
-    def forward(self, input: Any, hidden: Any) -> tuple[Any, Any, Any]:
+    def forward(self, input: Variable, hidden: Any) -> tuple[Any, Any, Any]:
         self._shape_of(input), self._shape_of(hidden, "hidden")
         inputs = {"Input": input, "HiddenPrev": hidden, "Weight": self.weight, "Bias": self.bias}
         attrs = {
@@ -188,8 +191,8 @@ class PRelu(StandardLayer):
         mode: str,
         channel: int | None = None,
         input_shape: Sequence[int] | None = None,
-        param_attr: Any = None,
-        dtype: Any = "float32",
+        param_attr: ParamAttrLike = None,
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(dtype, name="prelu")
         self._mode, shape = one_of("PRelu", "mode", mode, ("all", "channel", "element")), [1]
@@ -201,7 +204,7 @@ class PRelu(StandardLayer):
         self.weight = self._weight(param_attr, shape, 1.0)
 
     @api
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Variable) -> Any:
         self._shape_of(input)
         return self._op("prelu", {"X": input, "Alpha": self.weight}, mode=self._mode)
 
@@ -217,9 +220,9 @@ class BilinearTensorProduct(StandardLayer):
         output_dim: int,
         name: str | None = None,
         act: str | None = None,
-        param_attr: Any = None,
-        bias_attr: Any = None,
-        dtype: Any = "float32",
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(dtype, act)
         self._name = name

@@ -7,13 +7,16 @@ from typing import Any
 from lodflow.fluid import initializer
 from lodflow.fluid._nests import convert_to_list
 from lodflow.fluid.dygraph.nn._base import StandardLayer
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import flag, one_of, whole_number
 from lodflow_core.errors import ArgumentError, api
+from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.var_types import VarTypeLike
 
 
 def _pair(layer: StandardLayer, name: str, value: Any, least: int = 1) -> list[int]:
-    what = type(layer).__name__
-    return [whole_number(what, name, each, least) for each in convert_to_list(value, 2, name)]
+    op_name = type(layer).__name__
+    return [whole_number(op_name, name, each, least) for each in convert_to_list(value, 2, name)]
 
 
 class _Convolution(StandardLayer):
@@ -65,11 +68,11 @@ class Conv2D(_Convolution):
         padding: Any = 0,
         dilation: Any = 1,
         groups: int | None = None,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         use_cudnn: bool = True,
         act: str | None = None,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(dtype, act)
         self._configure(num_channels, num_filters, groups, stride, padding, dilation)
@@ -80,7 +83,7 @@ class Conv2D(_Convolution):
         self.bias = self._bias(bias_attr, [num_filters])
 
     @api
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Variable) -> Any:
         return self._convolve("conv2d", input)
 
 
@@ -101,11 +104,11 @@ class Conv2DTranspose(_Convolution):
         stride: Any = 1,
         dilation: Any = 1,
         groups: int | None = None,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         use_cudnn: bool = True,
         act: str | None = None,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(dtype, act)
         self._configure(num_channels, num_filters, groups, stride, padding, dilation)
@@ -116,7 +119,7 @@ class Conv2DTranspose(_Convolution):
         self.bias = self._bias(bias_attr, [num_filters])
 
     @api
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Variable) -> Any:
         return self._convolve("conv2d_transpose", input, output_size=self._output_size)
 
 
@@ -148,6 +151,6 @@ class Pool2D(StandardLayer):
         }
 
     @api
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Variable) -> Any:
         self._shape_of(input)
         return self._op("pool2d", {"X": input}, **self._attrs)

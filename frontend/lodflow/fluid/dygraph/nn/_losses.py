@@ -8,11 +8,13 @@ import numpy as np
 
 from lodflow.fluid.dygraph.nn._base import StandardLayer
 from lodflow.fluid.layer_helper import LayerHelper
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import flag, one_of, whole_number
 from lodflow_core.errors import ArgumentError, api
 from lodflow_fluid.graph.default_programs import in_dygraph_mode
 from lodflow_fluid.graph.variable import Variable
 from lodflow_fluid.lowering.paired_rows import require_paired_rows
+from lodflow_fluid.var_types import VarTypeLike
 
 _SAMPLERS = ("uniform", "log_uniform", "custom_dist")  # in the order of the op's codes
 
@@ -41,7 +43,7 @@ class MSELoss(_Reduced):
     """(input - label) ** 2."""
 
     @api
-    def forward(self, input: Any, label: Any) -> Any:
+    def forward(self, input: Variable, label: Variable) -> Any:
         return self._reduced(self._op("square", {"X": self._difference(input, label)}))
 
 
@@ -49,7 +51,7 @@ class L1Loss(_Reduced):
     """|input - label|."""
 
     @api
-    def forward(self, input: Any, label: Any) -> Any:
+    def forward(self, input: Variable, label: Variable) -> Any:
         return self._reduced(self._op("abs", {"X": self._difference(input, label)}))
 
 
@@ -66,7 +68,7 @@ class BCELoss(_Reduced):
         self.weight = weight
 
     @api
-    def forward(self, input: Any, label: Any) -> Any:
+    def forward(self, input: Variable, label: Variable) -> Any:
         losses = self._op("bce_loss", {"X": input, "Label": label})
         if self.weight is not None:
             losses = self._op("elementwise_mul", {"X": losses, "Y": _as_variable(self.weight)})
@@ -88,7 +90,7 @@ class NLLLoss(_Reduced):
         self.ignore_index = whole_number("NLLLoss", "ignore_index", ignore_index, None)
 
     @api
-    def forward(self, input: Any, label: Any) -> Any:
+    def forward(self, input: Variable, label: Variable) -> Any:
         inputs = {"X": input, "Label": label, "Weight": _as_variable(self.weight)}
         attrs = {"reduction": self.reduction, "ignore_index": self.ignore_index}
         return self._op("nll_loss", inputs, "Out", "Total_weight", **attrs)
@@ -106,14 +108,14 @@ class NCE(StandardLayer):
         num_total_classes: int,
         dim: int,
         sample_weight: Variable | None = None,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         num_neg_samples: int | None = None,
         sampler: str = "uniform",
         custom_dist: Any = None,
         seed: int = 0,
         is_sparse: bool = False,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(dtype)
         classes = whole_number("NCE", "num_total_classes", num_total_classes, 2)
@@ -138,7 +140,7 @@ class NCE(StandardLayer):
         self.bias = self._bias(bias_attr or False, [classes, 1])
 
     @api
-    def forward(self, input: Any, label: Any, sample_weight: Any = None) -> Any:
+    def forward(self, input: Variable, label: Variable, sample_weight: Any = None) -> Any:
         inputs = {
             "Input": input,
             "Label": label,

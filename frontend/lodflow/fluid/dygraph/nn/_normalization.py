@@ -8,23 +8,25 @@ from typing import Any
 
 from lodflow.fluid import initializer
 from lodflow.fluid.dygraph.nn._base import StandardLayer
-from lodflow.fluid.param_attr import ParamAttr
+from lodflow.fluid.param_attr import ParamAttr, ParamAttrLike
 from lodflow.optim.settings import listed
 from lodflow_core.base import flag, one_of, real_number, whole_number
 from lodflow_core.errors import api
 from lodflow_core.primitives import as_axis
 from lodflow_fluid.graph.operator import as_list
+from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.var_types import VarTypeLike
 
 _LAYOUTS = ("NCHW", "NHWC")
 
 
 class _Norm(StandardLayer):
-    def __init__(self, epsilon: float, dtype: Any, act: str | None = None) -> None:
+    def __init__(self, epsilon: float, dtype: VarTypeLike, act: str | None = None) -> None:
         super().__init__(dtype, act)
         self._epsilon = real_number(type(self).__name__, "epsilon", epsilon, 0)
 
     def _scale_and_shift(self, size: int, scale_attr: Any, shift_attr: Any) -> tuple[Any, Any]:
-        """An op that needs both gets a frozen one where an attribute is False."""
+        """Make the two parameters. If the op needs both, one whose attribute is False is frozen."""
         frozen = ParamAttr(trainable=False)
         scale = self._weight(frozen if scale_attr is False else scale_attr, [size], 1.0)
         return scale, self._bias(frozen if shift_attr is False else shift_attr, [size])
@@ -45,9 +47,9 @@ class BatchNorm(_Norm):
         is_test: bool = False,
         momentum: float = 0.9,
         epsilon: float = 1e-05,
-        param_attr: Any = None,
-        bias_attr: Any = None,
-        dtype: Any = "float32",
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        dtype: VarTypeLike = "float32",
         data_layout: str = "NCHW",
         in_place: bool = False,
         moving_mean_name: str | None = None,
@@ -57,12 +59,12 @@ class BatchNorm(_Norm):
         trainable_statistics: bool = False,
     ) -> None:
         super().__init__(epsilon, dtype, act)
-        what, size = "BatchNorm", self._count("num_channels", num_channels)
-        self._is_test = flag(what, "is_test", is_test)
-        self._momentum = real_number(what, "momentum", momentum, 0, 1)
-        self._data_layout = one_of(what, "data_layout", data_layout, _LAYOUTS)
-        self._use_global_stats = flag(what, "use_global_stats", use_global_stats)
-        self._trainable_statistics = flag(what, "trainable_statistics", trainable_statistics)
+        op_name, size = "BatchNorm", self._count("num_channels", num_channels)
+        self._is_test = flag(op_name, "is_test", is_test)
+        self._momentum = real_number(op_name, "momentum", momentum, 0, 1)
+        self._data_layout = one_of(op_name, "data_layout", data_layout, _LAYOUTS)
+        self._use_global_stats = flag(op_name, "use_global_stats", use_global_stats)
+        self._trainable_statistics = flag(op_name, "trainable_statistics", trainable_statistics)
         self.weight, self.bias = self._scale_and_shift(size, param_attr, bias_attr)
         for each in (self.weight, self.bias):
             each.stop_gradient = self._use_global_stats and not each.optimize_attr["learning_rate"]
@@ -74,7 +76,7 @@ class BatchNorm(_Norm):
         self._mean.stop_gradient = self._variance.stop_gradient = True
 
     @api
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Variable) -> Any:
         self._shape_of(input)
         inputs = {"X": input, "Scale": self.weight, "Bias": self.bias}
         outputs = {
@@ -107,10 +109,10 @@ class LayerNorm(_Norm):
         scale: bool = True,
         shift: bool = True,
         epsilon: float = 1e-05,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         act: str | None = None,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(epsilon, dtype, act)
         self._normalized_shape = [
@@ -122,7 +124,7 @@ class LayerNorm(_Norm):
         self.bias = self._bias(bias_attr, flat) if flag("LayerNorm", "shift", shift) else None
 
     @api
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Variable) -> Any:
         shape, wanted = self._shape_of(input), self._normalized_shape
         axis = len(shape) - len(wanted)
         if axis < 0 or any(
@@ -142,16 +144,16 @@ class InstanceNorm(_Norm):
         self,
         num_channels: int,
         epsilon: float = 1e-5,
-        param_attr: Any = None,
-        bias_attr: Any = None,
-        dtype: Any = "float32",
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(epsilon, dtype)
         size = self._count("num_channels", num_channels)
         self.scale, self.bias = self._scale_and_shift(size, param_attr, bias_attr)
 
     @api
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Variable) -> Any:
         self._shape_of(input)
         inputs = {"X": input, "Scale": self.scale, "Bias": self.bias}
         return self._op(
@@ -171,11 +173,11 @@ class GroupNorm(_Norm):
         channels: int,
         groups: int,
         epsilon: float = 1e-05,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         act: str | None = None,
         data_layout: str = "NCHW",
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(epsilon, dtype, act)
         self._groups, shape = self._count("groups", groups), [self._count("channels", channels)]
@@ -184,7 +186,7 @@ class GroupNorm(_Norm):
         self.bias = self._bias(bias_attr or False, shape)
 
     @api
-    def forward(self, input: Any) -> Any:
+    def forward(self, input: Variable) -> Any:
         self._shape_of(input)
         inputs = {"X": input, "Scale": self.weight, "Bias": self.bias}
         attrs = {"epsilon": self._epsilon, "groups": self._groups, "data_layout": self._data_layout}
@@ -204,13 +206,16 @@ class SpectralNorm(StandardLayer):
         dim: int = 0,
         power_iters: int = 1,
         eps: float = 1e-12,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> None:
         super().__init__(dtype)
-        what = "SpectralNorm"
-        shape = [self._count("a size", x) for x in listed(what, "weight_shape", weight_shape)]
-        self._dim, self._eps = as_axis(what, dim, len(shape)), real_number(what, "eps", eps, 0)
-        self._power_iters = whole_number(what, "power_iters", power_iters)
+        op_name = "SpectralNorm"
+        shape = [self._count("a size", x) for x in listed(op_name, "weight_shape", weight_shape)]
+        self._dim, self._eps = (
+            as_axis(op_name, dim, len(shape)),
+            real_number(op_name, "eps", eps, 0),
+        )
+        self._power_iters = whole_number(op_name, "power_iters", power_iters)
         self.weight_u, self.weight_v = (
             self._weight(None, [size], initializer.Normal(0.0, 1.0))
             for size in (shape[dim], math.prod(shape) // shape[dim])

@@ -9,7 +9,7 @@ from lodflow.fluid.layer_helper import LayerHelper
 from lodflow_core.errors import ArgumentTypeError, DTypeError, IndexRangeError, api
 from lodflow_fluid.graph.default_programs import in_dygraph_mode
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.var_types import VarType
+from lodflow_fluid.var_types import VarType, VarTypeLike
 
 __all__ = [
     "array_length",
@@ -20,31 +20,31 @@ __all__ = [
 ]
 
 
-def _require_index(what: str, i: Any) -> None:
+def _require_index(op_name: str, i: Any) -> None:
     fix = "make it with layers.fill_constant([1], 'int64', value)."
     if not isinstance(i, Variable):
-        raise ArgumentTypeError(f"{what}: the index is {i!r:.40}, not a variable.", fix=fix)
+        raise ArgumentTypeError(f"{op_name}: the index is {i!r:.40}, not a variable.", fix=fix)
     if i.dtype not in (VarType.INT64, VarType.INT32):
-        raise DTypeError(f"{what}: the index {i.name!r} is {i.dtype}, not an integer.", fix=fix)
+        raise DTypeError(f"{op_name}: the index {i.name!r} is {i.dtype}, not an integer.", fix=fix)
 
 
-def _list_index(what: str, i: Variable, limit: int) -> int:
+def _list_index(op_name: str, i: Variable, limit: int) -> int:
     index = int(i.numpy().item())
     if not 0 <= index < limit:
         raise IndexRangeError(
-            f"{what}: the index is {index}, but it must be from 0 to {limit - 1}.",
+            f"{op_name}: the index is {index}, but it must be from 0 to {limit - 1}.",
             fix="write the items in order, and each before it is read.",
         )
     return index
 
 
-def _new_array(helper: LayerHelper, dtype: Any, name: str | None = None) -> Variable:
+def _new_array(helper: LayerHelper, dtype: VarTypeLike, name: str | None = None) -> Variable:
     name = name or f"{helper.name}.out"
     return helper.create_variable(name=name, type=VarType.LOD_TENSOR_ARRAY, dtype=dtype)
 
 
 @api
-def create_array(dtype: Any) -> Any:
+def create_array(dtype: VarTypeLike) -> Any:
     """An empty tensor array; in dygraph, a list."""
     return [] if in_dygraph_mode() else _new_array(LayerHelper("array"), dtype)
 

@@ -28,10 +28,10 @@ Complete = Callable[[Block, Block], Any]
 class sub_block:
     """Adds layers to a new block; `complete(parent, block)` then appends the op that owns it."""
 
-    def __init__(self, what: str, complete: Complete) -> None:
+    def __init__(self, op_name: str, complete: Complete) -> None:
         if in_dygraph_mode():
             raise UnsupportedError(
-                f"{what} works only in a static program.", fix="use Python's own `if` and `for`."
+                f"{op_name} works only in a static program.", fix="use Python's own `if` and `for`."
             )
         self._complete, self._site = complete, user_site()
 
@@ -90,15 +90,15 @@ def append_conditional(parent: Block, block: Block, condition: Variable, is_scal
     )
 
 
-def require_condition(what: str, value: Any, is_scalar: bool = True) -> Variable:
-    if require_variable(what, "the condition", value).dtype != VarType.BOOL:
+def require_condition(op_name: str, value: Any, is_scalar: bool = True) -> Variable:
+    if require_variable(op_name, "the condition", value).dtype != VarType.BOOL:
         raise DTypeError(
-            f"{what}: the condition {value.name!r} is {value.dtype}, not bool.",
+            f"{op_name}: the condition {value.name!r} is {value.dtype}, not bool.",
             fix="make it with a comparison, such as layers.less_than.",
         )
     if is_scalar and any(size > 1 for size in value.shape):
         raise ShapeError(
-            f"{what}: the condition {value.name!r} has the shape {tuple(value.shape)}, but it "
+            f"{op_name}: the condition {value.name!r} has the shape {tuple(value.shape)}, but it "
             "must be one truth value.",
             fix="reduce it with layers.reduce_all or layers.reduce_any.",
         )

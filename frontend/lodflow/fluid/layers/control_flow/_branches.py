@@ -25,15 +25,15 @@ __all__ = ["IfElse", "Switch", "case", "cond", "switch_case"]
 Branch = Callable[[], Any]
 
 
-def _conditional(what: str, condition: Variable, is_scalar: bool = True) -> Any:
+def _conditional(op_name: str, condition: Variable, is_scalar: bool = True) -> Any:
     complete = functools.partial(
         _blocks.append_conditional, condition=condition, is_scalar=is_scalar
     )
-    return _blocks.sub_block(what, complete)
+    return _blocks.sub_block(op_name, complete)
 
 
-def _handed_out(value: Any, parent: Block) -> Any:
-    """A branch's result in a variable that outlives the branch."""
+def _branch_result(value: Any, parent: Block) -> Any:
+    """Copy a branch's result into a variable that outlives the branch."""
     if not isinstance(value, Variable) or value.type == VarType.LOD_TENSOR_ARRAY:
         outlives = not isinstance(value, Variable) or value.block.idx <= parent.idx
         if outlives:
@@ -45,7 +45,7 @@ def _traced_branch(condition: Variable, branch: Branch) -> Any:
     parent = default_main_program().current_block()
     with _conditional("cond", condition):
         leaves, tree = trees.flatten(branch())
-        return trees.unflatten(tree, [_handed_out(each, parent) for each in leaves])
+        return trees.unflatten(tree, [_branch_result(each, parent) for each in leaves])
 
 
 def _as_variable(value: Any, other: Any) -> Variable:
@@ -95,19 +95,19 @@ def cond(
     return trees.unflatten(tree, results)
 
 
-def _pairs(what: str, given: Any, example: str) -> list[tuple[Any, Branch]]:
+def _pairs(op_name: str, given: Any, example: str) -> list[tuple[Any, Branch]]:
     is_list = isinstance(given, list | tuple) and len(given) > 0
     if not is_list or not all(isinstance(x, list | tuple) and len(x) == 2 for x in given):
-        raise ArgumentTypeError(f"{what} takes a list of pairs.", fix=f"give {example}.")
+        raise ArgumentTypeError(f"{op_name} takes a list of pairs.", fix=f"give {example}.")
     for _, branch in given:
-        require_callable(what, branch=branch)
+        require_callable(op_name, branch=branch)
     return list(given)
 
 
-def _chain(what: str, pairs: list[tuple[Any, Branch]], default: Branch | None) -> Any:
+def _chain(op_name: str, pairs: list[tuple[Any, Branch]], default: Branch | None) -> Any:
     if default is None:
         *pairs, (_, default) = pairs
-    require_callable(what, default=default)
+    require_callable(op_name, default=default)
     for pred, branch in reversed(pairs):
         default = functools.partial(cond, pred, branch, default)
     return default()

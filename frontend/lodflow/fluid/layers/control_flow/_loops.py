@@ -61,7 +61,7 @@ def _next_values(tree: trees.Tree, result: Any) -> list[Any]:
 
 
 def _assign_all(sources: list[Any], targets: list[Variable]) -> None:
-    """As if all at once: a result may be another loop variable, which is overwritten first."""
+    """Assign all loop variables in parallel, since one's new value may be another of them."""
     places = {target: at for at, target in enumerate(targets)}
     for at, source in enumerate(sources):
         if isinstance(source, Variable) and places.get(source, at) < at:

@@ -1,4 +1,4 @@
-"""`Print`, and the lower-level layers that Fluid keeps in this module without exporting them."""
+"""`Print`."""
 
 from __future__ import annotations
 

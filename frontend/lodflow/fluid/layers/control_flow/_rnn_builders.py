@@ -17,7 +17,7 @@ from lodflow_fluid.graph import dataflow
 from lodflow_fluid.graph.block import Block
 from lodflow_fluid.graph.default_programs import default_main_program
 from lodflow_fluid.graph.variable import Trust, Variable
-from lodflow_fluid.var_types import VarType, var_type
+from lodflow_fluid.var_types import VarType, VarTypeLike, var_type
 
 __all__ = ["DynamicRNN", "StaticRNN"]
 
@@ -28,8 +28,8 @@ def _like(block: Block, name: str, source: Variable, shape: Sequence[int]) -> Va
     return made
 
 
-class _Stepper:
-    """The states through which both builders go: before their block, inside it, and after."""
+class _RNNBuilder:
+    """Base of the two RNN builders. It tracks whether their block is unopened, open or closed."""
 
     _BLOCK: str
 
@@ -89,7 +89,7 @@ class _Stepper:
         return self.outputs[0] if len(self.outputs) == 1 else self.outputs
 
 
-class StaticRNN(_Stepper):
+class StaticRNN(_RNNBuilder):
     """Steps along axis 0 of dense inputs [time, batch, ...]."""
 
     _BLOCK = "step"
@@ -195,7 +195,7 @@ class StaticRNN(_Stepper):
         )
 
 
-class DynamicRNN(_Stepper):
+class DynamicRNN(_RNNBuilder):
     """Steps along sequences of any lengths. A step sees those still running, longest first."""
 
     _BLOCK = "block"
@@ -279,7 +279,7 @@ class DynamicRNN(_Stepper):
         shape: Sequence[int] | None = None,
         value: float = 0.0,
         need_reorder: bool = False,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
     ) -> Variable:
         """State that starts as `init` [sequences, ...], or as `value` in rows of `shape`.
 

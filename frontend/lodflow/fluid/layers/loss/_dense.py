@@ -62,12 +62,12 @@ def softmax_with_cross_entropy(
 
     `return_softmax` gives (loss, softmax).
     """
-    what, inputs = "softmax_with_cross_entropy", {"Logits": logits, "Label": label}
+    op_name, inputs = "softmax_with_cross_entropy", {"Logits": logits, "Label": label}
     attrs = {"soft_label": soft_label, "ignore_index": ignore_index, "axis": axis}
     attrs["numeric_stable_mode"] = numeric_stable_mode
     if in_dygraph_mode() and not return_softmax:
-        return LayerHelper(what).emit(what, inputs, attrs, "Loss")
-    chances, loss = LayerHelper(what).emit(what, inputs, attrs, "Softmax Loss")
+        return LayerHelper(op_name).emit(op_name, inputs, attrs, "Loss")
+    chances, loss = LayerHelper(op_name).emit(op_name, inputs, attrs, "Softmax Loss")
     return (loss, chances) if return_softmax else loss
 
 
@@ -83,11 +83,11 @@ def sigmoid_cross_entropy_with_logits(
 
     `normalize` divides by the number of labels that are not `ignore_index`.
     """
-    what, attrs = (
+    op_name, attrs = (
         "sigmoid_cross_entropy_with_logits",
         {"ignore_index": ignore_index, "normalize": normalize},
     )
-    return LayerHelper(what, name=name).emit(what, {"X": x, "Label": label}, attrs)
+    return LayerHelper(op_name, name=name).emit(op_name, {"X": x, "Label": label}, attrs)
 
 
 @api
@@ -138,8 +138,10 @@ def margin_rank_loss(
     label: Variable, left: Variable, right: Variable, margin: float = 0.1, name: str | None = None
 ) -> Variable:
     """max(0, margin - label * (left - right)), for labels of 1 or -1: [rows, 1]."""
-    what, inputs = "margin_rank_loss", {"X1": left, "X2": right, "Label": label}
-    return LayerHelper(what, name=name).emit(what, inputs, {"margin": margin}, "Out Activated")[0]
+    op_name, inputs = "margin_rank_loss", {"X1": left, "X2": right, "Label": label}
+    return LayerHelper(op_name, name=name).emit(
+        op_name, inputs, {"margin": margin}, "Out Activated"
+    )[0]
 
 
 @api

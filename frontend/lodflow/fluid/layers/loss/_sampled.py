@@ -9,6 +9,7 @@ import numpy as np
 from lodflow.fluid._arguments import known_sizes, require_variable
 from lodflow.fluid.initializer import NumpyArrayInitializer
 from lodflow.fluid.layer_helper import LayerHelper
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, api
 from lodflow_fluid.graph.variable import Variable
@@ -19,8 +20,8 @@ __all__ = ["hsigmoid", "nce", "sampled_softmax_with_cross_entropy"]
 _SAMPLERS = ("uniform", "log_uniform", "custom_dist")
 
 
-def _width(what: str, role: str, x: Any) -> int:
-    return known_sizes(what, require_variable(what, role, x), slice(1, 2))[0]
+def _width(op_name: str, role: str, x: Any) -> int:
+    return known_sizes(op_name, require_variable(op_name, role, x), slice(1, 2))[0]
 
 
 def alias_tables(custom_dist: Any, classes: int) -> dict[str, np.ndarray]:
@@ -51,8 +52,8 @@ def nce(
     label: Variable,
     num_total_classes: int,
     sample_weight: Variable | None = None,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     num_neg_samples: int | None = None,
     name: str | None = None,
     sampler: str = "uniform",
@@ -92,8 +93,8 @@ def hsigmoid(
     input: Variable,
     label: Variable,
     num_classes: int,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     name: str | None = None,
     path_table: Variable | None = None,
     path_code: Variable | None = None,
@@ -145,13 +146,13 @@ def sampled_softmax_with_cross_entropy(
 
     `logits` is [rows, classes], `label` [rows, num_true] and the result [rows, 1].
     """
-    what, helper = "sampled_softmax_with_cross_entropy", LayerHelper("sample_logits")
-    width = whole_number(what, "num_true", num_true, 1) + whole_number(
-        what, "num_samples", num_samples, 1
+    op_name, helper = "sampled_softmax_with_cross_entropy", LayerHelper("sample_logits")
+    width = whole_number(op_name, "num_true", num_true, 1) + whole_number(
+        op_name, "num_samples", num_samples, 1
     )
-    if _width(what, "label", label) != num_true:
+    if _width(op_name, "label", label) != num_true:
         raise ArgumentError(
-            f"{what}: the label has the shape {tuple(label.shape)}, but num_true is {num_true}.",
+            f"{op_name}: the label has the shape {tuple(label.shape)}, but num_true is {num_true}.",
             fix="set num_true to the number of labels a row.",
         )
     inputs: dict[str, Any] = {"Logits": logits, "Labels": label}

@@ -53,9 +53,11 @@ def edit_distance(
     Both hold ids [rows, 1] with a LoD, or [batch, steps] with the two lengths. `ignored_tokens`
     are removed from both, and `normalized` then divides by the label's length.
     """
-    what = "edit_distance"
-    helper = LayerHelper(what)
-    tokens = [] if ignored_tokens is None else whole_numbers(what, "ignored_tokens", ignored_tokens)
+    op_name = "edit_distance"
+    helper = LayerHelper(op_name)
+    tokens = (
+        [] if ignored_tokens is None else whole_numbers(op_name, "ignored_tokens", ignored_tokens)
+    )
     inputs: dict[str, Any] = {
         "Hyps": input,
         "Refs": label,
@@ -66,4 +68,4 @@ def edit_distance(
         ids, lengths = inputs[slot], inputs.pop(f"{slot}Length")
         ids = ids if lengths is None else sequence_lod.sequence_unpad(ids, lengths)
         inputs[slot] = helper.emit("sequence_erase", {"X": ids}, {"tokens": tokens})
-    return helper.emit(what, inputs, {"normalized": normalized}, "Out SequenceNum")
+    return helper.emit(op_name, inputs, {"normalized": normalized}, "Out SequenceNum")

@@ -1,4 +1,4 @@
-"""Elementwise layers of one input, and softmax. Each keeps its input's shape and LoD."""
+"""Activations, other elementwise layers and softmax. Each keeps its input's LoD."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from lodflow.fluid.initializer import Constant
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._common import apply, unary, variable_or
 from lodflow.fluid.layers.tensor._creation import assign
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import one_of
 from lodflow_core.errors import api
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.var_types import var_type
+from lodflow_fluid.var_types import VarTypeLike, var_type
 
 __all__ = [
     "brelu",
@@ -144,7 +145,9 @@ def mish(x: Variable, threshold: float | None = 20, name: str | None = None) -> 
 
 
 @api
-def prelu(x: Variable, mode: str, param_attr: Any = None, name: str | None = None) -> Variable:
+def prelu(
+    x: Variable, mode: str, param_attr: ParamAttrLike = None, name: str | None = None
+) -> Variable:
     """`leaky_relu` with learnt slopes: one for "all", each "channel" or each "element"."""
     x, shape = require_variable("prelu", "x", x), [1]
     if one_of("prelu", "mode", mode, ("all", "channel", "element")) == "channel":
@@ -173,7 +176,7 @@ def softmax(
 
 @api
 def log_softmax(
-    input: Variable, axis: int | None = None, dtype: Any = None, name: str | None = None
+    input: Variable, axis: int | None = None, dtype: VarTypeLike = None, name: str | None = None
 ) -> Variable:
     """The logarithm of `softmax`, of the input cast to `dtype` if that is given."""
     helper, x = (

@@ -1,4 +1,4 @@
-"""Elementwise layers of two or more inputs: arithmetic, comparisons and logic."""
+"""Elementwise arithmetic, logic and clipping."""
 
 from __future__ import annotations
 

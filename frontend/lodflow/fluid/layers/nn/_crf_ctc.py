@@ -1,4 +1,4 @@
-"""Layers that label sequences and score the labels: CTC, the CRF, and their metrics."""
+"""The CRF, greedy CTC decoding, chunk evaluation, and backtracing of beams."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from lodflow.fluid._arguments import whole_numbers, width_of
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers.nn._reductions import topk
 from lodflow.fluid.layers.nn._shapes import squeeze
-from lodflow.fluid.param_attr import ParamAttr
+from lodflow.fluid.param_attr import ParamAttr, ParamAttrLike
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, api
 from lodflow_fluid.graph.variable import Variable
@@ -29,20 +29,23 @@ def ctc_greedy_decoder(
     For `input` [frames, classes] with a LoD, returns ids [rows, 1] with a LoD. For [batch, steps,
     classes] with `input_length`, returns padded ids [batch, steps] and their lengths [batch, 1].
     """
-    what = "ctc_greedy_decoder"
-    helper = LayerHelper(what, name=name)
-    attrs = {"merge_repeated": True, "blank": whole_number(what, "blank", blank, None)}
+    op_name = "ctc_greedy_decoder"
+    helper = LayerHelper(op_name, name=name)
+    attrs = {"merge_repeated": True, "blank": whole_number(op_name, "blank", blank, None)}
     best = topk(input, 1)[1]
     if input_length is None:
         return helper.emit("ctc_align", {"Input": best}, attrs, "Output")
-    attrs["padding_value"] = whole_number(what, "padding_value", padding_value, None)
+    attrs["padding_value"] = whole_number(op_name, "padding_value", padding_value, None)
     inputs = {"Input": squeeze(best, [2]), "InputLength": input_length}
     return helper.emit("ctc_align", inputs, attrs, "Output OutputLength")
 
 
 @api
 def linear_chain_crf(
-    input: Variable, label: Variable, param_attr: Any = None, length: Variable | None = None
+    input: Variable,
+    label: Variable,
+    param_attr: ParamAttrLike = None,
+    length: Variable | None = None,
 ) -> Variable:
     """The negative log-likelihood of each sequence's tags under a CRF: [sequences, 1].
 
@@ -50,17 +53,19 @@ def linear_chain_crf(
     tags] and [batch, steps]. The weight [2 + tags, tags] holds the start scores, the end scores
     and then the transitions (from, to).
     """
-    what = "linear_chain_crf"
-    helper, tags = LayerHelper(what), width_of(what, input)
+    op_name = "linear_chain_crf"
+    helper, tags = LayerHelper(op_name), width_of(op_name, input)
     weight = helper.create_parameter(param_attr, [tags + 2, tags], input.dtype)
     inputs = {"Emission": input, "Transition": weight, "Label": label, "Length": length}
-    return helper.emit(what, inputs, outputs="Alpha EmissionExps TransitionExps LogLikelihood")[3]
+    return helper.emit(op_name, inputs, outputs="Alpha EmissionExps TransitionExps LogLikelihood")[
+        3
+    ]
 
 
 @api
 def crf_decoding(
     input: Variable,
-    param_attr: Any,
+    param_attr: ParamAttrLike,
     label: Variable | None = None,
     length: Variable | None = None,
 ) -> Variable:
@@ -98,16 +103,16 @@ def chunk_eval(
     ("IOB", "IOE", "IOBES" or "plain"), a label is type * tags per type + tag, and the next number
     stands for outside.
     """
-    what = "chunk_eval"
+    op_name = "chunk_eval"
     excluded = [] if excluded_chunk_types is None else excluded_chunk_types
     attrs = {
         "chunk_scheme": chunk_scheme,
-        "num_chunk_types": whole_number(what, "num_chunk_types", num_chunk_types),
-        "excluded_chunk_types": whole_numbers(what, "excluded_chunk_types", excluded),
+        "num_chunk_types": whole_number(op_name, "num_chunk_types", num_chunk_types),
+        "excluded_chunk_types": whole_numbers(op_name, "excluded_chunk_types", excluded),
     }
     inputs = {"Inference": input, "Label": label, "SeqLength": seq_length}
     slots = "Precision Recall F1-Score NumInferChunks NumLabelChunks NumCorrectChunks"
-    return LayerHelper(what).emit(what, inputs, attrs, slots)
+    return LayerHelper(op_name).emit(op_name, inputs, attrs, slots)
 
 
 @api

@@ -11,6 +11,7 @@ from lodflow.fluid.initializer import Normal
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._common import apply, variable_or
 from lodflow.fluid.layers.nn._normalization import channels_of
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_fluid.graph.variable import Variable
@@ -27,43 +28,44 @@ __all__ = [
 ]
 
 
-def padding_attributes(what: str, padding: Any, layout: str) -> dict[str, Any]:
+def padding_attributes(op_name: str, padding: Any, layout: str) -> dict[str, Any]:
     """From "SAME" or "VALID", an int, [height, width], [top, bottom, left, right] or 4 pairs."""
     if isinstance(padding, str):
-        rule = one_of(what, "the padding", padding.upper(), ("SAME", "VALID"))
+        rule = one_of(op_name, "the padding", padding.upper(), ("SAME", "VALID"))
         return {"paddings": [0, 0], "padding_algorithm": rule}
     if isinstance(padding, list | tuple) and all(isinstance(x, list | tuple) for x in padding):
-        pairs = [int_list(what, "the padding", each) for each in padding]
+        pairs = [int_list(op_name, "the padding", each) for each in padding]
         first = 1 if layout == "NHWC" else 2
         if [len(each) for each in pairs] != [2] * 4 or any(
             map(any, pairs[:first] + pairs[first + 2 :])
         ):
             raise ArgumentError(
-                f"{what}: the padding is {pairs}.",
+                f"{op_name}: the padding is {pairs}.",
                 fix=f"give a pair for each axis of {layout}, with zeros for N and C.",
             )
         padding = pairs[first] + pairs[first + 1]
     sizes = [
-        whole_number(what, "the padding", size) for size in int_list(what, "the padding", padding)
+        whole_number(op_name, "the padding", size)
+        for size in int_list(op_name, "the padding", padding)
     ]
     if len(sizes) == 4 and sizes[::2] == sizes[1::2]:
         sizes = sizes[::2]
-    sizes = sizes if len(sizes) == 4 else pair(what, "the padding", sizes, 0)
+    sizes = sizes if len(sizes) == 4 else pair(op_name, "the padding", sizes, 0)
     return {"paddings": sizes, "padding_algorithm": "EXPLICIT"}
 
 
-def _channels(what: str, x: Any, layout: str) -> int:
-    if len(require_variable(what, "the input", x).shape) != 4:
+def _channels(op_name: str, x: Any, layout: str) -> int:
+    if len(require_variable(op_name, "the input", x).shape) != 4:
         raise ShapeError(
-            f"{what}: the input {x.name!r} has the shape {tuple(x.shape)}, but images ({layout}) "
-            "have four axes.",
+            f"{op_name}: the input {x.name!r} has the shape {tuple(x.shape)}, but images "
+            f"({layout}) have four axes.",
             fix="declare it so, or use layers.reshape or layers.unsqueeze.",
         )
-    return channels_of(what, x, layout)
+    return channels_of(op_name, x, layout)
 
 
 def _convolution(
-    what: str,
+    op_name: str,
     x: Any,
     filters: int,
     stride: Any,
@@ -74,20 +76,21 @@ def _convolution(
 ) -> tuple[int, dict[str, Any]]:
     """The input's channels, and the attributes."""
     channels, groups = (
-        _channels(what, x, layout),
-        whole_number(what, "groups", 1 if groups is None else groups, 1),
+        _channels(op_name, x, layout),
+        whole_number(op_name, "groups", 1 if groups is None else groups, 1),
     )
-    if channels % groups or whole_number(what, "num_filters", filters, 1) % groups:
+    if channels % groups or whole_number(op_name, "num_filters", filters, 1) % groups:
         raise ArgumentError(
-            f"{what}: {channels} channels and {filters} filters do not make {groups} equal groups.",
+            f"{op_name}: {channels} channels and {filters} filters do not make {groups} "
+            "equal groups.",
             fix="make groups a divisor of both.",
         )
     return channels, {
-        "strides": pair(what, "stride", stride),
-        "dilations": pair(what, "dilation", dilation),
+        "strides": pair(op_name, "stride", stride),
+        "dilations": pair(op_name, "dilation", dilation),
         "groups": groups,
         "data_format": layout,
-        **padding_attributes(what, padding, layout),
+        **padding_attributes(op_name, padding, layout),
     }
 
 
@@ -116,8 +119,8 @@ def conv2d(
     padding: Any = 0,
     dilation: Any = 1,
     groups: int | None = None,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     use_cudnn: bool = True,
     act: str | None = None,
     name: str | None = None,
@@ -156,27 +159,27 @@ def conv2d_transpose(
     stride: Any = 1,
     dilation: Any = 1,
     groups: int | None = None,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     use_cudnn: bool = True,
     act: str | None = None,
     name: str | None = None,
     data_format: str = "NCHW",
 ) -> Variable:
     """The transpose of `conv2d`, which enlarges. Give `filter_size`, `output_size` or both."""
-    what = "conv2d_transpose"
+    op_name = "conv2d_transpose"
     channels, attrs = _convolution(
-        what, input, num_filters, stride, padding, dilation, groups, data_format
+        op_name, input, num_filters, stride, padding, dilation, groups, data_format
     )
     if filter_size is None and output_size is None:
-        raise ArgumentError(f"{what}: there is no size.", fix="give filter_size or output_size.")
-    attrs["output_size"] = [] if output_size is None else pair(what, "output_size", output_size)
+        raise ArgumentError(f"{op_name}: there is no size.", fix="give filter_size or output_size.")
+    attrs["output_size"] = [] if output_size is None else pair(op_name, "output_size", output_size)
     if filter_size is None:
         filter_size = _window_for(input, attrs["output_size"], attrs)
     is_depthwise = channels == groups == num_filters and not use_cudnn
-    op_type = f"depthwise_{what}" if is_depthwise else what
+    op_type = f"depthwise_{op_name}" if is_depthwise else op_name
     helper = LayerHelper(op_type, name=name, bias_attr=bias_attr, act=act)
-    shape = [channels, num_filters // attrs["groups"], *pair(what, "filter_size", filter_size)]
+    shape = [channels, num_filters // attrs["groups"], *pair(op_name, "filter_size", filter_size)]
     weight = helper.create_parameter(param_attr, shape, input.dtype)
     return _finished(helper, op_type, input, weight, num_filters, {**attrs, "use_cudnn": use_cudnn})
 
@@ -221,9 +224,12 @@ def adaptive_pool2d(
     name: str | None = None,
 ) -> Any:
     """Pool each image down to `pool_size`. `require_index` adds where each maximum was found."""
-    what = "adaptive_pool2d"
-    attrs = {"ksize": pair(what, "pool_size", pool_size), "adaptive": True}
-    if one_of(what, "pool_type", pool_type, ("max",) if require_index else ("max", "avg")) == "avg":
+    op_name = "adaptive_pool2d"
+    attrs = {"ksize": pair(op_name, "pool_size", pool_size), "adaptive": True}
+    if (
+        one_of(op_name, "pool_type", pool_type, ("max",) if require_index else ("max", "avg"))
+        == "avg"
+    ):
         return apply("pool2d", input, name, pooling_type="avg", **attrs)
     op_type = "max_pool2d_with_index"
     found = LayerHelper(op_type, name=name).emit(op_type, {"X": input}, attrs, "Out Mask")

@@ -38,25 +38,25 @@ def image_resize(
 
     Without `align_corners`, `align_mode` 0 lines up the pixels' centres and 1 their corners.
     """
-    what = "image_resize"
-    method = one_of(what, "resample", resample, ("BILINEAR", "NEAREST")).lower()
+    op_name = "image_resize"
+    method = one_of(op_name, "resample", resample, ("BILINEAR", "NEAREST")).lower()
     if align_mode not in (0, 1):
-        raise ArgumentError(f"{what}: align_mode is {align_mode!r}.", fix="give 0 or 1.")
+        raise ArgumentError(f"{op_name}: align_mode is {align_mode!r}.", fix="give 0 or 1.")
     helper = LayerHelper(f"{method}_interp", name=name)
     attrs = {"out_d": -1, "out_h": -1, "out_w": -1, "interp_method": method}
     attrs.update(align_corners=align_corners, align_mode=align_mode, data_layout=data_format)
     if out_shape is not None:
         inputs, sizes = helper.sizes("out_shape", out_shape, "OutSize", "SizeTensor")
         if "OutSize" not in inputs and len(sizes) != 2:
-            raise ArgumentError(f"{what}: out_shape is {sizes}.", fix="give [height, width].")
+            raise ArgumentError(f"{op_name}: out_shape is {sizes}.", fix="give [height, width].")
         attrs.update(zip(("out_h", "out_w"), sizes, strict=False))
     elif isinstance(scale, Variable):
         inputs = {"Scale": scale}
     elif scale is not None or actual_shape is not None:
         inputs = {}
-        attrs["scale"] = None if scale is None else real_number(what, "scale", scale, 0)
+        attrs["scale"] = None if scale is None else real_number(op_name, "scale", scale, 0)
     else:
-        raise ArgumentError(f"{what}: there is no new size.", fix="give out_shape or scale.")
+        raise ArgumentError(f"{op_name}: there is no new size.", fix="give out_shape or scale.")
     if actual_shape is not None:
         inputs["OutSize"] = actual_shape
     return helper.emit(f"{method}_interp", {"X": input, **inputs}, attrs)
@@ -99,9 +99,9 @@ def resize_nearest(
 @api
 def image_resize_short(input: Variable, out_short_len: int, resample: str = "BILINEAR") -> Variable:
     """Images resized in proportion, so that their shorter side is `out_short_len`."""
-    what = "image_resize_short"
-    sizes = known_sizes(what, require_variable(what, "the input", input), slice(2, None))
-    ratio = real_number(what, "out_short_len", out_short_len, 1) / min(sizes)
+    op_name = "image_resize_short"
+    sizes = known_sizes(op_name, require_variable(op_name, "the input", input), slice(2, None))
+    ratio = real_number(op_name, "out_short_len", out_short_len, 1) / min(sizes)
     return image_resize(input, [int(size * ratio + 0.5) for size in sizes], resample=resample)
 
 

@@ -8,6 +8,7 @@ from lodflow.fluid._arguments import whole_numbers, width_of
 from lodflow.fluid._nests import convert_to_list
 from lodflow.fluid._unsupported import unsupported
 from lodflow.fluid.layer_helper import LayerHelper
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, api
 from lodflow_fluid.graph.variable import Variable
@@ -53,17 +54,20 @@ def lod_append(x: Variable, level: Any) -> Variable:
 
 @api
 def row_conv(
-    input: Variable, future_context_size: int, param_attr: Any = None, act: str | None = None
+    input: Variable,
+    future_context_size: int,
+    param_attr: ParamAttrLike = None,
+    act: str | None = None,
 ) -> Variable:
     """Add up each row and those after it, with a weight for each step and column.
 
     `input` is [rows, width] with a LoD, or [batch, steps, width]; the result has its shape.
     """
-    what = "row_conv"
-    helper = LayerHelper(what, act=act)
-    size = whole_number(what, "future_context_size", future_context_size) + 1
-    weight = helper.create_parameter(param_attr, [size, width_of(what, input)], input.dtype)
-    return helper.append_activation(helper.emit(what, {"X": input, "Filter": weight}))
+    op_name = "row_conv"
+    helper = LayerHelper(op_name, act=act)
+    size = whole_number(op_name, "future_context_size", future_context_size) + 1
+    weight = helper.create_parameter(param_attr, [size, width_of(op_name, input)], input.dtype)
+    return helper.append_activation(helper.emit(op_name, {"X": input, "Filter": weight}))
 
 
 @api

@@ -9,9 +9,11 @@ from lodflow.fluid._arguments import int_list, require_variable, require_variabl
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._common import redeclare, variable_or
 from lodflow.fluid.layers.tensor._creation import zeros
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, IndexRangeError, UnsupportedError, api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.var_types import VarTypeLike
 
 __all__ = [
     "embedding",
@@ -37,8 +39,8 @@ def looked_up(
     is_sparse: bool,
     is_distributed: bool,
     padding_idx: int | None,
-    param_attr: Any,
-    dtype: Any,
+    param_attr: ParamAttrLike,
+    dtype: VarTypeLike,
 ) -> Variable:
     ids, shape = (
         require_variable("embedding", "the input", ids),
@@ -80,8 +82,8 @@ def embedding(
     is_sparse: bool = False,
     is_distributed: bool = False,
     padding_idx: int | None = None,
-    param_attr: Any = None,
-    dtype: Any = "float32",
+    param_attr: ParamAttrLike = None,
+    dtype: VarTypeLike = "float32",
 ) -> Variable:
     """The rows of a new table of `size` [vocabulary, width] at the ids [..., 1]: [..., width].
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from lodflow.fluid._arguments import known_sizes, require_variable
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers.nn._lookups import one_hot
@@ -11,6 +9,7 @@ from lodflow.fluid.layers.nn._reductions import reduce_mean, reduce_sum
 from lodflow_core.base import real_number
 from lodflow_core.errors import api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.var_types import VarTypeLike
 
 __all__ = ["dice_loss", "label_smooth", "log_loss", "smooth_l1"]
 
@@ -20,7 +19,7 @@ def label_smooth(
     label: Variable,
     prior_dist: Variable | None = None,
     epsilon: float = 0.1,
-    dtype: Any = "float32",
+    dtype: VarTypeLike = "float32",
     name: str | None = None,
 ) -> Variable:
     """(1 - epsilon) * label + epsilon * prior_dist, which is uniform by default.

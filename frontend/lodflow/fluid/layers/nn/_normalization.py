@@ -9,7 +9,7 @@ from lodflow.fluid._arguments import known_sizes, require_variable
 from lodflow.fluid.initializer import Constant, Normal
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._common import apply, variable_or
-from lodflow.fluid.param_attr import ParamAttr
+from lodflow.fluid.param_attr import ParamAttr, ParamAttrLike
 from lodflow_core.base import one_of
 from lodflow_core.errors import api
 from lodflow_core.primitives import as_axis
@@ -29,10 +29,10 @@ __all__ = [
 ]
 
 
-def channels_of(what: str, x: Any, layout: str) -> int:
-    is_last = one_of(what, "the data format", layout, ("NCHW", "NHWC")) == "NHWC"
+def channels_of(op_name: str, x: Any, layout: str) -> int:
+    is_last = one_of(op_name, "the data format", layout, ("NCHW", "NHWC")) == "NHWC"
     axes = slice(-1, None) if is_last else slice(1, 2)
-    return known_sizes(what, require_variable(what, "the input", x), axes)[0]
+    return known_sizes(op_name, require_variable(op_name, "the input", x), axes)[0]
 
 
 def _scale_and_shift(
@@ -46,18 +46,18 @@ def _scale_and_shift(
 
 
 def _or_frozen(attr: Any) -> Any:
-    """Fluid's batch and instance norms cannot do without a parameter, so False keeps one fixed."""
+    """Turn False into a frozen parameter: Fluid's batch and instance norms always need one."""
     return ParamAttr(trainable=False) if attr is False else attr
 
 
-def _normalised(
+def _append_norm(
     helper: LayerHelper,
     op_type: str,
     inputs: dict[str, Any],
     attrs: dict[str, Any],
     statistics: str,
 ) -> Variable:
-    """Append the op. Dygraph would compute the statistics for nobody, so it is not asked to."""
+    """Append the op. In dygraph its outputs of statistics are left out, as nothing reads them."""
     slots = [] if in_dygraph_mode() else statistics.split()
     outputs = {slot: helper.temporary(inputs["X"].dtype, True) for slot in slots}
     outputs["Y"] = helper.temporary(inputs["X"].dtype)
@@ -72,8 +72,8 @@ def layer_norm(
     shift: bool = True,
     begin_norm_axis: int = 1,
     epsilon: float = 1e-05,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     act: str | None = None,
     name: str | None = None,
 ) -> Variable:
@@ -88,7 +88,7 @@ def layer_norm(
         wanted = (param_attr if scale else False, bias_attr if shift else False)
         inputs = _scale_and_shift(helper, x, width, *wanted)
     attrs = {"epsilon": epsilon, "begin_norm_axis": axis}
-    return _normalised(helper, "layer_norm", inputs, attrs, "Mean Variance")
+    return _append_norm(helper, "layer_norm", inputs, attrs, "Mean Variance")
 
 
 @api
@@ -98,8 +98,8 @@ def batch_norm(
     is_test: bool = False,
     momentum: Any = 0.9,
     epsilon: float = 1e-05,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     data_layout: str = "NCHW",
     in_place: bool = False,
     name: str | None = None,
@@ -145,8 +145,8 @@ def group_norm(
     input: Variable,
     groups: int,
     epsilon: float = 1e-05,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     act: str | None = None,
     data_layout: str = "NCHW",
     name: str | None = None,
@@ -161,15 +161,15 @@ def group_norm(
     )
     inputs = _scale_and_shift(helper, input, width, param_attr or False, bias_attr or False)
     attrs = {"epsilon": epsilon, "groups": groups, "data_layout": data_layout}
-    return _normalised(helper, "group_norm", inputs, attrs, "Mean Variance")
+    return _append_norm(helper, "group_norm", inputs, attrs, "Mean Variance")
 
 
 @api
 def instance_norm(
     input: Variable,
     epsilon: float = 1e-05,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     name: str | None = None,
 ) -> Variable:
     """Normalise each channel of each sample [samples, channels, ...], then scale and shift it."""
@@ -178,7 +178,7 @@ def instance_norm(
         LayerHelper("instance_norm", name=name),
     )
     inputs = _scale_and_shift(helper, input, width, _or_frozen(param_attr), _or_frozen(bias_attr))
-    return _normalised(
+    return _append_norm(
         helper, "instance_norm", inputs, {"epsilon": epsilon}, "SavedMean SavedVariance"
     )
 
@@ -192,13 +192,13 @@ def spectral_norm(
     name: str | None = None,
 ) -> Variable:
     """`weight` divided by an estimate of its greatest singular value, with `dim` as its rows."""
-    what = "spectral_norm"
-    sizes = known_sizes(what, require_variable(what, "weight", weight), slice(None))
-    helper, rows = LayerHelper(what, name=name), sizes[as_axis(what, dim, len(sizes))]
+    op_name = "spectral_norm"
+    sizes = known_sizes(op_name, require_variable(op_name, "weight", weight), slice(None))
+    helper, rows = LayerHelper(op_name, name=name), sizes[as_axis(op_name, dim, len(sizes))]
     inputs = {"Weight": weight}
     for slot, size in (("U", rows), ("V", math.prod(sizes) // rows)):
         inputs[slot] = helper.create_parameter(None, [size], weight.dtype, False, Normal(), True)
-    return helper.emit(what, inputs, {"dim": dim, "power_iters": power_iters, "eps": eps})
+    return helper.emit(op_name, inputs, {"dim": dim, "power_iters": power_iters, "eps": eps})
 
 
 @api

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from lodflow.fluid._arguments import known_sizes, require_variable, require_variables
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._common import named
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ShapeError, api
 from lodflow_fluid.graph.variable import Variable
@@ -21,8 +21,8 @@ def fc(
     input: Variable | Sequence[Variable],
     size: int,
     num_flatten_dims: int = 1,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     act: str | None = None,
     name: str | None = None,
 ) -> Variable:
@@ -114,21 +114,21 @@ def bilinear_tensor_product(
     size: int,
     act: str | None = None,
     name: str | None = None,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
 ) -> Variable:
     """x[r] @ weight[i] @ y[r] + bias[i], for `x` [rows, m] and `y` [rows, n]: [rows, size]."""
-    what = "bilinear_tensor_product"
-    size = whole_number(what, "size", size, 1)
+    op_name = "bilinear_tensor_product"
+    size = whole_number(op_name, "size", size, 1)
     widths = [
-        known_sizes(what, require_variable(what, "an input", each), slice(1, 2))[0]
+        known_sizes(op_name, require_variable(op_name, "an input", each), slice(1, 2))[0]
         for each in (x, y)
     ]
-    helper = LayerHelper(what, name=name, act=act)
+    helper = LayerHelper(op_name, name=name, act=act)
     weight = helper.create_parameter(param_attr, [size, *widths], x.dtype)
     bias = helper.create_parameter(bias_attr, [1, size], x.dtype, is_bias=True)
     inputs = {"X": x, "Y": y, "Weight": weight, "Bias": bias}
-    return helper.append_activation(helper.emit(what, inputs))
+    return helper.append_activation(helper.emit(op_name, inputs))
 
 
 @api

@@ -11,7 +11,7 @@ from lodflow.fluid.layers._common import named
 from lodflow.fluid.layers.tensor._creation import shape_arguments
 from lodflow_core.errors import api
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.var_types import var_type
+from lodflow_fluid.var_types import VarTypeLike, var_type
 
 __all__ = [
     "dropout",
@@ -58,7 +58,7 @@ def dropout(
 
 @api
 def uniform_random(
-    shape: Any, dtype: Any = "float32", min: float = -1.0, max: float = 1.0, seed: int = 0
+    shape: Any, dtype: VarTypeLike = "float32", min: float = -1.0, max: float = 1.0, seed: int = 0
 ) -> Variable:
     """Numbers drawn evenly from `min` to `max`. The shape, or its sizes, may be variables."""
     helper = LayerHelper("uniform_random")
@@ -68,7 +68,7 @@ def uniform_random(
 
 
 def _normal(
-    helper: LayerHelper, shape: Any, dtype: Any, out: Variable | None, **attrs: Any
+    helper: LayerHelper, shape: Any, dtype: VarTypeLike, out: Variable | None, **attrs: Any
 ) -> Variable:
     inputs, sizes = shape_arguments(shape)
     attrs.update(shape=sizes, dtype=var_type(dtype))
@@ -77,7 +77,7 @@ def _normal(
 
 @api
 def gaussian_random(
-    shape: Any, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: Any = "float32"
+    shape: Any, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: VarTypeLike = "float32"
 ) -> Variable:
     """Numbers from a normal distribution. The shape, or its sizes, may be variables."""
     return _normal(
@@ -89,7 +89,7 @@ def gaussian_random(
 def randn(
     shape: Any,
     out: Variable | None = None,
-    dtype: Any = None,
+    dtype: VarTypeLike = None,
     device: str | None = None,
     stop_gradient: bool = True,
     name: str | None = None,
@@ -102,7 +102,7 @@ def randn(
     return out
 
 
-def _batch_like(op_type: str, x: Variable, dtype: Any, **attrs: Any) -> Variable:
+def _batch_like(op_type: str, x: Variable, dtype: VarTypeLike, **attrs: Any) -> Variable:
     return LayerHelper(op_type).emit(
         op_type, {"Input": x}, {**attrs, "dtype": var_type(dtype)}, dtype=dtype
     )
@@ -112,7 +112,7 @@ def _batch_like(op_type: str, x: Variable, dtype: Any, **attrs: Any) -> Variable
 def uniform_random_batch_size_like(
     input: Variable,
     shape: Sequence[int],
-    dtype: Any = "float32",
+    dtype: VarTypeLike = "float32",
     input_dim_idx: int = 0,
     output_dim_idx: int = 0,
     min: float = -1.0,
@@ -121,8 +121,8 @@ def uniform_random_batch_size_like(
 ) -> Variable:
     """`uniform_random`, whose size at `output_dim_idx` is that of `input` at `input_dim_idx`."""
     axes = {"shape": shape, "input_dim_idx": input_dim_idx, "output_dim_idx": output_dim_idx}
-    what = "uniform_random_batch_size_like"
-    return _batch_like(what, input, dtype, min=min, max=max, seed=seed, **axes)
+    op_name = "uniform_random_batch_size_like"
+    return _batch_like(op_name, input, dtype, min=min, max=max, seed=seed, **axes)
 
 
 @api
@@ -134,12 +134,12 @@ def gaussian_random_batch_size_like(
     mean: float = 0.0,
     std: float = 1.0,
     seed: int = 0,
-    dtype: Any = "float32",
+    dtype: VarTypeLike = "float32",
 ) -> Variable:
     """`gaussian_random`, whose size at `output_dim_idx` is that of `input` at `input_dim_idx`."""
     axes = {"shape": shape, "input_dim_idx": input_dim_idx, "output_dim_idx": output_dim_idx}
-    what = "gaussian_random_batch_size_like"
-    return _batch_like(what, input, dtype, mean=mean, std=std, seed=seed, **axes)
+    op_name = "gaussian_random_batch_size_like"
+    return _batch_like(op_name, input, dtype, mean=mean, std=std, seed=seed, **axes)
 
 
 @api
@@ -148,7 +148,7 @@ def randint(
     high: int | None = None,
     shape: Any = None,
     out: Variable | None = None,
-    dtype: Any = None,
+    dtype: VarTypeLike = None,
     device: str | None = None,
     stop_gradient: bool = False,
     seed: int = 0,
@@ -168,7 +168,7 @@ def randint(
 def randperm(
     n: int,
     out: Variable | None = None,
-    dtype: Any = "int64",
+    dtype: VarTypeLike = "int64",
     device: str | None = None,
     stop_gradient: bool = True,
     seed: int = 0,
@@ -180,7 +180,7 @@ def randperm(
 
 @api
 def sampling_id(
-    x: Variable, min: float = 0.0, max: float = 1.0, seed: int = 0, dtype: Any = "float32"
+    x: Variable, min: float = 0.0, max: float = 1.0, seed: int = 0, dtype: VarTypeLike = "float32"
 ) -> Variable:
     """For each row of chances [rows, classes], a class drawn by them: [rows].
 

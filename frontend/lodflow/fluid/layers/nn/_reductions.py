@@ -1,4 +1,4 @@
-"""Layers that reduce, accumulate or sort along dense axes."""
+"""Layers that reduce along dense axes, or find the largest or the distinct elements."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from lodflow.fluid.layers._common import apply, generated, variable_or
 from lodflow.fluid.layers.ops import exp
 from lodflow_core.errors import api
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.var_types import var_type
+from lodflow_fluid.var_types import VarTypeLike, var_type
 
 __all__ = [
     "logsumexp",
@@ -77,14 +77,18 @@ def topk(input: Variable, k: Any, name: str | None = None) -> tuple[Variable, Va
 
 
 @api
-def unique(x: Variable, dtype: Any = "int32") -> tuple[Variable, Variable]:
+def unique(x: Variable, dtype: VarTypeLike = "int32") -> tuple[Variable, Variable]:
     """The distinct elements of a vector in order of appearance, and each one's place in them."""
     inputs = {"X": require_variable("unique", "x", x)}
     return LayerHelper("unique").emit("unique", inputs, {"dtype": var_type(dtype)}, "Out Index")
 
 
 @api
-def unique_with_counts(x: Variable, dtype: Any = "int32") -> tuple[Variable, Variable, Variable]:
+def unique_with_counts(
+    x: Variable, dtype: VarTypeLike = "int32"
+) -> tuple[Variable, Variable, Variable]:
     """As `unique`, and how often each distinct element occurs."""
-    what = "unique_with_counts"
-    return LayerHelper(what).emit(what, {"X": x}, {"dtype": var_type(dtype)}, "Out Index Count")
+    op_name = "unique_with_counts"
+    return LayerHelper(op_name).emit(
+        op_name, {"X": x}, {"dtype": var_type(dtype)}, "Out Index Count"
+    )

@@ -274,9 +274,9 @@ def pad_constant_like(
     x: Variable, y: Variable, pad_value: float = 0.0, name: str | None = None
 ) -> Variable:
     """`y` padded at the end of each axis to the shape of `x`."""
-    what, dtype = "pad_constant_like", require_variable("pad_constant_like", "y", y).dtype
-    return LayerHelper(what, name=name).emit(
-        what, {"X": x, "Y": y}, {"pad_value": pad_value}, dtype=dtype
+    op_name, dtype = "pad_constant_like", require_variable("pad_constant_like", "y", y).dtype
+    return LayerHelper(op_name, name=name).emit(
+        op_name, {"X": x, "Y": y}, {"pad_value": pad_value}, dtype=dtype
     )
 
 

@@ -20,10 +20,13 @@ def autoincreased_step_counter(
 
     Calls with one `counter_name` share a counter, and the first decides how it counts.
     """
-    what, helper = "autoincreased_step_counter", LayerHelper("global_step_counter")
-    begin, step = whole_number(what, "begin", begin, None), whole_number(what, "step", step, None)
+    op_name, helper = "autoincreased_step_counter", LayerHelper("global_step_counter")
+    begin, step = (
+        whole_number(op_name, "begin", begin, None),
+        whole_number(op_name, "step", step, None),
+    )
     if in_dygraph_mode():
-        raise UnsupportedError(f"{what} counts the runs of a program.", fix="count in Python.")
+        raise UnsupportedError(f"{op_name} counts the runs of a program.", fix="count in Python.")
     counter, is_new = helper.create_or_get_global_variable(
         counter_name or "@STEP_COUNTER@",
         dtype="int64",

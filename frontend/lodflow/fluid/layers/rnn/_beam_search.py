@@ -12,10 +12,10 @@ from lodflow_fluid.var_types import VarType
 __all__ = ["beam_search", "beam_search_decode"]
 
 
-def _beam_attrs(what: str, beam_size: int, end_id: int) -> dict[str, int]:
+def _beam_attrs(op_name: str, beam_size: int, end_id: int) -> dict[str, int]:
     return {
-        "beam_size": whole_number(what, "beam_size", beam_size, 1),
-        "end_id": whole_number(what, "end_id", end_id, None),
+        "beam_size": whole_number(op_name, "beam_size", beam_size, 1),
+        "end_id": whole_number(op_name, "end_id", end_id, None),
     }
 
 
@@ -39,15 +39,15 @@ def beam_search(
     totals, or probabilities unless `is_accumulated`. The candidates are `ids`, or the columns.
     Returns the ids and scores [survivors, 1], and if asked the rows that they continue.
     """
-    what = "beam_search"
+    op_name = "beam_search"
     attrs = {
-        **_beam_attrs(what, beam_size, end_id),
-        "level": whole_number(what, "level", level),
+        **_beam_attrs(op_name, beam_size, end_id),
+        "level": whole_number(op_name, "level", level),
         "is_accumulated": is_accumulated,
     }
     inputs = {"pre_ids": pre_ids, "pre_scores": pre_scores, "ids": ids, "scores": scores}
     slots = "selected_scores selected_ids parent_idx"
-    totals, chosen, parents = LayerHelper(what, name=name).emit(what, inputs, attrs, slots)
+    totals, chosen, parents = LayerHelper(op_name, name=name).emit(op_name, inputs, attrs, slots)
     return (chosen, totals, parents) if return_parent_idx else (chosen, totals)
 
 
@@ -60,12 +60,14 @@ def beam_search_decode(
     Returns the ids and the running scores, each [rows] under the LoD [source, hypothesis], with
     the best hypothesis first. Each starts with the start id and has at most one `end_id`.
     """
-    what = "beam_search_decode"
+    op_name = "beam_search_decode"
     for role, steps in (("ids", ids), ("scores", scores)):
-        if require_variable(what, role, steps).type != VarType.LOD_TENSOR_ARRAY:
+        if require_variable(op_name, role, steps).type != VarType.LOD_TENSOR_ARRAY:
             raise ArgumentTypeError(
-                f"{what}: {role} is the tensor {steps.name!r}, not an array of all steps.",
+                f"{op_name}: {role} is the tensor {steps.name!r}, not an array of all steps.",
                 fix="collect the start and each step's result with layers.array_write.",
             )
-    inputs, attrs = {"Ids": ids, "Scores": scores}, _beam_attrs(what, beam_size, end_id)
-    return LayerHelper(what, name=name).emit(what, inputs, attrs, "SentenceIds SentenceScores")
+    inputs, attrs = {"Ids": ids, "Scores": scores}, _beam_attrs(op_name, beam_size, end_id)
+    return LayerHelper(op_name, name=name).emit(
+        op_name, inputs, attrs, "SentenceIds SentenceScores"
+    )

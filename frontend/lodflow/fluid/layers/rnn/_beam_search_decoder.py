@@ -19,7 +19,7 @@ from lodflow_fluid.var_types import numpy_dtype
 __all__ = ["BeamSearchDecoder"]
 
 
-_WHAT = "BeamSearchDecoder"
+_OP_NAME = "BeamSearchDecoder"
 
 
 def _beside_copies(x: Variable, copies: int) -> Variable:
@@ -59,9 +59,9 @@ class BeamSearchDecoder(Decoder):
         output_fn: Callable[..., Any] | None = None,
     ) -> None:
         self.cell, self.embedding_fn, self.output_fn = cell, embedding_fn, output_fn
-        self.start_token = whole_number(_WHAT, "start_token", start_token, None)
-        self.end_token = whole_number(_WHAT, "end_token", end_token)
-        self.beam_size = whole_number(_WHAT, "beam_size", beam_size, 1)
+        self.start_token = whole_number(_OP_NAME, "start_token", start_token, None)
+        self.end_token = whole_number(_OP_NAME, "end_token", end_token)
+        self.beam_size = whole_number(_OP_NAME, "beam_size", beam_size, 1)
 
     @staticmethod
     @api
@@ -103,7 +103,9 @@ class BeamSearchDecoder(Decoder):
         return ids if self.embedding_fn is None else self.embedding_fn(ids)
 
     def initialize(self, initial_cell_states: Any) -> tuple[Any, Any, Variable]:
-        like = require_variable(_WHAT, "the initial state (inits)", flatten(initial_cell_states)[0])
+        like = require_variable(
+            _OP_NAME, "the initial state (inits)", flatten(initial_cell_states)[0]
+        )
         self.batch_size = nn.shape(like)[0]
         self.batch_size.stop_gradient = True
         self.start_token_tensor = tensor.fill_constant([1], "int64", self.start_token)
@@ -120,10 +122,10 @@ class BeamSearchDecoder(Decoder):
     def _beam_search_step(
         self, time: Variable, logits: Variable, next_cell_states: Any, beam_state: Any
     ) -> tuple[Any, Any]:
-        self.vocab_size = size = width_of(_WHAT, logits, "the array of logits")
+        self.vocab_size = size = width_of(_OP_NAME, logits, "the array of logits")
         if self.end_token >= size:
             raise ArgumentError(
-                f"{_WHAT}: end_token is {self.end_token}, but the logits score only {size} ids.",
+                f"{_OP_NAME}: end_token is {self.end_token}, but the logits score only {size} ids.",
                 fix="give an output_fn that projects the cell's output onto the vocabulary.",
             )
         self.vocab_size_tensor = tensor.fill_constant([1], "int64", size)

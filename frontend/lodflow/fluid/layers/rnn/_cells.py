@@ -17,10 +17,11 @@ from lodflow.fluid._nests import (
 )
 from lodflow.fluid.layers import control_flow, nn, sequence_lod, tensor
 from lodflow.fluid.layers.rnn._units import BasicGRUUnit, BasicLSTMUnit
+from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import flag
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.var_types import FLOAT_TYPES
+from lodflow_fluid.var_types import FLOAT_TYPES, VarTypeLike
 
 __all__ = ["GRUCell", "LSTMCell", "RNNCell", "rnn"]
 
@@ -61,7 +62,7 @@ class RNNCell:
         self,
         batch_ref: Any,
         shape: Any = None,
-        dtype: Any = "float32",
+        dtype: VarTypeLike = "float32",
         init_value: float = 0,
         batch_dim_idx: int = 0,
     ) -> Any:
@@ -78,7 +79,7 @@ class RNNCell:
             types = ["float32"]
         types = types * len(flatten(shapes)) if len(types) == 1 else types
 
-        def state(shape: _Shape, dtype: Any) -> Variable:
+        def state(shape: _Shape, dtype: VarTypeLike) -> Variable:
             return tensor.fill_constant_batch_size_like(
                 like, shape.sizes, dtype, init_value, input_dim_idx=batch_dim_idx
             )
@@ -105,8 +106,8 @@ class GRUCell(RNNCell):
     def __init__(
         self,
         hidden_size: int,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         gate_activation: Callable[..., Any] | None = None,
         activation: Callable[..., Any] | None = None,
         dtype: str = "float32",
@@ -134,8 +135,8 @@ class LSTMCell(RNNCell):
     def __init__(
         self,
         hidden_size: int,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         gate_activation: Callable[..., Any] | None = None,
         activation: Callable[..., Any] | None = None,
         forget_bias: float = 1.0,
@@ -166,7 +167,7 @@ def swap_batch_and_time(x: Variable) -> Variable:
     return nn.transpose(x, [1, 0, *range(2, len(x.shape))])
 
 
-def step_masks(sequence_length: Variable, steps_of: Variable, dtype: Any) -> Variable:
+def step_masks(sequence_length: Variable, steps_of: Variable, dtype: VarTypeLike) -> Variable:
     """[steps, batch]: 1 within each sequence, for the time-major variable `steps_of`."""
     mask = sequence_lod.sequence_mask(sequence_length, nn.shape(steps_of)[0], dtype)
     return nn.transpose(mask, [1, 0])

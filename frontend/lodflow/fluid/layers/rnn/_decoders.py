@@ -14,6 +14,7 @@ from lodflow_core.base import real_number, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_fluid.graph.default_programs import default_main_program
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.var_types import VarTypeLike
 
 __all__ = [
     "BasicDecoder",
@@ -46,7 +47,7 @@ class Decoder:
         return x
 
 
-def _array_outside_loop(dtype: Any) -> Variable:
+def _array_outside_loop(dtype: VarTypeLike) -> Variable:
     program = default_main_program()
     inside = program.current_block_idx
     program.current_block_idx = program.current_block().parent_idx
@@ -96,20 +97,20 @@ def dynamic_decode(
     states, and with `return_length` each entry's number of steps. With `impute_finished`, an entry
     keeps the states that it finished with. `kwargs` go to the decoder's `step`.
     """
-    what = "dynamic_decode"
+    op_name = "dynamic_decode"
     if not all(callable(getattr(decoder, name, None)) for name in ("initialize", "step")):
         raise ArgumentTypeError(
-            f"{what}: the decoder is a {type(decoder).__name__}, not a Decoder.",
+            f"{op_name}: the decoder is a {type(decoder).__name__}, not a Decoder.",
             fix="wrap the cell in a BeamSearchDecoder or a BasicDecoder.",
         )
     inputs, states, finished = decoder.initialize(inits)
     for x in flatten([inputs, states]):
-        require_variable(what, "an initial input or state", x)
+        require_variable(op_name, "an initial input or state", x)
     time, finished = tensor.fill_constant([1], "int64", 0), tensor.assign(finished)
     goes_on = nn.logical_not(nn.reduce_all(finished))
     limit: Variable | int | None = max_step_num
     if not (limit is None or isinstance(limit, Variable)):
-        limit = tensor.fill_constant([1], "int64", whole_number(what, "max_step_num", limit))
+        limit = tensor.fill_constant([1], "int64", whole_number(op_name, "max_step_num", limit))
     lengths = tensor.cast(tensor.zeros_like(finished), "int64")
     finished.stop_gradient = lengths.stop_gradient = True
     carried = _Carried([inputs, states], time, in_arrays=not is_test)
@@ -117,8 +118,8 @@ def dynamic_decode(
         inputs, states = carried.read()
         given = map_structure(lambda x: x, states)  # the step may change its containers
         outputs, following, next_inputs, ends = decoder.step(time, inputs, given, **kwargs)
-        require_same_nesting(what, "states", states, following)
-        require_same_nesting(what, "inputs", inputs, next_inputs)
+        require_same_nesting(op_name, "states", states, following)
+        require_same_nesting(op_name, "inputs", inputs, next_inputs)
 
         def before(x: Variable) -> Variable:
             return decoder._before_step(x, outputs) if isinstance(decoder, Decoder) else x
@@ -210,9 +211,9 @@ class GreedyEmbeddingHelper(DecodeHelper):
     def __init__(
         self, embedding_fn: Callable[..., Any], start_tokens: Variable, end_token: int
     ) -> None:
-        what = type(self).__name__
+        op_name = type(self).__name__
         self.embedding_fn = embedding_fn
-        self.start_tokens = require_variable(what, "start_tokens", start_tokens)
+        self.start_tokens = require_variable(op_name, "start_tokens", start_tokens)
         self.end_token = tensor.fill_constant([1], "int64", end_token)
 
     def initialize(self) -> tuple[Any, Variable]:

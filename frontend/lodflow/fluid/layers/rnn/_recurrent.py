@@ -9,25 +9,28 @@ from typing import Any
 from lodflow.fluid._arguments import require_variable, warn_of_fixed_activations, width_of
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers import nn, tensor
-from lodflow.fluid.param_attr import ParamAttr
+from lodflow.fluid.param_attr import ParamAttr, ParamAttrLike
 from lodflow_core.base import one_of, real_number, whole_number
 from lodflow_core.errors import ArgumentError, api
 from lodflow_fluid.graph.variable import Variable
 from lodflow_fluid.operators.recurrent import ACTIVATIONS, cudnn_shapes
+from lodflow_fluid.var_types import VarTypeLike
 
 __all__ = ["dynamic_gru", "dynamic_lstm", "dynamic_lstmp", "gru_unit", "lstm", "lstm_unit"]
 
 
-def _hidden_size(what: str, size: Any, parts: int) -> int:
-    if whole_number(what, "size", size, 1) % parts:
+def _hidden_size(op_name: str, size: Any, parts: int) -> int:
+    if whole_number(op_name, "size", size, 1) % parts:
         raise ArgumentError(
-            f"{what}: size is {size}, which is not a multiple of {parts}.",
+            f"{op_name}: size is {size}, which is not a multiple of {parts}.",
             fix=f"size is the width of the input: {parts} times the number of hidden units.",
         )
     return size // parts
 
 
-def _weight(helper: LayerHelper, attr: Any, shape: list[int], dtype: Any, **options: Any) -> Any:
+def _weight(
+    helper: LayerHelper, attr: Any, shape: list[int], dtype: VarTypeLike, **options: Any
+) -> Any:
     """A parameter that the op cannot do without."""
     if attr is False:
         role = "bias_attr" if options.get("is_bias") else "param_attr"
@@ -39,7 +42,7 @@ def _weight(helper: LayerHelper, attr: Any, shape: list[int], dtype: Any, **opti
 
 
 def _gru_parameters(
-    helper: LayerHelper, x: Any, size: int, param_attr: Any, bias_attr: Any
+    helper: LayerHelper, x: Any, size: int, param_attr: ParamAttrLike, bias_attr: ParamAttrLike
 ) -> dict[str, Any]:
     dtype = require_variable(helper.layer_type, "the input", x).dtype
     return {
@@ -52,8 +55,8 @@ def _gru_parameters(
 def dynamic_gru(
     input: Variable,
     size: int,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     is_reverse: bool = False,
     gate_activation: str = "sigmoid",
     candidate_activation: str = "tanh",
@@ -85,8 +88,8 @@ def gru_unit(
     input: Variable,
     hidden: Variable,
     size: int,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     activation: str = "tanh",
     gate_activation: str = "sigmoid",
     origin_mode: bool = False,
@@ -96,26 +99,28 @@ def gru_unit(
     Returns the new state, the old one times the reset gate, and the activated gates [batch, size].
     As in Fluid, the activations are always tanh and sigmoid; asking for others gives a warning.
     """
-    what, names = "gru_unit", list(ACTIVATIONS)
-    helper = LayerHelper(what)
-    parameters = _gru_parameters(helper, input, _hidden_size(what, size, 3), param_attr, bias_attr)
-    one_of(what, "activation", activation, names)
-    one_of(what, "gate_activation", gate_activation, names)
+    op_name, names = "gru_unit", list(ACTIVATIONS)
+    helper = LayerHelper(op_name)
+    parameters = _gru_parameters(
+        helper, input, _hidden_size(op_name, size, 3), param_attr, bias_attr
+    )
+    one_of(op_name, "activation", activation, names)
+    one_of(op_name, "gate_activation", gate_activation, names)
     if (activation, gate_activation) != ("tanh", "sigmoid"):
-        warn_of_fixed_activations(what, "dygraph.GRUUnit and dynamic_gru apply others.")
+        warn_of_fixed_activations(op_name, "dygraph.GRUUnit and dynamic_gru apply others.")
     attrs = {
         "activation": names.index("tanh"),
         "gate_activation": names.index("sigmoid"),
         "origin_mode": origin_mode,
     }
     inputs = {"Input": input, "HiddenPrev": hidden, **parameters}
-    return helper.emit(what, inputs, attrs, "Gate ResetHiddenPrev Hidden")[::-1]
+    return helper.emit(op_name, inputs, attrs, "Gate ResetHiddenPrev Hidden")[::-1]
 
 
-def _lstm_starts(what: str, h_0: Any, c_0: Any) -> dict[str, Any]:
+def _lstm_starts(op_name: str, h_0: Any, c_0: Any) -> dict[str, Any]:
     if (h_0 is None) != (c_0 is None):
         raise ArgumentError(
-            f"{what}: only one of h_0 and c_0 is given.", fix="give both or neither."
+            f"{op_name}: only one of h_0 and c_0 is given.", fix="give both or neither."
         )
     return {"H0": h_0, "C0": c_0}
 
@@ -126,14 +131,14 @@ def dynamic_lstm(
     size: int,
     h_0: Variable | None = None,
     c_0: Variable | None = None,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     use_peepholes: bool = True,
     is_reverse: bool = False,
     gate_activation: str = "sigmoid",
     cell_activation: str = "tanh",
     candidate_activation: str = "tanh",
-    dtype: Any = "float32",
+    dtype: VarTypeLike = "float32",
     name: str | None = None,
 ) -> tuple[Variable, Variable]:
     """Run an LSTM along each sequence of `input` [rows, size]; `size` is 4 * hidden units.
@@ -160,7 +165,7 @@ def dynamic_lstm(
 
 
 def _for_projection(attr: Any) -> Any:
-    """Two weights of different shapes cannot share a name."""
+    """The ParamAttr of the projection: a named one gets a suffix, to differ from the weight's."""
     attr = copy.copy(ParamAttr._to_attr(attr))
     if getattr(attr, "name", None) is not None:
         attr.name = f"{attr.name}_proj"
@@ -172,15 +177,15 @@ def dynamic_lstmp(
     input: Variable,
     size: int,
     proj_size: int,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     use_peepholes: bool = True,
     is_reverse: bool = False,
     gate_activation: str = "sigmoid",
     cell_activation: str = "tanh",
     candidate_activation: str = "tanh",
     proj_activation: str = "tanh",
-    dtype: Any = "float32",
+    dtype: VarTypeLike = "float32",
     name: str | None = None,
     h_0: Variable | None = None,
     c_0: Variable | None = None,
@@ -192,13 +197,13 @@ def dynamic_lstmp(
     `h_0` is [sequences, proj_size]. The clips bound the cell and the activated projection.
     Returns the projections [rows, proj_size] and the cell states [rows, size / 4].
     """
-    what = "dynamic_lstmp"
-    helper, units = LayerHelper("lstmp", name=name), _hidden_size(what, size, 4)
-    width = whole_number(what, "proj_size", proj_size, 1)
+    op_name = "dynamic_lstmp"
+    helper, units = LayerHelper("lstmp", name=name), _hidden_size(op_name, size, 4)
+    width = whole_number(op_name, "proj_size", proj_size, 1)
     biases = (7 if use_peepholes else 4) * units
     inputs = {
         "Input": input,
-        **_lstm_starts(what, h_0, c_0),
+        **_lstm_starts(op_name, h_0, c_0),
         "Weight": _weight(helper, param_attr, [width, size], dtype),
         "ProjWeight": _weight(helper, _for_projection(param_attr), [units, width], dtype),
         "Bias": _weight(helper, bias_attr, [1, biases], dtype, is_bias=True),
@@ -206,8 +211,8 @@ def dynamic_lstmp(
     attrs = {
         "use_peepholes": use_peepholes,
         "is_reverse": is_reverse,
-        "cell_clip": real_number(what, "cell_clip", cell_clip or 0, 0),
-        "proj_clip": real_number(what, "proj_clip", proj_clip or 0, 0),
+        "cell_clip": real_number(op_name, "cell_clip", cell_clip or 0, 0),
+        "proj_clip": real_number(op_name, "proj_clip", proj_clip or 0, 0),
         "gate_activation": gate_activation,
         "cell_activation": cell_activation,
         "candidate_activation": candidate_activation,
@@ -223,8 +228,8 @@ def lstm_unit(
     hidden_t_prev: Variable,
     cell_t_prev: Variable,
     forget_bias: float = 0.0,
-    param_attr: Any = None,
-    bias_attr: Any = None,
+    param_attr: ParamAttrLike = None,
+    bias_attr: ParamAttrLike = None,
     name: str | None = None,
 ) -> tuple[Variable, Variable]:
     """One LSTM step, with an `fc` over [x, h] that is ordered input, forget, output, candidate.
@@ -260,13 +265,13 @@ def lstm(
     [steps, batch, directions * hidden_size], and the final hidden and cell states. Dropout acts
     between layers. `max_len` only sized cuDNN's buffers, and is no limit here.
     """
-    what, helper = "lstm", LayerHelper("cudnn_lstm", name=name)
+    op_name, helper = "lstm", LayerHelper("cudnn_lstm", name=name)
     attrs = {
-        "input_size": width_of(what, input),
-        "hidden_size": whole_number(what, "hidden_size", hidden_size, 1),
-        "num_layers": whole_number(what, "num_layers", num_layers, 1),
-        "max_len": whole_number(what, "max_len", max_len, None),
-        "dropout_prob": real_number(what, "dropout_prob", dropout_prob, 0, 1),
+        "input_size": width_of(op_name, input),
+        "hidden_size": whole_number(op_name, "hidden_size", hidden_size, 1),
+        "num_layers": whole_number(op_name, "num_layers", num_layers, 1),
+        "max_len": whole_number(op_name, "max_len", max_len, None),
+        "dropout_prob": real_number(op_name, "dropout_prob", dropout_prob, 0, 1),
         "is_bidirec": bool(is_bidirec),
         "is_test": is_test,
         "seed": seed,

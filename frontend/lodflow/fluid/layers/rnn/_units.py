@@ -9,7 +9,7 @@ from typing import Any
 from lodflow.fluid._arguments import require_variable, warn_of_fixed_activations, width_of
 from lodflow.fluid.dygraph.layers import Layer
 from lodflow.fluid.layers import nn, ops, tensor
-from lodflow.fluid.param_attr import ParamAttr
+from lodflow.fluid.param_attr import ParamAttr, ParamAttrLike
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentTypeError, ShapeError, api
 from lodflow_fluid.graph.variable import Variable
@@ -32,21 +32,21 @@ class _Unit(Layer):
         self,
         name_scope: str,
         hidden_size: int,
-        param_attr: Any,
-        bias_attr: Any,
+        param_attr: ParamAttrLike,
+        bias_attr: ParamAttrLike,
         gate_activation: Activation | None,
         activation: Activation | None,
         dtype: str,
     ) -> None:
-        what = type(self).__name__
-        super().__init__(f"{name_scope}/{what}", dtype)
+        op_name = type(self).__name__
+        super().__init__(f"{name_scope}/{op_name}", dtype)
         for given in (gate_activation, activation):
             if not (given is None or callable(given)):
                 raise ArgumentTypeError(
-                    f"{what}: an activation is {given!r:.40}.",
+                    f"{op_name}: an activation is {given!r:.40}.",
                     fix="give a function, such as layers.relu, not its name.",
                 )
-        self._hidden_size = whole_number(what, "hidden_size", hidden_size, 1)
+        self._hidden_size = whole_number(op_name, "hidden_size", hidden_size, 1)
         self._param_attr, self._bias_attr = param_attr, bias_attr
         self._gate_activation = gate_activation or ops.sigmoid
         self._activation = activation or ops.tanh
@@ -84,8 +84,8 @@ class BasicGRUUnit(_Unit):
         self,
         name_scope: str,
         hidden_size: int,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         gate_activation: Activation | None = None,
         activation: Activation | None = None,
         dtype: str = "float32",
@@ -121,8 +121,8 @@ class BasicLSTMUnit(_Unit):
         self,
         name_scope: str,
         hidden_size: int,
-        param_attr: Any = None,
-        bias_attr: Any = None,
+        param_attr: ParamAttrLike = None,
+        bias_attr: ParamAttrLike = None,
         gate_activation: Activation | None = None,
         activation: Activation | None = None,
         forget_bias: float = 1.0,

@@ -14,7 +14,7 @@ from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.param_attr import ParamAttr
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.var_types import VarType, var_type
+from lodflow_fluid.var_types import VarType, VarTypeLike, var_type
 
 __all__ = [
     "arange",
@@ -39,7 +39,9 @@ __all__ = [
 
 
 @api
-def create_tensor(dtype: Any, name: str | None = None, persistable: bool = False) -> Variable:
+def create_tensor(
+    dtype: VarTypeLike, name: str | None = None, persistable: bool = False
+) -> Variable:
     """A variable without a value yet, for `assign` or another op to write."""
     helper = LayerHelper("create_tensor", name=name)
     return helper.create_variable(name=helper.name, dtype=dtype, persistable=persistable)
@@ -48,7 +50,7 @@ def create_tensor(dtype: Any, name: str | None = None, persistable: bool = False
 @api
 def create_parameter(
     shape: Sequence[int],
-    dtype: Any,
+    dtype: VarTypeLike,
     name: str | None = None,
     attr: Any = None,
     is_bias: bool = False,
@@ -65,7 +67,7 @@ def create_parameter(
 def create_global_var(
     shape: Sequence[int],
     value: float,
-    dtype: Any,
+    dtype: VarTypeLike,
     persistable: bool = False,
     force_cpu: bool = False,
     name: str | None = None,
@@ -81,7 +83,7 @@ def create_global_var(
 
 
 @api
-def cast(x: Variable, dtype: Any) -> Variable:
+def cast(x: Variable, dtype: VarTypeLike) -> Variable:
     """`x` with another element type. Floats are cut towards zero."""
     attrs = {"in_dtype": require_variable("cast", "x", x).dtype, "out_dtype": var_type(dtype)}
     return LayerHelper("cast").emit("cast", {"X": x}, attrs, dtype=dtype)
@@ -103,14 +105,15 @@ def assign(input: Any, output: Variable | None = None) -> Variable:
     return helper.assign_value(values, out)
 
 
-def _fill_attributes(what: str, dtype: Any, value: Any) -> dict[str, Any]:
+def _fill_attributes(op_name: str, dtype: VarTypeLike, value: Any) -> dict[str, Any]:
     kind = var_type(dtype)
     number = (
         value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value
     )
     if not isinstance(number, numbers.Real):
         raise ArgumentTypeError(
-            f"{what}: the value is {value!r:.60}.", fix="give a number; layers.assign takes arrays."
+            f"{op_name}: the value is {value!r:.60}.",
+            fix="give a number; layers.assign takes arrays.",
         )
     is_whole = kind in (VarType.INT32, VarType.INT64) and np.isfinite(float(number))
     text = str(int(number) if is_whole else float(number))  # type: ignore[call-overload]
@@ -137,7 +140,7 @@ def shape_arguments(shape: Any) -> tuple[dict[str, Any], list[int]]:
 
 @api
 def fill_constant(
-    shape: Any, dtype: Any, value: Any, force_cpu: bool = False, out: Variable | None = None
+    shape: Any, dtype: VarTypeLike, value: Any, force_cpu: bool = False, out: Variable | None = None
 ) -> Variable:
     """A tensor of `shape` filled with `value`. Sizes and the value may be variables."""
     helper = LayerHelper("fill_constant")
@@ -162,7 +165,7 @@ def full(
     shape: Any,
     fill_value: Any,
     out: Variable | None = None,
-    dtype: Any = None,
+    dtype: VarTypeLike = None,
     device: str | None = None,
     stop_gradient: bool = True,
     name: str | None = None,
@@ -175,13 +178,13 @@ def full(
 
 
 @api
-def zeros(shape: Any, dtype: Any, force_cpu: bool = False) -> Variable:
+def zeros(shape: Any, dtype: VarTypeLike, force_cpu: bool = False) -> Variable:
     """Zeros of `shape`."""
     return fill_constant(shape, dtype, 0.0, force_cpu)
 
 
 @api
-def ones(shape: Any, dtype: Any, force_cpu: bool = False) -> Variable:
+def ones(shape: Any, dtype: VarTypeLike, force_cpu: bool = False) -> Variable:
     """Ones of `shape`."""
     return fill_constant(shape, dtype, 1.0, force_cpu)
 
@@ -190,7 +193,7 @@ def ones(shape: Any, dtype: Any, force_cpu: bool = False) -> Variable:
 def fill_constant_batch_size_like(
     input: Variable,
     shape: Sequence[int],
-    dtype: Any,
+    dtype: VarTypeLike,
     value: float,
     input_dim_idx: int = 0,
     output_dim_idx: int = 0,
@@ -200,10 +203,16 @@ def fill_constant_batch_size_like(
 
     With a LoD, the size at axis 0 is the number of sequences.
     """
-    what = "fill_constant_batch_size_like"
-    attrs = {**_fill_attributes(what, dtype, value), "shape": shape, "force_cpu": bool(force_cpu)}
+    op_name = "fill_constant_batch_size_like"
+    attrs = {
+        **_fill_attributes(op_name, dtype, value),
+        "shape": shape,
+        "force_cpu": bool(force_cpu),
+    }
     attrs.update(input_dim_idx=input_dim_idx, output_dim_idx=output_dim_idx)
-    return LayerHelper(what).emit(what, {"Input": input}, attrs, stop_gradient=True, dtype=dtype)
+    return LayerHelper(op_name).emit(
+        op_name, {"Input": input}, attrs, stop_gradient=True, dtype=dtype
+    )
 
 
 @api
@@ -225,7 +234,7 @@ def full_like(
     input: Variable,
     fill_value: float,
     out: Variable | None = None,
-    dtype: Any = None,
+    dtype: VarTypeLike = None,
     device: str | None = None,
     stop_gradient: bool = True,
     name: str | None = None,
@@ -238,21 +247,21 @@ def full_like(
     return out
 
 
-def _as_number(value: Any, dtype: Any) -> Variable:
+def _as_number(value: Any, dtype: VarTypeLike) -> Variable:
     if not isinstance(value, Variable):
         return fill_constant([1], dtype, value)
     return value if value.dtype == var_type(dtype) else cast(value, dtype)
 
 
 @api
-def range(start: Any, end: Any, step: Any, dtype: Any) -> Variable:
+def range(start: Any, end: Any, step: Any, dtype: VarTypeLike) -> Variable:
     """The numbers from `start` up to but without `end`, `step` apart. Each may be a variable."""
     return arange(start, end, step, var_type(dtype))
 
 
 @api
 def arange(
-    start: Any, end: Any, step: Any = 1, dtype: Any = None, name: str | None = None
+    start: Any, end: Any, step: Any = 1, dtype: VarTypeLike = None, name: str | None = None
 ) -> Variable:
     """As `range`; float32 by default."""
     helper, given = LayerHelper("range", name=name), {"Start": start, "End": end, "Step": step}
@@ -262,7 +271,7 @@ def arange(
 
 
 @api
-def linspace(start: Any, stop: Any, num: Any, dtype: Any) -> Variable:
+def linspace(start: Any, stop: Any, num: Any, dtype: VarTypeLike) -> Variable:
     """`num` evenly spaced numbers from `start` to `stop`, both included."""
     helper = LayerHelper("linspace")
     inputs = {"Start": _as_number(start, dtype), "Stop": _as_number(stop, dtype)}
@@ -282,7 +291,7 @@ def eye(
     num_rows: int,
     num_columns: int | None = None,
     batch_shape: Sequence[int] | None = None,
-    dtype: Any = "float32",
+    dtype: VarTypeLike = "float32",
 ) -> Variable:
     """Ones on the diagonal: [*batch_shape, num_rows, num_columns]."""
     columns = num_rows if num_columns is None else num_columns

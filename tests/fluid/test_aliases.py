@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from lodflow import fluid
+from lodflow.fluid import _names
 
 NAMES = Path(__file__).parent / "fixtures" / "api_names.txt"
 # Real programs name each of these in an import statement.
@@ -153,8 +154,7 @@ def test_the_public_modules_are_paddles_own():
 
     package = Path(fluid.__file__).parent
     ours = {*below(package, "paddle.fluid"), *below(package.with_name("_paddle"), "paddle")}
-    paddles = set(NAMES.with_name("module_names.txt").read_text(encoding="utf-8").split())
-    assert len(ours) > 60 and not ours - paddles
+    assert len(ours) > 60 and not ours - set(_names._table())
 
 
 def test_private_and_former_modules_cannot_be_imported_through_paddle(run):

@@ -325,6 +325,13 @@ class VarBase(Variable):
                 keys[axis] = slice(None, None, direction)
         return Variable.__getitem__(picked, tuple(keys))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(self._gradient, str):  # the marker is compared by identity
+            self._gradient = _CLEARED
+        if getattr(self._value, "needs_grad", False):
+            gradients.watch(self)
+
     def __deepcopy__(self, memo: Any) -> VarBase:
         """The same values under a new name, without history or gradient."""
         twin = copy.copy(self)

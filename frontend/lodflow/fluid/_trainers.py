@@ -54,14 +54,14 @@ def announce_job() -> None:
         set_variables(endpoints(distributed.size()), device)
 
 
-def require_job(what: str, count: int, own: int | None = None) -> None:
+def require_job(op_name: str, count: int, own: int | None = None) -> None:
     """Require that the `count` trainers are the MPI job's ranks, and that this one is `own`."""
     from lodflow import distributed
 
     size, rank = distributed.size(), distributed.rank()
     if count != size:
         raise UnsupportedError(
-            f"{what}: it was told of {plural(count, 'trainer')}, but the MPI job has "
+            f"{op_name}: it was told of {plural(count, 'trainer')}, but the MPI job has "
             f"{plural(size, 'rank')}.",
             fix=f"start it with `mpiexec -n {count} lodflow run SCRIPT`, and no other launcher."
             if size == 1
@@ -69,6 +69,6 @@ def require_job(what: str, count: int, own: int | None = None) -> None:
         )
     if own not in (None, rank):
         raise ArgumentError(
-            f"{what}: it was told that this is trainer {own}, but it is rank {rank}.",
+            f"{op_name}: it was told that this is trainer {own}, but it is rank {rank}.",
             fix="give it the id in PADDLE_TRAINER_ID.",
         )

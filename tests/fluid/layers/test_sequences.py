@@ -406,5 +406,5 @@ def test_a_mistake_names_its_cause_and_line(s, name):
     build, pattern = MISTAKES[name]
     with pytest.raises(errors.LodflowError, match=f"(?s){pattern}") as caught:
         s.run(*layers.utils.flatten(build(s)))
-    assert "test_sequence_layers.py:" in str(caught.value)
+    assert "test_sequences.py:" in str(caught.value)
     assert len(str(caught.value).splitlines()) <= 7

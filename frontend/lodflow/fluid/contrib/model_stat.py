@@ -53,8 +53,8 @@ def summary(main_prog: Program) -> None:
     ops = (op for block in main_prog.blocks for op in block.ops)
     rows = [(op.type, *row) for op in ops if (row := _row(op))]
     table = Table("No.", "TYPE", "INPUT", "OUTPUT", "PARAMs", "FLOPs")
-    for number, row in enumerate(rows):
-        table.add_row(*map(str, (number, *row)))
+    for number, cells in enumerate(rows):
+        table.add_row(*map(str, (number, *cells)))
     Console(width=120).print(table)
     weights, operations = sum(row[3] for row in rows), sum(row[4] for row in rows)
     print(f"Total PARAMs: {weights}({weights / 1e6:.4f}M)")

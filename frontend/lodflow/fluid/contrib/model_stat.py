@@ -51,7 +51,7 @@ def summary(main_prog: Program) -> None:
     A size that is not known counts as 1. Biases, which are ops of their own, are left out.
     """
     ops = (op for block in main_prog.blocks for op in block.ops)
-    rows = [(op.type, *row) for op in ops if (row := _row(op))]
+    rows = [(op.type, *found) for op in ops if (found := _row(op))]
     table = Table("No.", "TYPE", "INPUT", "OUTPUT", "PARAMs", "FLOPs")
     for number, cells in enumerate(rows):
         table.add_row(*map(str, (number, *cells)))

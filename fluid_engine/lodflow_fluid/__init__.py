@@ -10,3 +10,4 @@ Each part imports only those below it:
 """
 
 from lodflow_fluid import operators  # noqa: F401  (it fills the op table)
+from lodflow_fluid.graph import program  # noqa: F401  (it makes the default programs)

@@ -174,3 +174,9 @@ def test_private_and_former_modules_cannot_be_imported_through_paddle(run):
         """
     )
     assert (done.stdout, done.stderr) == ("", "")
+
+
+@pytest.mark.parametrize("first", ["fluid.data", "fluid.layers.data"])
+def test_the_default_programs_exist_whichever_name_is_used_first(run, first):
+    done = run(f"import paddle.fluid as fluid; print({first}('x', [3]).block.idx)")
+    assert (done.stdout, done.stderr) == ("0\n", "")

@@ -99,8 +99,9 @@ class Request:
         self.fed = [block.vars[name] for name in self.fed_names]
         self.fetched = [self._find(each, scope) for each in fetched if isinstance(each, str)]
         ops = [op for op in block.ops if op_table.lookup(op.type).kind in ("values", "control")]
+        named = {each for each in fetched if isinstance(each, Operator)}
+        use_prune = use_prune or bool(named)  # fetching update ops chooses them
         if use_prune:
-            named = {each for each in fetched if isinstance(each, Operator)}
             kept = named or {op for op in ops if op.has_role(OpRole.Optimize)}
         else:
             kept = set(filter(_has_effect, ops))

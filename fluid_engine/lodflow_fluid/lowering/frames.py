@@ -101,6 +101,8 @@ class Walk:
                 self._look_ahead(at + 1)
 
     def _average_gradients(self, marker: Operator, frames: Sequence[Frame]) -> None:
+        writer = marker.input_vars("Targets")[0].op
+        is_of_the_loss = writer is not None and writer.has_role(OpRole.Loss)
         with override(grad_enabled=False, site=marker.site):
             for source, gradient in self.sources(marker):
                 if source.persistable:
@@ -110,6 +112,10 @@ class Walk:
                     total = total / len(frames) if frames[0].averages else total
                     for frame in frames:
                         frame.values[gradient] = total
+                elif is_of_the_loss and frames[0].averages:  # each replica has a share of the loss
+                    for frame in frames:
+                        if gradient in frame.values:
+                            frame.values[gradient] = frame.values[gradient] / len(frames)
 
 
 class Frame:

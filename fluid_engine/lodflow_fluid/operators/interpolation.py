@@ -35,6 +35,9 @@ from lodflow_fluid.operators._dense import (
 from lodflow_fluid.operators.shapes import taken_along
 from lodflow_ops import functional as ops
 
+_SHARPNESS = -0.75  # of the cubic kernel
+_ROUNDING_SLACK = 1e-4  # so that a flat area keeps its value, on every backend
+
 
 @size_op("scaled_size")
 def _scaled_size(size: int, scale: float) -> int:
@@ -49,10 +52,36 @@ def _source_places(size: int, count: int, corners: bool, centres: bool) -> np.nd
     return np.clip(ratio * (steps + 0.5) - 0.5 if centres else ratio * steps, 0, size - 1)
 
 
+@index_op("cubic_places")
+def _cubic_places(size: int, count: int, corners: bool) -> np.ndarray:
+    """As `_source_places`, but a place may lie beyond the edge."""
+    ratio = np.float32(0 if count == 1 else (size - 1) / (count - 1) if corners else size / count)
+    steps = np.arange(count, dtype=np.float32)
+    return ratio * steps if corners else ratio * (steps + 0.5) - 0.5
+
+
+def _cubic_axis(x: Tensor, axis: int, size: Dim, count: Dim, corners: bool) -> Tensor:
+    """Keys' cubic convolution over the four nearest pixels, with the edge repeated."""
+    places = from_host(_cubic_places(size, count, corners), count, dtype=dtypes.FLOAT32)
+    below, parts = ops.floor(places), []
+    for step in (-1, 0, 1, 2):
+        d = abs(ops.cast(places - below, x.dtype) - step)
+        if step in (0, 1):
+            weight = ((_SHARPNESS + 2) * d - (_SHARPNESS + 3)) * d * d + 1
+        else:
+            weight = _SHARPNESS * (((d - 5) * d + 8) * d - 4)
+        index = ops.maximum(ops.minimum(ops.cast(below, dtypes.INT64) + step, size - 1), 0)
+        parts.append(taken_along(x, index, axis) * along(weight, axis, x.ndim))
+    return sum(parts[1:], parts[0])
+
+
 def _resized_axis(
-    x: Tensor, axis: int, count: Dim, blend: bool, corners: bool, mode: int
+    x: Tensor, axis: int, count: Dim, method: str, corners: bool, mode: int
 ) -> Tensor:
     size = as_size("image_resize", "the image's size", x.shape[axis], 1)
+    if method == "bicubic":
+        return _cubic_axis(x, axis, size, count, corners)
+    blend = method == "bilinear"
     centres = blend and mode == 0 and not corners
     places = from_host(_source_places(size, count, corners, centres), count, dtype=dtypes.FLOAT32)
     if not blend:
@@ -63,8 +92,8 @@ def _resized_axis(
     return taken_along(x, below, axis) * (1 - share) + taken_along(x, above, axis) * share
 
 
-def _register_resize(name: str, blend: bool) -> None:
-    @operator(name)
+def _register_resize(method: str) -> None:
+    @operator(f"{method}_interp")
     def translate(
         X: Tensor,
         OutSize: Tensor | None = None,
@@ -88,14 +117,19 @@ def _register_resize(name: str, blend: bool) -> None:
             require_count(op_name, "out_shape", sizes, 2, "[height, width]")
             for axis, size in enumerate(sizes, 2):
                 count = as_size(op_name, "the new size", size, 1)
-                x = _resized_axis(x, axis, count, blend, align_corners, align_mode)
+                x = _resized_axis(x, axis, count, method, align_corners, align_mode)
             return x
 
-        return on_images(op_name, require_float(op_name, X) if blend else X, data_layout, resize)
+        if method == "bilinear" and X.dtype == np.uint8:
+            blended = on_images(op_name, ops.cast(X, dtypes.FLOAT32), data_layout, resize)
+            return ops.cast(blended + _ROUNDING_SLACK, X.dtype)  # Fluid drops the fraction
+        images = X if method == "nearest" else require_float(op_name, X)
+        return on_images(op_name, images, data_layout, resize)
 
 
-_register_resize("bilinear_interp", True)
-_register_resize("nearest_interp", False)
+_register_resize("bicubic")
+_register_resize("bilinear")
+_register_resize("nearest")
 
 
 @operator("affine_grid", outputs="Output")

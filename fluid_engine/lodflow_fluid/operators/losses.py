@@ -197,8 +197,18 @@ def _smooth_l1_loss(
     return error, ops.sum(as_matrix(losses, 1), 1, keepdims=True)
 
 
+def _in_rank(x: Tensor, rank: int) -> Tensor:
+    """A vector as a column, or a column as a vector."""
+    if x.ndim == rank:
+        return x
+    return ops.unsqueeze(bare(x), 1) if rank == 2 else ops.squeeze(bare(x), 1)
+
+
 @operator("rank_loss")
 def _rank_loss(Label: Tensor, Left: Tensor, Right: Tensor) -> Tensor:
+    """Each input is [rows] or [rows, 1], and the result is shaped as the label."""
+    if {Left.ndim, Right.ndim, Label.ndim} == {1, 2}:
+        Left, Right = (_in_rank(each, Label.ndim) for each in (Left, Right))
     lead = bare(Left) - _paired("rank_loss", Left, Right, "right")
     return ops.softplus(lead) - _target("rank_loss", Left, Label) * lead
 

@@ -315,6 +315,8 @@ def _lstmp(
     require_shape(op_name, "the projection's weight", ProjWeight, shape, fix)
     require_same_dtype(op_name, Input, ProjWeight)
     squash = _activation(op_name, "proj_activation", proj_activation)
+    if proj_activation != "identity":  # as in Fluid, whose trained weights fit nothing else
+        squash = _activation(op_name, "cell_activation", cell_activation)
 
     def project(hidden: Tensor) -> Tensor:
         return _clipped(squash(linear_op(hidden, ProjWeight, None)), proj_clip)

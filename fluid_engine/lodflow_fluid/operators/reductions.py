@@ -177,7 +177,7 @@ def _top_k(X: Tensor, K: Tensor | None = None, *, k: int = 1) -> tuple[Tensor, T
     else:
         places = narrow(ops.argsort(x, last, descending=True), 0, count, axis=last)
     places = rows_of(X, places) if last else places
-    return along_last_axis(x, places), places
+    return along_last_axis(bare(X), places), places
 
 
 @host_op("distinct", lambda values: (Symbol(), Symbol(), Symbol(), Scalar()))

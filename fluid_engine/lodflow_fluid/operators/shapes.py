@@ -26,6 +26,7 @@ from lodflow_core.primitives import (
     take,
 )
 from lodflow_core.tensor import Tensor
+from lodflow_fluid.host_tensors import HostTensor
 from lodflow_fluid.op_table import Long, operator
 from lodflow_fluid.operators._dense import (
     as_matrix,
@@ -75,13 +76,16 @@ def _reshape(
         X.shape[axis] if (identical(size, 0) or axis in copied) and axis < X.ndim else size
         for axis, size in enumerate(sizes)
     ]
-    if Shape is not None and not ShapeTensor:
-        sizes = [
-            _resolved_size(axis, X.ndim, *X.shape, *sizes)
-            if isinstance(size, Scalar) and not any(size is own for own in X.shape)
-            else size
-            for axis, size in enumerate(sizes)
-        ]
+    # A size that comes from data may turn out to be 0 or -1; one from `layers.shape` is as it is.
+    measured = {axis for axis, part in enumerate(ShapeTensor) if isinstance(part, HostTensor)}
+    sizes = [
+        _resolved_size(axis, X.ndim, *X.shape, *sizes)
+        if isinstance(size, Scalar)
+        and axis not in measured
+        and not any(size is own for own in X.shape)
+        else size
+        for axis, size in enumerate(sizes)
+    ]
     # Fluid passes no LoD on where it learns a size only from a list of tensors.
     return in_shape(bare(X) if ShapeTensor else X, ops.reshape(bare(X), sizes).shape)
 

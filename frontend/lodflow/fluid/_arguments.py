@@ -24,6 +24,8 @@ from lodflow_fluid.var_types import VarType
 
 _WANTED = {"INT": "an int", "LONG": "an int", "FLOAT": "a number", "BOOL": "True or False"}
 
+_shown: dict[Any, Any] = {}  # Python's record of the warnings that it has shown
+
 
 def require_variable(op_name: str, role: str, x: Any) -> Variable:
     """`x`, which must be a variable."""
@@ -119,13 +121,27 @@ def whole_numbers(op_name: str, role: str, given: Any) -> list[int]:
     return [whole_number(op_name, f"an entry of {role}", each, None) for each in given]
 
 
+def _warn_once(message: str) -> None:
+    """Dygraph passes the same line at every step."""
+    warnings.warn_explicit(message, UserWarning, *(user_site() or ("", 0)), registry=_shown)
+
+
+def warn_of_ignored(op_name: str, argument: str, instead: str) -> None:
+    """Fluid drops this argument. Weights that it trained would not fit if it took effect."""
+    message = (
+        f"{op_name} ignores {argument}, as in Fluid 1.8, so that weights trained there keep their "
+        f"meaning. {instead}"
+    )
+    _warn_once(message)
+
+
 def warn_of_fixed_activations(op_name: str, instead: str) -> None:
     """Warn that the activations are ignored, as in Fluid, whose trained weights rely on that."""
     message = (
         f"{op_name} uses sigmoid and tanh whatever activations it is given, as in Fluid 1.8, so "
         f"that weights trained there keep their meaning. {instead}"
     )
-    warnings.warn_explicit(message, UserWarning, *(user_site() or ("", 0)))
+    _warn_once(message)
 
 
 def require_array(op_name: str, array: Any) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from lodflow_core.base import whole_number
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, TraceError, api
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_core.lod import MAX_DEPTH
-from lodflow_fluid.graph.context import building
+from lodflow_fluid.graph.default_programs import default_main_program, in_dygraph_mode
 from lodflow_fluid.graph.variable import Variable, declared_shape
 from lodflow_fluid.var_types import VarTypeLike
 
@@ -15,18 +15,14 @@ __all__ = ["data"]
 
 
 def declare_input(name: str, shape: Any, lod_level: int, **fields: Any) -> Variable:
-    if building.tracer is not None:
-        raise TraceError(
-            f"data: {name!r} cannot be declared in dygraph, where nothing is fed.",
-            fix="wrap the array itself with fluid.dygraph.to_variable.",
-        )
     if not isinstance(name, str):
         raise ArgumentTypeError(f"data: the name is {name!r:.60}.", fix="give a string first.")
     if whole_number("data", "lod_level", lod_level) > MAX_DEPTH:
         raise ArgumentError(f"data: lod_level is {lod_level}.", fix=f"give at most {MAX_DEPTH}.")
-    return building.main.global_block().create_var(
-        name=name, shape=shape, lod_level=int(lod_level), is_data=True, **fields
-    )
+    block = default_main_program().global_block()
+    fields.update(name=name, shape=shape, lod_level=int(lod_level), is_data=True)
+    # In dygraph it has no value, and only describes a column to a reader.
+    return Variable(block, **fields) if in_dygraph_mode() else block.create_var(**fields)
 
 
 @api

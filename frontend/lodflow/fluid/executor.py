@@ -25,6 +25,7 @@ from lodflow_core.tensor import Tensor
 from lodflow_fluid import op_table
 from lodflow_fluid.errors import EOFException
 from lodflow_fluid.execution.requests import Options, Request
+from lodflow_fluid.graph import dataflow
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.default_programs import require_program
 from lodflow_fluid.graph.operator import Operator, as_list
@@ -99,9 +100,7 @@ def _with_read_batches(feed: Mapping[str, Any], readers: list[Operator], scope: 
     return feed
 
 
-def _read_for_replicas(
-    feeds: list[Any], readers: list[Operator], scope: Scope, compiled: CompiledProgram | None
-) -> list[Any]:
+def _read_for_replicas(feeds: list[Any], readers: list[Operator], scope: Scope) -> list[Any]:
     """The feeds with their batches. Without `drop_last`, a test may end on fewer replicas."""
     filled = []
     try:
@@ -109,7 +108,7 @@ def _read_for_replicas(
             filled.append(_with_read_batches(feed, readers, scope))
     except EOFException:
         variables: list[Any] = [op.input_var("Reader") for op in readers if op.type == "read"]
-        trains = compiled is None or compiled._loss_name is not None
+        trains = any(op.type == dataflow.BACKWARD for op in readers[0].block.ops)
         if not filled or trains or any(each.source.drop_last for each in variables):
             raise
     return filled
@@ -170,10 +169,13 @@ def _new_request(program: Program, key: Any, scope: Scope, fetch_list: Any) -> R
     return request
 
 
-def _joined(values: Sequence[Any]) -> Any:
-    if isinstance(values[0], TensorArray):
-        return TensorArray([_joined(items) for items in zip(*values, strict=True)])
-    return ops.concat(values)
+def _joined(values: Sequence[Any], returns_numpy: bool) -> Any:
+    """The replicas' results as one. An array's items may differ in type."""
+    if not isinstance(values[0], TensorArray):
+        return (_as_array if returns_numpy else _as_holder)(ops.concat(values))
+    arrays = [[item for _, item in sorted(each._items.items())] for each in values]
+    joined = [_joined(items, returns_numpy) for items in zip(*arrays, strict=True)]
+    return joined if returns_numpy else LoDTensorArray(joined)
 
 
 class Executor:
@@ -209,7 +211,8 @@ class Executor:
 
         `feed` maps names to arrays, LoDTensors or nested lists. Only what is fetched, printed or
         persistable is computed, and only that needs feeds. With `use_prune`, state other than an
-        optimizer's is written only on the way to a fetch. Plans are always cached.
+        optimizer's is written only on the way to a fetch. Fetching the ops that `minimize` returned
+        implies that, and runs only those updates. Plans are always cached.
         """
         if self._is_closed:
             raise TraceError("This Executor was closed.", fix="make a new one.")
@@ -232,7 +235,7 @@ class Executor:
         feeds = [feed] if type(feed) is dict and count == 1 else _feeds(feed, compiled, count)
         before, after = program._requests.get(_HOST_OPS) or _host_ops(program)
         if before:
-            feeds = _read_for_replicas(feeds, before, scope, compiled)
+            feeds = _read_for_replicas(feeds, before, scope)
         count = len(feeds)
         backend = current_backend() if type(self.place) is CPUPlace else backend_of(self.place)
         averages = compiled is None or compiled._averages(count)
@@ -250,7 +253,7 @@ class Executor:
         if not return_merged:
             return [[convert(value) for value in each] for each in by_fetch]
         with override(backend=backend, grad_enabled=False):
-            return [convert(_joined(each)) for each in by_fetch]
+            return [_joined(each, return_numpy) for each in by_fetch]
 
     train_from_dataset = unsupported("Executor.train_from_dataset", *_NO_DATASETS)
     infer_from_dataset = unsupported("Executor.infer_from_dataset", *_NO_DATASETS)

@@ -89,12 +89,13 @@ def test_float64_gradients_by_finite_differences(s, layer):
     assert (gradient * direction).sum() == pytest.approx((ends[0] - ends[1]) / 2e-6, rel=1e-5)
 
 
-def test_the_projection_gets_its_own_activation(s):
+def test_the_projection_gets_the_cells_activation_as_in_fluid(s):
     x = s.rows([1], 8)
     options = {"param_attr": "w", "use_peepholes": False, "proj_activation": "sigmoid"}
-    projection, cell = s.run(*layers.dynamic_lstmp(x, 8, 3, **options))
+    with pytest.warns(UserWarning, match="ignores proj_activation"):
+        projection, cell = s.run(*layers.dynamic_lstmp(x, 8, 3, **options))
     hidden = sigmoid(np.array(s.feed[x.name])[:, 6:]) * np.tanh(cell)
-    np.testing.assert_allclose(projection, sigmoid(hidden @ value_of("w_proj")), rtol=1e-5)
+    np.testing.assert_allclose(projection, np.tanh(hidden @ value_of("w_proj")), rtol=1e-5)
 
 
 def test_activations_that_fluid_drops_give_a_warning(s):

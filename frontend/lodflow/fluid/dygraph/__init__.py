@@ -23,6 +23,7 @@ _NAMES_BY_MODULE = {
     "Dropout Embedding GRUUnit GroupNorm InstanceNorm L1Loss LayerNorm Linear MSELoss NCE NLLLoss "
     "PRelu Pool2D SpectralNorm TreeConv",
     "parallel": "DataParallel ParallelEnv prepare_context",
+    "static_runner": "StaticModelRunner",
     "tracer": "Tracer",
 }
 _HOMES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from lodflow.fluid._arguments import warn_of_ignored
 from lodflow.fluid.initializer import Constant
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers.nn._reductions import topk as top_classes
 from lodflow_core.base import one_of, whole_number
-from lodflow_core.errors import ArgumentError, api
+from lodflow_core.errors import api
 from lodflow_fluid.graph.variable import Variable
 
 __all__ = ["accuracy", "auc"]
@@ -50,9 +51,7 @@ def auc(
     """
     one_of("auc", "curve", curve, ("ROC",))
     if topk != 1:
-        raise ArgumentError(
-            f"auc: topk is {topk!r}, but the curve is over all rows.", fix="leave it at 1."
-        )
+        warn_of_ignored("auc", "topk", "The curve is over all rows.")
     buckets = whole_number("auc", "num_thresholds", num_thresholds, 1) + 1
     window = [(1 + whole_number("auc", "slide_steps", slide_steps)) * buckets + 1]
     helper, counts = LayerHelper("auc"), []

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from lodflow.fluid._arguments import warn_of_ignored
 from lodflow.fluid.dygraph.nn._base import StandardLayer
 from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow.optim.settings import listed
 from lodflow_core.base import flag, one_of, real_number, whole_number
-from lodflow_core.errors import ArgumentError, UnsupportedError, api
+from lodflow_core.errors import ArgumentError, api
 from lodflow_fluid.eager.variable import VarBase
 from lodflow_fluid.graph.context import building
-from lodflow_fluid.graph.default_programs import default_main_program
+from lodflow_fluid.graph.default_programs import default_main_program, in_dygraph_mode
 from lodflow_fluid.graph.variable import Variable
 from lodflow_fluid.var_types import VarTypeLike
 from lodflow_ops import functional as ops
@@ -73,9 +74,7 @@ class Embedding(StandardLayer):
                 f"Embedding: size is {shape}.", fix="give [vocabulary size, width]."
             )
         if flag("Embedding", "is_distributed", is_distributed):
-            raise UnsupportedError(
-                "Embedding: is_distributed needs parameter servers.", fix="leave it False."
-            )
+            warn_of_ignored("Embedding", "is_distributed", "The table is kept in this process.")
         self._is_sparse, self._padding_idx = flag("Embedding", "is_sparse", is_sparse), -1
         if padding_idx is not None:
             if whole_number("Embedding", "padding_idx", padding_idx, -shape[0]) >= shape[0]:
@@ -94,7 +93,7 @@ class Embedding(StandardLayer):
 
 
 class Dropout(StandardLayer):
-    """Zeroes each element with probability `p`, except after `eval()` or with `is_test`.
+    """Zeroes each element with probability `p`, except after `eval()` or a static `is_test`.
 
     "downgrade_in_infer" multiplies by 1 - p in tests; "upscale_in_train" divides in training.
     """
@@ -116,7 +115,9 @@ class Dropout(StandardLayer):
             dropout_implementation,
             ("downgrade_in_infer", "upscale_in_train"),
         )
-        self._is_test = flag("Dropout", "is_test", is_test)
+        self._is_test = flag("Dropout", "is_test", is_test) and not in_dygraph_mode()
+        if is_test and not self._is_test:
+            warn_of_ignored("Dropout", "is_test in dygraph", "Call eval() for test mode.")
 
     @api
     def forward(self, input: Variable) -> Any:
@@ -159,7 +160,8 @@ class GRUUnit(StandardLayer):
             _GRU_ACTIVATIONS.index(one_of("GRUUnit", name, given, _GRU_ACTIVATIONS))
             for name, given in (("activation", activation), ("gate_activation", gate_activation))
         )
-        self._origin_mode = flag("GRUUnit", "origin_mode", origin_mode)
+        if flag("GRUUnit", "origin_mode", origin_mode):
+            warn_of_ignored("GRUUnit", "origin_mode", "layers.gru_unit applies it.")
         self.weight = self._weight(param_attr, [width, 3 * width])
         self.bias = self._bias(bias_attr, [1, 3 * width])
 
@@ -170,7 +172,7 @@ class GRUUnit(StandardLayer):
         attrs = {
             "activation": self.activation,
             "gate_activation": self.gate_activation,
-            "origin_mode": self._origin_mode,
+            "origin_mode": False,
         }
         gate, reset, new = self._helper.emit(
             "gru_unit", inputs, attrs, "Gate ResetHiddenPrev Hidden"

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from lodflow.fluid import initializer
+from lodflow.fluid._arguments import warn_of_ignored
 from lodflow.fluid.dygraph.nn._base import StandardLayer
 from lodflow.fluid.param_attr import ParamAttr, ParamAttrLike
 from lodflow.optim.settings import listed
 from lodflow_core.base import flag, one_of, real_number, whole_number
 from lodflow_core.errors import api
 from lodflow_core.primitives import as_axis
+from lodflow_fluid.graph.default_programs import in_dygraph_mode
 from lodflow_fluid.graph.operator import as_list
 from lodflow_fluid.graph.variable import Variable
 from lodflow_fluid.var_types import VarTypeLike
@@ -36,7 +38,7 @@ class BatchNorm(_Norm):
     """Normalises each channel over the batch, and keeps moving statistics.
 
     Those are used instead with `use_global_stats`, and, unless `trainable_statistics` is set,
-    after `eval()` or with `is_test`.
+    after `eval()` or, in a static program, with `is_test`.
     """
 
     @api
@@ -60,7 +62,9 @@ class BatchNorm(_Norm):
     ) -> None:
         super().__init__(epsilon, dtype, act)
         op_name, size = "BatchNorm", self._count("num_channels", num_channels)
-        self._is_test = flag(op_name, "is_test", is_test)
+        self._is_test = flag(op_name, "is_test", is_test) and not in_dygraph_mode()
+        if is_test and not self._is_test:
+            warn_of_ignored(op_name, "is_test in dygraph", "Call eval() for test mode.")
         self._momentum = real_number(op_name, "momentum", momentum, 0, 1)
         self._data_layout = one_of(op_name, "data_layout", data_layout, _LAYOUTS)
         self._use_global_stats = flag(op_name, "use_global_stats", use_global_stats)

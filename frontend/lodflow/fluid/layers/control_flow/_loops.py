@@ -60,6 +60,14 @@ def _next_values(tree: trees.Tree, result: Any) -> list[Any]:
     return matching_leaves("while_loop", "the body's result", tree, listed, fix)
 
 
+def _next_eager_values(old: Any, result: Any) -> Any:
+    """Only their number must stay: a tensor array is a list in dygraph, and it grows."""
+    listed = list(result) if isinstance(result, list | tuple) else [result]
+    if len(listed) != len(old):
+        _next_values(trees.flatten(old)[1], listed)  # raises, and shows both structures
+    return tuple(listed) if isinstance(old, tuple) else listed
+
+
 def _assign_all(sources: list[Any], targets: list[Variable]) -> None:
     """Assign all loop variables in parallel, since one's new value may be another of them."""
     places = {target: at for at, target in enumerate(targets)}
@@ -95,7 +103,7 @@ def while_loop(
     going = _blocks.require_condition("while_loop", cond(*loop_vars))
     if in_dygraph_mode():
         while going.numpy().item():
-            loop_vars = trees.unflatten(tree, _next_values(tree, body(*loop_vars)))
+            loop_vars = _next_eager_values(loop_vars, body(*loop_vars))
             going = cond(*loop_vars)
         return loop_vars
     targets = [_blocks.require_variable("while_loop", "a loop variable", x) for x in leaves]

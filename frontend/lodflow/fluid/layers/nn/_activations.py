@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow.fluid._arguments import known_sizes, require_variable
+from lodflow.fluid._arguments import known_sizes, require_variable, warn_of_ignored
 from lodflow.fluid.initializer import Constant
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._common import apply, unary, variable_or
@@ -122,8 +122,10 @@ def hard_sigmoid(
 
 @api
 def swish(x: Variable, beta: float = 1.0, name: str | None = None) -> Variable:
-    """x * sigmoid(beta * x)."""
-    return apply("swish", x, name, beta=beta)
+    """x * sigmoid(x). As in Fluid, `beta` is ignored; one other than 1 gives a warning."""
+    if beta != 1:
+        warn_of_ignored("swish", "beta", "Write x * layers.sigmoid(beta * x) to apply it.")
+    return apply("swish", x, name, beta=1.0)
 
 
 @api

@@ -39,7 +39,7 @@ def image_resize(
     Without `align_corners`, `align_mode` 0 lines up the pixels' centres and 1 their corners.
     """
     op_name = "image_resize"
-    method = one_of(op_name, "resample", resample, ("BILINEAR", "NEAREST")).lower()
+    method = one_of(op_name, "resample", resample, ("BICUBIC", "BILINEAR", "NEAREST")).lower()
     if align_mode not in (0, 1):
         raise ArgumentError(f"{op_name}: align_mode is {align_mode!r}.", fix="give 0 or 1.")
     helper = LayerHelper(f"{method}_interp", name=name)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from lodflow.fluid._arguments import int_list, require_variable, require_variables
+from lodflow.fluid._arguments import int_list, require_variable, require_variables, warn_of_ignored
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._common import redeclare, variable_or
 from lodflow.fluid.layers.tensor._creation import zeros
 from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import whole_number
-from lodflow_core.errors import ArgumentError, IndexRangeError, UnsupportedError, api
+from lodflow_core.errors import ArgumentError, IndexRangeError, api
 from lodflow_fluid.graph.variable import Variable
 from lodflow_fluid.var_types import VarTypeLike
 
@@ -49,10 +49,7 @@ def looked_up(
     if len(shape) != 2 or min(shape) < 1:
         raise ArgumentError(f"embedding: size is {shape}.", fix="give [vocabulary, width].")
     if is_distributed:
-        raise UnsupportedError(
-            "embedding: is_distributed needs a parameter server, which lodflow does not have.",
-            fix="leave it out; is_sparse=True still updates only the rows that were used.",
-        )
+        warn_of_ignored("embedding", "is_distributed", "The table is kept in this process.")
     padding = -1
     if padding_idx is not None:
         padding = whole_number("embedding", "padding_idx", padding_idx, None)

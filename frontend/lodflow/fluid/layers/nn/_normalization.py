@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from lodflow.fluid._arguments import known_sizes, require_variable
+from lodflow.fluid._arguments import known_sizes, require_variable, warn_of_ignored
 from lodflow.fluid.initializer import Constant, Normal
 from lodflow.fluid.layer_helper import LayerHelper
-from lodflow.fluid.layers._common import apply, variable_or
+from lodflow.fluid.layers._common import apply
 from lodflow.fluid.param_attr import ParamAttr, ParamAttrLike
 from lodflow_core.base import one_of
 from lodflow_core.errors import api
@@ -132,11 +132,16 @@ def batch_norm(
         "SavedVariance": helper.temporary(input.dtype, True),
         "Y": input if in_place and not in_dygraph_mode() else helper.temporary(input.dtype),
     }
-    tensors, attrs = variable_or(momentum, "MomentumTensor", "momentum")
-    attrs.update(epsilon=epsilon, is_test=is_test, data_layout=data_layout)
-    helper.write(
-        "batch_norm", inputs | tensors, outputs, {**attrs, "use_global_stats": use_global_stats}
-    )
+    if isinstance(momentum, Variable):
+        warn_of_ignored("batch_norm", "a momentum in a variable", "It uses 0.9; give a number.")
+        momentum = 0.9
+    attrs = {
+        "momentum": momentum,
+        "epsilon": epsilon,
+        "is_test": is_test,
+        "data_layout": data_layout,
+    }
+    helper.write("batch_norm", inputs, outputs, {**attrs, "use_global_stats": use_global_stats})
     return helper.append_activation(outputs["Y"])
 
 

@@ -69,11 +69,16 @@ def logsumexp(
 
 @api
 def topk(input: Variable, k: Any, name: str | None = None) -> tuple[Variable, Variable]:
-    """The `k` greatest of each vector [..., n] and their indices: [..., k]. No gradient passes."""
+    """The `k` greatest of each vector [..., n] and their indices: [..., k].
+
+    A gradient passes only if `stop_gradient` of the values is set to False.
+    """
     inputs, attrs = variable_or(k, "K", "k")
-    return LayerHelper("top_k", name=name).emit(
-        "top_k", {"X": input, **inputs}, attrs, "Out Indices", True
+    values, indices = LayerHelper("top_k", name=name).emit(
+        "top_k", {"X": input, **inputs}, attrs, "Out Indices"
     )
+    values.stop_gradient = indices.stop_gradient = True
+    return values, indices
 
 
 @api

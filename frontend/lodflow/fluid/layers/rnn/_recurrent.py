@@ -6,7 +6,12 @@ import copy
 import math
 from typing import Any
 
-from lodflow.fluid._arguments import require_variable, warn_of_fixed_activations, width_of
+from lodflow.fluid._arguments import (
+    require_variable,
+    warn_of_fixed_activations,
+    warn_of_ignored,
+    width_of,
+)
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers import nn, tensor
 from lodflow.fluid.param_attr import ParamAttr, ParamAttrLike
@@ -198,6 +203,8 @@ def dynamic_lstmp(
     Returns the projections [rows, proj_size] and the cell states [rows, size / 4].
     """
     op_name = "dynamic_lstmp"
+    if proj_activation not in ("identity", cell_activation):
+        warn_of_ignored(op_name, "proj_activation", "It applies the cell's, or 'identity'.")
     helper, units = LayerHelper("lstmp", name=name), _hidden_size(op_name, size, 4)
     width = whole_number(op_name, "proj_size", proj_size, 1)
     biases = (7 if use_peepholes else 4) * units

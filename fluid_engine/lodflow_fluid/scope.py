@@ -39,6 +39,8 @@ class Scope:
         # These let a startup run detect that it would overwrite loaded weights before any use.
         self._loaded: set[frozenset[str]] = set()  # names of each load, until saved
         self._read: set[frozenset[str]] = set()  # names that each program has read
+        self._models: dict[str, frozenset[str]] = {}  # each inference model's weights, by source
+        self._overwritten: dict[str, Any] = {}  # what another model has replaced, by source
 
     def var(self, name: str) -> ScopeVariable:
         """This scope's own variable of that name, made if need be."""

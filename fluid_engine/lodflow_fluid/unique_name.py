@@ -35,6 +35,14 @@ def generate(key: str) -> str:
 generate_with_ignorable_key = generate
 
 
+def is_latest(name: str) -> bool:
+    """Whether `name`, or the layer's name that it extends, is the last one made of its key."""
+    if not isinstance(generator, UniqueNameGenerator):
+        return False
+    key, _, number = name.removesuffix(".out").removeprefix(generator.prefix).rpartition("_")
+    return key in generator.ids and number == str(generator.ids[key] - 1)
+
+
 def switch(new_generator: Any = None, new_para_name_checker: Any = None) -> Any:
     """Count with another generator, or afresh. Returns a pair that restores the old one."""
     global generator

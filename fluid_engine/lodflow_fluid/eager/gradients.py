@@ -91,6 +91,7 @@ def run_backward(loss: VarBase, retain_graph: bool) -> None:
         warn("backward() has run from this variable already. Fix: compute it again first.")
         return
     if not getattr(root, "needs_grad", False):
+        loss._was_not_recorded = building.tracer is not None and not building.tracer._train_mode
         warn(
             "backward() has no effect, as no gradient can flow from this variable. Fix: compute "
             "it from parameters, outside no_grad, and call train() after eval()."

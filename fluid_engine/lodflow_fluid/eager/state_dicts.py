@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from lodflow_core.errors import ArgumentTypeError, CheckpointError, DTypeError, ShapeError
 from lodflow_fluid.var_types import numpy_dtype
+
+SWAPPED_FIX = "unpack load_dygraph as `layer_state, optimizer_state = ...`, in this order."
+_OPTIMIZER_MARKS = (
+    "_moment",
+    "_pow_acc",
+    "_velocity",
+    "_avg_squared",
+    "global_step",
+    "LR_Scheduler",
+)
+
+
+def is_of_an_optimizer(names: Iterable[Any]) -> bool:
+    """Whether these are the keys of an optimizer's state, which is known by its names."""
+    return any(mark in str(name) for name in names for mark in _OPTIMIZER_MARKS)
 
 
 def require_state_dict(op_name: str, given: Any) -> Mapping[str, Any]:

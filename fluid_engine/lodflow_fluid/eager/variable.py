@@ -44,6 +44,7 @@ class VarBase(Variable):
     _shared: np.ndarray | None = None  # the user's array, whose changes it follows
     _gradient: Any = None
     _has_sparse_gradient = False
+    _was_not_recorded = False  # backward() found that eval() or no_grad had been in force
 
     def __init__(
         self,
@@ -349,6 +350,9 @@ class VarBase(Variable):
 
 class ParamBase(VarBase, Parameter):
     """A dygraph parameter. An op that writes it passes no gradient."""
+
+    _serial = 0  # when a layer made it
+    _is_registered = _has_optimizer = False
 
     def __init__(self, block: Any, shape: Any, dtype: Any, **settings: Any) -> None:
         name = settings.get("name") or unique_name.generate("_param_base")

@@ -19,13 +19,14 @@ from lodflow_core.errors import (
     BackendError,
     CheckpointError,
     DTypeError,
+    GradientError,
     LodflowError,
     user_site,
 )
 from lodflow_core.plugins import Backend, Device
 from lodflow_core.tensor import Tensor
 from lodflow_fluid import feed_conversion, op_table
-from lodflow_fluid.execution import diagnosis
+from lodflow_fluid.execution import diagnosis, shared_names
 from lodflow_fluid.execution.runners import Interpreter, Layout, Planned
 from lodflow_fluid.feed_conversion import USUAL_TYPES, as_feed
 from lodflow_fluid.graph import dataflow
@@ -105,6 +106,8 @@ class Request:
             kept = named or {op for op in ops if op.has_role(OpRole.Optimize)}
         else:
             kept = set(filter(_has_effect, ops))
+        if program._lost_training:
+            self._refuse_training_without_updates(ops)
         given = dict.fromkeys(self.fed if use_prune else ())
         self.ops, _ = dataflow.needed_ops(ops, self.fetched, kept, given)
         written = [each for op in self.ops for each in dataflow.writes(op)]
@@ -132,6 +135,19 @@ class Request:
     def _missing(self, variable: Variable) -> LodflowError:
         return diagnosis.missing_value(self, variable)
 
+    def _refuse_training_without_updates(self, ops: Sequence[Operator]) -> None:
+        """A run that feeds all that the loss needs would have been a step of training in Fluid."""
+        losses = {op for op in ops if op.has_role(OpRole.Loss)}
+        _, needed = dataflow.needed_ops(ops, (), losses)
+        is_fed = all(each.persistable or each.name in self.fed_names for each in needed)
+        if losses and is_fed and not any(op.type == dataflow.BACKWARD for op in ops):
+            raise GradientError(
+                "This program was parsed from a file, which gives no gradient or optimizer ops, so "
+                "running it would train nothing.",
+                fix="to train, build the network and call minimize again, then fluid.load into "
+                "that program. To evaluate, run program.clone(for_test=True).",
+            )
+
     def _refuse_erasing_a_load(self, scope: Scope) -> None:
         """Refuse a startup run that would overwrite all of a load before anything has used it."""
         written = {each.name for each in self.written}
@@ -147,8 +163,15 @@ class Request:
 
     def run(self, feeds: Sequence[Mapping[str, Any]], scope: Scope) -> list[Any]:
         """The fetches of each replica in turn. `feeds` has one dict a replica."""
-        if self._only_initializes:
-            self._refuse_erasing_a_load(scope)
+        if self.program._source in scope._overwritten:
+            shared_names.require_own_weights(scope, self.program._source)
+        if not self._only_initializes:
+            return self._run(feeds, scope)
+        self._refuse_erasing_a_load(scope)
+        with shared_names.writing(scope, [x.name for x in self.written], "a startup program"):
+            return self._run(feeds, scope)
+
+    def _run(self, feeds: Sequence[Mapping[str, Any]], scope: Scope) -> list[Any]:
         scope._read.add(self._reads)
         tensors: list[Tensor] = []
         holders: list[LoDTensor | None] = []

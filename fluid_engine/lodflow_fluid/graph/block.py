@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, ShapeError, api
-from lodflow_fluid import op_table
+from lodflow_fluid import op_table, unique_name
 from lodflow_fluid.graph import shape_inference, text
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.operator import Operator, as_list, plain_attributes
@@ -122,6 +122,16 @@ class Block:
         self.program._changed()
         return variable
 
+    def _is_name_clash(self, new: Variable) -> bool:
+        """Whether a temporary's generated name was generated before, under another guard.
+
+        Towers are built that way to share their weights, but each needs its own results.
+        """
+        old = self._find_var_recursive(new.name)
+        if old is None or old._generator is new._generator or new.persistable or new.is_data:
+            return False
+        return not old.persistable and unique_name.is_latest(new.name)
+
     @api
     def create_var(self, *args: Any, **kwargs: Any) -> Any:
         """A new variable, or the one that has this name already. See `Variable`."""
@@ -130,6 +140,9 @@ class Block:
             variable = building.tracer.create_var(self, *args, **kwargs)
         else:
             variable = Variable(self, *args, **{**kwargs, "is_listed": False})
+            variable._generator = unique_name.generator
+            while self._is_name_clash(variable):
+                variable.name = unique_name.generate(f"{variable.name}.again")
             old = self.vars.get(variable.name)
             if old is None:
                 self._add(variable)

@@ -21,6 +21,9 @@ _TRAINING_ROLES = OpRole.Backward | OpRole.Optimize | OpRole.LRSched
 class Program:
     """A model or its initialisation, as ops over named variables. `Executor.run` runs it."""
 
+    _source: str | None = None  # the inference model that it was loaded from
+    _lost_training = False  # it was parsed from a file that was saved for training
+
     def __init__(self) -> None:
         self.blocks = [Block(self, 0)]
         self.current_block_idx = 0
@@ -142,7 +145,7 @@ class Program:
         return twin
 
     def _set_test_mode(self) -> None:
-        self._is_test = True
+        self._is_test, self._lost_training = True, False
         for block in self.blocks:
             for op in block.ops:
                 if op.has_attr("is_test"):

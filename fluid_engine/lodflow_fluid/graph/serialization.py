@@ -214,9 +214,5 @@ def parse(program: Program, data: bytes) -> Program:
     """Fill an empty program from a ProgramDesc."""
     record = programs.parse_program(data, "The data given")
     from_record(program, record, "The program")
-    if any(GRADIENT_MARK in name for name in record.blocks[0].variables):
-        warn(
-            "This program was saved for training, but only its forward ops are loaded. To go on "
-            "training, build it again and call fluid.load."
-        )
+    program._lost_training = any(GRADIENT_MARK in name for name in record.blocks[0].variables)
     return program

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -13,6 +14,7 @@ from lodflow_fluid import unique_name
 from lodflow_fluid.graph import text
 from lodflow_fluid.graph.arithmetic import Arithmetic
 from lodflow_fluid.graph.context import building
+from lodflow_fluid.graph.truth import truth_of
 from lodflow_fluid.var_types import VarType, var_type
 
 if TYPE_CHECKING:
@@ -71,6 +73,7 @@ class Variable(Arithmetic):
     """A name that ops read and write. Its `shape` has -1 where a size varies."""
 
     __hash__ = object.__hash__
+    _generator: Any = None  # the generator of names that was in force when it was made
 
     def __init__(
         self,
@@ -167,6 +170,10 @@ class Variable(Arithmetic):
 
     def __repr__(self) -> str:
         return self.to_string()
+
+    @api
+    def __bool__(self) -> bool:
+        return truth_of(self, sys._getframe(2))  # the caller of api's wrapper
 
     @api
     def __iter__(self) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 
 from lodflow_core import dtypes
 from lodflow_core.base import one_of, whole_number
-from lodflow_core.errors import ShapeError
+from lodflow_core.errors import ShapeError, plural
 from lodflow_core.host import product, require, size_max
 from lodflow_core.ir import Dim, identical
 from lodflow_core.primitives import (
@@ -26,6 +26,8 @@ from lodflow_fluid.op_table import operator
 from lodflow_fluid.operators._dense import BadValueReport, bare, flat, refusing, require_axes
 from lodflow_ops import functional as ops
 
+_VOID_LABEL = 255  # marks a pixel without a class; negative labels mark gaps too
+
 
 def _label_column(op_name: str, label: Tensor, rows: Dim) -> Tensor:
     require(
@@ -40,10 +42,24 @@ def _label_column(op_name: str, label: Tensor, rows: Dim) -> Tensor:
 
 
 @operator("accuracy", outputs="Accuracy Correct Total")
-def _accuracy(Out: Tensor, Indices: Tensor, Label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _accuracy(
+    Out: Tensor, Indices: Tensor, Label: Tensor, *, class_count: int | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`class_count` is lodflow's own attribute: the op sees only the best scores."""
     require_axes("accuracy", Indices, "rows", "classes")
     rows = Indices.shape[0]
-    hits = ops.any(bare(Indices) == _label_column("accuracy", Label, rows), 1)
+    labels = _label_column("accuracy", Label, rows)
+    if class_count:
+        report = BadValueReport(
+            "accuracy",
+            f"a label above {class_count - 1}",
+            f"but the scores have {plural(class_count, 'column')}, so it can never be predicted",
+            subject(Label, "the label"),
+            "number the classes from 0, and give a column for each; for one sigmoid output p, "
+            "pass layers.concat([1 - p, p], 1).",
+        )
+        labels = refusing((labels >= class_count) & (labels != _VOID_LABEL), labels, report)
+    hits = ops.any(bare(Indices) == labels, 1)
     correct = ops.sum(hits, keepdims=True)
     return (
         ops.cast(correct, dtypes.FLOAT32) / size_max(rows, 1),
@@ -106,6 +122,14 @@ def _auc(
     chances = refusing(~is_chance, ops.where(is_chance, chances, 0), report)
     buckets = flat(ops.cast(ops.minimum(chances, 1) * num_thresholds, dtypes.INT64))
     labels = flat(_label_column("auc", Label, rows))
+    bad = labels > 1
+    if not slide_steps:  # a negative label marks a gap, unless it stands for a 0 that never comes
+        bad |= (labels < 0) & ops.any(labels == 1) & ~ops.any(labels == 0) & (ops.sum(StatNeg) == 0)
+    fix = "label the positive class 1, and the other 0."
+    report = BadValueReport(
+        "auc", "neither 0 nor 1", "so it is not a binary label", subject(Label, "the label"), fix
+    )
+    labels = refusing(bad, labels, report)
     (new_positive, positive), (new_negative, negative) = (
         _tallied(
             state,

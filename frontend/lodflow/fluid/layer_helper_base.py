@@ -100,8 +100,12 @@ class LayerHelperBase:
             raise ArgumentTypeError(
                 f"{self.layer_type}: one ParamAttr is needed, not a list.", fix="give one."
             )
-        if attr.name is None:
-            attr.name = unique_name.generate(f"{self.name}.{'b' if is_bias else 'w'}")
+        key = f"{self.name}.{'b' if is_bias else 'w'}"
+        while attr.name is None:
+            name = unique_name.generate(key)
+            # A layer that is added to a loaded model must not take one of its weights' names.
+            is_loaded = building.main._source and building.main.global_block().has_var(name)
+            attr.name = None if is_loaded else name
         # An initializer may remember a seed, so each parameter gets its own.
         chosen = copy.copy(attr.initializer) or default_initializer
         attr.initializer = chosen or self._default_initializer(attr.name, dtype, is_bias)

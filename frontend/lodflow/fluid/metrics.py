@@ -65,8 +65,27 @@ def _with_labels(op_name: str, preds: np.ndarray, labels: Any) -> tuple[np.ndarr
     return preds.reshape(-1), labels.reshape(-1)
 
 
+def _require_labels(op_name: str, labels: np.ndarray, is_valid: Any, wanted: str) -> None:
+    if not is_valid.all():
+        raise ArgumentError(
+            f"{op_name}: a label is {labels[~is_valid][0]:g}, but labels must be {wanted}.",
+            fix="pass the predictions first, then the labels, with 1 for the positive class and 0 "
+            "for the other.",
+        )
+
+
 def _decisions(op_name: str, preds: Any, labels: Any) -> tuple[np.ndarray, np.ndarray]:
-    rounded, truth = _with_labels(op_name, np.rint(as_numbers(op_name, "preds", preds) + 0), labels)
+    scores, truth = _with_labels(
+        op_name, np.asarray(as_numbers(op_name, "preds", preds)) + 0, labels
+    )
+    rounded = np.rint(scores)
+    # Whole numbers are predicted classes, of which class 1 is counted.
+    if (rounded != scores).any() and (outside := ~(abs(scores - 0.5) <= 0.51)).any():
+        raise ArgumentError(
+            f"{op_name}: the prediction {scores[outside][0]:g} is not a probability.",
+            fix="apply sigmoid first, or pass the predicted classes.",
+        )
+    _require_labels(op_name, truth, truth % 1 == 0, "whole numbers")
     return np.asarray(rounded == 1), truth == 1
 
 
@@ -217,6 +236,12 @@ class ChunkEvaluator(MetricBase):
             as_number("ChunkEvaluator.update", "a count", count)
             for count in (num_infer_chunks, num_label_chunks, num_correct_chunks)
         )
+        if correct > min(inferred, labelled):
+            raise ArgumentError(
+                f"ChunkEvaluator.update: {correct} chunks are right, of {inferred} inferred and "
+                f"{labelled} labelled.",
+                fix="pass the inferred, the labelled and the correct count, in this order.",
+            )
         self.num_infer_chunks = self.num_infer_chunks + inferred
         self.num_label_chunks = self.num_label_chunks + labelled
         self.num_correct_chunks = self.num_correct_chunks + correct
@@ -274,6 +299,7 @@ class Auc(MetricBase):
                 fix="for probabilities p [samples, 1], pass np.hstack([1 - p, p]).",
             )
         scores, labels = _with_labels("Auc.update", preds[:, 1].astype(np.float64), labels)
+        _require_labels("Auc.update", labels, (labels == 0) | (labels == 1), "0 or 1")
         bins = scores * self._num_thresholds
         if (outside := ~((bins > -1) & (bins < self._num_thresholds + 1))).any():
             raise ArgumentError(

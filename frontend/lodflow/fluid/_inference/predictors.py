@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from lodflow.fluid._inference.tensors import Offsets, PaddleTensor, ZeroCopyTens
 from lodflow.fluid.io._inference_models import load_model
 from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentTypeError, FeedError, LoDError, api
+from lodflow_fluid.feed_conversion import LOD_FIX
 from lodflow_fluid.formats import folders
 from lodflow_fluid.lod_tensor import LoDTensor
 from lodflow_fluid.places import CPUPlace, CUDAPlace
@@ -113,8 +114,23 @@ class PaddlePredictor:
             name: _holder(name, tensor._array(f"The input {name!r}"), tensor.lod)
             for name, tensor in bound.items()
         }
-        results = zip(model.fetch_names, model.run(feed, model.fetch_names), strict=True)
+        results = zip(
+            model.fetch_names,
+            self._run(feed, model.fetch_names, "set its PaddleTensor's lod to [[0, 3, 5]]"),
+            strict=True,
+        )
         return [PaddleTensor._of(name, _as_array(name, x), x.lod()) for name, x in results]
+
+    def _run(self, feed: Mapping[str, Any], names: Sequence[str], lod_fix: str) -> list[Any]:
+        try:
+            return self._model.run(feed, names)
+        except LoDError as error:
+            if error.fix and LOD_FIX in error.fix:  # that advice is for an Executor
+                error.fix = (
+                    f"give the input its offsets, one list a level: for sequences of 3 and 2 rows, "
+                    f"{lod_fix}."
+                )
+            raise
 
     @api
     def get_input_tensor(self, name: str) -> ZeroCopyTensor:
@@ -131,7 +147,9 @@ class PaddlePredictor:
         """Run on the values of the input handles, and fill the output handles."""
         feed = {name: _holder(name, x._filled(), x._offsets) for name, x in self._inputs.items()}
         names = list(self._outputs)
-        for name, result in zip(names, self._model.run(feed, names), strict=True):
+        for name, result in zip(
+            names, self._run(feed, names, "call set_lod([[0, 3, 5]]) on its handle"), strict=True
+        ):
             self._outputs[name]._fill(_as_array(name, result), result.lod())
         return True
 

@@ -11,6 +11,7 @@ import numpy as np
 from lodflow.fluid.io._states import prefix_of, state_writer
 from lodflow_core.base import flag
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
+from lodflow_fluid.eager.state_dicts import is_of_an_optimizer
 from lodflow_fluid.formats import folders, models, pickles
 from lodflow_fluid.formats.models import OPTIMIZER, PARAMETERS, PathLike
 from lodflow_fluid.graph.variable import Parameter, Variable
@@ -23,8 +24,7 @@ def _is_of_a_layer(state: Mapping[str, Any]) -> bool:
     if variables:
         return any(isinstance(variable, Parameter) for variable in variables)
     # What load_dygraph gave can be saved again. An optimizer's arrays are known by their names.
-    marks = ("_moment", "_pow_acc", "_velocity", "_avg_squared", "global_step", "LR_Scheduler")
-    return not any(mark in name for name in state for mark in marks)
+    return not is_of_an_optimizer(state)
 
 
 @api

@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from lodflow.fluid.dygraph import _unregistered
 from lodflow.fluid.dygraph.layer_object_helper import LayerObjectHelper
 from lodflow_core.errors import (
     ArgumentError,
@@ -21,7 +22,12 @@ from lodflow_core.errors import (
 )
 from lodflow_fluid import unique_name
 from lodflow_fluid.eager.conversion import require_dygraph
-from lodflow_fluid.eager.state_dicts import checked_array, require_state_dict
+from lodflow_fluid.eager.state_dicts import (
+    SWAPPED_FIX,
+    checked_array,
+    is_of_an_optimizer,
+    require_state_dict,
+)
 from lodflow_fluid.eager.variable import VarBase
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.variable import Parameter
@@ -59,6 +65,9 @@ class Layer:
     """
 
     _built: bool
+    _serial = 0
+    _is_registered = _was_loaded = False
+    _not_loaded: str | None = None  # the key that its owner's set_dict did not find
 
     @api
     def __init__(self, name_scope: str | None = None, dtype: VarTypeLike = VarType.FP32) -> None:
@@ -67,6 +76,7 @@ class Layer:
         full_name = unique_name.generate(name_scope)
         vars(self).update(
             training=True,
+            _serial=next(_unregistered.serials),
             _full_name=full_name,
             _helper=LayerObjectHelper(full_name),
             _built=False,
@@ -82,6 +92,9 @@ class Layer:
             building.tracer._train_mode = training
         for layer in (self, *self.sublayers()):
             layer.training = training
+            for _, member in _unregistered.own_members(layer):
+                if isinstance(member, Layer):
+                    member._set_training(training)
 
     def train(self) -> None:
         """Put this layer and its sublayers in training mode, and record gradients again."""
@@ -119,7 +132,10 @@ class Layer:
         """A new parameter, to be set as an attribute; None if `attr` is False."""
         attr = None if isinstance(attr, str) and not attr else attr
         dtype = "float32" if dtype is None else dtype
-        return self._helper.create_parameter(attr, shape, dtype, is_bias, default_initializer)
+        made = self._helper.create_parameter(attr, shape, dtype, is_bias, default_initializer)
+        if isinstance(made, VarBase):
+            made._serial = next(_unregistered.serials)  # type: ignore[attr-defined]
+        return made
 
     @api
     def create_variable(
@@ -171,11 +187,13 @@ class Layer:
                     yield _joined(path, name), parameter
 
     def parameters(self, include_sublayers: bool = True) -> list[Any]:
+        for layer in (self, *self.sublayers()) if include_sublayers else ():
+            _unregistered.note_left_out(layer)
         return [x for _, x in self.named_parameters(include_sublayers=include_sublayers)]
 
     def clear_gradients(self) -> None:
         """Set the gradients of the parameters to zero."""
-        for parameter in self.parameters():
+        for _, parameter in self.named_parameters():
             if parameter.trainable:
                 parameter.clear_gradient()
 
@@ -188,6 +206,12 @@ class Layer:
             raise TraceError(
                 f"This {type(self).__name__} was made in dygraph, but is called outside it.",
                 fix="call it inside `with fluid.dygraph.guard():`, or use TracedLayer.",
+            )
+        if self._not_loaded:
+            raise CheckpointError(
+                f"This {type(self).__name__} still has its first values: it is in a plain list or "
+                f"dict, and the state dict that was loaded has no {self._not_loaded!r}.",
+                fix="Fluid does not save such a layer. Give it its values with its own set_dict.",
             )
         for hook in list(self._forward_pre_hooks.values()):
             if (changed := hook(self, inputs)) is not None:
@@ -222,6 +246,8 @@ class Layer:
                 fix="keep a reference to an outer layer in a list, which is not searched.",
             )
         getattr(self, table)[name] = member
+        if member is not None:
+            vars(member)["_is_registered"] = True
         return member
 
     @api
@@ -286,7 +312,10 @@ class Layer:
         include_sublayers: bool = True,
         structured_name_prefix: str = "",
     ) -> dict[str, Any]:
-        """The parameters by path of attributes. A shared one appears under each of its paths."""
+        """The parameters by path of attributes. A shared one appears under each of its paths.
+
+        Unlike Fluid's, it includes the layers that this one made and keeps in plain lists or dicts.
+        """
         state = OrderedDict() if destination is None else destination
         for name, parameter in self._parameters.items():
             if parameter is not None:
@@ -294,6 +323,11 @@ class Layer:
         for name, layer in self._sub_layers.items() if include_sublayers else ():
             if layer is not None:
                 state.update(layer.state_dict(state, True, f"{structured_name_prefix}{name}."))
+        for path, member in _unregistered.own_members(self):
+            if not isinstance(member, Layer):
+                state[structured_name_prefix + path] = member
+            elif include_sublayers:
+                state.update(member.state_dict(state, True, f"{structured_name_prefix}{path}."))
         return state
 
     @api
@@ -309,18 +343,37 @@ class Layer:
         """
         require_dygraph("set_dict", "or load a program's parameters with fluid.load")
         given, values = require_state_dict("set_dict", stat_dict), []
+        owners = {
+            id(parameter): member
+            for layer in (self, *self.sublayers())
+            for _, member in _unregistered.own_members(layer)
+            if isinstance(member, Layer)
+            for parameter in member.state_dict().values()
+        }
+        absent: dict[Layer, str] = {}
         for path, parameter in self.state_dict(include_sublayers=include_sublayers).items():
             key = path if use_structured_name else parameter.name
-            if key not in given:
+            if key in given:
+                values.append((parameter, checked_array("set_dict", key, given[key], parameter)))
+            elif id(parameter) in owners:  # Fluid's files lack it, which matters once it is used
+                absent[owners[id(parameter)]] = key
+            else:
                 raise _missing(key, parameter.name if use_structured_name else path, given)
-            values.append((parameter, checked_array("set_dict", key, given[key], parameter)))
         for parameter, value in values:
             parameter.set_value(value)
+        for layer in (self, *self.sublayers(), *owners.values()):
+            lacks = None if layer._was_loaded else absent.get(layer)
+            vars(layer).update(_not_loaded=lacks, _was_loaded=lacks is None)
 
     load_dict = set_dict
 
 
 def _missing(key: str, other_key: str, given: Mapping[str, Any]) -> CheckpointError:
+    if is_of_an_optimizer(given):
+        return CheckpointError(
+            f"set_dict: the state dict has no {key!r}, because it is an optimizer's.",
+            fix=SWAPPED_FIX,
+        )
     if other_key in given:
         fix = f"it has {other_key!r}, so pass the other value of use_structured_name."
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from lodflow_core.base import flag, listed
 from lodflow_core.errors import ArgumentError, CheckpointError, api
 from lodflow_datasets import arguments
 from lodflow_fluid import unique_name
+from lodflow_fluid.execution import shared_names
 from lodflow_fluid.formats import folders, models, programs
 from lodflow_fluid.formats.models import MODEL_FILE, PathLike
 from lodflow_fluid.formats.programs import OpRecord, ProgramRecord, VariableRecord
@@ -21,7 +23,7 @@ from lodflow_fluid.formats.tensors import StoredTensor
 from lodflow_fluid.graph import serialization
 from lodflow_fluid.graph.program import Program
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.scope import Scope
+from lodflow_fluid.scope import Scope, global_scope
 from lodflow_fluid.var_types import VarType
 
 _ENDS = {"feed": "FEED_MINIBATCH", "fetch": "FETCH_LIST"}
@@ -180,6 +182,12 @@ def save_inference_model(
     return results
 
 
+def _source_name(model: Path | bytes, weights: Path | bytes | None) -> str:
+    """Tells models apart. Loading one again from the same place is an update of it."""
+    place = model if weights is None else weights
+    return os.path.abspath(place) if isinstance(place, Path) else f"bytes {zlib.crc32(place):08x}"
+
+
 def load_model(
     model: Path | bytes, weights: Path | bytes | None, scope: Scope | None = None
 ) -> tuple[Program, ProgramRecord]:
@@ -200,7 +208,12 @@ def load_model(
             "The program was given as bytes, but its weights were not.",
             fix="pass the bytes of the combined parameter file too.",
         )
-    _values.set_values(tensors, scope)
+    scope = global_scope() if scope is None else scope
+    program._source = source = _source_name(model, weights)
+    with shared_names.writing(scope, tensors, f"the model from {source}", source):
+        _values.set_values(tensors, scope, is_model=True)
+    scope._models[source] = frozenset(tensors)
+    scope._overwritten.pop(source, None)
     return program, record
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from lodflow.fluid.executor import Executor
 from lodflow.fluid.io import _values
+from lodflow.fluid.io._variables import refuse_other_names
 from lodflow_core import files
 from lodflow_core.base import listed, nearest, shorten
 from lodflow_core.errors import (
@@ -222,6 +223,8 @@ def set_program_state(program: Program, state_dict: Mapping[str, Any]) -> None:
         )
     wanted = _values.expectations([each for each in variables if each.name in state_dict])
     tensors = {each.name: _checked(each, state_dict[each.name], "the dict") for each in wanted}
+    saved = [str(name) for name in state_dict if name != pickles.NAME_TABLE]
+    refuse_other_names(op_name, "the dict", saved, variables, tensors)
     if unused := [
         name for name in state_dict if name not in tensors and name != pickles.NAME_TABLE
     ]:

@@ -136,7 +136,9 @@ def current_values(op_name: str, names: Sequence[str]) -> dict[str, StoredTensor
     return {name: StoredTensor(np.array(tensor), tensor.lod()) for name, tensor in tensors.items()}
 
 
-def set_values(tensors: Mapping[str, StoredTensor], scope: Scope | None = None) -> None:
+def set_values(
+    tensors: Mapping[str, StoredTensor], scope: Scope | None = None, is_model: bool = False
+) -> None:
     """Put tensors that have all been read and checked into a scope."""
     scope = global_scope() if scope is None else scope
     with uninterrupted():
@@ -145,6 +147,8 @@ def set_values(tensors: Mapping[str, StoredTensor], scope: Scope | None = None) 
             tensor.set(stored.array)
             tensor.set_lod(stored.offsets)
     scope._loaded.add(frozenset(tensors))
+    if not is_model:  # weights alone are meant for the programs that have their names
+        scope._overwritten = {k: x for k, x in scope._overwritten.items() if x.name not in tensors}
 
 
 @api

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
 from lodflow.fluid.executor import Executor
 from lodflow.fluid.io import _values
 from lodflow_core import files
-from lodflow_core.errors import ArgumentError, CheckpointError, api
+from lodflow_core.base import listed
+from lodflow_core.errors import ArgumentError, CheckpointError, MissingFileError, api
 from lodflow_core.files import warn
 from lodflow_datasets import arguments
 from lodflow_fluid.formats import folders
@@ -77,19 +79,41 @@ def _save(
     return None
 
 
-def _refuse_other_names(op_name: str, folder: Path, program: Program) -> None:
-    """Refuse a load that selects nothing while the folder holds weights under other names."""
-    saved = [name for name in folders.files_below(folder) if folders.is_tensor_file(folder / name)]
-    own = [variable.name for variable in filter(_values.is_persistable, program.list_vars())]
-    if saved:
-        _refuse_empty_program(op_name, program)
-    if saved and own and set(saved).isdisjoint(own):
+def refuse_other_names(
+    op_name: str, source: object, saved: list[str], own: list[Variable], chosen: Collection[str]
+) -> None:
+    """Refuse a load that finds weights, but under none of the program's names."""
+    names = [each.name for each in own if _values.is_parameter(each)] or [x.name for x in own]
+    if not saved or not names or not set(saved).isdisjoint(names):
+        return
+    # A step counter keeps its name when the weights' names move on, and is then all that loads.
+    patterns = {re.sub(r"\d+", "", name) for name in names}
+    if not chosen or any(re.sub(r"\d+", "", name) in patterns for name in saved):
         raise CheckpointError(
-            f"{op_name} would load nothing: no variable of the program has a file in {folder}.",
-            f"The program has {arguments.listed(own, 4)}, and the folder "
-            f"{arguments.listed(saved, 4)}.",
+            f"{op_name} would load nothing: no parameter of the program is in {source}.",
+            f"The program has {listed(names, 4)}, and the saved names are {listed(saved, 4)}.",
             fix="build the network as it was saved, in the same order and under "
             "fluid.unique_name.guard().",
+        )
+
+
+def _refuse_other_files(op_name: str, folder: Path, program: Program, chosen: list[str]) -> None:
+    saved = [name for name in folders.files_below(folder) if folders.is_tensor_file(folder / name)]
+    if saved and not chosen:
+        _refuse_empty_program(op_name, program)
+    own = list(filter(_values.is_persistable, program.list_vars()))
+    refuse_other_names(op_name, folder, saved, own, chosen)
+
+
+def _refuse_missing_training_state(op_name: str, folder: Path, variables: list[Variable]) -> None:
+    absent = [each for each in variables if not (folder / each.name).exists()]
+    has_weights = any(map(_values.is_parameter, variables))
+    if absent and has_weights and all(each.belong_to_optimizer for each in absent):
+        raise MissingFileError(
+            f"{op_name}: {folder} has the parameters, but lacks the optimizer's state "
+            f"{listed([each.name for each in absent], 4)}.",
+            fix="load the parameters alone with fluid.io.load_params. To resume training, save "
+            "with save_persistables, from a program with the same optimizer.",
         )
 
 
@@ -113,10 +137,13 @@ def _load(
         return
     folder = folders.existing_folder(f"{op_name}: dirname", dirname)
     filename = as_filename(f"{op_name}: filename", filename)
+    names = [each.name for each in variables]
+    if not any(map(_values.is_parameter, variables)) and all((folder / x).exists() for x in names):
+        _refuse_other_files(op_name, folder, _values.as_program(op_name, program), names)
     if not variables:
-        _refuse_other_names(op_name, folder, _values.as_program(op_name, program))
         warn(f"{op_name} found no variable to load from {folder}.")
     elif filename is None:
+        _refuse_missing_training_state(op_name, folder, variables)
         _values.set_values(folders.read_separate(folder, wanted))
     else:
         _values.set_values(folders.read_combined(folder / filename, wanted))

@@ -10,7 +10,8 @@ from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers.nn._reductions import topk as top_classes
 from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import api
-from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.graph.default_programs import in_dygraph_mode
+from lodflow_fluid.graph.variable import Trust, Variable
 
 __all__ = ["accuracy", "auc"]
 
@@ -31,7 +32,9 @@ def accuracy(
     outputs = {"Accuracy": helper.temporary("float32")}
     for slot, given in (("Correct", correct), ("Total", total)):
         outputs[slot] = helper.temporary("int32") if given is None else given
-    helper.write("accuracy", {"Out": best, "Indices": classes, "Label": label}, outputs)
+    is_known = in_dygraph_mode() or input._trust > (Trust.DECLARED if input.is_data else 0)
+    attrs = {"class_count": input.shape[-1]} if is_known and tuple(input.shape[-1:]) > (0,) else {}
+    helper.write("accuracy", {"Out": best, "Indices": classes, "Label": label}, outputs, attrs)
     return outputs["Accuracy"]
 
 

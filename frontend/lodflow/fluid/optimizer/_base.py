@@ -11,6 +11,7 @@ import numpy as np
 from lodflow.fluid import clip, initializer
 from lodflow.fluid.backward import append_backward
 from lodflow.fluid.clip import GradientClipBase
+from lodflow.fluid.dygraph._unregistered import refuse_untrained
 from lodflow.fluid.dygraph.base import no_grad
 from lodflow.fluid.dygraph.learning_rate_scheduler._by_step import LearningRateDecay
 from lodflow.fluid.framework import name_scope
@@ -22,13 +23,25 @@ from lodflow.fluid.regularizer import (
 )
 from lodflow.optim.settings import listed
 from lodflow_core.base import real_number, uninterrupted
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, CheckpointError, api
+from lodflow_core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    CheckpointError,
+    GradientError,
+    api,
+)
 from lodflow_fluid import unique_name
 from lodflow_fluid.eager.conversion import require_dygraph, to_variable
 from lodflow_fluid.eager.gradients import warn
-from lodflow_fluid.eager.state_dicts import checked_array, require_state_dict
+from lodflow_fluid.eager.state_dicts import (
+    SWAPPED_FIX,
+    checked_array,
+    is_of_an_optimizer,
+    require_state_dict,
+)
 from lodflow_fluid.eager.tracer import require_eager
 from lodflow_fluid.eager.variable import ParamBase
+from lodflow_fluid.graph import dataflow
 from lodflow_fluid.graph.block import Block
 from lodflow_fluid.graph.default_programs import (
     default_main_program,
@@ -69,6 +82,18 @@ def _checked_pairs(params_grads: Any) -> Pairs:
     return [tuple(pair) for pair in pairs]
 
 
+def _refuse_cut_off_loss(loss: Variable) -> None:
+    """Refuse a loss that depends on trainable parameters, though it can train none."""
+    _, behind = dataflow.needed_ops(loss.block.ops, [loss])
+    if names := [each.name for each in behind if getattr(each, "trainable", False)]:
+        raise GradientError(
+            f"Nothing would be trained: {loss.name!r} depends on {names[0]!r}, but no gradient "
+            "flows from it to any parameter that is to be trained.",
+            fix="minimize a loss, not a metric or an argmax, and check stop_gradient, "
+            "no_grad_set and parameter_list.",
+        )
+
+
 class Optimizer:
     """Base of the optimizers.
 
@@ -78,6 +103,8 @@ class Optimizer:
     """
 
     type: str  # the op type of the update
+    _idle_loss: str | None = None  # the name of the last loss that had no backward()
+    _has_stepped = False
 
     @api
     def __init__(
@@ -126,6 +153,7 @@ class Optimizer:
                     f"{op_name}: two different parameters are named {each.name!r}.",
                     fix="give each its own name; to share a weight, use one layer twice.",
                 )
+            each._has_optimizer = True
         return list(named.values())
 
     def _global_learning_rate(self, program: Program | None = None) -> Any:
@@ -243,6 +271,7 @@ class Optimizer:
             pairs = append_backward(loss, parameter_list, no_grad_set, callbacks)
             clip.append_error_clips(pairs)
         if not pairs:
+            _refuse_cut_off_loss(loss)
             warn(
                 f"Nothing will be trained: no gradient flows from {loss.name!r} to a parameter. "
                 "Fix: minimize a loss, not a metric, and check stop_gradient and trainable."
@@ -257,8 +286,27 @@ class Optimizer:
         if require_eager("The loss", loss)._awaits_backward() and not any(
             x._has_new_gradient() for x in trained
         ):
-            warn("minimize has no gradients to apply. Fix: call loss.backward() before it.")
-        return [(x, grad) for x in trained if (grad := x._grad_ivar()) is not None]
+            self._complain_of_no_backward(loss)
+        if loss._was_not_recorded and trained:
+            raise GradientError(
+                "minimize can train nothing: the loss was computed after eval(), or under no_grad. "
+                "As in Fluid, eval() on any layer stops every layer from recording gradients.",
+                fix="call train() on the model that learns after the last eval(), even another's.",
+            )
+        refuse_untrained()
+        pairs = [(x, grad) for x in trained if (grad := x._grad_ivar()) is not None]
+        self._has_stepped = self._has_stepped or bool(pairs)
+        return pairs
+
+    def _complain_of_no_backward(self, loss: Any) -> None:
+        """Programs do call minimize just to advance a schedule, or on one loss for a trial."""
+        cause, fix = "minimize has no gradients to apply.", "call loss.backward() before it."
+        is_another = self._idle_loss not in (None, loss.name)
+        is_scheduled = isinstance(self._learning_rate, LearningRateDecay)
+        if is_another and not is_scheduled and not self._has_stepped:
+            raise GradientError(f"{cause} It has had none in any step.", fix=fix)
+        self._idle_loss = loss.name
+        warn(f"{cause} Fix: {fix}")
 
     @api
     def apply_gradients(self, params_grads: Pairs) -> list[Any]:
@@ -346,6 +394,12 @@ class Optimizer:
         """In dygraph, take the state from a `state_dict`, even before the first step."""
         require_dygraph("set_dict", "or load the program's state with fluid.load")
         state = dict(require_state_dict("set_dict", state_dict))
+        paths = [name for name in state if str(name).rpartition(".")[2] in ("weight", "bias")]
+        if paths and not is_of_an_optimizer(state):
+            raise CheckpointError(
+                f"set_dict: the state dict is a layer's, with {paths[0]!r}, not an optimizer's.",
+                fix=SWAPPED_FIX,
+            )
         schedule, steps = state.pop(_SCHEDULE_KEY, None), state.pop(_STEP_KEY, None)
         state = {name: np.array(x) for name, x in state.items() if hasattr(x, "__array__")}
         values = {x: self._stored_value(state, x) for x in self._state().values()}

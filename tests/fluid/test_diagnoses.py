@@ -29,11 +29,9 @@ def test_a_stalled_reader_is_reported_with_its_line(monkeypatch):
         assert list(fluid.io.buffered(reader, 2)()) == [1]
 
 
-def test_minimizing_a_metric_warns():
-    chances = layers.fc(layers.data("x", [2]), 2, act="softmax")
-    accuracy = layers.accuracy(chances, layers.data("label", [1], dtype="int64"))
+def test_minimizing_without_parameters_warns():
     with pytest.warns(UserWarning, match="Nothing will be trained"):
-        fluid.optimizer.SGD(0.1).minimize(accuracy)
+        fluid.optimizer.SGD(0.1).minimize(layers.mean(layers.data("x", [2])))
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from lodflow.errors import (
     ArgumentError,
     ArgumentTypeError,
     CheckpointError,
+    GradientError,
     LodflowError,
     MissingFileError,
 )
@@ -122,19 +123,20 @@ def test_what_load_dygraph_gave_can_be_saved_again(tmp_path):
 
 
 @pytest.mark.parametrize("writer", ["fluid", "lodflow"])
-def test_a_pdmodel_loads_as_its_forward_part_with_a_warning(writer, tmp_path):
+def test_a_pdmodel_loads_as_its_forward_part(writer, tmp_path):
     net, prefix = network(), SAVED / "static"
     if writer == "lodflow":
         fluid.load(net.main, prefix)
         fluid.save(net.main, prefix := tmp_path / "ours")
-    with pytest.warns(UserWarning, match="only its forward ops"):
-        program = fluid.Program.parse_from_string(prefix.with_suffix(".pdmodel").read_bytes())
+    program = fluid.Program.parse_from_string(prefix.with_suffix(".pdmodel").read_bytes())
     assert {op.type for op in program.global_block().ops} == {
         *("mul", "elementwise_add", "square", "mean")
     }
     with fluid.scope_guard(fluid.Scope()):
         fluid.load(program, prefix)
-        losses = [net.exe.run(program, FEED, [net.loss.name])[0] for _ in range(2)]
+        with pytest.raises(GradientError, match="train nothing"):
+            net.exe.run(program, FEED, [net.loss.name])
+        losses = [net.exe.run(program.clone(True), FEED, [net.loss.name])[0] for _ in range(2)]
     np.testing.assert_allclose(losses, np.load(SAVED / "next_losses.npy")[[0, 0]], rtol=1e-4)
 
 
@@ -216,7 +218,7 @@ def test_a_state_dict_is_checked_as_a_whole():
             fluid.set_program_state(net.main, {**state, "fc_1.b_0": wrong})
     np.testing.assert_equal(snapshot(), before)
     with pytest.warns(UserWarning, match="no variables for 'other'"):
-        fluid.set_program_state(net.main, {"other": np.zeros(1)})
+        fluid.set_program_state(net.main, {**state, "other": np.zeros(1)})
 
 
 def test_missing_parts_of_a_checkpoint_are_named(tmp_path):

@@ -111,7 +111,7 @@ DIFFERENTIABLE = {
     "soft_relu": ((3, 4), lambda x: L.soft_relu(x, 0.5)),
     "hard_swish": ((3, 4), lambda x: L.hard_swish(x, 1.0, 3.0, 0.5)),
     "mish": ((3, 4), lambda x: L.mish(x * 3, 2.0)),
-    "swish": ((3, 4), lambda x: L.swish(x, 3.0)),
+    "swish": ((3, 4), lambda x: L.swish(x * 3)),
     "atan": ((3, 4), lambda x: L.atan(x * 4)),
     "negative stride": ((6, 2), lambda x: L.strided_slice(x, [0], [4], [0], [-2])),
     "nce": ((4, 3), lambda x: L.nce(x, constant(LABELS, "int64"), 7, seed=3)),
@@ -140,7 +140,7 @@ LIKE_NUMPY = {
     "atan": (L.atan, WIDE, np.arctan(WIDE)),
     "asin": (L.asin, np.linspace(-1, 1, 9), np.arcsin(np.linspace(-1, 1, 9))),
     "round": (L.round, HALVES, np.round(HALVES)),
-    "swish": (lambda x: L.swish(x, 2.0), X, X / (1 + np.exp(-2 * X))),
+    "swish": (lambda x: L.swish(x), X, X / (1 + np.exp(-X))),
     "one bound": (lambda x: L.clamp(x, max=0.2), X, np.minimum(X, 0.2)),
     "infinity": (lambda x: x + L.fill_constant([1], "float64", -math.inf), X, X - np.inf),
     "mean": (lambda x: L.reduce_mean(x, [0, 1]), X, [X.mean()]),
@@ -226,12 +226,13 @@ def test_an_empty_batch_passes_through_a_network():
     assert (chances.shape, loss.tolist(), accuracy.tolist()) == ((0, 6), [0], [0])
 
 
-def test_batch_norm_takes_its_momentum_from_a_variable():
+def test_batch_norm_ignores_a_momentum_in_a_variable_as_fluid_does():
     def build(x):
         out = L.batch_norm(x, momentum=constant([0.25], "float32"), moving_mean_name="mean")
         return out, out.block.var("mean")
 
-    np.testing.assert_allclose(run(build, X)[1], 0.75 * X.mean(0))
+    with pytest.warns(UserWarning, match="ignores a momentum"):
+        np.testing.assert_allclose(run(build, X)[1], 0.1 * X.mean(0), 1e-6)
 
 
 def test_spectral_norm_finds_the_greatest_singular_value():

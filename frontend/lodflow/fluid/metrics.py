@@ -79,8 +79,8 @@ def _decisions(op_name: str, preds: Any, labels: Any) -> tuple[np.ndarray, np.nd
         op_name, np.asarray(as_numbers(op_name, "preds", preds)) + 0, labels
     )
     rounded = np.rint(scores)
-    # Whole numbers are predicted classes, of which class 1 is counted.
-    if (rounded != scores).any() and (outside := ~(abs(scores - 0.5) <= 0.51)).any():
+    # Whole numbers are predicted classes, and a regression's output may stray a little.
+    if (rounded != scores).any() and (outside := (rounded != 0) & (rounded != 1)).any():
         raise ArgumentError(
             f"{op_name}: the prediction {scores[outside][0]:g} is not a probability.",
             fix="apply sigmoid first, or pass the predicted classes.",

@@ -76,6 +76,7 @@ def listing(program):
         attrs = sorted(op.all_attrs().items())
         settings = [f"{name}={shown(value)}" for name, value in attrs if not name.startswith(HINTS)]
         parts += [each for each in settings if each not in ("is_test=0", "data_format=AnyLayout")]
+        parts = [each for each in parts if not each.startswith("class_count=")]  # lodflow's own
         lines.append(" ".join([op.type, *parts]))
     return lines
 

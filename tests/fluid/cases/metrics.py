@@ -54,7 +54,7 @@ def case_metrics_reset_and_combine(t):
     both.add_metric(precision)
     both.add_metric(metrics.Recall())
     scores, labels = t.rand(40, 1, low=0.0, high=1.7), t.ints(2, 40, 1)
-    both.update(scores, labels)
+    both.update(scores / 1.2, labels)
     auc.update(np.hstack([1 - scores / 1.7, scores / 1.7]), labels)
     accuracy.update(0.9, 5)
     accuracy.reset()

@@ -139,8 +139,11 @@ class Tensor(Value):
     def wrap(data: Any, lod: LoD | None = None, device: Device | None = None) -> Tensor:
         """Adopt an array without copying or checking it."""
         tensor = Tensor.__new__(Tensor)
-        tensor._fill(data.dtype, data.shape, lod, data)
-        tensor.device = device
+        # As `_fill`, without the call: every feed and fetch of a step passes here.
+        tensor.block = tensor.node = tensor.name = tensor.variable = None
+        tensor.needs_grad, tensor.index, tensor.device = False, 0, device
+        tensor._dtype, tensor._shape, tensor._lod = data.dtype, data.shape, lod
+        tensor.storage = data
         return tensor
 
     def symbols(self) -> Iterator[Symbol]:

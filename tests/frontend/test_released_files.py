@@ -120,3 +120,12 @@ def test_the_programs_hold_all_that_the_release_could_store(programs):
 def test_the_pickles_hold_every_layer_and_optimizer_of_the_release():
     pickled = {name.partition("-")[2] for name in stems(".pickle")}
     assert set(NAMES["public"]) <= pickled
+
+
+@pytest.mark.parametrize("name", ["lodflow_core.ops.crf", "lodflow_core.values"])
+def test_only_a_pickle_may_name_a_module_that_has_moved(name, monkeypatch):
+    monkeypatch.delitem(sys.modules, name, raising=False)
+    with pytest.raises(ModuleNotFoundError):
+        importlib.import_module(name)
+    with pytest.raises(ModuleNotFoundError):
+        exec(f"import {name}")

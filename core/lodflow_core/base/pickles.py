@@ -1,7 +1,7 @@
 """Lets `pickle` find what an earlier release stored under a module that has moved since.
 
 A pickle names each class and function by its module, and loading imports that module. The finder
-here answers for the earlier names only where no real module does.
+here answers for the earlier names only where no real module does, and only to an unpickler.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import sys
 from importlib.machinery import ModuleSpec
+from opcode import opname
 from types import ModuleType
 from typing import Any
 
@@ -16,10 +17,19 @@ from typing import Any
 _MOVED: dict[str, tuple[str, ...]] = {}
 
 
+def _is_imported_by_code() -> bool:
+    """Whether an `import` statement or importlib asks. The earlier names are not for programs."""
+    frame: Any = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib._bootstrap"):
+        frame = frame.f_back
+    is_statement = opname[frame.f_code.co_code[frame.f_lasti]] == "IMPORT_NAME"
+    return is_statement or frame.f_globals.get("__name__") in ("importlib", "importlib.util")
+
+
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         is_package = any(each.startswith(f"{name}.") for each in _MOVED)
-        if name not in _MOVED and not is_package:
+        if (name not in _MOVED and not is_package) or _is_imported_by_code():
             return None
         return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
 

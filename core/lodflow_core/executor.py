@@ -101,7 +101,7 @@ class Executor:
             )
         feed, (fetches, tree) = feed or {}, trees.flatten(fetch)
         key = (self.backend, tuple(feed), tuple(map(id, fetches)))
-        if key not in program._runners or program._builder.is_open:
+        if key not in program._runners or program.builder.is_open:
             _check_request(program, feed, fetches)
             program._runners[key] = Runner(program, feed, fetches, self.backend)
         runner = program._runners[key]
@@ -113,7 +113,7 @@ class Executor:
 
 def _check_request(program: Program, feed: Mapping[str, Any], fetches: list[Any]) -> None:
     for name in feed:
-        if name not in program._inputs:
+        if name not in program.inputs:
             close = difflib.get_close_matches(str(name), program.input_names, n=1)
             raise FeedError(
                 f"The feed {name!r} is not an input of the program, whose inputs are "

@@ -43,21 +43,22 @@ class Program:
     """
 
     def __init__(self) -> None:
-        self._builder = BlockBuilder()
-        self._inputs: dict[str, Input] = {}
+        # Front ends build on these two and on `declare`.
+        self.builder = BlockBuilder()
+        self.inputs: dict[str, Input] = {}
         self._runners: dict[Any, Runner] = {}
 
     def __enter__(self) -> Program:
-        self._builder.__enter__()
+        self.builder.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        closers = self._builder.trace.closers
+        closers = self.builder.trace.closers
         try:
             while closers:
                 closers.pop(next(iter(closers)))()
         finally:
-            self._builder.__exit__()
+            self.builder.__exit__()
             self._runners.clear()
 
     @api
@@ -72,7 +73,7 @@ class Program:
 
         With a `lod_depth`, `shape` is that of the packed rows, so it starts with None.
         """
-        if not isinstance(name, str) or name in self._inputs:
+        if not isinstance(name, str) or name in self.inputs:
             raise ArgumentError(
                 f"Program.input: the name {name!r} is taken, or is not a string.",
                 fix="give each input a name of its own.",
@@ -91,25 +92,26 @@ class Program:
                 f"Program.input: {name!r} cannot be {list(shape)} with lod_depth={lod_depth}.",
                 fix=f"start the shape with None, for the rows; use at most {MAX_DEPTH} levels.",
             )
-        return self._declare(
+        return self.declare(
             name, abstract.abstract_tensor(dtypes.as_dtype(dtype), sizes, lod_depth)
         )
 
-    def _declare(self, name: str, spec: Tensor) -> Tensor:
-        declared = self._inputs[name] = Input(name, spec, current_site())
-        self._builder.add_params(declared.flat_args)
+    def declare(self, name: str, spec: Tensor) -> Tensor:
+        """`input` for front ends: `spec` is an abstract tensor, and nothing is checked."""
+        declared = self.inputs[name] = Input(name, spec, current_site())
+        self.builder.add_params(declared.flat_args)
         return declared.tensor
 
     @property
     def input_names(self) -> list[str]:
         """The names of the inputs, in the order of their declaration."""
-        return list(self._inputs)
+        return list(self.inputs)
 
     def __str__(self) -> str:
-        inputs = {name: each.tensor for name, each in self._inputs.items()}
+        inputs = {name: each.tensor for name, each in self.inputs.items()}
         return show_program(
-            self._builder.block, inputs, self._builder.trace.reads, self._builder.writes
+            self.builder.block, inputs, self.builder.trace.reads, self.builder.writes
         )
 
     def __repr__(self) -> str:
-        return f"<Program of {len(self._builder.block.ops)} ops with the inputs {self.input_names}>"
+        return f"<Program of {len(self.builder.block.ops)} ops with the inputs {self.input_names}>"

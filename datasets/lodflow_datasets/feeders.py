@@ -1,4 +1,4 @@
-"""Where a front end with static programs, such as Fluid, offers to feed them from datasets."""
+"""The hook by which a front end, such as Fluid, turns batches into feeds for its programs."""
 
 from __future__ import annotations
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from lodflow_core.base import flag, listed, shorten, whole_number
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DataError, api, runs_user_code
+from lodflow_core.files import warn
 from lodflow_datasets import arguments
 from lodflow_datasets.arguments import column_list, column_places
 from lodflow_datasets.dataset import Columns, Dataset
@@ -18,7 +19,6 @@ from lodflow_datasets.formats.mindrecord_reader import MindRecordFile, resolve_s
 from lodflow_datasets.formats.record_reader import RecordFile
 from lodflow_datasets.formats.shards import existing_files, missing_shard
 from lodflow_datasets.formats.tables import Table, TableRows
-from lodflow_datasets.notices import warn
 from lodflow_datasets.pipeline import generator, selection
 from lodflow_datasets.pipeline.node import Node
 from lodflow_datasets.readable import Readable

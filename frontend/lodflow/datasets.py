@@ -1,5 +1,6 @@
 """Lazy pipelines of rows: read, transform, batch without padding, and save."""
 
+from lodflow_core.files import DataWarning
 from lodflow_datasets import config
 from lodflow_datasets.dataset import Dataset
 from lodflow_datasets.dataset import zip_datasets as zip
@@ -12,7 +13,6 @@ from lodflow_datasets.file_sources import (
     open_dataset,
 )
 from lodflow_datasets.iterators import DatasetIterator
-from lodflow_datasets.notices import DataWarning
 from lodflow_datasets.pipeline.batching import BatchInfo
 from lodflow_datasets.pipeline.randomness import row_rng
 from lodflow_datasets.samplers import (

@@ -8,7 +8,7 @@ import pytest
 from lodflow import fluid
 from lodflow.errors import ArgumentError, ArgumentTypeError, ShapeError, SizeError
 from lodflow.fluid import dygraph, layers
-from lodflow_datasets.notices import DataWarning
+from lodflow_core.files import DataWarning
 from lodflow_datasets.pipeline import workers
 
 

@@ -36,7 +36,7 @@ class Runner:
         backend: Backend,
         state: Mapping[str, Tensor | None] | None = None,
     ) -> None:
-        builder, self._asked = program._builder, fetches  # the executor finds runners by their ids
+        builder, self._asked = program.builder, fetches  # the executor finds runners by their ids
         with override(builder=None, pending=None, grad_enabled=True), builder:
             self.fetches = [builder.lift(value) for value in fetches]
         results = [
@@ -44,15 +44,15 @@ class Runner:
         ]
         reads, state = builder.trace.reads, state or {}
         writes = {reads[variable]: new for variable, new in builder.writes.items()}
-        writes |= {program._inputs[name].tensor: x for name, x in state.items() if x is not None}
+        writes |= {program.inputs[name].tensor: x for name, x in state.items() if x is not None}
         whole = Block(builder.block.params, builder.block.ops, [*results, *writes.values()])
-        self.inputs = [program._inputs[name] for name in fed]
+        self.inputs = [program.inputs[name] for name in fed]
         parts = [part for each in self.inputs for part in each.flat_args]
-        state_parts = [part for name in state for part in program._inputs[name].flat_args]
+        state_parts = [part for name in state for part in program.inputs[name].flat_args]
         self.block, needed = pruned(whole, [*parts, *reads.values(), *state_parts])
         missing = [
             each
-            for name, each in program._inputs.items()
+            for name, each in program.inputs.items()
             if name not in fed
             and name not in state
             and any(part in needed for part in each.flat_args)
@@ -72,7 +72,7 @@ class Runner:
         values = [reads[variable] for variable in self.variables]
         self.block.params = [*parts, *values, *state_parts]
         places = {param: at for at, param in enumerate(self.block.params)}
-        values += [program._inputs[name].tensor for name in state]
+        values += [program.inputs[name].tensor for name in state]
         old, read = [places[x] for x in writes], [places[x] for x in values]
         self.plan = Plan(self.block, backend, old, read)
         self._device = backend.device

@@ -16,9 +16,9 @@ import msgpack
 import numpy as np
 
 from lodflow_core.errors import DataError
+from lodflow_core.files import warn
 from lodflow_datasets.columns import TEXT_TYPES, ColumnType
 from lodflow_datasets.formats import mindrecord_layout as layout
-from lodflow_datasets.notices import warn
 from lodflow_datasets.values import Row, UnfitValueError
 
 MAX_COLUMNS = 100

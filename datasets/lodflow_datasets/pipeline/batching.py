@@ -12,8 +12,8 @@ import numpy as np
 
 from lodflow_core.base import shorten, whole_number
 from lodflow_core.errors import DataError
+from lodflow_core.files import warn
 from lodflow_datasets.columns import Block, ColumnType, join_blocks, slice_block
-from lodflow_datasets.notices import warn
 from lodflow_datasets.pipeline.calls import RowCalls
 from lodflow_datasets.pipeline.collate import Pad, collate, collate_packed
 from lodflow_datasets.pipeline.layout import Group, Layout

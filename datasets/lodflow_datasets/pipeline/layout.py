@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
+from lodflow_core.files import warn
 from lodflow_datasets.columns import ColumnType
-from lodflow_datasets.notices import warn
 from lodflow_datasets.pipeline.collate import Pad, collate, pad
 from lodflow_datasets.pipeline.workers import Failure, deferring_errors, raising_errors
 from lodflow_datasets.values import ELEMENT_TYPES, Row, UnfitValueError

@@ -16,7 +16,7 @@ from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 from lodflow_core.errors import Site, WorkerError, _is_hidden
-from lodflow_datasets.notices import warn
+from lodflow_core.files import warn
 from lodflow_datasets.pipeline.processes import Outcome, Work, WorkerProcess, pickle_for_workers
 
 JOBS_PER_WORKER = 2

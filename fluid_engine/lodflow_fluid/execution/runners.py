@@ -128,12 +128,12 @@ class Planned:
         self._device, program = backend.device, Program()
 
         def declare(name: str, layout: Layout) -> Tensor:
-            tensor = program._declare(name, abstract.abstract_tensor(*layout))
+            tensor = program.declare(name, abstract.abstract_tensor(*layout))
             tensor.name = None  # errors use the names of Fluid's variables
             return tensor
 
         fed = [f"feed {at}" for at in range(len(feeds))]
-        with program._builder as builder, override(backend=backend, grad_enabled=False):
+        with program.builder as builder, override(backend=backend, grad_enabled=False):
             inputs = list(map(declare, fed, feeds))
             olds = [each and declare(str(at), each) for at, each in enumerate(states)]
             fetches, changed, effects = _walk(request, inputs, olds)
@@ -146,7 +146,7 @@ class Planned:
             if isinstance(old, Tensor):
                 in_place = _keeps_layout(old, changed.get(variable))
                 state[str(at)] = changed.pop(variable) if in_place else None
-                self._state.append((at, in_place, *varying_parts(program._inputs[str(at)].spec)))
+                self._state.append((at, in_place, *varying_parts(program.inputs[str(at)].spec)))
         self._replaced, self._fetch_count = list(changed), len(fetches)
         results = [*fetches, *changed.values(), *effects]
         self._runner = Runner(program, fed, results, backend, state)

@@ -62,7 +62,7 @@ class Traced:
                 if is_feed(leaf):
                     depth = abstract.depth_of(leaf.lod)
                     spec = abstract.abstract_tensor(leaf.dtype, next(remaining), depth)
-                    declared = self.program._declare(name, spec)
+                    declared = self.program.declare(name, spec)
                     declared.needs_grad = leaf.needs_grad
                     if isinstance(leaf, Marked):
                         leaf.of(declared)
@@ -81,10 +81,10 @@ class Traced:
                 raise Impure("it changes a number, string or list in a container that it is given")
             self._changed_keys = [change.keys for change in changed]
             results, self._output_tree = trees.flatten((returned, [x.new for x in changed]))
-            self._outputs = [self.program._builder.lift(result) for result in results]
+            self._outputs = [self.program.builder.lift(result) for result in results]
         leaves, self.result_tree = trees.flatten(returned)
         self.results = self._outputs[: len(leaves)]
-        builder = self.program._builder
+        builder = self.program.builder
         builder.block.results = [result for result in self._outputs if isinstance(result, Value)]
         self._marks = [(at, type(x)) for at, x in enumerate(results) if isinstance(x, Marked)]
         cut = cut_values(builder.block)
@@ -111,7 +111,7 @@ class Traced:
         feeds = call.feeds
         for slot, value in self.guards.stores:
             slot.set(value)
-        if self.program._builder.writes:
+        if self.program.builder.writes:
             with updates.lock:
                 results = self._run(feeds)
         else:
@@ -132,7 +132,7 @@ class Traced:
             names = self.program.input_names
             runner = self._runners[backend] = Runner(self.program, names, self._outputs, backend)
         if self._trains and any(x.node is not None for x in feeds):
-            _refuse_cut_gradient(runner, feeds, self.program._builder.trace.trained)
+            _refuse_cut_gradient(runner, feeds, self.program.builder.trace.trained)
         arguments = runner.arguments(feeds)
         if not self._is_differentiable:
             return runner(arguments)

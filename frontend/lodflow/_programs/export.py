@@ -74,7 +74,7 @@ def _named(variables: Sequence[Variable], function: Any) -> dict[Variable, str]:
 def _contents(
     program: Program, arguments: dict[str, Any], results: list[Any], tree: trees.Tree, function: Any
 ) -> Contents:
-    builder, inputs = program._builder, list(program._inputs.values())
+    builder, inputs = program.builder, list(program.inputs.values())
     values = [x for x in results if isinstance(x, Value)]
     slots = map(Slot, range(len(values)))
     returned = [next(slots) if isinstance(x, Value) else x for x in results]
@@ -122,7 +122,7 @@ def _require_examples(function: Any, args: Any, kwargs: Any) -> None:
 
 
 def _trains(program: Program) -> bool:
-    return any(isinstance(x, Parameter) or x.requires_grad for x in program._builder.writes)
+    return any(isinstance(x, Parameter) or x.requires_grad for x in program.builder.writes)
 
 
 def _for_serving(function: Any, traced: Traced) -> Traced:
@@ -197,8 +197,8 @@ def from_program(program: Program, args: Sequence[Any], kwargs: dict[str, Any]) 
             "save_program: a Program is saved with the tensors that it is to return.",
             fix="call save_program(path, program, fetch), with fetch as for Executor.run.",
         )
-    with program._builder:
-        results = [program._builder.lift(leaf) for leaf in leaves]
+    with program.builder:
+        results = [program.builder.lift(leaf) for leaf in leaves]
     arguments = {name: Slot(at) for at, name in enumerate(program.input_names)}
     contents = _contents(program, arguments, results, tree, None)
     if not _trains(program):

@@ -1,4 +1,4 @@
-"""One thread pool for all kernels. The caller also takes parts, and any that no worker has."""
+"""One thread pool for all kernels. The calling thread runs every part that no worker has taken."""
 
 from __future__ import annotations
 

@@ -74,22 +74,17 @@ class GeneratorLoader:
         drop_last: bool = True,
     ) -> None:
         op_name = "PyReader" if isinstance(self, PyReader) else "DataLoader"
-        self._is_dygraph = in_dygraph_mode()
-        is_described = isinstance(feed_list, list | tuple) and any(
-            getattr(each, "is_data", False) for each in feed_list
-        )
-        is_declared = is_described or not self._is_dygraph
-        inputs = require_inputs(op_name, feed_list) if is_declared else None
+        inputs = None if in_dygraph_mode() else require_inputs(op_name, feed_list)
         if capacity is None:
             raise ArgumentError(
                 f"{op_name}: capacity is not given.",
                 fix="say how many batches may be read ahead, as in capacity=16.",
             )
         self._kind, self._source = op_name, Source(op_name, inputs, capacity, self._setter)
-        self._iterable = bool(iterable) or self._is_dygraph
+        self._iterable = bool(iterable) or inputs is None
         self._return_list, self._source.drop_last, self._place_count = return_list, drop_last, 1
         self._steps: Iterator[Any] | None = None  # the epoch that `next(loader)` reads
-        if inputs is not None and not self._iterable:
+        if inputs is not None and not iterable:
             block = inputs[0].block.program.global_block()
             reader = reader_variable.declare_reader(self._source, None, use_double_buffer, block)
             reader_variable.add_read_op(block, reader, inputs, first=True)
@@ -163,7 +158,7 @@ class GeneratorLoader:
         return epochs.with_user_frames(
             _steps(
                 batches,
-                None if self._is_dygraph else self._source.inputs,
+                self._source.inputs,
                 self._return_list,
                 self._place_count,
                 self._source.drop_last,

@@ -19,7 +19,7 @@ from lodflow_conformance.expectations import expect_equal, refused
 from lodflow_conformance.scenarios._fluid import ones, rounded
 
 
-class _Net(dygraph.Layer):  # type: ignore[misc,name-defined]
+class _Net(dygraph.Layer):
     def __init__(self, registers: bool) -> None:
         super().__init__()
         self.body, self.heads = dygraph.Linear(3, 4), {"topic": dygraph.Linear(4, 2)}

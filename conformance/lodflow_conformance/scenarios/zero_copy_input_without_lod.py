@@ -18,22 +18,24 @@ from lodflow.fluid import layers
 from lodflow_conformance.expectations import expect_equal, refused
 from lodflow_conformance.scenarios._fluid import ones, rounded, started
 
+_core: Any = fluid.core  # its names load on first use
+
 
 def _config(folder: Path) -> Any:
     total = layers.sequence_pool(fluid.data("words", [None, 1], lod_level=1), "sum")
     fluid.io.save_inference_model(str(folder), ["words"], [total], started())
-    return fluid.core.AnalysisConfig(str(folder))
+    return _core.AnalysisConfig(str(folder))
 
 
 def mistake(folder: Path) -> None:
-    predictor = fluid.core.create_paddle_predictor(_config(folder))
+    predictor = _core.create_paddle_predictor(_config(folder))
     predictor.get_input_tensor("words").copy_from_cpu(ones(5, 1))
     with refused(LoDError, "'words' ... set_lod([[0, 3, 5]])"):
         predictor.zero_copy_run()
 
 
 def corrected(folder: Path) -> None:
-    predictor = fluid.core.create_paddle_predictor(_config(folder))
+    predictor = _core.create_paddle_predictor(_config(folder))
     predictor.get_input_tensor("words").copy_from_cpu(ones(5, 1))
     predictor.get_input_tensor("words").set_lod([[0, 3, 5]])
     predictor.zero_copy_run()

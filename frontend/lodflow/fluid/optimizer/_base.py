@@ -287,7 +287,7 @@ class Optimizer:
             x._has_new_gradient() for x in trained
         ):
             self._complain_of_no_backward(loss)
-        if loss._was_not_recorded and trained:
+        if require_eager("The loss", loss)._was_not_recorded and trained:
             raise GradientError(
                 "minimize can train nothing: the loss was computed after eval(), or under no_grad. "
                 "As in Fluid, eval() on any layer stops every layer from recording gradients.",

@@ -45,6 +45,8 @@ def test_dropped_spellings_give_their_old_values(run):
         assert inspect.getargspec(lambda a, b=2, **c: 0).keywords == "c"
         assert json.load(io.StringIO("[1]"), encoding="utf8") == [1]
         assert sorted(random.sample({1, 2}, 2)) == [1, 2]
+        items = [1, 2, 3]
+        assert random.shuffle(items, lambda: 0.1) is None and items == [2, 3, 1]
         assert threading.current_thread().isAlive() and time.clock() > 0
         assert not logging.root.handlers
         logging.root.handlers[0] = logging.root.handlers[0] = logging.NullHandler()
@@ -86,6 +88,24 @@ def test_yaml_loads_data_and_runs_no_code(run, tmp_path):
     assert done.stdout == "{'a': (1, 2)} [1, 2]\n11\n"
     assert "ConstructorError" in done.stderr
     assert not (tmp_path / "made").exists()
+
+
+def test_yaml_follows_the_scripts_own_tags_and_names_no_object(run):
+    done = run(
+        """
+        import re, yaml
+        yaml.add_constructor("!join", lambda loader, node: "".join(loader.construct_sequence(node)))
+        yaml.add_implicit_resolver("tag:yaml.org,2002:float", re.compile("1e-1"), ["1"])
+        print(yaml.load("[!join [a, b], 1e-1, !!python/unicode c]"))
+        yaml.load("!!python/name:os.mkdir")
+        """
+    )
+    assert done.stdout == "['ab', 0.1, 'c']\n"
+    assert "may not name the Python object 'os.mkdir'" in done.stderr
+
+
+def test_a_ragged_array_is_explained(run):
+    assert "Fix: pass dtype=object" in run("import numpy; numpy.array([[1], [1, 2]])").stderr
 
 
 def test_old_pb2_files_import(run, tmp_path):

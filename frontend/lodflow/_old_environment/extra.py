@@ -18,6 +18,9 @@ _DROPPED_BY_NUMPY = {
     "'numpy.ndarray' object has no attribute 'tostring'": "has tostring",
     "The binary mode of fromstring is removed": "reads bytes with fromstring",
 }
+_RAGGED = """\
+  NumPy before 1.24 made an array of objects from lists of different lengths.
+  Fix: pass dtype=object to np.array, or keep the list."""
 
 
 def _cause(error: BaseException) -> str | None:
@@ -36,6 +39,8 @@ def name_in_errors() -> None:
     def hook(kind: type[BaseException], error: BaseException, frames: TracebackType | None) -> None:
         if cause := _cause(error):
             error.add_note(f"  {cause}\n{_FIX}")
+        elif isinstance(error, ValueError) and "inhomogeneous shape" in str(error):
+            error.add_note(_RAGGED)
         show(kind, error, frames)
 
     sys.excepthook = hook

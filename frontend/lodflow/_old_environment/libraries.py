@@ -57,13 +57,13 @@ def _numpy(np: Any) -> None:
 def _yaml(yaml: Any) -> None:
     """Without a Loader, PyYAML once built any Python object. This builds only plain data."""
 
-    class DataLoader(yaml.SafeLoader):
-        pass
+    # `yaml.add_constructor` and `add_implicit_resolver` extend FullLoader, but not SafeLoader.
+    class DataLoader(yaml.FullLoader):
+        def find_python_name(self, name: str, mark: Any, unsafe: bool = False) -> Any:
+            problem = f"a file may not name the Python object {name!r}"
+            raise yaml.constructor.ConstructorError(problem=problem, problem_mark=mark)
 
-    DataLoader.add_constructor(
-        "tag:yaml.org,2002:python/tuple",
-        lambda loader, node: tuple(loader.construct_sequence(node)),
-    )
+        find_python_module = find_python_name
 
     def with_default(load: Callable[..., Any]) -> Callable[..., Any]:
         return functools.wraps(load)(lambda stream, Loader=None: load(stream, Loader or DataLoader))

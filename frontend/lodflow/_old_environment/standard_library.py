@@ -63,6 +63,18 @@ def _taking_sets(sample: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+def _taking_random(shuffle: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(shuffle)
+    def wrapper(x: Any, random: Callable[[], float] | None = None) -> None:
+        if random is None:
+            return shuffle(x)
+        for last in range(len(x) - 1, 0, -1):
+            other = int(random() * (last + 1))
+            x[last], x[other] = x[other], x[last]
+
+    return wrapper
+
+
 def restore() -> None:
     classes = vars(collections.abc)
     add_missing(collections, **{name: classes[name] for name in classes["__all__"]})
@@ -75,4 +87,5 @@ def restore() -> None:
     add_missing(time, clock=time.perf_counter)
     json.loads = _without_encoding(json.loads)
     random.sample = _taking_sets(random.sample)
+    random.shuffle = _taking_random(random.shuffle)
     logging.root.handlers = _RootHandlers(logging.root.handlers)

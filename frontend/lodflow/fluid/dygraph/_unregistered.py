@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import weakref
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from lodflow_core.errors import GradientError
 
@@ -13,8 +14,15 @@ serials = itertools.count(1)  # the order in which layers and their parameters a
 _CONTAINERS = (list, tuple, dict)
 _OWN_TABLES = ("_parameters", "_sub_layers", "_forward_pre_hooks", "_forward_post_hooks")
 _MAX_DEPTH, _SAMPLED_ITEMS = 3, 8
-# What `parameters()` has left out, by id.
-_left_out: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+
+class _LeftOut(NamedTuple):
+    parameter: weakref.ref[Any]
+    path: str
+    listed: list[weakref.ref[Any]]  # what `parameters()` did list of the whole model
+
+
+_left_out: dict[int, _LeftOut] = {}  # by the parameter's id
 
 
 def _inside(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
@@ -46,21 +54,31 @@ def own_members(layer: Any) -> list[tuple[str, Any]]:
     ]
 
 
-def note_left_out(layer: Any) -> None:
-    """Remember the parameters that `layer.parameters()` does not list."""
+def note_left_out(layer: Any, listed: list[Any]) -> None:
+    """Remember the parameters of `layer` that a call of `parameters()`, giving `listed`, missed."""
     for path, member in own_members(layer):
         for parameter in member.parameters() if hasattr(member, "forward") else [member]:
-            parameter._kept_at = f"{type(layer).__name__}.{path}"
-            _left_out[id(parameter)] = parameter
+            key = id(parameter)
+            if key not in _left_out or len(_left_out[key].listed) <= len(listed):
+                _left_out[key] = _LeftOut(
+                    weakref.ref(parameter, functools.partial(_left_out.pop, key)),
+                    f"{type(layer).__name__}.{path}",
+                    [weakref.ref(each) for each in listed],
+                )
 
 
 def refuse_untrained() -> None:
     """Refuse a step if a parameter that was left out has a gradient, but no optimizer."""
-    for parameter in list(_left_out.values()) if _left_out else ():
-        if parameter.trainable and not parameter._has_optimizer and parameter._has_new_gradient():
-            del _left_out[id(parameter)]
+    for key, (reference, path, listed) in _left_out.copy().items():
+        parameter = reference()
+        if parameter is None or parameter._has_optimizer or not parameter.trainable:
+            continue
+        # A teacher, or any model that no optimizer was given, is not meant to learn.
+        learns = not listed or any(getattr(each(), "_has_optimizer", False) for each in listed)
+        if learns and parameter._has_new_gradient():
+            del _left_out[key]
             raise GradientError(
-                f"{parameter._kept_at} would never be trained: it is in a plain list or dict, "
+                f"{path} would never be trained: it is in a plain list or dict, "
                 "which parameters() does not search.",
                 fix="register it with self.add_sublayer(name, layer) or self.add_parameter, or "
                 "keep it in a dygraph.LayerList. To freeze it, set trainable=False.",

@@ -187,9 +187,10 @@ class Layer:
                     yield _joined(path, name), parameter
 
     def parameters(self, include_sublayers: bool = True) -> list[Any]:
+        listed = [x for _, x in self.named_parameters(include_sublayers=include_sublayers)]
         for layer in (self, *self.sublayers()) if include_sublayers else ():
-            _unregistered.note_left_out(layer)
-        return [x for _, x in self.named_parameters(include_sublayers=include_sublayers)]
+            _unregistered.note_left_out(layer, listed)
+        return listed
 
     def clear_gradients(self) -> None:
         """Set the gradients of the parameters to zero."""

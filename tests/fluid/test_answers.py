@@ -178,6 +178,26 @@ def test_a_listed_layer_that_a_checkpoint_lacks_is_refused_when_used():
         assert float(net.heads[0](x)) == float(borrowed(x))
 
 
+def test_a_checkpoint_may_lack_listed_values_that_are_fixed_or_set_by_hand():
+    def frozen(initializer):
+        return fluid.ParamAttr(trainable=False, initializer=initializer)
+
+    with dygraph.guard():
+        net, two = dygraph.Layer(), fluid.initializer.Constant(2)
+        net.scales = [net.create_parameter([1], frozen(two))]
+        net.heads = [
+            dygraph.Linear(1, 1, frozen(two), bias_attr=False),
+            dygraph.Linear(1, 1, frozen(fluid.initializer.Normal()), bias_attr=False),
+        ]
+        net.set_dict({})
+        x = dygraph.to_variable(np.float32([[1]]))
+        assert float(net.heads[0](x) * net.scales[0]) == 4
+        with pytest.raises(CheckpointError, match="first values"):
+            net.heads[1](x)
+        net.heads[1].weight.set_value(np.float32([[3]]))
+        assert float(net.heads[1](x)) == 3
+
+
 def test_a_loop_without_backward_stops_at_its_second_step():
     with dygraph.guard():
         net, x = dygraph.Linear(1, 1), dygraph.to_variable(np.float32([[1]]))

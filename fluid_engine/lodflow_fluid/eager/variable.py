@@ -41,6 +41,7 @@ class VarBase(Variable):
     _stop_gradient = True
     _is_stopped_by_user = False  # an op that writes it then passes no gradient
     _was_tracked = False
+    _is_given = False  # the user chose its value, so no checkpoint has to hold it
     _shared: np.ndarray | None = None  # the user's array, whose changes it follows
     _gradient: Any = None
     _has_sparse_gradient = False
@@ -202,6 +203,7 @@ class VarBase(Variable):
         stops = self._stop_gradient
         lod = getattr(self._value, "lod", None)
         self._write(Tensor.wrap(checked_array("set_value", self.name, value, self), lod))
+        self._is_given = True
         if not stops:
             self.stop_gradient = False
 
@@ -391,7 +393,7 @@ class _TensorOf(LoDTensor):
         if self._is_initialized() and self.has_valid_recursive_sequence_lengths():
             stops = self._variable.stop_gradient
             self._variable._write(self.tensor())
-            self._variable.stop_gradient = stops
+            self._variable.stop_gradient, self._variable._is_given = stops, True
 
     @api
     def set(self, array: Any, place: Any = None, zero_copy: bool = False) -> None:

@@ -12,6 +12,11 @@ from typing import Any
 
 from lodflow.fluid.dygraph import _unregistered
 from lodflow.fluid.dygraph.layer_object_helper import LayerObjectHelper
+from lodflow.fluid.initializer import (
+    BilinearInitializer,
+    ConstantInitializer,
+    NumpyArrayInitializer,
+)
 from lodflow_core.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -28,13 +33,14 @@ from lodflow_fluid.eager.state_dicts import (
     is_of_an_optimizer,
     require_state_dict,
 )
-from lodflow_fluid.eager.variable import VarBase
+from lodflow_fluid.eager.variable import ParamBase, VarBase
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.variable import Parameter
 from lodflow_fluid.var_types import VarType, VarTypeLike
 
 __all__ = ["Layer"]
 
+_FIXED_INITIALIZERS = (BilinearInitializer, ConstantInitializer, NumpyArrayInitializer)
 _WORD_START = re.compile(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])")
 _hook_numbers = itertools.count()
 
@@ -66,8 +72,8 @@ class Layer:
 
     _built: bool
     _serial = 0
-    _is_registered = _was_loaded = False
-    _not_loaded: str | None = None  # the key that its owner's set_dict did not find
+    _is_registered = False
+    _not_loaded: tuple[tuple[str, Any], ...] = ()  # keys and parameters that set_dict did not find
 
     @api
     def __init__(self, name_scope: str | None = None, dtype: VarTypeLike = VarType.FP32) -> None:
@@ -133,8 +139,10 @@ class Layer:
         attr = None if isinstance(attr, str) and not attr else attr
         dtype = "float32" if dtype is None else dtype
         made = self._helper.create_parameter(attr, shape, dtype, is_bias, default_initializer)
-        if isinstance(made, VarBase):
-            made._serial = next(_unregistered.serials)  # type: ignore[attr-defined]
+        if isinstance(made, ParamBase):
+            made._serial = next(_unregistered.serials)
+            initializer = getattr(attr, "initializer", None) or default_initializer
+            made._is_given = not made.trainable and isinstance(initializer, _FIXED_INITIALIZERS)
         return made
 
     @api
@@ -208,12 +216,13 @@ class Layer:
                 f"This {type(self).__name__} was made in dygraph, but is called outside it.",
                 fix="call it inside `with fluid.dygraph.guard():`, or use TracedLayer.",
             )
-        if self._not_loaded:
-            raise CheckpointError(
-                f"This {type(self).__name__} still has its first values: it is in a plain list or "
-                f"dict, and the state dict that was loaded has no {self._not_loaded!r}.",
-                fix="Fluid does not save such a layer. Give it its values with its own set_dict.",
-            )
+        for key, parameter in self._not_loaded:
+            if not parameter._is_given:
+                raise CheckpointError(
+                    f"This {type(self).__name__} still has its first values: it is in a plain list "
+                    f"or dict, and the state dict that was loaded has no {key!r}.",
+                    fix="Fluid does not save such a layer. Give it values with its own set_dict.",
+                )
         for hook in list(self._forward_pre_hooks.values()):
             if (changed := hook(self, inputs)) is not None:
                 inputs = changed if isinstance(changed, tuple) else (changed,)
@@ -351,20 +360,24 @@ class Layer:
             if isinstance(member, Layer)
             for parameter in member.state_dict().values()
         }
-        absent: dict[Layer, str] = {}
+        listed = {
+            id(member)
+            for layer in (self, *self.sublayers())
+            for _, member in _unregistered.own_members(layer)
+        }
+        absent: dict[Layer, list[tuple[str, Any]]] = {}
         for path, parameter in self.state_dict(include_sublayers=include_sublayers).items():
             key = path if use_structured_name else parameter.name
             if key in given:
                 values.append((parameter, checked_array("set_dict", key, given[key], parameter)))
             elif id(parameter) in owners:  # Fluid's files lack it, which matters once it is used
-                absent[owners[id(parameter)]] = key
-            else:
+                absent.setdefault(owners[id(parameter)], []).append((key, parameter))
+            elif not (id(parameter) in listed and parameter._is_given):
                 raise _missing(key, parameter.name if use_structured_name else path, given)
         for parameter, value in values:
             parameter.set_value(value)
-        for layer in (self, *self.sublayers(), *owners.values()):
-            lacks = None if layer._was_loaded else absent.get(layer)
-            vars(layer).update(_not_loaded=lacks, _was_loaded=lacks is None)
+        for layer, lacks in absent.items():
+            vars(layer).update(_not_loaded=tuple(lacks))
 
     load_dict = set_dict
 

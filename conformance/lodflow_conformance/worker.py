@@ -78,7 +78,7 @@ class Handler:
             _FatalEntry(entry.name, fatal[entry.name]) if entry.name in fatal else entry
             for entry in self._entries
         )
-        plugins.installed = lambda: installed  # type: ignore[assignment]
+        plugins.install(installed)
         return {"working": list(installed.infos), "broken": list(installed.broken)}
 
     def stories(self) -> list[dict[str, Any]]:

@@ -26,7 +26,7 @@ def _shared_emulation(emulate):
 @pytest.fixture
 def emulation(_shared_emulation, monkeypatch):
     """During the test, and only then, the name "cupy" means the emulation."""
-    monkeypatch.setattr(plugins, "installed", lambda: _shared_emulation.plugins)
+    monkeypatch.setattr(plugins, "_installed", _shared_emulation.plugins)
     return _shared_emulation
 
 

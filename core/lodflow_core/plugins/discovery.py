@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import functools
 import os
 import threading
 import warnings
@@ -207,16 +206,26 @@ def disabled_sets() -> frozenset[str]:
     return frozenset(os.environ.get("LODFLOW_DISABLE_KERNELS", "").replace(",", " ").split())
 
 
-@functools.cache
-def installed() -> Plugins:
-    """The plugins in the entry-point group, loaded at the first call."""
-    from importlib import metadata  # slow to import, and not needed until a backend is
-
-    return Plugins(sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda e: e.name))
-
-
+_installed: Plugins | None = None
 _process_backend: Backend | None = None
 _was_set = False
+
+
+def installed() -> Plugins:
+    """The plugins in the entry-point group, loaded at the first call."""
+    if _installed is not None:
+        return _installed
+    from importlib import metadata  # slow to import, and not needed until a backend is
+
+    found = sorted(metadata.entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name)
+    return install(Plugins(found))
+
+
+def install(plugins: Plugins) -> Plugins:
+    """Use these plugins in place of the entry-point group's."""
+    global _installed
+    _installed = plugins
+    return plugins
 
 
 def open_backend(backend: str | Backend, kernels: Sequence[str] | None = None) -> Backend:

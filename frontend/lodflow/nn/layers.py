@@ -78,6 +78,11 @@ class Embedding(Module):
         """Look up `ids` [...]: [..., width], with their LoD."""
         return ops.embedding(ids, self.weight, padding_id=self.padding_id)
 
+    @api
+    def attend(self, x: TensorLike) -> Tensor:
+        """Score `x` [..., width] against every id: [..., vocabulary]. For tied output layers."""
+        return ops.matmul(x, ops.transpose(self.weight))
+
     def _settings(self) -> str:
         return "{}, {}".format(*self.weight.shape)
 

@@ -11,5 +11,5 @@ def choose(name):
         import cuda_emulation
 
         emulation = cuda_emulation.Emulation()
-        plugins.installed = lambda: emulation.plugins
+        plugins.install(emulation.plugins)
     lf.set_backend("cupy" if name == "emulated" else name)

@@ -17,7 +17,7 @@ def only_numpy_and_a_broken_plugin(monkeypatch):
 
     numpy = metadata.entry_points(group=plugins.ENTRY_POINT_GROUP)["numpy"]
     installed = plugins.Plugins([numpy, SimpleNamespace(name="tpu", load=load)])
-    monkeypatch.setattr(plugins, "installed", lambda: installed)
+    monkeypatch.setattr(plugins, "_installed", installed)
     monkeypatch.delenv("LODFLOW_BACKEND", raising=False)
     monkeypatch.setenv("LODFLOW_DISABLE_KERNELS", "numba")
 

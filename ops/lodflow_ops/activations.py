@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from lodflow_core.autodiff import fused_compound
+from lodflow_core.base import one_of
 from lodflow_core.errors import api
 from lodflow_core.ir import OpDef, compound
 from lodflow_core.primitives import (
@@ -61,10 +62,21 @@ _gelu = fused_compound("gelu")(_like_first)
 wide_decomposition(_gelu)(lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))))
 
 
+# (1 + tanh(u)) / 2 is sigmoid(2u), and 2u is x * (GELU_SLOPE + GELU_CUBIC * x * x).
+GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
+GELU_CUBIC = 0.044715 * GELU_SLOPE
+_gelu_tanh = fused_compound("gelu_tanh")(_like_first)
+wide_decomposition(_gelu_tanh)(lambda x: x * sigmoid(x * (GELU_SLOPE + GELU_CUBIC * x * x)))
+
+
 @api
-def gelu(x: Any) -> Tensor:
-    """x times the normal distribution function at x, elementwise (the exact form)."""
-    return _gelu(require_float("gelu", x))
+def gelu(x: Any, approximate: str = "none") -> Tensor:
+    """x times the normal distribution function at x, elementwise.
+
+    With `approximate="tanh"` it is x/2 * (1 + tanh(sqrt(2/pi) * (x + 0.044715 x**3))), as in GPT-2.
+    """
+    is_exact = one_of("gelu", "approximate", approximate, ("none", "tanh")) == "none"
+    return (_gelu if is_exact else _gelu_tanh)(require_float("gelu", x))
 
 
 @api

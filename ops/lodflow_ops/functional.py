@@ -96,11 +96,13 @@ from lodflow_ops.edit_distance import edit_distance
 from lodflow_ops.embedding import embedding, one_hot
 from lodflow_ops.linear import linear
 from lodflow_ops.losses import binary_cross_entropy_with_logits, cross_entropy, mse_loss
-from lodflow_ops.normalization import batch_norm, layer_norm
+from lodflow_ops.normalization import batch_norm, layer_norm, normalize, rms_norm
 from lodflow_ops.patches import im2sequence
 from lodflow_ops.pooling import adaptive_pool2d, pool2d
 from lodflow_ops.recurrent import gru, lstm
 from lodflow_ops.recurrent_variants import classic_gru, peephole_lstm
+from lodflow_ops.rotary import rotary
+from lodflow_ops.sampling import sample
 from lodflow_ops.sequence_reductions import sequence_pool, sequence_softmax
 from lodflow_ops.sequences import (
     sequence_concat,
@@ -187,6 +189,7 @@ __all__ = [
     "mse_loss",
     "multiply",
     "negative",
+    "normalize",
     "not_equal",
     "one_hot",
     "ones",
@@ -199,6 +202,9 @@ __all__ = [
     "relu",
     "remainder",
     "reshape",
+    "rms_norm",
+    "rotary",
+    "sample",
     "scan",
     "sequence_concat",
     "sequence_conv",

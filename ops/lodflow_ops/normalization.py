@@ -1,4 +1,4 @@
-"""Batch and layer normalisation."""
+"""Batch, layer and RMS normalisation, and scaling to unit length."""
 
 from __future__ import annotations
 
@@ -8,17 +8,22 @@ from lodflow_core.autodiff import fused_compound
 from lodflow_core.base import real_number
 from lodflow_core.errors import ArgumentTypeError, ShapeError, api
 from lodflow_core.host import product, require
+from lodflow_core.ir import OpDef
 from lodflow_core.primitives import (
     as_axis,
     in_float32,
+    maximum,
     mean,
     require_float,
     require_rivals,
     require_same_dtype,
+    require_within_sequences,
     reshaped,
     sqrt,
     stop_gradient,
     subject,
+    sum,
+    where,
     wide_decomposition,
 )
 from lodflow_core.tensor import Tensor
@@ -143,22 +148,19 @@ def _normalise(x: Tensor, scale: Tensor | None, shift: Tensor | None, *, epsilon
     return result if shift is None else result + view(shift, x.shape[1:], None)
 
 
-@api
-def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, epsilon: float = 1e-5) -> Tensor:
-    """Bring each vector of `x` [..., width] to mean 0 and variance 1, then scale and shift it.
-
-    `weight` and `bias` are [width].
-    """
-    x = require_float("layer_norm", x)
-    epsilon = real_number("layer_norm", "epsilon", epsilon, 0)
-    given = [None if each is None else require_float("layer_norm", each) for each in (weight, bias)]
-    require_same_dtype("layer_norm", x, *given)
+def _per_vector(definition: OpDef, within: str, x: Any, *affine: Any, epsilon: float) -> Tensor:
+    """Check the arguments of a norm over the last axis, and apply it to rows."""
+    op_name = definition.name
+    x = require_float(op_name, x)
+    epsilon = real_number(op_name, "epsilon", epsilon, 0)
+    given = [None if each is None else require_float(op_name, each) for each in affine]
+    require_same_dtype(op_name, x, *given)
     if x.ndim == 1 and x.lod is not None:
         raise ShapeError(
-            f"layer_norm: {subject(x)} has the shape {x.shape}, but [rows, width] is needed.",
-            fix=f"use {_SEQUENCE_NORM} within each sequence.",
+            f"{op_name}: {subject(x)} has the shape {x.shape}, but [rows, width] is needed.",
+            fix=f"use {within} within each sequence.",
         )
-    require_rivals("layer_norm", x, _SEQUENCE_NORM)
+    require_rivals(op_name, x, within)
     fits = x.ndim > 0
     for each in given:
         if each is not None and fits is not False:
@@ -166,14 +168,67 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, epsilon: float =
     require(
         fits,
         lambda: ShapeError(
-            f"layer_norm: {subject(x)} has the shape {x.shape}, but [..., width] is needed.",
+            f"{op_name}: {subject(x)} has the shape {x.shape}, but [..., width] is needed.",
             *(
                 f"The {role} has the shape {each.shape}."
-                for role, each in zip(("weight", "bias"), given, strict=True)
+                for role, each in zip(("weight", "bias"), given, strict=False)
                 if each is not None
             ),
             fix="make the layer's width equal to the last size of its input.",
         ),
     )
     rows = x if x.ndim == 2 else reshaped(x, (product(x.shape[:-1]), x.shape[-1]))
-    return reshaped(_layer_norm(rows, *given, epsilon=epsilon), x.shape, x.lod)
+    return reshaped(definition(rows, *given, epsilon=epsilon), x.shape, x.lod)
+
+
+@api
+def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, epsilon: float = 1e-5) -> Tensor:
+    """Bring each vector of `x` [..., width] to mean 0 and variance 1, then scale and shift it.
+
+    `weight` and `bias` are [width].
+    """
+    return _per_vector(_layer_norm, _SEQUENCE_NORM, x, weight, bias, epsilon=epsilon)
+
+
+_SEQUENCE_SCALE = "x / ops.sqrt(ops.sequence_expand(ops.sequence_pool(x * x, '{}'), x))"
+_SEQUENCE_RMS, _SEQUENCE_UNIT = map(_SEQUENCE_SCALE.format, ("mean", "sum"))
+
+
+@fused_compound("rms_norm")
+def _rms_norm(x: Tensor, scale: Tensor | None, *, epsilon: float) -> Tensor:
+    """x [rows, width], scale [width] or None."""
+    return x.clone(keep)
+
+
+@wide_decomposition(_rms_norm)
+def _by_root_mean_square(x: Tensor, scale: Tensor | None, *, epsilon: float) -> Tensor:
+    result = x / sqrt(mean(x * x, 1, keepdims=True) + epsilon)
+    return result if scale is None else result * view(scale, x.shape[1:], None)
+
+
+@api
+def rms_norm(x: Any, weight: Any = None, *, epsilon: float = 1e-6) -> Tensor:
+    """Divide each vector of `x` [..., width] by its root mean square, then scale it.
+
+    `weight` is [width]. `epsilon` is added to the mean square.
+    """
+    return _per_vector(_rms_norm, _SEQUENCE_RMS, x, weight, epsilon=epsilon)
+
+
+@in_float32
+def _unit_length(x: Tensor, axis: int, epsilon: float) -> Tensor:
+    squares = sum(x * x, axis, keepdims=True)
+    is_zero = squares == 0  # where the slope of sqrt is infinite
+    return x / maximum(where(is_zero, 0, sqrt(where(is_zero, 1, squares))), epsilon)
+
+
+@api
+def normalize(x: Any, axis: int = -1, *, epsilon: float = 1e-12) -> Tensor:
+    """`x` divided by its Euclidean length along `axis`, or by `epsilon` if that is larger."""
+    op_name = "normalize"
+    x, epsilon = require_float(op_name, x), real_number(op_name, "epsilon", epsilon, 0)
+    axis = as_axis(op_name, axis, x.ndim)
+    require_within_sequences(op_name, x, axis, _SEQUENCE_UNIT)
+    if axis:
+        require_rivals(op_name, x, _SEQUENCE_UNIT)
+    return _unit_length(x, axis, epsilon)

@@ -6,7 +6,7 @@ from lodflow._compile.guards.watcher import FOLLOWED_MODULES
 from lodflow.nn.attention import MultiHeadAttention, TransformerEncoderLayer
 from lodflow.nn.crf import CRF
 from lodflow.nn.images import BatchNorm, Conv2d, ConvTranspose2d
-from lodflow.nn.layers import Conv1d, Dropout, Embedding, LayerNorm, Linear, Sequential
+from lodflow.nn.layers import Conv1d, Dropout, Embedding, LayerNorm, Linear, RMSNorm, Sequential
 from lodflow.nn.module import Module, Parameter
 from lodflow.nn.recurrent import GRU, LSTM
 from lodflow_core.errors import UnknownAttributeError, api
@@ -30,6 +30,7 @@ __all__ = [
     "Module",
     "MultiHeadAttention",
     "Parameter",
+    "RMSNorm",
     "Sequential",
     "TransformerEncoderLayer",
 ]

@@ -136,17 +136,38 @@ class LayerNorm(Module):
     """Normalise each vector of [..., width], then scale by `weight` and shift by `bias`."""
 
     @api
-    def __init__(self, width: int, *, epsilon: float = 1e-5, dtype: DTypeLike = "float32") -> None:
+    def __init__(
+        self, width: int, *, epsilon: float = 1e-5, bias: bool = True, dtype: DTypeLike = "float32"
+    ) -> None:
         (width,) = positive_sizes("LayerNorm", width=width)
         self.epsilon = real_number("LayerNorm", "epsilon", epsilon, 0)
         dtype = parameter_dtype(dtype)
         self.weight = Parameter(np.ones(width), dtype)
-        self.bias = Parameter(np.zeros(width), dtype)
+        self.bias = Parameter(np.zeros(width), dtype) if flag("LayerNorm", "bias", bias) else None
 
     @api
     def forward(self, x: TensorLike) -> Tensor:
         """[..., width] to [..., width]."""
         return ops.layer_norm(x, self.weight, self.bias, epsilon=self.epsilon)
+
+    def _settings(self) -> str:
+        return str(self.weight.shape[0])
+
+
+class RMSNorm(Module):
+    """Divide each vector of [..., width] by its root mean square, then scale by `weight`."""
+
+    @api
+    def __init__(self, width: int, *, epsilon: float = 1e-6, dtype: DTypeLike = "float32") -> None:
+        self.weight = Parameter(
+            np.ones(positive_sizes("RMSNorm", width=width)), parameter_dtype(dtype)
+        )
+        self.epsilon = real_number("RMSNorm", "epsilon", epsilon, 0)
+
+    @api
+    def forward(self, x: TensorLike) -> Tensor:
+        """[..., width] to [..., width]."""
+        return ops.rms_norm(x, self.weight, epsilon=self.epsilon)
 
     def _settings(self) -> str:
         return str(self.weight.shape[0])

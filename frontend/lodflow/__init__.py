@@ -17,7 +17,7 @@ from lodflow.exchange import (
     to_awkward,
     to_torch,
 )
-from lodflow_core.autodiff import grad
+from lodflow_core.autodiff import custom_vjp, grad, vjp
 from lodflow_core.base import no_grad
 from lodflow_core.errors import LodflowError
 from lodflow_core.executor import Executor
@@ -40,6 +40,7 @@ __all__ = [
     "Variable",
     "compilations",
     "compile",
+    "custom_vjp",
     "datasets",
     "distributed",
     "errors",
@@ -64,6 +65,7 @@ __all__ = [
     "to_awkward",
     "to_torch",
     "use_backend",
+    "vjp",
 ]
 
 

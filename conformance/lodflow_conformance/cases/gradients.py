@@ -51,6 +51,25 @@ def _counted_lookups(ids: Packed, table: Array) -> Any:
     return True, gradient
 
 
+@lf.custom_vjp
+def _square(x: lf.Tensor) -> lf.Tensor:
+    return x * x
+
+
+# Not the true gradient, so that a backend that differentiates the function itself is caught.
+_square.defvjp(lambda x: (x * x, x), lambda x, g: g * (x + 10))
+
+
+def _pulled_back(x: lf.Tensor) -> Any:
+    y, pullback = lf.vjp(lambda x: ops.sequence_pool(x * x, "sum"), x)
+    return pullback(y)[0]
+
+
+def _scaled_by_sums(x: Packed) -> Packed:
+    sums = [np.broadcast_to((each**2).sum(0), each.shape) for each in x.sequences()]
+    return Packed(2 * x.rows * np.concatenate([x.rows[:0], *sums]), x.lengths)
+
+
 _AROUND_ZERO = np.array([-1.0, 0, 2])
 _TIES = Packed(np.array([3.0, 1, 3, 1, 5, 5]), [[4, 0, 2]])
 
@@ -63,6 +82,8 @@ CASES = [
         _handed_on_without_gradient,
         [-3, 0, 6],
     ),
+    _gradient_case("custom_vjp", _AROUND_ZERO, lambda x: 2 * _square(x), [18, 20, 24]),
+    Case("vjp", lambda d: d.sequences(3), _pulled_back, _scaled_by_sums, gradient=False),
     _gradient_case("kinks/relu", _AROUND_ZERO, ops.relu, [0, 0, 1]),
     _gradient_case("kinks/abs", _AROUND_ZERO, ops.abs, [-1, 0, 1]),
     _gradient_case("kinks/maximum", _AROUND_ZERO, lambda x: ops.maximum(x, 3 * x), [1, 1, 3]),

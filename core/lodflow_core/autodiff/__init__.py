@@ -9,8 +9,10 @@ from lodflow_core.autodiff.backward import (
     second_derivative,
     typed_like,
 )
+from lodflow_core.autodiff.custom import custom_vjp
 from lodflow_core.autodiff.fused import fused_compound
 from lodflow_core.autodiff.public import Unreached, grad, gradients, published
+from lodflow_core.autodiff.pullbacks import vjp
 from lodflow_core.autodiff.totals import gradient_key
 from lodflow_core.primitives.rows import SparseRows
 
@@ -19,6 +21,7 @@ __all__ = [
     "Unreached",
     "backpropagate",
     "block_vjp",
+    "custom_vjp",
     "cut_values",
     "fused_compound",
     "grad",
@@ -29,4 +32,5 @@ __all__ = [
     "published",
     "second_derivative",
     "typed_like",
+    "vjp",
 ]

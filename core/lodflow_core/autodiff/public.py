@@ -14,7 +14,7 @@ from lodflow_core.ir.values import same_shape, symbolic_misuse
 from lodflow_core.primitives.creation import ones_like
 from lodflow_core.primitives.rows import SparseRows
 from lodflow_core.tensor import Marked, Tensor
-from lodflow_core.tracing.builder import leaf, mark_cut
+from lodflow_core.tracing.builder import as_tuple, leaf, mark_cut
 
 
 class Unreached(Marked):
@@ -40,14 +40,14 @@ class Unreached(Marked):
 
 
 def published(
-    loss: Tensor, found: Sequence[Any], sources: Sequence[Tensor], sparse: bool = False
+    loss: Any, found: Sequence[Any], sources: Sequence[Tensor], sparse: bool = False
 ) -> list[Any]:
-    """Convert raw gradients into results for the user.
+    """Convert the raw gradients of `loss`, a tensor or a tuple, into results for the user.
 
     Each gets its source's shape and LoD, None becomes `Unreached`, and differentiating through one
     raises an error.
     """
-    cut = Cut(leaves_of([loss]), second_derivative) if context.grad_enabled else None
+    cut = Cut(leaves_of(as_tuple(loss)), second_derivative) if context.grad_enabled else None
 
     def publish(gradient: Any, source: Tensor) -> Any:
         if gradient is None:

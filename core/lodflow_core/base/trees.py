@@ -88,6 +88,24 @@ def leaves_as(tree: Tree, nest: Any) -> list[Any] | None:
     )
 
 
+def entries_for(tree: Tree, nest: Any) -> list[Any] | None:
+    """What `nest` has in place of each leaf of `tree`, or None if it is nested differently.
+
+    Unlike in `leaves_as`, an entry may be a list, and None stands for all the entries below it.
+    """
+    if tree is None:
+        return [] if nest is None else None
+    if tree == _LEAF:
+        return None if isinstance(nest, tuple | dict) else [nest]
+    _, keys, children = tree
+    keys = range(len(children)) if keys is None else keys
+    items = dict.fromkeys(keys) if nest is None else members(nest)
+    if items is None or set(items) != set(keys):
+        return None
+    found = [entries_for(child, items[key]) for key, child in zip(keys, children, strict=True)]
+    return None if any(x is None for x in found) else [x for part in found for x in part or ()]
+
+
 def sketch(tree: Tree) -> str:
     """The structure in a form for messages, such as `(_, {'h': _})`."""
 

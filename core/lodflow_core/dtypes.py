@@ -24,6 +24,11 @@ def is_supported(dtype: np.dtype) -> bool:
     return dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
+def is_float(dtype: np.dtype) -> bool:
+    """Whether this is a floating-point type."""
+    return dtype.kind == "f"
+
+
 def is_narrow(dtype: np.dtype) -> bool:
     """Whether this is a float narrower than float32, and so too imprecise to accumulate in."""
     return dtype.itemsize < 4 and dtype.kind not in "biu"

@@ -15,6 +15,7 @@ from lodflow._programs.loaded_program import LoadedProgram
 from lodflow._tensor_files import CHECKPOINT, PROGRAM
 from lodflow.nn.module import Module, members, uncompiled
 from lodflow.optim import Optimizer
+from lodflow.optim.groups import is_rate
 from lodflow_core.base import context, flag, require_callable
 from lodflow_core.errors import ArgumentTypeError, CheckpointError, TraceError, api
 from lodflow_core.primitives import random_state
@@ -164,10 +165,11 @@ def load_checkpoint(
     sections = {"model", *(name.partition("/")[0] for name in variables)}
     wanted = {name: array for name, array in arrays.items() if name.partition("/")[0] in sections}
     # A constant rate is state, but a schedule is code: the optimizer at hand says which applies.
-    for rate in (f"{section}/lr" for section in optimizers):
-        if (rate in variables) != (rate in wanted):
-            variables.pop(rate, None)
-            wanted.pop(rate, None)
+    for name in variables.keys() ^ wanted.keys():
+        section, _, rest = name.partition("/")
+        if section in optimizers and is_rate(rest):
+            variables.pop(name, None)
+            wanted.pop(name, None)
     for name in [name for name in variables if name not in arrays]:
         if not name.startswith("model/") and name.endswith(f"/{_OUTSIDE_MODEL}"):
             del variables[name]  # the first release did not save these

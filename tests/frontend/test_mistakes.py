@@ -98,7 +98,7 @@ def test_while_running(my, run, mistake, kind, words):
         (lambda my: my.model.load_state_dict("a.pt"), errors.ArgumentTypeError, "load_checkpoint"),
         (lambda my: setattr(my.linear, "bias", np.ones(2)), errors.ArgumentTypeError, "assign"),
         (lambda my: optim.SGD(my.model, 0.1), errors.ArgumentTypeError, "model.parameters"),
-        (lambda my: optim.SGD([{"params": []}], 0.1), errors.ArgumentTypeError, "own optimizer"),
+        (lambda my: optim.SGD([{"params": []}], 0.1), errors.ArgumentTypeError, "one or more"),
         (lambda my: optim.SGD([my.linear.bias]), errors.ArgumentTypeError, "'lr'"),
         (lambda my: optim.SGD([my.linear.bias], 1, nesterov=True), errors.ArgumentError, "needs"),
         (lambda my: optim.Adam([my.linear.bias], eps=1), errors.ArgumentTypeError, "epsilon="),

@@ -12,19 +12,18 @@ from lodflow import _state
 from lodflow.nn import strays
 from lodflow.optim import reach
 from lodflow.optim.clipping import clip_by_global_norm, clip_by_value
+from lodflow.optim.groups import ParameterGroup, as_groups, fixed_setting, is_rate
 from lodflow.optim.master_weights import MasterWeights, update_with
 from lodflow.optim.missed_steps import MissedSteps
 from lodflow.optim.schedules import Schedule
 from lodflow.optim.settings import listed, setting
 from lodflow_core import autodiff, dispatch, dtypes
-from lodflow_core.base import Absent, Unsettable, context, flag, guard, override, set_guarded
+from lodflow_core.base import Absent, Unsettable, context, flag, override
 from lodflow_core.base import updates as state_updates
 from lodflow_core.control import cond
 from lodflow_core.errors import (
     ArgumentError,
-    ArgumentTypeError,
     GradientError,
-    UnknownAttributeError,
     api,
     plural,
 )
@@ -44,10 +43,12 @@ from lodflow_core.tracing import view
 from lodflow_ops import functional as ops
 from lodflow_ops import updates
 
+Parameters = Iterable[Variable] | Iterable[Mapping[str, Any]]
+
 _MIN_ROW_ID = -(2**62)  # any negative id marks a row to leave out
 _FIXED = frozenset(
     {"betas", "clip_norm", "clip_value", "epsilon", "momentum", "nesterov", "weight_decay"}
-    | {"parameters", "steps"}
+    | {"param_groups", "parameters", "steps"}
 )
 
 
@@ -57,64 +58,86 @@ class Optimizer:
     `lr` is a number or a schedule. `clip_value` bounds each element of the gradients, and then
     `clip_norm` bounds their global norm. Parameters that are frozen, or that the loss does not
     use, are left alone.
+
+    `parameters` may be a list of groups, like `{"params": [...], "lr": 1e-3, "weight_decay": 0}`.
+    What a group leaves out is the optimizer's. Clipping spans all groups.
     """
 
     step = Absent("call optimizer.minimize(loss), which does backward and step in one.")
     zero_grad = Absent("leave it out: gradients are never stored.")
     learning_rate = Unsettable("use optimizer.lr.")
-    param_groups = Unsettable("use optimizer.lr; give each group of parameters its own optimizer.")
 
     def __init__(
         self,
-        parameters: Iterable[Variable],
+        parameters: Parameters,
         lr: float | Schedule,
-        weight_decay: float,
         clip_norm: float | None,
         clip_value: float | None,
-        slots: Sequence[str],
+        **defaults: Any,
     ) -> None:
         caller = type(self).__name__
-        is_listed = isinstance(parameters, Iterable) and not isinstance(parameters, Tensor)
-        given = list(parameters) if is_listed else []
-        if not given or not all(isinstance(x, Variable) and x.dtype.kind == "f" for x in given):
-            has_groups = any(isinstance(x, dict) for x in given)
-            raise ArgumentTypeError(
-                f"{caller} needs a list of one or more parameters.",
-                fix="give each group of parameters its own optimizer."
-                if has_groups
-                else "pass model.parameters(), or a list of nn.Parameter.",
-            )
-        self._parameters = tuple(dict.fromkeys(given))
+        given = as_groups(caller, parameters, list(defaults))
+        self._parameters = tuple(x for group in given for x in group["params"])
         strays.claim(self._parameters)
-        self._weight_decay = setting(caller, "weight_decay", weight_decay)
         self._clip_norm, self._clip_value = (
             None if limit is None else setting(caller, name, limit, positive=True)
             for name, limit in (("clip_norm", clip_norm), ("clip_value", clip_value))
         )
-        self._step, self._rate = Variable(0), Variable(0.0, dtypes.FLOAT64)
-        self._step.name, self._rate.name = "step", "lr"
-        self._schedule: Schedule | None = None
-        with override(builder=None):
-            self.lr = lr
+        self._step = Variable(0)
+        self._step.name = "step"
+        self._groups = tuple(
+            ParameterGroup(
+                caller,
+                group["params"],
+                group.get("lr", lr),
+                self._checked_settings(**{key: group.get(key, x) for key, x in defaults.items()}),
+                "lr" in group,
+                self._step,
+            )
+            for group in given
+        )
         self._slots: list[dict[str, Any]] = [
-            {name: Variable(np.zeros(x.shape, dtypes.accumulator(x.dtype))) for name in slots}
-            for x in self._parameters
+            {
+                name: Variable(np.zeros(x.shape, dtypes.accumulator(x.dtype)))
+                for name in self._slot_names(group.settings)
+            }
+            for group in self._groups
+            for x in group.parameters
         ]
         for x, own in zip(self._parameters, self._slots, strict=True):
             if dtypes.is_narrow(x.dtype):
                 own["master"] = MasterWeights(np.zeros(x.shape, dtypes.accumulator(x.dtype)))
 
+    def _checked_settings(self, **settings: Any) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _slot_names(self, settings: Mapping[str, Any]) -> Sequence[str]:
+        raise NotImplementedError
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_groups" not in state:  # the first release's pickles hold one group's settings
+            adam = state.get("_settings")
+            settings = (
+                {"betas": (adam["beta1"], adam["beta2"]), "epsilon": adam["epsilon"]}
+                if adam
+                else {"momentum": state["_momentum"], "nesterov": state["_nesterov"]}
+            )
+            settings["weight_decay"] = state["_weight_decay"]
+            group = ParameterGroup(
+                type(self).__name__, self._parameters, 0, settings, False, self._step
+            )
+            group.rate, group.schedule = state["_rate"], state["_schedule"]
+            self._groups = (group,)
+
     @api
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED:
-            raise UnknownAttributeError(
-                f"{type(self).__name__}: {name} is fixed once the optimizer is built.",
-                fix="only lr can be set; for anything else, build a new optimizer.",
-            )
+            raise fixed_setting(type(self).__name__, name)
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        rate = self._schedule or ("?" if context.builder is not None else self.lr)
+        rate = self._main_group.schedule or ("?" if context.builder is not None else self.lr)
         return f"<{type(self).__name__} of {plural(len(self._parameters), 'parameter')}, lr={rate}>"
 
     @property
@@ -129,29 +152,34 @@ class Optimizer:
         return int(self._step)
 
     @property
+    def param_groups(self) -> tuple[ParameterGroup, ...]:
+        """The groups, which read as dicts. `param_groups[i]["lr"]` can be set, as `lr` can."""
+        return self._groups
+
+    @property
+    def _main_group(self) -> ParameterGroup:
+        return next((each for each in self._groups if not each.has_own_lr), self._groups[0])
+
+    @property
     @api
     def lr(self) -> Any:
-        """The learning rate of the next update. Set it to a number or a schedule at any time."""
-        return float(self._current_rate())
+        """The learning rate of the next update. Set it to a number or a schedule at any time.
+
+        It is that of the groups that were given no "lr" of their own.
+        """
+        return self._main_group["lr"]
 
     @lr.setter
     @api
     def lr(self, lr: float | Schedule) -> None:
-        if isinstance(lr, Tensor) and lr.block is not None:  # computed by a compiled step
-            self._rate.assign(ops.cast(lr, dtypes.FLOAT64))
-        elif not callable(lr):
-            self._rate.assign(setting(type(self).__name__, "lr", lr))
-        set_guarded(self, "_schedule", lr if callable(lr) else None)
-
-    def _current_rate(self) -> Tensor:
-        guard(self, "_schedule")
-        if self._schedule is None:
-            return self._rate
-        rate = self._schedule(ops.cast(self._step, dtypes.FLOAT64))
-        if not isinstance(rate, Tensor):
-            rate = ops.full((), setting("lr", "the schedule's rate", rate), dtypes.FLOAT64)
-        require_shape("lr", "the schedule's rate", rate, (), "return one number.")
-        return rate
+        groups = [each for each in self._groups if not each.has_own_lr or len(self._groups) == 1]
+        if not groups:
+            raise ArgumentError(
+                f"{type(self).__name__}: every group has its own lr, so this one would go unused.",
+                fix='set optimizer.param_groups[i]["lr"].',
+            )
+        for group in groups:
+            group["lr"] = lr
 
     @api
     def minimize(self, loss: Tensor) -> None:
@@ -208,15 +236,18 @@ class Optimizer:
             gradients = clip_by_value(gradients, self._clip_value)
         if self._clip_norm is not None:
             gradients = clip_by_global_norm(gradients, self._clip_norm)
-        rate, step = self._current_rate(), self._step + 1
-        rates = {
-            dtype: ops.cast(rate, dtypes.accumulator(dtype))
-            for dtype in dict.fromkeys(x.dtype for x in self._parameters)
-        }
-        for parameter, slots, gradient in zip(
-            self._parameters, self._slots, gradients, strict=True
+        step, settings, rates = self._step + 1, [], []
+        for group in self._groups:
+            rate, types = group.current_rate(), [x.dtype for x in group.parameters]
+            casts = {
+                each: ops.cast(rate, dtypes.accumulator(each)) for each in dict.fromkeys(types)
+            }
+            rates += [casts[each] for each in types]
+            settings += [group.settings] * len(types)
+        for parameter, slots, gradient, rate, own in zip(
+            self._parameters, self._slots, gradients, rates, settings, strict=True
         ):
-            update = partial(self._update, parameter, slots, gradient, rates[parameter.dtype], step)
+            update = partial(self._update, parameter, slots, gradient, rate, step, own)
             is_reached = False if gradient is None else conditions.get(parameter, True)
             if is_reached is True:
                 update()
@@ -234,19 +265,16 @@ class Optimizer:
         gradient: Any,
         rate: Tensor,
         step: Tensor,
+        settings: Mapping[str, Any],
     ) -> None:
         raise NotImplementedError
-
-    def _with_l2(self, gradient: Any, parameter: Variable) -> Any:
-        if not self._weight_decay:
-            return gradient
-        return widened(dense(gradient)) + self._weight_decay * widened(parameter)
 
     def named_variables(self, names: Mapping[Variable, str] | None = None) -> dict[str, Variable]:
         """The optimizer's variables, named after `names[parameter]` or else after its position."""
         state = {"step": self._step}
-        if self._schedule is None:
-            state["lr"] = self._rate
+        for at, group in enumerate(self._groups):
+            if group.schedule is None:
+                state[f"lr.{at}" if at else "lr"] = group.rate
         for at, (parameter, slots) in enumerate(zip(self._parameters, self._slots, strict=True)):
             prefix = (names or {}).get(parameter, f"#{at}")
             state.update({f"{prefix}/{name}": variable for name, variable in slots.items()})
@@ -261,11 +289,16 @@ class Optimizer:
     def load_state_dict(self, values: Mapping[str, Any]) -> None:
         """Set every variable from the array or tensor of its name in `state_dict`, or set none."""
         state = self.named_variables()
-        if isinstance(values, Mapping) and ("lr" in state) != ("lr" in values):
+        if isinstance(values, Mapping):
             # A constant rate is state, but a schedule is code: this optimizer says which applies.
-            state.pop("lr", None)
-            values = {name: value for name, value in values.items() if name != "lr"}
+            unpaired = set(filter(is_rate, state.keys() ^ values.keys()))
+            state = {name: x for name, x in state.items() if name not in unpaired}
+            values = {name: x for name, x in values.items() if name not in unpaired}
         _state.restore(state, values, "the state dict")
+
+
+def _with_l2(gradient: Any, parameter: Variable, decay: float) -> Any:
+    return widened(dense(gradient)) + decay * widened(parameter) if decay else gradient
 
 
 def _checked_gradient(gradient: Any, parameter: Variable) -> Any:
@@ -295,7 +328,7 @@ class SGD(Optimizer):
     @api
     def __init__(
         self,
-        parameters: Iterable[Variable],
+        parameters: Parameters,
         lr: float | Schedule,
         *,
         momentum: float = 0.0,
@@ -304,12 +337,26 @@ class SGD(Optimizer):
         clip_norm: float | None = None,
         clip_value: float | None = None,
     ) -> None:
-        self._momentum = setting("SGD", "momentum", momentum, 1)
-        self._nesterov = flag("SGD", "nesterov", nesterov)
+        super().__init__(
+            parameters,
+            lr,
+            clip_norm,
+            clip_value,
+            momentum=momentum,
+            nesterov=nesterov,
+            weight_decay=weight_decay,
+        )
+
+    def _checked_settings(self, **settings: Any) -> dict[str, Any]:
+        momentum = setting("SGD", "momentum", settings["momentum"], 1)
+        nesterov = flag("SGD", "nesterov", settings["nesterov"])
         if nesterov and not momentum:
             raise ArgumentError("SGD: nesterov needs a momentum.", fix="pass momentum=0.9 too.")
-        slots = ["velocity"] if momentum else []
-        super().__init__(parameters, lr, weight_decay, clip_norm, clip_value, slots)
+        decay = setting("SGD", "weight_decay", settings["weight_decay"])
+        return {"momentum": momentum, "nesterov": nesterov, "weight_decay": decay}
+
+    def _slot_names(self, settings: Mapping[str, Any]) -> Sequence[str]:
+        return ["velocity"] if settings["momentum"] else []
 
     def _update(
         self,
@@ -318,16 +365,17 @@ class SGD(Optimizer):
         gradient: Any,
         rate: Tensor,
         step: Tensor,
+        settings: Mapping[str, Any],
     ) -> None:
-        gradient = self._with_l2(gradient, parameter)
-        if self._momentum:
+        gradient = _with_l2(gradient, parameter, settings["weight_decay"])
+        if settings["momentum"]:
             inputs = (parameter, slots["velocity"], dense(gradient), rate)
             update_with(
                 slots.get("master"),
                 updates.momentum,
                 *inputs,
-                decay=self._momentum,
-                nesterov=self._nesterov,
+                decay=settings["momentum"],
+                nesterov=settings["nesterov"],
             )
         elif isinstance(gradient, SparseRows):
             update_with(
@@ -349,7 +397,7 @@ class Adam(Optimizer):
     @api
     def __init__(
         self,
-        parameters: Iterable[Variable],
+        parameters: Parameters,
         lr: float | Schedule = 1e-3,
         *,
         betas: tuple[float, float] = (0.9, 0.999),
@@ -358,28 +406,40 @@ class Adam(Optimizer):
         clip_norm: float | None = None,
         clip_value: float | None = None,
     ) -> None:
-        caller = type(self).__name__
+        super().__init__(
+            parameters,
+            lr,
+            clip_norm,
+            clip_value,
+            betas=betas,
+            epsilon=epsilon,
+            weight_decay=weight_decay,
+        )
+        self._add_missed_steps()
+
+    def _checked_settings(self, **settings: Any) -> dict[str, Any]:
+        caller, betas, decay = type(self).__name__, settings["betas"], settings["weight_decay"]
         betas = betas.tolist() if isinstance(betas, np.ndarray) else betas
         if not isinstance(betas, Sequence) or len(betas) != 2:
             raise ArgumentError(
                 f"{caller}: betas is {betas!r}.", fix="give two, such as (0.9, 0.999)."
             )
-        weight_decay = self._DEFAULT_DECAY if weight_decay is None else weight_decay
-        super().__init__(parameters, lr, weight_decay, clip_norm, clip_value, ["mean", "square"])
-        self._add_missed_steps()
-        self._settings: dict[str, Any] = {
-            "beta1": setting(caller, "betas[0]", betas[0], 1),
-            "beta2": setting(caller, "betas[1]", betas[1], 1),
-            "epsilon": setting(caller, "epsilon", epsilon, positive=True),
-            "weight_decay": self._weight_decay if self._DECOUPLED else 0.0,
+        decay = self._DEFAULT_DECAY if decay is None else decay
+        return {
+            "betas": tuple(setting(caller, f"betas[{at}]", x, 1) for at, x in enumerate(betas)),
+            "epsilon": setting(caller, "epsilon", settings["epsilon"], positive=True),
+            "weight_decay": setting(caller, "weight_decay", decay),
         }
+
+    def _slot_names(self, settings: Mapping[str, Any]) -> Sequence[str]:
+        return ["mean", "square"]
 
     def _add_missed_steps(self) -> None:
         for slots in self._slots:
             slots.setdefault("missed", MissedSteps(0))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         self._add_missed_steps()  # a pickle may have none
 
     def _update(
@@ -389,8 +449,10 @@ class Adam(Optimizer):
         gradient: Any,
         rate: Tensor,
         step: Tensor,
+        settings: Mapping[str, Any],
     ) -> None:
-        gradient = gradient if self._DECOUPLED else self._with_l2(gradient, parameter)
+        decay, (beta1, beta2) = settings["weight_decay"], settings["betas"]
+        gradient = gradient if self._DECOUPLED else _with_l2(gradient, parameter, decay)
         is_sparse = isinstance(gradient, SparseRows)
         parts = (gradient.ids, gradient.rows) if is_sparse else (gradient,)
         inputs = (slots["mean"], slots["square"], *parts, rate, slots["missed"].own_step(step))
@@ -399,7 +461,10 @@ class Adam(Optimizer):
             updates.adam_rows if is_sparse else updates.adam,
             parameter,
             *inputs,
-            **self._settings,
+            beta1=beta1,
+            beta2=beta2,
+            epsilon=settings["epsilon"],
+            weight_decay=decay if self._DECOUPLED else 0.0,
         )
 
 

@@ -10,6 +10,7 @@ nav:
   - ops.md
   - nn.md
   - optim.md
+  - metrics.md
   - io.md
   - datasets.md
   - distributed.md

@@ -1,4 +1,4 @@
-"""Datasets over CSV, TSV, JSON Lines, Parquet and Arrow files."""
+"""Datasets over CSV, TSV, JSON Lines, CoNLL, Parquet and Arrow files."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from lodflow_datasets import arguments
 from lodflow_datasets.arguments import column_list
 from lodflow_datasets.dataset import Columns, Dataset
 from lodflow_datasets.formats.columnar import ColumnarRows
+from lodflow_datasets.formats.conll import ConllRows
 from lodflow_datasets.formats.delimited import Dialect
 from lodflow_datasets.formats.detect import check_file_type, detect_type, type_from_content
 from lodflow_datasets.formats.json_lines import JsonLinesRows
@@ -218,6 +219,36 @@ class JSONLinesDataset(Dataset):
         super().__init__(_ordered("JSONLinesDataset", node, shuffle))
 
 
+class CoNLLDataset(Dataset):
+    """The sentences of files with one word a line, as the columns "words" and "tags" of strings.
+
+    It reads CoNLL-2003, CoNLL-U, Universal NER, WNUT and other such files. `word_column` and
+    `tag_column` count from 0, or from -1 for the last, and are needed only where the file leaves
+    a doubt. The tags of CoNLL-U are its universal parts of speech.
+    """
+
+    @api
+    def __init__(
+        self,
+        dataset_files: Files,
+        columns_list: Columns | None = None,
+        *,
+        word_column: int | None = None,
+        tag_column: int | None = None,
+        encoding: str | None = None,
+        shuffle: bool = False,
+    ) -> None:
+        word, tag = (
+            None if place is None else whole_number("CoNLLDataset", name, place, None)
+            for name, place in (("word_column", word_column), ("tag_column", tag_column))
+        )
+        paths = existing_files("dataset_files", dataset_files)
+        node = ConllRows(paths, check_encoding(encoding), word, tag)
+        choose_columns(node, columns_list)
+        node.find_layouts()
+        super().__init__(_ordered("CoNLLDataset", node, shuffle))
+
+
 class _ColumnarDataset(Dataset):
     @api
     def __init__(
@@ -270,4 +301,5 @@ _READERS: dict[str, tuple[Any, dict[str, Any]]] = {
     "csv": (CSVDataset, {"shuffle": False, "infer_types": True}),
     "tsv": (TSVDataset, {"infer_types": True}),
     "jsonl": (JSONLinesDataset, {}),
+    "conll": (CoNLLDataset, {}),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from lodflow import errors, extend, io, nn, ops, optim
+from lodflow import errors, extend, io, metrics, nn, ops, optim
 from lodflow._compile.compiled import compile
 from lodflow._profiles import profile
 from lodflow.exchange import (
@@ -53,6 +53,7 @@ __all__ = [
     "get_backend",
     "grad",
     "io",
+    "metrics",
     "nn",
     "no_grad",
     "ops",

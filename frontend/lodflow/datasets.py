@@ -6,6 +6,7 @@ from lodflow_datasets.dataset import Dataset
 from lodflow_datasets.dataset import zip_datasets as zip
 from lodflow_datasets.file_sources import (
     ArrowDataset,
+    CoNLLDataset,
     CSVDataset,
     JSONLinesDataset,
     ParquetDataset,
@@ -41,6 +42,7 @@ __all__ = [
     "ArrowDataset",
     "BatchInfo",
     "CSVDataset",
+    "CoNLLDataset",
     "Column",
     "DataWarning",
     "Dataset",

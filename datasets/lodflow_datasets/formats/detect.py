@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from string import digits
 
 from lodflow_core.base import listed, shorten
 from lodflow_core.errors import ArgumentError, DataError
@@ -11,13 +12,14 @@ from lodflow_datasets.formats.columnar import PARQUET_MAGIC
 from lodflow_datasets.formats.record_reader import ARROW_MAGIC, is_record_file
 
 TEXT_FILE_TYPES = ("csv", "tsv", "jsonl")
-FILE_TYPES = ("record", "mindrecord", "parquet", "arrow", *TEXT_FILE_TYPES)
+FILE_TYPES = ("record", "mindrecord", "parquet", "arrow", *TEXT_FILE_TYPES, "conll")
 _SUFFIXES = {f".{name}": name for name in FILE_TYPES} | {
     ".feather": "arrow",
     ".pq": "parquet",
     ".tab": "tsv",
     ".ndjson": "jsonl",
     ".json": "jsonl",
+    **dict.fromkeys((".conllu", ".iob", ".bio"), "conll"),  # and so .iob2 and .conll03
 }
 _ARROW_STREAM_START = b"\xff\xff\xff\xff"
 
@@ -32,7 +34,7 @@ def check_file_type(file_type: object) -> None:
 
 def type_from_name(path: Path) -> str | None:
     """Go by the suffix, passing over a shard's number and ".gz"."""
-    name = path.name.lower().rstrip("0123456789").removesuffix(".gz")
+    name = path.name.lower().rstrip(digits).removesuffix(".gz").rstrip(digits)
     return _SUFFIXES.get(f".{name.rpartition('.')[2]}") if "." in name else None
 
 

@@ -90,6 +90,11 @@ class Saver:
         if not path.name:
             raise FileAccessError(f"{path} is a folder, not a file.", fix="add the file's name.")
         file_type = file_type or type_from_name(path)
+        if file_type == "conll":
+            raise ArgumentError(
+                f"{path}: CoNLL files are read, but not written.",
+                fix="choose a format that keeps lists, such as .jsonl or .parquet.",
+            )
         self._file_type = "record" if file_type in (None, "arrow") else str(file_type)
         self._is_compressed = path.suffix.lower() == ".gz"
         if self._is_compressed and self._file_type not in TEXT_FILE_TYPES:

@@ -11,7 +11,10 @@ from typing import Any
 
 READER_OPTIONS = {
     name: f"--{name.replace('_', '-')}"
-    for name in ("columns", "encoding", "delimiter", "names", "header", "skip_lines", "text")
+    for name in (
+        *("columns", "encoding", "delimiter", "names", "header", "skip_lines", "text"),
+        *("word_column", "tag_column"),
+    )
 }
 
 
@@ -27,6 +30,8 @@ def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
     add("--header", action="store_const", const=True, help="the first line is a header for sure")
     add("--skip-lines", type=int, metavar="N", help="title lines above the header")
     add("--text", action="append", metavar="NAME", help="keep a column as text; may be repeated")
+    add("--word-column", type=int, metavar="N", help="of a CoNLL file's words, from 0")
+    add("--tag-column", type=int, metavar="N", help="of a CoNLL file's tags, from 0")
 
 
 @contextlib.contextmanager
@@ -48,6 +53,8 @@ def open_data(name: str, arguments: argparse.Namespace) -> tuple[Any, str]:
         "column_names": arguments.names and arguments.names.split(","),
         "header": arguments.header,
         "skip_lines": arguments.skip_lines,
+        "word_column": arguments.word_column,
+        "tag_column": arguments.tag_column,
         "column_types": arguments.text and dict.fromkeys(arguments.text, "str"),
     }
     path, file_type = file_and_type(name, arguments.source_type)

@@ -24,8 +24,8 @@ _UNCHECKED = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file",
-        help="a record, MindRecord, Parquet, Arrow, CSV, TSV or JSONL file; a saved program, "
-        "a checkpoint, or Fluid's model or weights",
+        help="a record, MindRecord, Parquet, Arrow, CSV, TSV, JSONL or CoNLL file; a saved "
+        "program, a checkpoint, or Fluid's model or weights",
     )
     group = parser.add_argument_group("models")
     group.add_argument("--graph", metavar="OUT", help="draw it: .dot, or with Graphviz .svg, .png")

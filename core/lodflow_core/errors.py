@@ -20,6 +20,8 @@ _OUR_PACKAGES = frozenset(
 )
 # Standard modules whose frames may lie between the user's code and ours.
 _GLUE = frozenset({"contextlib", "functools"})
+# PyTorch calls a layer or an operator of ours through these, and through its private modules.
+_CALLERS = ("torch.nn.modules.module", "torch.nn.modules.container", "torch.autograd", "torch._")
 _hidden_modules: dict[str, bool] = {}
 
 
@@ -49,7 +51,8 @@ def _is_hidden(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__", "")
     hidden = _hidden_modules.get(module)
     if hidden is None:
-        hidden = _hidden_modules[module] = is_own_module(str(module))
+        name = str(module)
+        hidden = _hidden_modules[module] = is_own_module(name) or name.startswith(_CALLERS)
     return hidden
 
 

@@ -340,12 +340,14 @@ class Variable(Tensor):
     A compiled function reads it when it starts and writes it when it has succeeded.
     """
 
-    __slots__ = ("version",)
+    __slots__ = ("owner", "version")
 
     # Bound by `primitives.methods`.
     __init__: ClassVar[Callable[..., None]]
     assign: ClassVar[Callable[..., None]]
     version: int  # counts writes, so that a stale gradient is refused
+    # Set if the memory is another library's. It takes each new value, and returns its new array.
+    owner: Callable[[np.ndarray], np.ndarray] | None
 
     @property
     def requires_grad(self) -> bool:
@@ -365,14 +367,23 @@ class Variable(Tensor):
         set_guarded(self, "needs_grad", wanted)
 
     def data_on(self, device: Device) -> Any:
+        if self.owner is not None:
+            # The owner writes unseen. A new array object keeps a packed copy from being reused.
+            return device.from_host(np.asarray(self.storage, order="C").view())
         if self.device is not device:  # a copy, because updates write into it
             self.adopt(device.from_host(np.array(self._host(), order="C")), device, changed=False)
         return self.storage
 
     def adopt(self, data: Any, device: Device | None, changed: bool = True) -> None:
         """Take `data`, which nothing else refers to, as the new value."""
+        if self.owner is not None:
+            data, device = self.owner(data if device is None else device.to_host(data)), None
         self.storage, self.device = data, device
         self.version += changed
+
+    def lend(self, array: np.ndarray, owner: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Lie on `array` from now on, which has this shape and which `owner` may change."""
+        self.storage, self.device, self.owner, self._dtype = array, None, owner, array.dtype
 
     def _host(self) -> np.ndarray:
         if context.builder is not None:

@@ -34,6 +34,7 @@ class _Context(threading.local):
     pending: list[Any] | None = None  # state updates waiting for their commit
     quoted: list[Any] | None = None  # symbols formatted into an error template so far
     inside_op: bool = False  # inside an op that the NaN check treats as one unit
+    seeds: Callable[[], int] | None = None  # another library's generator, in place of ours
     derived: dict[Any, Any] | None = None  # prepacked inputs of the running plan's loops
 
 

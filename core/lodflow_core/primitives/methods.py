@@ -210,7 +210,7 @@ class _VariableMethods(Variable):
         array = variable_array(value, dtype)
         Value.__init__(self)
         self._dtype, self._shape = array.dtype, array.shape
-        self._lod = self.name = self.variable = None
+        self._lod = self.name = self.variable = self.owner = None
         self.version = 0
         self.adopt(array, None, changed=False)
         self.requires_grad = requires_grad

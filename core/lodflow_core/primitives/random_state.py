@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -80,11 +82,24 @@ def current_seed() -> int:
 
 def next_key() -> Tensor:
     """A key, int64 [2], that no other random op gets."""
+    if context.seeds is not None and context.builder is None:
+        return Tensor.wrap(np.array([context.seeds(), 0], np.int64))
     _initialize_seed()
     with updates.lock:
         key = leaf(STATE) if context.builder is None else context.builder.read(STATE)
         STATE.assign(key + _ADVANCE)
     return key
+
+
+@contextlib.contextmanager
+def borrowed_seed() -> Iterator[None]:
+    """Run a program with a seed from `context.seeds`, and keep our own. Hold `updates.lock`."""
+    own = STATE.storage, STATE.device
+    try:
+        STATE.adopt(next_key().storage, None, changed=False)
+        yield
+    finally:
+        STATE.adopt(*own, changed=False)
 
 
 def host_generator() -> np.random.Generator:

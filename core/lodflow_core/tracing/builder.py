@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.base.thread_state import context, current_site, override
+from lodflow_core.base.thread_state import context, current_site, guard, override
 from lodflow_core.errors import TraceError
 from lodflow_core.ir.graph import Block, Cut, Op
 from lodflow_core.ir.registry import Kind, OpDef, runtime
@@ -137,6 +137,7 @@ class BlockBuilder:
             value = self.trace.reads[variable] = Tensor.spec(variable.dtype, variable.shape)
             value.variable, value.name = variable, variable.name
             value.needs_grad = variable.requires_grad
+            guard(variable, "_dtype")  # an owner may convert it
             root.add_params([value])
         return self.trace.reads[variable]
 

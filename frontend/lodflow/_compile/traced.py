@@ -23,12 +23,13 @@ from lodflow_core.autodiff import (
     second_derivative,
     typed_like,
 )
-from lodflow_core.base import override, trees, updates
+from lodflow_core.base import context, override, trees, updates
 from lodflow_core.dispatch import record
 from lodflow_core.errors import TraceError
 from lodflow_core.execution import Plan, Runner
 from lodflow_core.ir import Block, Cut, Kind, Op, OpDef, Value
 from lodflow_core.plugins import Backend, current_backend
+from lodflow_core.primitives import random_state
 from lodflow_core.program import Program
 from lodflow_core.tensor import Marked, Tensor, Variable
 from lodflow_core.tracing import BlockBuilder, Renaming, abstract, mark_cut
@@ -111,7 +112,10 @@ class Traced:
         feeds = call.feeds
         for slot, value in self.guards.stores:
             slot.set(value)
-        if self.program.builder.writes:
+        if context.seeds is not None and random_state.STATE in self.program.builder.writes:
+            with updates.lock, random_state.borrowed_seed():
+                results = self._run(feeds)
+        elif self.program.builder.writes:
             with updates.lock:
                 results = self._run(feeds)
         else:
@@ -138,7 +142,7 @@ class Traced:
             return runner(arguments)
         # State that the run replaces, such as the random counter, is kept for the gradient.
         with backend.device.session():
-            before = {v: backend.device.copy(v.storage) for v in runner.written}
+            before = {v: backend.device.copy(v.data_on(backend.device)) for v in runner.written}
         results = runner(arguments)
         start = len(arguments) - len(runner.variables)
         arguments[start:] = [

@@ -26,6 +26,7 @@ def cases(data, width):
     ids = np.resize([3, -1, 0, 4, 5, 2**62, -(2**63), 3], rows)
     x, table, rate, step = new(rows, width), new(5, width), new(), np.array(2)
     attend = {"heads": 2, "causal": True, "scale": None, "dropout": 0.2}
+    attend |= {"kv_heads": None, "window": None}
     groups = 2 if width in (8, 67) else 1
     images, maps = new(3, 2, 4, width), new(3, 6, 3, width + 1)
     filters = new(6, 2 // groups, 2, 3)

@@ -268,3 +268,12 @@ def sgd_rows(parameter: Array, ids: Array, rows: Array, rate: Array) -> Array:
     distinct, totals = _totals_by_id(rows, ids)
     parameter[distinct] = parameter[distinct] - float(rate) * totals
     return parameter
+
+
+@kernel("put_rows", in_place=True)
+def put_rows(table: Array, ids: Array, *parts: Array) -> Array:
+    """Not a primitive, but its decomposition would copy the whole table."""
+    table = table if table.flags.writeable else table.copy()  # another backend's may not be
+    for places, rows in zip(ids.T, parts, strict=True):
+        table[places] = rows
+    return table

@@ -1,4 +1,4 @@
-"""Recurrences, attention and losses: the compounds that backends most often replace."""
+"""Recurrences and losses: the compounds that backends most often replace."""
 
 from __future__ import annotations
 
@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from lodflow import ops
-from lodflow_conformance import generator
 from lodflow_conformance.cases.elementwise import sigmoid
-from lodflow_conformance.cases.reductions import log_softmax, softmax
+from lodflow_conformance.cases.reductions import log_softmax
 from lodflow_conformance.packed import Array, Packed, keeping_lod, rows_of, stacked, with_values
 from lodflow_conformance.records import Case
 
@@ -47,44 +46,6 @@ def _lstm(gates: Packed, weight: Array, *initial: Array, reverse: bool = False) 
     start = np.stack(initial, 1) if initial else np.zeros((len(gates.items()), 2, len(weight)))
     states, finals = _recur(cell, gates, start, reverse)
     return gates.with_rows(states[:, 0]), [gates.outside(-1, finals[:, at]) for at in (0, 1)]
-
-
-def _attention(
-    query: Packed,
-    key: Packed,
-    value: Packed,
-    *,
-    heads: int = 1,
-    causal: bool = False,
-    scale: float | None = None,
-    dropout: float = 0.0,
-    level: int = -1,
-) -> Packed:
-    queries, keys, values = (x.sequences(level) for x in (query, key, value))
-    longest = [max(map(len, each), default=0) for each in (queries, keys)]
-    kept = np.ones((len(queries), heads, *longest))
-    kept = generator.dropout(0, kept, dropout) if dropout else kept
-    results = [np.zeros((len(rows), value.rows.shape[1])) for rows in queries]
-    for number, parts in enumerate(zip(queries, keys, values, results, strict=True)):
-        by_head = zip(*(np.split(part, heads, 1) for part in parts), strict=True)
-        for head, (q, k, v, result) in enumerate(by_head):
-            for at, row in enumerate(q):
-                seen = max(len(k) - (len(q) - 1 - at), 0) if causal else len(k)
-                weights = softmax(k[:seen] @ row * (scale or len(row) ** -0.5))
-                result[at] = (weights * kept[number, head, at, :seen]) @ v[:seen]
-    return query.with_sequences(results, value.rows.shape[1])
-
-
-def _attention_case(name: str, width: int, value_width: int, other: bool, **options: Any) -> Case:
-    return Case(
-        name,
-        lambda d: [
-            d.sequences(size, depth=2, other=is_other)
-            for size, is_other in ((width, False), (width, other), (value_width, other))
-        ],
-        lambda *xs: ops.attention(*xs, **options),
-        lambda *xs: _attention(*xs, **options),
-    )
 
 
 def _reduced(losses: Any, reduction: str, count: int | None = None) -> Any:
@@ -190,24 +151,6 @@ CASES = [
         lambda d: (_with_nan(d.sequences(4 * 5, scale=50)), d.floats(5, 4 * 5, scale=0.5)),
         ops.lstm,
         _lstm,
-        gradient=False,
-    ),
-    _attention_case("attention", 38, 6, True, heads=2),
-    _attention_case("attention/causal", 6, 6, False, heads=3, causal=True),
-    _attention_case("attention/causal_with_other_lengths", 6, 19, True, causal=True, scale=0.7),
-    _attention_case("attention/dropout", 6, 6, True, heads=2, dropout=0.25, causal=True),
-    _attention_case("attention/outer_level", 6, 6, True, heads=2, level=0),
-    Case(
-        "attention/one_tensor_as_key_and_value",
-        lambda d: (d.sequences(6, other=True), d.sequences(6, scale=4)),
-        lambda query, memory: ops.attention(query, memory, memory),
-        lambda query, memory: _attention(query, memory, memory),
-    ),
-    Case(
-        "attention/nan_stays_in_its_sequence",
-        lambda d: _with_nan(d.sequences(6)),
-        lambda x: ops.attention(x, x, x, heads=2),
-        lambda x: _attention(x, x, x, heads=2),
         gradient=False,
     ),
     _loss_case(

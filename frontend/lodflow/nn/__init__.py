@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from lodflow._compile.guards.watcher import FOLLOWED_MODULES
 from lodflow.nn.attention import MultiHeadAttention, TransformerEncoderLayer
+from lodflow.nn.cache import KeyValueCache
 from lodflow.nn.crf import CRF
 from lodflow.nn.images import BatchNorm, Conv2d, ConvTranspose2d
 from lodflow.nn.layers import Conv1d, Dropout, Embedding, LayerNorm, Linear, RMSNorm, Sequential
@@ -25,6 +26,7 @@ __all__ = [
     "ConvTranspose2d",
     "Dropout",
     "Embedding",
+    "KeyValueCache",
     "LayerNorm",
     "Linear",
     "Module",

@@ -13,8 +13,11 @@ from lodflow_core.errors import ArgumentError, api
 from lodflow_core.primitives import require_float
 from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_ops import functional as ops
+from lodflow_ops.attention import checked_kv_heads, checked_window
+from lodflow_ops.attention_ops import Window
 from lodflow_ops.dropout import dropout_rate
 from lodflow_ops.linear import checked_linear
+from lodflow_ops.past import LayerPast, require_layer_past
 
 
 class MultiHeadAttention(Module):
@@ -23,7 +26,11 @@ class MultiHeadAttention(Module):
     Call it as `attention(query, key=None, value=None, causal=False)`. `query` is [rows, width];
     `key` is [key rows, key_width] and by default the query; `value` is [key rows, value_width] and
     by default the key. The result is [rows, width]. `dropout` acts on the attention weights.
+    `kv_heads` and `window` are those of `ops.attention`.
     """
+
+    kv_heads: int | None = None
+    window: Window = None
 
     @api
     def __init__(
@@ -31,6 +38,8 @@ class MultiHeadAttention(Module):
         width: int,
         heads: int,
         *,
+        kv_heads: int | None = None,
+        window: Window = None,
         key_width: int | None = None,
         value_width: int | None = None,
         dropout: float = 0.0,
@@ -49,9 +58,17 @@ class MultiHeadAttention(Module):
                 fix="make the width a multiple of the number of heads.",
             )
         self.dropout = dropout_rate(layer_name, dropout)
+        self.kv_heads = checked_kv_heads(layer_name, self.heads, kv_heads)
+        self.window = checked_window(layer_name, window)
+        shared = width // self.heads * (self.kv_heads or self.heads)
         self.query, self.key, self.value, self.output = (
-            Linear(inputs, width, bias=bias, dtype=dtype)
-            for inputs in (width, key_width, value_width, width)
+            Linear(*sizes, bias=bias, dtype=dtype)
+            for sizes in (
+                (width, width),
+                (key_width, shared),
+                (value_width, shared),
+                (width, width),
+            )
         )
 
     def _projected(self, layer: Any, x: TensorLike, role: str) -> Tensor:
@@ -67,17 +84,42 @@ class MultiHeadAttention(Module):
         value: TensorLike | None = None,
         *,
         causal: bool = False,
+        bias: TensorLike | None = None,
+        past: LayerPast | None = None,
     ) -> Tensor:
-        """Attend from `query` [rows, width] to `key` and `value`: [rows, width]."""
-        key = query if key is None else key
+        """Attend from `query` [rows, width] to `key` and `value`: [rows, width].
+
+        `bias` [2 * reach + 1, heads] and `past` are those of `ops.attention`.
+        """
+        queries = self._projected(self.query, query, "query")
+        keys, values = self._keys_and_values(query if key is None else key, value)
+        return self._attend(queries, keys, values, causal=causal, bias=bias, past=past)
+
+    @api
+    def store(self, key: TensorLike, value: TensorLike | None = None, *, past: LayerPast) -> None:
+        """Project a memory [new rows, key_width] into a cache, for `read` to attend to."""
+        require_layer_past("MultiHeadAttention.store", past).store(
+            *self._keys_and_values(key, value)
+        )
+
+    @api
+    def read(self, query: TensorLike, *, past: LayerPast, bias: TensorLike | None = None) -> Tensor:
+        """Attend from `query` [rows, width] to the rows in a cache, and add none: [rows, width]."""
+        queries = self._projected(self.query, query, "query")
+        return self._attend(queries, None, None, bias=bias, past=past)
+
+    def _keys_and_values(self, key: TensorLike, value: TensorLike | None) -> tuple[Tensor, Tensor]:
         value = key if value is None else value
+        return self._projected(self.key, key, "key"), self._projected(self.value, value, "value")
+
+    def _attend(self, *projected: Tensor | None, **options: Any) -> Tensor:
         mixed = ops.attention(
-            self._projected(self.query, query, "query"),
-            self._projected(self.key, key, "key"),
-            self._projected(self.value, value, "value"),
+            *projected,
             heads=self.heads,
-            causal=causal,
+            kv_heads=self.kv_heads,
+            window=self.window,
             dropout=self.dropout if self.training else 0.0,
+            **options,
         )
         return Outputs.only(self.output(mixed))
 
@@ -127,8 +169,13 @@ class TransformerEncoderLayer(Module):
         return norm(x + self.dropout(part(x)))
 
     @api
-    def forward(self, x: TensorLike, *, causal: bool = False) -> Tensor:
-        """[rows, width] to [rows, width]. With `causal`, no row attends to a later one."""
+    def forward(
+        self, x: TensorLike, *, causal: bool = False, past: LayerPast | None = None
+    ) -> Tensor:
+        """[rows, width] to [rows, width]. `causal` and `past` are those of `ops.attention`."""
         x = require_float("TransformerEncoderLayer", x)
-        x = self._residual(x, self.attention_norm, lambda y: self.attention(y, causal=causal))
+        cached = {} if past is None else {"past": past}  # the user's own attention may take none
+        x = self._residual(
+            x, self.attention_norm, lambda y: self.attention(y, causal=causal, **cached)
+        )
         return self._residual(x, self.feedforward_norm, self._feed_forward)

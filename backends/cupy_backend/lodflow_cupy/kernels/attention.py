@@ -7,7 +7,7 @@ from typing import Any
 
 from lodflow_core.backend import LoD
 from lodflow_cupy import sources
-from lodflow_cupy.kernels.table import fused
+from lodflow_cupy.kernels.table import FUSED, is_float
 from lodflow_cupy.kernels.transfers import offsets_of
 from lodflow_cupy.launcher import FLOATS, CudaKernel
 from lodflow_cupy.memory import Array, empty
@@ -47,7 +47,12 @@ def _gradient(
     return d_query, d_key, d_value
 
 
-@fused("attention", gradient=_gradient)
+def _is_basic(*inputs: Any, kv_heads: int | None, window: Any, **attrs: Any) -> bool:
+    """A bias, a window and shared heads take the decomposition."""
+    return is_float(*inputs) and len(inputs) == 6 and kv_heads is None and window is None
+
+
+@FUSED.add("attention", accepts=_is_basic, gradient=_gradient)
 def attention(
     query: Array,
     key: Array,
@@ -57,7 +62,9 @@ def attention(
     random_key: Array | None,
     *,
     heads: int,
+    kv_heads: None,
     causal: bool,
+    window: None,
     scale: float | None,
     dropout: float,
     save: bool,

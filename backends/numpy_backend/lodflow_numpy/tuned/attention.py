@@ -177,7 +177,9 @@ def _run(
     is_backward: bool,
     *,
     heads: int,
+    kv_heads: None,
     causal: bool,
+    window: None,
     scale: float | None,
     dropout: float,
 ) -> None:
@@ -229,7 +231,11 @@ def _gradient(
     return *gradients, None, None, None
 
 
-@KERNELS.add("attention", accepts=is_float, gradient=_gradient)
+def _is_basic(*inputs: Any, kv_heads: int | None, window: Any, **attrs: Any) -> bool:
+    return is_float(*inputs) and len(inputs) == 6 and kv_heads is None and window is None
+
+
+@KERNELS.add("attention", accepts=_is_basic, gradient=_gradient)
 def attention(
     query: Array,
     key: Array,

@@ -1,5 +1,6 @@
 """The surface for backends: all that a device and its kernels need of core."""
 
+from lodflow_core.base.thread_state import uninterrupted
 from lodflow_core.dtypes import FLOAT64, accumulator, is_narrow
 from lodflow_core.errors import BackendError
 from lodflow_core.execution.reference import reference_gradient, reference_run
@@ -23,6 +24,7 @@ from lodflow_core.plugins.kernels import (
     cache_folder,
     primitives,
 )
+from lodflow_core.plugins.quota import cpu_quota
 
 __all__ = [
     "FLOAT64",
@@ -43,10 +45,12 @@ __all__ = [
     "Term",
     "accumulator",
     "cache_folder",
+    "cpu_quota",
     "hookimpl",
     "is_narrow",
     "open_backend",
     "primitives",
     "reference_gradient",
     "reference_run",
+    "uninterrupted",
 ]

@@ -120,6 +120,7 @@ def test_ranks_share_their_machines_processors(chosen, wanted, monkeypatch):
     monkeypatch.setattr(os, "environ", {"MPI_LOCALNRANKS": "3", **chosen})
     monkeypatch.setattr(os, "cpu_count", lambda: 12)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(12), raising=False)
+    monkeypatch.setattr(launchers, "cpu_quota", lambda: 99.5)
     launchers.share_processors()
     assert os.environ.get("LODFLOW_NUM_THREADS") == wanted
 

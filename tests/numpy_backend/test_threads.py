@@ -1,6 +1,10 @@
 """The pool of threads, and its manners towards BLAS, other threads, fork and Ctrl-C."""
 
+from __future__ import annotations
+
 import multiprocessing
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +14,11 @@ import threadpoolctl
 
 import lodflow as lf
 from lodflow import ops
+from lodflow_core.plugins import quota
 from lodflow_numpy.tuned import blas, gemm, products, threads
+from lodflow_numpy.tuned.jit.compiler import Loop
+from lodflow_numpy.tuned.jit.extension import Floats, Ints, is_given
+from lodflow_numpy.tuned.jit.system import fetch_add, peek
 
 
 @pytest.fixture
@@ -26,7 +34,82 @@ def test_the_count_follows_the_environment(monkeypatch, ours, openmp, expected):
     monkeypatch.setenv("LODFLOW_NUM_THREADS", ours)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
     monkeypatch.setattr("os.sched_getaffinity", lambda process: set(range(11)), raising=False)
+    monkeypatch.setattr(quota, "_control_groups", list)
     assert threads.configured_count() == (expected or 11)
+
+
+@pytest.mark.parametrize(
+    ("group", "root", "files", "expected"),
+    [
+        ("0::/", "/", {"cpu.max": "250000 100000"}, 2),
+        ("0::/", "/", {"cpu.max": "max 100000"}, 11),
+        ("0::/", "/", {"cpu.max": "9900000 100000"}, 11),
+        ("0::/a/b", "/", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "400000 100000"}, 3),
+        ("3:cpu,cpuacct:/a", "/a", {"cpu.cfs_quota_us": "500", "cpu.cfs_period_us": "1000"}, 1),
+        ("3:cpu:/a/b", "/a", {"b/cpu.cfs_quota_us": "4000", "b/cpu.cfs_period_us": "1000"}, 4),
+        ("3:cpu:/", "/", {"cpu.cfs_quota_us": "-1", "cpu.cfs_period_us": "1000"}, 11),
+        ("damaged", "/", {}, 11),
+    ],
+)
+def test_the_count_keeps_within_a_quota(monkeypatch, tmp_path, group, root, files, expected):
+    kind = "cgroup2" if group.startswith("0") else "cgroup"
+    mounts = f"1 0 0:1 / /x rw - tmpfs tmpfs rw\n2 1 0:2 {root} {tmp_path} rw - {kind} {kind} rw"
+    for name, text in {"cgroup": group, "mountinfo": mounts, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(quota, "_PROCESS", tmp_path)
+    monkeypatch.delenv("LODFLOW_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: set(range(11)), raising=False)
+    assert threads.configured_count() == expected
+
+
+@Loop
+def _meet(part: int, count: int, arrived: Ints, value: float, absent: Floats, out: Floats) -> None:
+    fetch_add(arrived, 1)
+    while peek(arrived) < count:
+        pass
+    out[part] += value + is_given(absent)
+
+
+def meet(parts, together, workers):
+    """Run compiled parts, of which the first `together` wait for each other."""
+    arrived, out = np.zeros(1, np.int64), np.zeros(parts)
+    calls = [(np.int64(at), together, arrived, at or 0.5, None, out) for at in range(parts)]
+    threads.run_calls(_meet[out.dtype], calls, workers)
+    assert out.tolist() == [0.5, *range(1, parts)]
+
+
+def test_compiled_parts_run_side_by_side_and_once_each():
+    meet(3, 3, 3)
+    for parts in [2, 3, 7, 40] * 100:
+        meet(parts, 0, 3)
+
+
+def test_idle_workers_sleep_and_wake_again():
+    meet(2, 2, 2)
+    mailbox, pause = threads.workers._MAILBOXES, threading.Event()
+    assert any(threads.pool.board[mailbox] == 4 or pause.wait(0.01) for _ in range(3000))
+    meet(2, 2, 2)
+
+
+def test_compiled_parts_inside_tasks_and_from_many_callers():
+    with ThreadPoolExecutor(4) as callers:
+        list(callers.map(lambda _: threads.run_parts(lambda _: meet(5, 0, 3), 4, 3), range(50)))
+
+
+@pytest.mark.full
+def test_python_exits_while_workers_are_busy():
+    code = """
+import threading, numpy as np
+from lodflow_numpy.tuned import gemm, threads
+threads.pool.size, x = 3, np.ones((200, 200), "float32")
+gemm.multiply(x, x)
+work = lambda: [gemm.multiply(x, x)[0, 0] for _ in range(10**9)]
+threading.Thread(target=work, daemon=True).start()
+gemm.multiply(x, x)
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0
 
 
 def test_small_work_stays_on_the_calling_thread(monkeypatch):
@@ -76,6 +159,7 @@ def test_a_forked_child_starts_its_own_threads(three_threads):
 
     def work():
         test_parts_run_side_by_side()
+        meet(3, 3, 3)
         assert (gemm.multiply(x, x) == 200).all()
 
     child = multiprocessing.get_context("fork").Process(target=work, daemon=True)

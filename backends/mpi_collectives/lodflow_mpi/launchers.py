@@ -7,6 +7,7 @@ import os
 import zlib
 from pathlib import Path
 
+from lodflow_core.backend import cpu_quota
 from lodflow_core.errors import DistributedError
 
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
@@ -70,4 +71,5 @@ def share_processors() -> None:
     if neighbours and not any(map(os.environ.get, ("LODFLOW_NUM_THREADS", "OMP_NUM_THREADS"))):
         total = os.cpu_count() or 1
         usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else total
-        os.environ["LODFLOW_NUM_THREADS"] = str(max(1, min(usable, total // neighbours)))
+        share = int(min(total, cpu_quota())) // neighbours
+        os.environ["LODFLOW_NUM_THREADS"] = str(max(1, min(usable, share)))

@@ -151,11 +151,10 @@ def _build(terms: Sequence[Term], dtype: np.dtype) -> Callable[..., Array]:
         (width, strides), loop, out = matrices, _evaluate[dtype], arrays.empty(shape, dtype)
         problem = width, len(terms), code, len(given), np.array(strides, INT64), *given
 
-        def run(begin: int, end: int) -> None:
-            scratch = arrays.empty(((len(given) + len(terms)) * _RUN,), dtype)
-            loop(begin, end, scratch, *problem, *[None] * (_OPERANDS - len(given)), out)
-
-        threads.run_range(run, out.size, out.size * cost, unit=_RUN)
+        absent, scratch = [None] * (_OPERANDS - len(given)), ((len(given) + len(terms)) * _RUN,)
+        spans = threads.spans(out.size, out.size * cost, _RUN)
+        calls = [(*span, arrays.empty(scratch, dtype), *problem, *absent, out) for span in spans]
+        threads.run_calls(loop, calls)
         return out
 
     return evaluate

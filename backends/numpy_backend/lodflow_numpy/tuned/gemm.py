@@ -8,7 +8,6 @@ order that depends on the inner size alone, so the number of threads never chang
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from lodflow_numpy.tuned.jit.vectors import load, store
 _BLOCK_DEPTH = 256
 _BLOCK_ROW_BYTES = 1536
 _BLOCK_BYTES = _BLOCK_DEPTH * _BLOCK_ROW_BYTES
+_READING = 3  # reading the right operand takes as long as multiplying it by this many rows
 PACKED = 1 << 62  # in place of a row stride
 
 Weight = Array | Steady
@@ -211,7 +211,7 @@ class Prepared:
         (rows, depth), columns, dtype = a.shape, self.columns, self.dtype
         if depth != self.depth:
             raise ValueError(f"A kernel was asked to multiply {a.shape} by {self.depth} rows.")
-        out, work = arrays.empty((rows, columns), dtype), rows * columns * depth
+        out, work = arrays.empty((rows, columns), dtype), (rows + _READING) * columns * depth
         if bias is not None:
             bias = arrays.dense(bias, dtype, (columns,))
         left = _with_strides(a, dtype)
@@ -219,7 +219,8 @@ class Prepared:
         if work < 2 * threads.MIN_WORK_PER_THREAD:
             self.loop(0, rows, 0, columns, *problem)
         else:
-            _share(lambda *part: self.loop(*part, *problem), rows, columns, work, dtype)
+            parts = _parts(rows, columns, work, dtype)
+            threads.run_calls(self.loop, [part + problem for part in parts])
         return out
 
 
@@ -234,13 +235,13 @@ def _block_for(
     return arrays.empty((packed_size(min(depth, _BLOCK_DEPTH), columns, dtype),), dtype)
 
 
-def _share(run: Callable[..., None], rows: int, columns: int, work: int, dtype: np.dtype) -> None:
-    """Cover a product with calls of `run(top, bottom, first, last)`."""
+def _parts(rows: int, columns: int, work: int, dtype: np.dtype) -> list[tuple[int, int, int, int]]:
+    """Each thread's share of a product, as (top, bottom, first, last)."""
     panel = PANEL_BYTES // dtype.itemsize
     if rows > columns or columns < 2 * panel:
-        threads.run_range(lambda *span: run(*span, 0, columns), rows, work, unit=TILE_ROWS)
-    else:  # each thread then reads only its own share of the right operand
-        threads.run_range(lambda *span: run(0, rows, *span), columns, work, unit=panel)
+        return [(*span, 0, columns) for span in threads.spans(rows, work, TILE_ROWS)]
+    # each thread then reads only its own share of the right operand
+    return [(0, rows, *span) for span in threads.spans(columns, work, panel)]
 
 
 def multiply(
@@ -254,7 +255,7 @@ def multiply(
         raise ValueError(f"A kernel was asked for the product of {a.shape} and {b.shape}.")
     loop, work, (b, b_row, b_step) = (
         _multiply_part[dtype],
-        out.size * depth,
+        (rows + _READING) * columns * depth,
         _with_strides(b, dtype),
     )
     problem = (
@@ -262,15 +263,11 @@ def multiply(
         *(out, out.strides[0] // dtype.itemsize, arrays.optional(bias, dtype, (columns,))),
         *(relu, *_routines(dtype)),
     )
-
-    def run(top: int, bottom: int, first: int, last: int) -> None:
+    calls = []
+    for top, bottom, first, last in _parts(rows, columns, work, dtype):
         block = _block_for(bottom - top, last - first, depth, b_row, b_step, dtype)
-        loop(top, bottom, first, last, block, *problem)
-
-    if work < 2 * threads.MIN_WORK_PER_THREAD:
-        run(0, rows, 0, columns)
-    else:
-        _share(run, rows, columns, work, dtype)
+        calls.append((top, bottom, first, last, block, *problem))
+    threads.run_calls(loop, calls)
     return out
 
 
@@ -293,10 +290,8 @@ def multiply_stacks(a: Array, b: Array) -> Array:
     lead = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     out, loop = arrays.empty((*lead, rows, columns), dtype), _multiply_each[dtype]
     left, right = _stack(a, lead, dtype), _stack(b, lead, dtype)
-
-    def run(begin: int, end: int) -> None:
-        block = _block_for(rows, columns, depth, *right[2:], dtype)
-        loop(begin, end, block, rows, columns, depth, *left, *right, out, *_routines(dtype))
-
-    threads.run_range(run, len(left[1]), out.size * (depth + threads.STREAMED))
+    problem = rows, columns, depth, *left, *right, out, *_routines(dtype)
+    spans = threads.spans(len(left[1]), out.size * (depth + threads.STREAMED))
+    calls = [(*x, _block_for(rows, columns, depth, *right[2:], dtype), *problem) for x in spans]
+    threads.run_calls(loop, calls)
     return out

@@ -98,10 +98,9 @@ def take_and_sum(x: Array, ids: Array, lod: LoD) -> Array:
     out = arrays.empty(_per_sequence(x, lod), dtype)
     problem = offsets, width, arrays.dense(x, dtype), len(x), arrays.dense(ids, INT64)
 
-    def run(begin: int, end: int) -> None:
-        _sum_taken[dtype](begin, end, *problem, arrays.empty((width,), dtype), out)
-
-    threads.run_range(run, len(out), ids.size * width * threads.STREAMED)
+    spans = threads.spans(len(out), ids.size * width * threads.STREAMED)
+    calls = [(*span, *problem, arrays.empty((width,), dtype), out) for span in spans]
+    threads.run_calls(_sum_taken[dtype], calls)
     return out
 
 

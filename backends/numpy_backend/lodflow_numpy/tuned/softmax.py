@@ -126,8 +126,7 @@ def softmax_cross_entropy(
     )
     loop, saved, out = _losses[dtype], arrays.empty((rows, 2), dtype), arrays.empty((rows,), dtype)
 
-    def run(begin: int, end: int) -> None:
-        loop(begin, end, *problem, arrays.empty((classes,), dtype), saved, out)
-
-    threads.run_range(run, rows, logits.size * threads.TRANSCENDENTAL)
+    spans = threads.spans(rows, logits.size * threads.TRANSCENDENTAL)
+    calls = [(*span, *problem, arrays.empty((classes,), dtype), saved, out) for span in spans]
+    threads.run_calls(loop, calls)
     return out, saved

@@ -19,10 +19,10 @@ from lodflow_numpy.tuned.jit.cache import CacheEntry
 from lodflow_numpy.tuned.jit.extension import Pointer
 
 _OPTIONS = {"error_model": "numpy"}
-_lock = threading.RLock()
+LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compilation in progress
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
     )
 
 
@@ -87,7 +87,7 @@ class _Compiled(dict[np.dtype, Any]):
             return self._build(self._signature(dtype), cache=False)
 
     def __missing__(self, dtype: np.dtype) -> Any:
-        with _lock:
+        with LOCK:
             if dtype not in self and dtype not in self._failures:
                 try:
                     self[dtype] = self._compiled(dtype)
@@ -100,19 +100,33 @@ class _Compiled(dict[np.dtype, Any]):
             return self[dtype]
 
 
+# The compilation behind each `loop[dtype]`, through which other threads call it without Python.
+COMPILED_LOOPS: dict[Any, Any] = {}
+
+
 class Loop(_Compiled):
     """`loop[dtype](*arguments)` runs the decorated function without the GIL.
 
     Nothing is checked at the call: a pointer must be given an array from `tuned.arrays`, or None.
     """
 
+    _nogil = True
+
     def _build(self, signature: Any, cache: bool) -> Any:
-        options = {"nogil": True, "no_cfunc_wrapper": True, "cache": cache, **_OPTIONS}
+        options = {"nogil": self._nogil, "no_cfunc_wrapper": True, "cache": cache, **_OPTIONS}
         self._owners.append(dispatcher := numba.njit(**options)(self._function))
-        return dispatcher.compile(signature)
+        dispatcher.compile(signature)
+        return self._entry_of(dispatcher.overloads[signature.args])
 
     def _entry_of(self, cached: Any) -> Any:
+        COMPILED_LOOPS[cached.entry_point] = cached
         return cached.entry_point
+
+
+class Glue(Loop):
+    """A `Loop` that is entered with the GIL held, so that it may call Python's C API."""
+
+    _nogil = False
 
 
 class Routine(_Compiled):

@@ -28,7 +28,7 @@ from lodflow_core.program import Program
 from lodflow_core.tensor import Tensor, Variable
 
 if TYPE_CHECKING:
-    from lodflow import datasets, distributed
+    from lodflow import datasets, distributed, models
 
 __all__ = [
     "Executor",
@@ -54,6 +54,7 @@ __all__ = [
     "grad",
     "io",
     "metrics",
+    "models",
     "nn",
     "no_grad",
     "ops",
@@ -72,7 +73,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # These are slow to load, and most programs need none of them at once.
-    if name in ("datasets", "distributed"):
+    if name in ("datasets", "distributed", "models"):
         return importlib.import_module(f"lodflow.{name}")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("lodflow")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from lodflow.nn.outputs import Outputs
 from lodflow_core.base import flag, one_of, real_number, whole_number
 from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import ArgumentTypeError, IndexRangeError, api, plural
-from lodflow_core.primitives import random_state
+from lodflow_core.primitives import random_state, require_rank
 from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_ops import functional as ops
 from lodflow_ops.dropout import dropout_rate
@@ -36,6 +36,15 @@ class Linear(Module):
         bias = flag("Linear", "bias", bias)
         self.weight = uniform_parameter((inputs, outputs), inputs**-0.5, dtype)
         self.bias = uniform_parameter((outputs,), inputs**-0.5, dtype) if bias else None
+
+    @classmethod
+    @api
+    def from_weights(cls, weight: TensorLike, bias: TensorLike | None = None) -> Self:
+        """A layer that starts from copies of `weight` [inputs, outputs] and `bias` [outputs]."""
+        layer = cls.__new__(cls)
+        layer.weight, layer.bias = Parameter(weight), None if bias is None else Parameter(bias)
+        require_rank("Linear", "the weight", layer.weight, "inputs", "outputs")
+        return layer
 
     @api
     def forward(self, x: TensorLike) -> Tensor:
@@ -72,6 +81,15 @@ class Embedding(Module):
             values[padding_id] = 0
         self.weight = Parameter(values, dtype)
         self.padding_id = padding_id
+
+    @classmethod
+    @api
+    def from_weights(cls, weight: TensorLike) -> Self:
+        """A layer that starts from a copy of `weight` [vocabulary, width]."""
+        layer = cls.__new__(cls)
+        layer.weight, layer.padding_id = Parameter(weight), None
+        require_rank("Embedding", "the weight", layer.weight, "vocabulary", "width")
+        return layer
 
     @api
     def forward(self, ids: TensorLike) -> Tensor:

@@ -11,7 +11,7 @@ from importlib import metadata
 
 from lodflow_core.errors import LodflowError
 
-_BUILT_IN = ("backends", "run", "inspect", "convert")
+_BUILT_IN = ("backends", "run", "inspect", "convert", "predict", "finetune")
 _COMMAND_GROUP = "lodflow.commands"
 
 

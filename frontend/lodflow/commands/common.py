@@ -1,4 +1,4 @@
-"""What `inspect` and `convert` share: options for data files, and printing users' text."""
+"""What the commands share: options for data files, progress bars, and printing users' text."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from lodflow_core.base import listed
+
 READER_OPTIONS = {
     name: f"--{name.replace('_', '-')}"
     for name in (
@@ -18,7 +20,7 @@ READER_OPTIONS = {
 }
 
 
-def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
+def add_reader_arguments(parser: argparse.ArgumentParser, text_flag: str = "--text") -> None:
     """The options for reading a data file."""
     group = parser.add_argument_group("reading")
     add = group.add_argument
@@ -29,7 +31,8 @@ def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
     add("--names", metavar="A,B", help="the columns of a CSV or TSV file with no header line")
     add("--header", action="store_const", const=True, help="the first line is a header for sure")
     add("--skip-lines", type=int, metavar="N", help="title lines above the header")
-    add("--text", action="append", metavar="NAME", help="keep a column as text; may be repeated")
+    keep = "keep a column as text; may be repeated"
+    add(text_flag, dest="text", action="append", metavar="NAME", help=keep)
     add("--word-column", type=int, metavar="N", help="of a CoNLL file's words, from 0")
     add("--tag-column", type=int, metavar="N", help="of a CoNLL file's tags, from 0")
 
@@ -42,7 +45,7 @@ def plain_warnings() -> Iterator[None]:
         yield
 
 
-def open_data(name: str, arguments: argparse.Namespace) -> tuple[Any, str]:
+def open_data(name: str, arguments: argparse.Namespace, **overrides: Any) -> tuple[Any, str]:
     """Return the dataset of a file, and the file's format."""
     from lodflow_datasets.file_sources import file_and_type, open_dataset
 
@@ -58,8 +61,27 @@ def open_data(name: str, arguments: argparse.Namespace) -> tuple[Any, str]:
         "column_types": arguments.text and dict.fromkeys(arguments.text, "str"),
     }
     path, file_type = file_and_type(name, arguments.source_type)
-    given = {option: value for option, value in options.items() if value is not None}
+    given = {option: value for option, value in (options | overrides).items() if value is not None}
     return open_dataset(path, file_type, **given), file_type
+
+
+def progress_bar(is_wanted: bool = True) -> Any:
+    """A rich `Progress` on standard error, which shows only in a terminal."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    is_shown = is_wanted and console.is_terminal
+    return Progress(
+        *columns, console=console, transient=True, disable=not is_shown, redirect_stdout=False
+    )
+
+
+def report_unread_keys(dataset: Any) -> None:
+    """Say which keys of a JSON Lines file did not become columns."""
+    if keys := list(getattr(dataset._node, "unread_keys", ())):
+        print(printable(f"Left out the keys that most lines lack: {listed(keys)}. See --columns."))
 
 
 def printable(text: object) -> str:

@@ -5,7 +5,14 @@ from __future__ import annotations
 import argparse
 
 from lodflow.commands import models
-from lodflow.commands.common import add_reader_arguments, open_data, plain_warnings, printable
+from lodflow.commands.common import (
+    add_reader_arguments,
+    open_data,
+    plain_warnings,
+    printable,
+    progress_bar,
+    report_unread_keys,
+)
 from lodflow_core.errors import plural
 
 SUMMARY = (
@@ -33,14 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _convert_data(arguments: argparse.Namespace, num_files: int) -> int:
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    from lodflow_core.base import listed
-
-    console = Console(stderr=True)
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    bar = progress_bar()
     with plain_warnings():
         dataset, _ = open_data(arguments.source, arguments)
         models.refuse_options(arguments, models.FILE_NAME_OPTIONS, "a data file")
@@ -60,6 +60,5 @@ def _convert_data(arguments: argparse.Namespace, num_files: int) -> int:
             )
     target, last = printable(arguments.target), num_files - 1
     print(f"Wrote {plural(rows, 'row')} to {f'{target}0 ... {target}{last}' if last else target}")
-    if keys := list(getattr(dataset._node, "unread_keys", ())):
-        print(printable(f"Left out the keys that most lines lack: {listed(keys)}. See --columns."))
+    report_unread_keys(dataset)
     return 0

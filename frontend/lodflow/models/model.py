@@ -28,7 +28,7 @@ _STALE_SETTINGS = ("torch_dtype", "dtype", "_name_or_path", "_num_labels", "num_
 class Model(nn.Module):
     """A pretrained model on packed token ids. Get it from `load`.
 
-    It has a `body`, the `head` of its `task`, a `tokenizer`, `labels`, and the `config` of its file.
+    It has a `body`, the `head` of its `task`, a `tokenizer`, `labels` and a `config`.
     """
 
     def __init__(

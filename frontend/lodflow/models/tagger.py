@@ -28,11 +28,6 @@ class Entity(NamedTuple):
     text: str
 
 
-def is_span_tag(tag: str) -> bool:
-    """Whether a tag says where in an entity its word is, as "B-PER" does."""
-    return tag[:1] in "BIESLU" and (tag[1:2] == "-" or tag in ("B", "I"))
-
-
 class Tagger(Task):
     """Finds entities. A text longer than `max_length` is read in overlapping windows."""
 
@@ -70,8 +65,6 @@ class Tagger(Task):
             for text, own, (tags, scores) in zip(
                 chunk, sentences, self._tag(sentences), strict=True
             ):
-                # Neighbours with one plain tag, such as "PER", are one entity.
-                tags = [x if x == OUTSIDE or is_span_tag(x) else f"I-{x}" for x in tags]
                 entities = []
                 for first, stop, label in metrics.spans(tags):
                     start, end = own.spans[first][0], own.spans[stop - 1][1]

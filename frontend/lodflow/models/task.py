@@ -92,13 +92,14 @@ class Task:
     ) -> np.ndarray:
         """One row of `run`'s results for each text: [texts, width]."""
         rows, done, cut = np.empty((len(items), width), np.float32), 0, 0
-        for batch in texts.batches(self._encoded(items), lambda x: len(x.ids), texts.BATCH_TOKENS):
+        for batch in texts.batches(self.encoded(items), lambda x: len(x.ids), texts.BATCH_TOKENS):
             rows[done : done + len(batch)] = run(batch).numpy()
             done, cut = done + len(batch), cut + sum(x.was_cut for x in batch)
         self._report_cut(cut, len(items), self.max_length)
         return rows
 
-    def _encoded(self, items: Sequence[texts.Text]) -> Iterator[Encoded]:
+    def encoded(self, items: Sequence[texts.Text]) -> Iterator[Encoded]:
+        """The tokens of checked texts, cut to `max_length`."""
         for chunk in texts.chunks(items):
             yield from self.tokenizer.encode(chunk, self.max_length)
 

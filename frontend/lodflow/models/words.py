@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ class Words:
         begin, end = mask.index(0), len(mask) - mask[::-1].index(0)
         room = (max_length or len(ids)) - (len(ids) - (end - begin))
         starts = [*range(begin, end - room, room - int(room * OVERLAP)), max(end - room, begin)]
-        borders = [(left + room + right) // 2 for left, right in zip(starts, starts[1:])]
+        borders = [(left + room + right) // 2 for left, right in pairwise(starts)]
         places = np.searchsorted(self.firsts[words], borders)
         for start, own in zip(starts, np.split(words, places), strict=True):
             if len(own):

@@ -66,7 +66,8 @@ class Labelled:
         for at, label in own:
             if label in unseen:
                 raise DataError(
-                    f"{self.path}, row {at + 1}: the label {shorten(label)} is not in {train.path}.",
+                    f"{self.path}, row {at + 1}: the label {shorten(label)} is not in "
+                    f"{train.path}.",
                     nearest(label, names),
                     fix="mend the label, or add rows with it to the training data.",
                 )

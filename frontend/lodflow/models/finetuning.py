@@ -81,7 +81,7 @@ def default_rate(model: Model) -> float:
 
 @dataclass
 class Training:
-    """One run. Its batches follow from the seed alone, so any number of ranks takes the same steps."""
+    """One run. Its batches follow from the seed alone, whatever the number of ranks."""
 
     model: Model
     examples: list[Example]
@@ -166,7 +166,7 @@ class Training:
         self.done = saved["steps"]
 
     def run(self, checkpoint: Path) -> Iterator[tuple[int, float, bool]]:
-        """Take the remaining steps. After each, yield its epoch, its loss, and whether it ends one."""
+        """Take the remaining steps. Yield each one's epoch, its loss, and whether it ends one."""
         self.model.train()
         saved_at, pause = time.monotonic(), float(CHECKPOINT_SECONDS)
         for epoch, end in enumerate(self._ends):

@@ -17,6 +17,7 @@ from lodflow.exchange import (
     to_awkward,
     to_torch,
 )
+from lodflow.nn.quantization import quantize
 from lodflow_core.autodiff import custom_vjp, grad, vjp
 from lodflow_core.base import no_grad
 from lodflow_core.errors import LodflowError
@@ -60,6 +61,7 @@ __all__ = [
     "ops",
     "optim",
     "profile",
+    "quantize",
     "seed",
     "set_backend",
     "tensor",

@@ -83,6 +83,9 @@ def restore(variables: Mapping[str, Variable], values: Mapping[str, Any], source
     missing = [name for name in variables if name not in values]
     unknown = [name for name in values if name not in variables]
     fix = "build the model and the optimizer as they were when this was saved."
+    odd = {*missing, *unknown}
+    if any(f"{name}.values" in odd for name in odd):
+        fix = "call lodflow.quantize before loading quantised weights, and after loading floats."
     if missing or unknown:
         raise CheckpointError(
             f"The names in {source} do not fit.",

@@ -12,14 +12,14 @@ from lodflow_core.primitives import (
     cast,
     checked_ids,
     iota,
-    require_float,
     require_integer,
-    require_rank,
     subject,
     take,
     unsqueeze,
 )
 from lodflow_core.tensor import Tensor
+from lodflow_ops.linear import checked_matrix
+from lodflow_ops.quantized import Quantized, dequantize_columns
 
 
 @api
@@ -29,8 +29,7 @@ def embedding(ids: Any, table: Any, *, padding_id: int | None = None) -> Tensor:
     `padding_id` gives zeros and no gradient. The table's gradient is sparse in rows.
     """
     ids = require_integer("embedding", ids, "the ids")
-    table = require_float("embedding", table, "the table")
-    require_rank("embedding", "the table", table, "vocabulary", "width")
+    table = checked_matrix("embedding", "the table", table, is_table=True)
     if padding_id is not None:
         padding_id = whole_number("embedding", "padding_id", padding_id, None)
     report = RangeReport(
@@ -40,7 +39,10 @@ def embedding(ids: Any, table: Any, *, padding_id: int | None = None) -> Tensor:
         subject(ids, "the ids"),
         "make the table as large as the vocabulary, or map unknown words to an id of their own.",
     )
-    return take(table, checked_ids(ids, table.shape[0], report, ignore=padding_id))
+    ids = checked_ids(ids, table.shape[0], report, ignore=padding_id)
+    if isinstance(table, Quantized):
+        return dequantize_columns(table.values, table.scale, ids, table.shape[1])
+    return take(table, ids)
 
 
 @api

@@ -20,6 +20,7 @@ from lodflow_core.primitives import (
 )
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
+from lodflow_ops.quantized import Quantized, quantized_linear
 
 
 @compound("linear")
@@ -43,26 +44,45 @@ def _linear_gradient(g: Tensor, y: Tensor, x: Tensor, weight: Tensor, bias: Tens
     )
 
 
-def checked_linear(op_name: str, x: Any, weight: Any, bias: Any) -> Tensor:
-    """`linear`, with errors in the name of the layer that uses it."""
-    x, weight = require_float(op_name, x), require_float(op_name, weight, "the weight")
-    require_rank(op_name, "the weight", weight, "inputs", "outputs")
+def checked_matrix(op_name: str, role: str, matrix: Any, is_table: bool) -> Tensor | Quantized:
+    """A weight [inputs, outputs] or a table [vocabulary, width], still quantised if it was one."""
+    if isinstance(matrix, Quantized) and matrix.is_table == is_table:
+        return matrix
+    matrix = require_float(op_name, matrix, role)
+    axes = ("vocabulary", "width") if is_table else ("inputs", "outputs")
+    require_rank(op_name, role, matrix, *axes)
+    return matrix
+
+
+def checked_linear(op_name: str, x: Any, weight: Any, bias: Any, is_table: bool = False) -> Tensor:
+    """`linear`, with errors in the name of the layer that uses it.
+
+    With `is_table`, the weight is [outputs, inputs] and there is no bias.
+    """
+    x, weight = require_float(op_name, x), checked_matrix(op_name, "the weight", weight, is_table)
+    inputs, outputs = weight.shape[::-1] if is_table else weight.shape
     if bias is not None:
         bias = require_float(op_name, bias, "the bias")
-        require_shape(op_name, "the bias", bias, weight.shape[1:], "give one bias for each output.")
-    require_same_dtype(op_name, x, weight, bias)
+        require_shape(op_name, "the bias", bias, (outputs,), "give one bias for each output.")
+    require_same_dtype(op_name, x, weight.scale if isinstance(weight, Quantized) else weight, bias)
     require(
-        x.ndim > (x.lod is not None) and x.shape[-1] == weight.shape[0],
+        x.ndim > (x.lod is not None) and x.shape[-1] == inputs,
         lambda: ShapeError(
             f"{op_name}: {subject(x)} has the shape {x.shape}, but the layer takes rows of "
-            f"{weight.shape[0]} features.",
+            f"{inputs} features.",
             fix="make the layer's input size equal to the last size of its input.",
         ),
     )
-    if x.ndim == 2:
-        return linear_op(x, weight, bias)
-    rows = linear_op(reshaped(x, (product(x.shape[:-1]), x.shape[-1])), weight, bias)
-    return reshaped(rows, (*x.shape[:-1], weight.shape[1]), x.lod)
+    rows = x if x.ndim == 2 else reshaped(x, (product(x.shape[:-1]), x.shape[-1]))
+    if isinstance(weight, Quantized):
+        rows = quantized_linear(rows, weight.values, weight.scale, bias)
+    elif is_table:
+        rows = view(
+            multiply_matrices(rows, weight, flip_b=True), (rows.shape[0], outputs), rows.lod
+        )
+    else:
+        rows = linear_op(rows, weight, bias)
+    return rows if x.ndim == 2 else reshaped(rows, (*x.shape[:-1], outputs), x.lod)
 
 
 @api

@@ -11,6 +11,7 @@ import pytest
 import lodflow as lf
 from lodflow_numpy import tuned
 from lodflow_numpy.tuned import arrays, memory, threads
+from lodflow_ops.quantized import rounded
 
 KERNELS = {
     **tuned.KERNELS.by_op,
@@ -32,7 +33,11 @@ def cases(data, width):
     filters = new(6, 2 // groups, 2, 3)
     steps = {"stride": (2, 1 + width % 2), "dilation": (1, 2), "before": (1, 3)}
     runs = np.array([[0, 1], [3, -1], [-1, -1], [2**62, 9], [2, 3]])
+    values, scale = rounded(new(width, 2 * width + 1).astype("float32"))
     found = {
+        "quantized_linear": ((x**5).astype("float32"), values, scale, scale),
+        "dequantize": (values, scale, width),
+        "dequantize_columns": (values, scale, ids, width),
         "unfold": (images, 2, 3, 3, width + 1),
         "fold": (new(2, 2, 3, 3, 3, width + 1), 4, width),
         "conv2d": (images, filters, new(6), 3, width + 1),
@@ -243,6 +248,11 @@ def test_sizes_that_do_not_fit_are_refused(data):
     free = {"linear", "linear+relu", "layer_norm", "take+segment_sum", "sgd_rows"}
     free |= {"conv2d", "conv2d_transpose", "batch_norm"}
     free = {("matmul", 1), ("conv2d_weight_backward", 2), *((name, 0) for name in free)}
+    free |= {
+        ("quantized_linear", 0),
+        ("dequantize", 1),
+        *(("dequantize_columns", x) for x in (1, 2)),
+    }
     for name, (inputs, attrs) in cases(data, 6).items():
         for at, x in enumerate(inputs if len(inputs) > 1 and name not in any_size else ()):
             if isinstance(x, np.ndarray) and x.ndim and (name, at) not in free:

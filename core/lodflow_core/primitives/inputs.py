@@ -109,6 +109,8 @@ def as_tensor(op_name: str, value: TensorLike, dense: bool = False) -> Tensor:
         return value
     if isinstance(value, Scalar):
         return from_host(value, dtype=dtypes.as_dtype(value.kind))
+    if hasattr(value, "__tensor__"):  # it stands for one, as a quantised weight does
+        return value.__tensor__()
     _require_data(op_name, value)
     result = parse(value, dense=dense)
     if hasattr(value, "__array__"):  # the caller may go on to change it
@@ -127,6 +129,8 @@ def operand(op_name: str, value: TensorLike, dtype: np.dtype) -> Tensor:
         if dtype.kind != "f" and not np.can_cast(dtypes.as_dtype(value.kind), dtype):
             _check_fits(op_name, value, dtype)
         return from_host(value, dtype=dtype)
+    if hasattr(value, "__tensor__"):
+        value = value.__tensor__()
     if not isinstance(value, Tensor):
         _require_data(op_name, value)
         found = parse(value, dtype if dtype.kind == "f" else None, dense=True)

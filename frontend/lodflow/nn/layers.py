@@ -99,7 +99,7 @@ class Embedding(Module):
     @api
     def attend(self, x: TensorLike) -> Tensor:
         """Score `x` [..., width] against every id: [..., vocabulary]. For tied output layers."""
-        return ops.matmul(x, ops.transpose(self.weight))
+        return checked_linear("Embedding.attend", x, self.weight, None, is_table=True)
 
     def _settings(self) -> str:
         return "{}, {}".format(*self.weight.shape)

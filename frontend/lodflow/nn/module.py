@@ -288,7 +288,9 @@ def members(root: Any) -> list[tuple[str, Any]]:
         name, item = others.popleft()
         for path, member in _enclosed_members(item, root) or ():
             visit(f"{name}.{path}", member)
-    return list(found.items())
+    listed = list(found.items())
+    found.clear()  # `visit` refers to itself, and would keep these alive until a collection
+    return listed
 
 
 def _note_strays(found: list[tuple[str, Any]]) -> None:

@@ -16,6 +16,7 @@ from lodflow_numpy.tuned import (  # noqa: F401  (each adds its kernels to the t
     lstm,
     pooling,
     products,
+    quantized,
     randomness,
     segments,
     softmax,

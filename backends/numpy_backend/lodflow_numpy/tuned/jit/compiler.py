@@ -59,6 +59,7 @@ class _Compiled(dict[np.dtype, Any]):
         kinds = {
             "Floats": Pointer(numba.from_dtype(dtype)),
             "Ints": Pointer(numba.int64),
+            "Words": Pointer(numba.int32),
             "int": numba.int64,
             "float": numba.float64,
         }

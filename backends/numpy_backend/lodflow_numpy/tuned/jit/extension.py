@@ -17,6 +17,7 @@ from lodflow_numpy.tuned.jit.ir_values import BIT, INT64, Lanes, repeat, vector_
 # Annotations of compiled functions. From Python, a pointer is given as an array, or None for null.
 Floats: TypeAlias = Any  # a pointer to the floats that the function is compiled for
 Ints: TypeAlias = Any  # a pointer to int64
+Words: TypeAlias = Any  # a pointer to int32, or to bytes in groups of four
 Floatx: TypeAlias = Any  # one vector of those floats
 
 
@@ -127,6 +128,7 @@ def gives_nothing(*kinds: Any) -> Any:
 
 
 @instruction(gives_first, (Pointer, types.Integer), key=operator.add)
+@instruction(gives_first, (Pointer, types.Integer), key=operator.iadd)
 def _advance(builder: ir.IRBuilder, pointer: Any, count: Any) -> Any:
     return builder.gep(pointer, [count])
 

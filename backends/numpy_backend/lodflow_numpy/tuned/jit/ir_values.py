@@ -71,6 +71,13 @@ def write(builder: ir.IRBuilder, address: Any, value: Any, mask: Any = None) -> 
         call(builder, name, ir.VoidType(), value, address, INT32(1), mask)
 
 
+def fetch(builder: ir.IRBuilder, address: Any) -> None:
+    """Prefetch a cache line. It cannot fault."""
+    to_read, in_second_level, as_data = INT32(0), INT32(2), INT32(1)
+    hint = builder.bitcast(address, cgutils.voidptr_t), to_read, in_second_level, as_data
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), *hint)
+
+
 @dataclass(frozen=True)
 class Lanes:
     """A vector of floats. Sums and products may fuse, but NaN and infinity keep their meaning."""

@@ -21,3 +21,15 @@ _HAS_32_REGISTERS = VECTOR_BYTES == 64 or platform.machine().lower() in ("aarch6
 TILE_ROWS = 6
 TILE_VECTORS = 4 if _HAS_32_REGISTERS else 2
 PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES
+
+
+def _byte_product() -> tuple[str, int]:
+    """The best instruction for products of bytes, and the bytes in its vectors."""
+    if "+avx512bw" in _FEATURES:
+        return "vpdpbusd" if "+avx512vnni" in _FEATURES else "vpmaddubsw", 64
+    if "+avx2" in _FEATURES:
+        return "vpdpbusd" if "+avxvnni" in _FEATURES else "vpmaddubsw", 32
+    return "sdot" if "+dotprod" in _FEATURES else "portable", 16
+
+
+BYTE_PRODUCT, BYTE_VECTOR = _byte_product()

@@ -27,7 +27,7 @@ from lodflow_numpy.tuned.jit.ir_values import (
     INT32,
     INT64,
     Lanes,
-    call,
+    fetch,
     first_lanes,
     read,
     shuffle,
@@ -99,10 +99,7 @@ def store(builder: ir.IRBuilder, pointer: Any, count: Any, x: Lanes) -> None:
 def prefetch(builder: ir.IRBuilder, pointer: Any, count: Any = None, stride: Any = None) -> None:
     """Ask for a cache line ahead of its use, or for `count` a `stride` apart. It cannot fault."""
     with cgutils.for_range(builder, count or INT64(1)) as loop:
-        address = builder.gep(pointer, [builder.mul(loop.index, stride or INT64(0))])
-        to_read, in_second_level, as_data = INT32(0), INT32(2), INT32(1)
-        hint = builder.bitcast(address, cgutils.voidptr_t), to_read, in_second_level, as_data
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), *hint)
+        fetch(builder, builder.gep(pointer, [builder.mul(loop.index, stride or INT64(0))]))
 
 
 @instruction(gives_vector)

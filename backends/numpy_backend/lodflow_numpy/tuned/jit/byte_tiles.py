@@ -1,0 +1,270 @@
+"""Integer instructions for the quantised product: rounding to bytes, and its register tile.
+
+Pointers count words of four bytes. A word of weights is one column's group of inputs, and a line is
+the words of a panel's columns for one group; see `lodflow_ops.quantized`. A chunk is 16 rounded
+inputs: a word for each of four groups, and a fifth that cancels the weights' zero point.
+
+Without VNNI, x86 sums pairs of products in 16 bits, and widening those takes a second multiplier.
+So a chunk is summed in 16 bits and widened once. `store_chunk` refuses what could overflow there.
+"""
+
+from __future__ import annotations
+
+from itertools import chain
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from lodflow_numpy.tuned.jit import target
+from lodflow_numpy.tuned.jit.extension import Pointer, Vector, gives_nothing, instruction
+from lodflow_numpy.tuned.jit.ir_values import (
+    BIT,
+    INT32,
+    INT64,
+    Lanes,
+    call,
+    constants,
+    fetch,
+    read,
+    repeat,
+    shuffle,
+    vector_of,
+    write,
+)
+
+LINE = 16  # words
+CHUNK, CHUNK_WORDS, _CHUNK_GROUPS = 16, 5, 4
+MOST_IN_A_SUM = 255  # of eight magnitudes, since no weight's is above 128
+INT8, INT16 = ir.IntType(8), ir.IntType(16)
+_FLOATS = vector_of(ir.FloatType())
+_WORDS = ir.VectorType(INT32, _FLOATS.count)
+_ZERO = 128
+
+
+def _filled(kind: Any, value: int) -> Any:
+    return constants(kind.element, [value] * kind.count)
+
+
+def _halves(builder: ir.IRBuilder, x: Any, kind: Any) -> list[Any]:
+    """The signed low and high half of each lane of `x`, seen as a vector of `kind`."""
+    x, shift = builder.bitcast(x, kind), _filled(kind, kind.element.width // 2)
+    return [builder.ashr(builder.shl(x, shift), shift), builder.ashr(x, shift)]
+
+
+class ByteTile(NamedTuple):
+    """An instruction for products of bytes, the size of its vectors, and the tile for it."""
+
+    instruction: str
+    vector_bytes: int
+
+    @property
+    def rows(self) -> int:
+        if self.instruction == "vpmaddubsw":  # it needs two registers for each vector of sums
+            return 3 if self.vector_bytes == 32 else 6
+        return 2 if self.instruction == "portable" else 6
+
+    @property
+    def panels(self) -> int:
+        return 1 if self.vector_bytes < 64 else 2 if self.instruction == "vpmaddubsw" else 4
+
+    def _add_group(self, builder: ir.IRBuilder, total: Any, inputs: Any, weights: Any) -> Any:
+        """All three are vectors of words, which `vpmaddubsw` treats as pairs of 16-bit sums."""
+        size, words = self.vector_bytes, total.type
+        if self.instruction == "vpdpbusd":
+            name = f"llvm.x86.avx512.vpdpbusd.{8 * size}"
+            return call(builder, name, words, total, weights, inputs)
+        single, halves = ir.VectorType(INT8, size), ir.VectorType(INT16, size // 2)
+        inputs, weights = builder.bitcast(inputs, single), builder.bitcast(weights, single)
+        if self.instruction == "vpmaddubsw":
+            name = "llvm.x86.avx2.pmadd.ub.sw" if size == 32 else "llvm.x86.avx512.pmaddubs.w.512"
+            pairs = call(builder, name, halves, weights, inputs)
+            total = builder.bitcast(builder.add(builder.bitcast(total, halves), pairs), words)
+            # Empty assembly keeps LLVM from regrouping the sums, which would spill registers.
+            return builder.asm(ir.FunctionType(words, [words]), "", "=v,0", [total], True)
+        weights = builder.xor(weights, _filled(single, -_ZERO))
+        if self.instruction == "sdot":
+            return call(
+                builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", words, total, inputs, weights
+            )
+        even, odd = map(builder.mul, *(_halves(builder, x, halves) for x in (inputs, weights)))
+        pairs = builder.add(builder.bitcast(total, halves), builder.add(even, odd))
+        return builder.bitcast(pairs, words)
+
+    def _widened(self, builder: ir.IRBuilder, pairs: Any) -> Any:
+        if self.instruction == "portable":
+            return builder.add(*_halves(builder, pairs, pairs.type))
+        size, halves = self.vector_bytes, ir.VectorType(INT16, self.vector_bytes // 2)
+        name = "llvm.x86.avx2.pmadd.wd" if size == 32 else "llvm.x86.avx512.pmaddw.d.512"
+        return call(builder, name, pairs.type, builder.bitcast(pairs, halves), _filled(halves, 1))
+
+    @property
+    def sums_in_16_bits(self) -> bool:
+        return self.instruction in ("vpmaddubsw", "portable")
+
+    def _emit_rows(self, builder: ir.IRBuilder, rows: int, panels: Any, *operands: Any) -> None:
+        chunks, a, a_row, b, out, out_row, ahead, ahead_step = operands
+        words, lines = ir.VectorType(INT32, self.vector_bytes // 4), _CHUNK_GROUPS * LINE
+
+        def at(pointer: Any, stride: Any, index: Any, offset: int = 0) -> Any:
+            return builder.gep(pointer, [builder.add(builder.mul(stride, index), INT64(offset))])
+
+        # Where the matrix ends within the tile, its last panel is read again.
+        last, panel_words = builder.sub(panels, INT64(1)), builder.mul(chunks, INT64(lines))
+        rights = [
+            at(b, panel_words, call(builder, "llvm.smin.i64", INT64, INT64(panel), last), offset)
+            for panel in range(self.panels)
+            for offset in range(0, LINE, words.count)
+        ]
+        lefts = [at(a, a_row, INT64(row)) for row in range(rows)]
+        slots = [[cgutils.alloca_once(builder, words, zfill=True) for _ in rights] for _ in lefts]
+        with cgutils.for_range(builder, chunks) as loop:
+
+            def inputs(left: Any, word: int) -> Any:
+                address = at(left, INT64(CHUNK_WORDS), loop.index, word)
+                return repeat(builder, builder.load(address), words.count)
+
+            for line in range(_CHUNK_GROUPS * self.panels // (1 if rows < 3 else 2)):
+                fetch(builder, at(ahead, ahead_step, loop.index, line * LINE))
+            if self.instruction == "vpmaddubsw":
+                sums = [[inputs(left, _CHUNK_GROUPS)] * len(rights) for left in lefts]
+            elif self.instruction == "portable":
+                sums = [[_filled(words, 0)] * len(rights) for _ in lefts]
+            else:
+                sums = [[builder.load(slot) for slot in row] for row in slots]
+            for group in range(_CHUNK_GROUPS):
+                places = [at(right, INT64(lines), loop.index, group * LINE) for right in rights]
+                weights = [read(builder, place, words) for place in places]
+                for left, row in zip(lefts, sums, strict=True):
+                    given = inputs(left, group)
+                    for n, each in enumerate(weights):
+                        row[n] = self._add_group(builder, row[n], given, each)
+            for slot, total in zip(chain(*slots), chain(*sums), strict=True):
+                if self.sums_in_16_bits:
+                    total = builder.add(builder.load(slot), self._widened(builder, total))
+                builder.store(total, slot)
+        for number, row in enumerate(slots):
+            for n, slot in enumerate(row):
+                write(builder, at(out, out_row, INT64(number), n * words.count), builder.load(slot))
+
+    def emit(self, builder: ir.IRBuilder, rows: Any, *operands: Any) -> None:
+        """Emit `multiply_bytes`."""
+        done = builder.append_basic_block("done")
+        switch = builder.switch(rows, done)
+        for height in range(1, self.rows + 1):
+            switch.add_case(INT64(height), block := builder.append_basic_block("tile"))
+            builder.position_at_end(block)
+            self._emit_rows(builder, height, *operands)
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    def emit_chunk(self, builder: ir.IRBuilder, whole: Any, out: Any) -> Any:
+        """Emit `store_chunk`."""
+        whole = read(builder, whole, ir.VectorType(INT32, CHUNK))
+        for name, limit in (("smax", -128), ("smin", 127)):
+            limits = _filled(whole.type, limit)
+            whole = call(builder, f"llvm.{name}.v{CHUNK}i32", whole.type, whole, limits)
+        write(builder, out, single := builder.trunc(whole, ir.VectorType(INT8, CHUNK)))
+        even, odd = _halves(builder, single, halves := ir.VectorType(INT16, CHUNK // 2))
+
+        def over_groups(x: Any) -> Any:
+            for apart in (4, 2):
+                x = builder.add(x, shuffle(builder, x, x, [n ^ apart for n in range(halves.count)]))
+            return x
+
+        def over(x: Any, most: int) -> Any:
+            return builder.icmp_signed(">", x, _filled(halves, most))
+
+        fifth = over_groups(builder.add(even, odd))
+        if self.instruction == "vpmaddubsw":
+            fifth = builder.mul(fifth, _filled(halves, -_ZERO))
+        write(
+            builder,
+            builder.gep(out, [INT64(_CHUNK_GROUPS)]),
+            shuffle(builder, fifth, fifth, [0, 1]),
+        )
+        sizes = [call(builder, "llvm.abs.v8i16", halves, x, BIT(0)) for x in (even, odd)]
+        if self.sums_in_16_bits:  # 127 may have been clamped
+            pairs = builder.add(*sizes)
+            faults = builder.or_(over(pairs, 126), over(over_groups(pairs), MOST_IN_A_SUM))
+        else:
+            faults = builder.or_(*(over(x, 126) for x in sizes))
+        return builder.icmp_signed("==", builder.bitcast(faults, INT8), INT8(0))
+
+
+TILE = ByteTile(target.BYTE_PRODUCT, target.BYTE_VECTOR)
+
+
+@instruction(gives_nothing)
+def multiply_bytes(builder: ir.IRBuilder, *operands: Any) -> None:
+    """A tile's sums: `(rows, panels, chunks, a, a_row, b, out, out_row, ahead, ahead_step)`.
+
+    The whole width of the tile is written. Each step prefetches further along `ahead`.
+    """
+    TILE.emit(builder, *operands)
+
+
+@instruction(lambda count: Pointer(types.int32))
+def words_on_stack(builder: ir.IRBuilder, count: Any) -> Any:
+    """Room for `count` words, until the function returns."""
+    room = builder.alloca(INT32, count)
+    room.align = 64
+    return room
+
+
+def _every(builder: ir.IRBuilder, value: Any) -> Any:
+    value = INT32(value) if isinstance(value, int) else builder.trunc(value, INT32)
+    return repeat(builder, value, _WORDS.count)
+
+
+@instruction(gives_nothing)
+def store_halved(builder: ir.IRBuilder, doubled: Lanes, out: Any) -> None:
+    """Store `doubled / 2` as words, rounded to the nearest, and up at a tie."""
+    twice = builder.add(builder.fptosi(doubled.apply("floor").value, _WORDS), _every(builder, 1))
+    write(builder, out, builder.ashr(twice, _every(builder, 1)))
+
+
+@instruction(lambda *kinds: types.boolean)
+def store_chunk(builder: ir.IRBuilder, whole: Any, out: Any) -> Any:
+    """Store 16 words as a chunk. Returns whether they are small enough for the tile."""
+    return TILE.emit_chunk(builder, whole, out)
+
+
+def _weights(builder: ir.IRBuilder, line: Any, byte: Any) -> Any:
+    below = _every(builder, builder.mul(byte, INT64(8)))
+    found = builder.and_(builder.lshr(read(builder, line, _WORDS), below), _every(builder, 255))
+    return builder.sub(found, _every(builder, _ZERO))
+
+
+@instruction(lambda *kinds: Vector(types.float32))
+def load_weights(builder: ir.IRBuilder, line: Any, byte: Any) -> Any:
+    """One `byte` of each word in a vector, as floats."""
+    return builder.sitofp(_weights(builder, line, byte), _FLOATS)
+
+
+@instruction(lambda *kinds: Vector(types.float32))
+def load_bytes(builder: ir.IRBuilder, first: Any, count: Any) -> Any:
+    """As floats, the bytes of a word in each line from `first`, of which there are `count`."""
+    last, words = builder.sub(count, INT64(1)), ir.VectorType(INT32, _WORDS.count // 4)
+    found = ir.Constant(words, None)
+    for lane in range(words.count):
+        line = builder.mul(call(builder, "llvm.smin.i64", INT64, INT64(lane), last), INT64(LINE))
+        found = builder.insert_element(found, builder.load(builder.gep(first, [line])), INT32(lane))
+    unsigned = builder.bitcast(found, ir.VectorType(INT8, _WORDS.count))
+    return Lanes(builder, builder.uitofp(unsigned, _FLOATS)) - _ZERO
+
+
+@instruction(gives_nothing)
+def add_weights(builder: ir.IRBuilder, sums: Any, factor: Any, line: Any, byte: Any) -> None:
+    """Add `factor` times one `byte` of each word to a vector of sums."""
+    products = builder.mul(_weights(builder, line, byte), _every(builder, factor))
+    write(builder, sums, builder.add(read(builder, sums, _WORDS), products))
+
+
+@instruction(lambda *kinds: Vector(types.float32))
+def load_sums(builder: ir.IRBuilder, sums: Any, addend: Any) -> Any:
+    """sums + addend, as floats. The integers may wrap, since the result fits."""
+    return builder.sitofp(
+        builder.add(read(builder, sums, _WORDS), _every(builder, addend)), _FLOATS
+    )

@@ -13,6 +13,7 @@ EXPECTED = [
 LAYOUTS = {
     "two columns": ("", "{word} {tag}"),
     "wnut": ("", "{word}\t{tag}"),
+    "quoted": ("", '"{word}"\t"{tag}"'),
     "tags first": ("", "{tag}\t{word}"),
     "conll-2003": ("-DOCSTART- -X- -X- O\n\n", "{word} NNP B-NP {tag}"),
     "comments": ("# sent_id = 1\n# newdoc\n", "{word} _ _ {tag}"),
@@ -86,6 +87,7 @@ def test_files_keep_their_own_layouts_and_sentences(file):
         ("a B-X B-Y\nb O I-Y\n", "tag_column=", {"tag_column": 1}, (["a", "b"], ["B-X", "O"])),
         ("a DT det\nb NN root\n", "'DT', 'NN'", {"tag_column": 1}, (["a", "b"], ["DT", "NN"])),
         ("d a O\nd b O\nd c O\n", "word_column=", {"word_column": 1}, ([*"abc"], [*"OOO"])),
+        ("My data\nb B-X\n", "title", {"tag_column": 1}, (["My", "b"], ["data", "B-X"])),
         ("a\nb\n", "no tags", {"columns_list": ["words"]}, (["a", "b"],)),
     ],
 )

@@ -23,6 +23,7 @@ _CONLLU_WIDTH, _CONLLU_TAG = 10, 3
 _SPAN_TAG = re.compile(r"O|[BIESLUM](-.+)?")
 _NUMBER = re.compile(r"[0-9]+")
 _NOT_A_WORD = re.compile(r"[0-9]+[-.][0-9]+")  # CoNLL-U's contractions and empty nodes
+_QUOTED = re.compile(r'".+"')
 _WORD_HEADINGS = {"word", "words", "token", "tokens", "form"}
 _TAG_HEADINGS = {"tag", "tags", "label", "labels", "ner", "ner_tag", "ner_tags", "pos", "upos"}
 Cells = list[str]
@@ -39,7 +40,7 @@ def _lines(path: Path, encoding: str | None) -> Iterator[Line]:
 
 
 def _is_header(line: str) -> bool:
-    names = set(line.lower().split())
+    names = set(line.lower().replace('"', "").split())
     return bool(names & _WORD_HEADINGS and names & _TAG_HEADINGS) and not any(
         map(_SPAN_TAG.fullmatch, line.split())
     )
@@ -48,8 +49,12 @@ def _is_header(line: str) -> bool:
 def _split(line: str) -> Cells:
     # Between tabs a word may hold spaces, or be one. Other white space is always part of a word.
     if "\t" in line:
-        return [cell.strip(" ") or cell for cell in line.split("\t")]
-    return [cell for cell in line.split(" ") if cell]
+        cells = [cell.strip(" ") or cell for cell in line.split("\t")]
+    else:
+        cells = _filled(line.split(" "))
+    if line[-1:] == '"' and len(cells) > 1 and all(map(_QUOTED.fullmatch, cells)):  # as R writes
+        return [cell[1:-1].replace('""', '"') for cell in cells]
+    return cells
 
 
 def _filled(cells: Cells) -> Cells:
@@ -129,6 +134,17 @@ class _Sample:
             raise self._unclear(f"there is no column {given}", role, range(self.width))
         return given % self.width
 
+    def refuse_title(self, tag: int) -> None:
+        """A title of the right width would pass for a sentence."""
+        first, *rest = self.columns[tag]
+        is_alone = all(map(_SPAN_TAG.fullmatch, rest)) and any("-" in each for each in rest)
+        if is_alone and not _SPAN_TAG.fullmatch(first):
+            raise DataError(
+                f"{self.path} starts with {shorten(' '.join(self.sentences[0][0]))}, but "
+                f"{shorten(first)} is unlike the other tags.",
+                fix="remove a title, or start it with '# '; to keep it, give tag_column=.",
+            )
+
     def word(self, tag: int | None) -> int:
         others = [at for at in range(self.is_numbered, self.width) if at != tag] or [0]
         word = next((at for at in others if at not in self.spans), others[0])
@@ -187,7 +203,7 @@ class ConllRows(Rereadable):
         tag = None if self._tag is None else sample.place("tag", self._tag)
         word = sample.word(tag) if self._word is None else sample.place("word", self._word)
         if tag is None and "tags" in self.columns:
-            tag = sample.tag(word)
+            sample.refuse_title(tag := sample.tag(word))
         tags = frozenset(sample.columns[-1 if tag is None else tag])
         return _Layout(sample.width, sample.is_numbered, word, tag, tags)
 

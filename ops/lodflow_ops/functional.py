@@ -103,10 +103,10 @@ from lodflow_ops.recurrent import gru, lstm
 from lodflow_ops.recurrent_variants import classic_gru, peephole_lstm
 from lodflow_ops.rotary import rotary
 from lodflow_ops.sampling import sample
+from lodflow_ops.sequence_conv import sequence_conv
 from lodflow_ops.sequence_reductions import sequence_pool, sequence_softmax
 from lodflow_ops.sequences import (
     sequence_concat,
-    sequence_conv,
     sequence_expand,
     sequence_filter,
     sequence_lengths,

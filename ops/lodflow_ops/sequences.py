@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.base import flag, one_of, whole_number
+from lodflow_core.base import flag
 from lodflow_core.errors import DTypeError, ShapeError, api
 from lodflow_core.host import check_same_lod, index_maps, require, size_op
 from lodflow_core.ir import Scalar
@@ -17,23 +17,16 @@ from lodflow_core.primitives import (
     concat,
     index_tensor,
     lengths_of,
-    require_float,
     require_integer,
-    require_rank,
-    reshaped,
     sequence_input,
     spread,
     subject,
-    take,
     take_rows,
     tensor_list,
     to_host,
 )
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
-from lodflow_ops.linear import checked_linear
-
-PADDINGS = ("same", "causal", "valid")
 
 
 @api
@@ -156,54 +149,3 @@ def sequence_filter(x: Any, keep: Any) -> Tensor:
         )
     check_same_lod("sequence_filter", x.lod, keep.lod)
     return take_rows(x, *index_maps.filtered_rows(x.lod, to_host(keep)))
-
-
-@api
-def sequence_conv(
-    x: Any,
-    weight: Any,
-    bias: Any = None,
-    *,
-    padding: str | int = "same",
-    dilation: int = 1,
-    level: int = -1,
-) -> Tensor:
-    """Convolve along each sequence: `x` [rows, inputs] to [rows, outputs].
-
-    `weight` is [size, inputs, outputs] and `bias` [outputs]. A window never reaches into another
-    sequence of `level`, and reads zeros beyond its own. With `padding` "same" it is centred (an
-    even one reaches further ahead), with "causal" it ends at the row, and an int is how many rows
-    before the row it starts. "valid" keeps only whole windows, so sequences get shorter.
-    """
-    op_name = "sequence_conv"
-    x, level = sequence_input(op_name, require_float(op_name, x), level)
-    weight = require_float(op_name, weight, "the weight")
-    require_rank(op_name, "the input", x, "rows", "features")
-    require_rank(op_name, "the weight", weight, "size", "inputs", "outputs")
-    size, inputs, outputs = weight.shape
-    require(
-        (x.shape[1] == inputs) & (size > 0),
-        lambda: ShapeError(
-            f"{op_name}: {subject(x)} has the shape {x.shape}, but the weight {weight.shape} takes "
-            f"rows of {inputs} features.",
-            fix="the weight is [size, inputs, outputs], with a size of 1 or more.",
-        ),
-    )
-    reach = (size - 1) * whole_number(op_name, "dilation", dilation, 1)
-    if isinstance(padding, str):
-        before = {"same": reach // 2, "causal": reach, "valid": 0}[
-            one_of(op_name, "padding", padding, PADDINGS)
-        ]
-    else:
-        before = whole_number(op_name, "padding", padding, None)
-    segments = index_maps.segments(x.lod, level)
-    index = index_tensor(
-        index_maps.window_rows(segments, size, -before, dilation), x.shape[0], size
-    )
-    index = view(index, index.shape, x.lod)
-    if padding == "valid":
-        index = take_rows(
-            index, *index_maps.filtered_rows(x.lod, index_maps.whole_windows(segments, reach))
-        )
-    windows = reshaped(take(x, index), (index.shape[0], size * inputs), index.lod)
-    return checked_linear(op_name, windows, reshaped(weight, (size * inputs, outputs)), bias)

@@ -84,7 +84,7 @@ def test_while_running(my, run, mistake, kind, words):
         (lambda my: nn.Linear(4, 2, bias="no"), errors.ArgumentError, "bias"),
         (lambda my: nn.GRU(4, 2, num_layers=2), errors.ArgumentTypeError, r"GRU\(inputs, hidden"),
         (lambda my: nn.LSTM(4, 2, dropout=0.1), errors.ArgumentError, "only one"),
-        (lambda my: nn.Conv1d(4, 2, 5, padding=1), errors.ArgumentError, "padding is 1"),
+        (lambda my: nn.Conv1d(4, 2, 5, groups=4), errors.ArgumentError, "form 4 groups"),
         (lambda my: nn.LayerNorm(4, epsilon=-1), errors.ArgumentError, "epsilon"),
         (lambda my: nn.Dropout(50), errors.ArgumentError, "0 to 1"),
         (lambda my: nn.TransformerEncoderLayer(4, 3), errors.ArgumentError, "3 heads"),

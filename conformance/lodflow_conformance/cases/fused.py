@@ -71,6 +71,20 @@ def _cross_entropy(
     return _reduced(with_values(logits, losses), reduction, len(counted))
 
 
+def _weighted_cross_entropy(
+    logits: Packed, labels: Packed, weight: Array, reduction: str, smoothing: float = 0.1
+) -> Any:
+    """Labels are soft, or integers of which 0 is ignored."""
+    classes, is_soft = len(weight), labels.rows.ndim == 2
+    shares = labels.rows if is_soft else np.eye(classes)[labels.rows]
+    counted = np.ones(len(shares)) if is_soft else labels.rows != 0
+    terms = ((1 - smoothing) * shares + smoothing / classes) * weight * -log_softmax(logits.rows)
+    losses = counted * terms.sum(1)
+    if reduction == "mean":
+        return losses.sum() / ((counted * (1 if is_soft else shares @ weight)).sum() or 1)
+    return _reduced(logits.with_rows(losses), reduction)
+
+
 def _loss_case(name: str, inputs: Any, op: Any, reference: Any, **options: Any) -> Case:
     return Case(
         name,
@@ -81,7 +95,9 @@ def _loss_case(name: str, inputs: Any, op: Any, reference: Any, **options: Any) 
 
 
 _squared_error = keeping_lod(lambda x, y: (x - y) ** 2)
-_binary_error = keeping_lod(lambda x, y: y * np.logaddexp(0, -x) + (1 - y) * np.logaddexp(0, x))
+_binary_error = keeping_lod(
+    lambda x, y, w=1: w * y * np.logaddexp(0, -x) + (1 - y) * np.logaddexp(0, x)
+)
 
 
 def _with_nan(x: Packed) -> Packed:
@@ -191,6 +207,22 @@ CASES = [
         ignore_index=9,
     ),
     _loss_case(
+        "cross_entropy/class_weights",
+        lambda d: (d.sequences(5), d.ids(0, 5), d.floats(5, positive=True)),
+        lambda x, y, weight, reduction: ops.cross_entropy(
+            x, y, weight=weight, reduction=reduction, ignore_index=0, label_smoothing=0.1
+        ),
+        _weighted_cross_entropy,
+    ),
+    _loss_case(
+        "cross_entropy/soft_labels",
+        lambda d: (d.sequences(5), d.sequences(5, positive=True), d.floats(5, positive=True)),
+        lambda x, y, weight, reduction: ops.cross_entropy(
+            x, y, weight=weight, reduction=reduction, label_smoothing=0.1
+        ),
+        _weighted_cross_entropy,
+    ),
+    _loss_case(
         "mse_loss",
         lambda d: (d.sequences(5), d.sequences(5)),
         ops.mse_loss,
@@ -201,6 +233,14 @@ CASES = [
         lambda d: (d.sequences(5, scale=4), d.floats(d.rows, 5, positive=True) % 1),
         ops.binary_cross_entropy_with_logits,
         lambda x, y, reduction: _reduced(_binary_error(x, y), reduction),
+    ),
+    _loss_case(
+        "binary_cross_entropy_with_logits/pos_weight",
+        lambda d: (d.sequences(5, scale=4), d.floats(d.rows, 5, positive=True) % 1, d.floats(5)),
+        lambda x, y, weight, reduction: ops.binary_cross_entropy_with_logits(
+            x, y, pos_weight=weight, reduction=reduction
+        ),
+        lambda x, y, weight, reduction: _reduced(_binary_error(x, y, weight), reduction),
     ),
     _loss_case(
         "binary_cross_entropy_with_logits/extreme",

@@ -121,6 +121,22 @@ def _conv(
     return x.with_sequences([convolve(rows) for rows in x.sequences(level)], weight.shape[2])
 
 
+def _strided_conv(x: Packed, weight: Array, zeros: tuple[int, int], stride: int) -> Packed:
+    size, share, outputs = weight.shape
+    groups = x.rows.shape[1] // share
+    joined = np.arange(groups * share)[:, None] // share == np.arange(outputs) // (
+        outputs // groups
+    )
+    whole = np.tile(weight, (1, groups, 1)) * joined
+
+    def convolve(rows: Array) -> Array:
+        padded = np.pad(rows, (zeros, (0, 0)))
+        starts = range(0, len(padded) - size + 1 if len(rows) else 0, stride)
+        return stacked([np.tensordot(padded[at : at + size], whole) for at in starts], (outputs,))
+
+    return x.with_items([convolve(rows) for rows in x.sequences()])
+
+
 def _deep(draw: Draw) -> Packed:
     return draw.sequences(5, depth=3)
 
@@ -297,6 +313,18 @@ CASES = [
             _conv(x, weight, 2, dilation=2),
             _conv(x, weight, 3, level=0),
             _subscripted(_conv(x, weight, 0, dilation=2), np.s_[:-2]),
+        ),
+    ),
+    Case(
+        "sequence_conv/stride_and_groups",
+        lambda d: (d.sequences(6, depth=2), d.floats(3, 3, 6)),
+        lambda x, weight: (
+            ops.sequence_conv(x, weight, stride=2, groups=2),
+            ops.sequence_conv(x, weight[:, :1], padding=(3, 1), groups=6),
+        ),
+        lambda x, weight: (
+            _strided_conv(x, weight, (1, 1), 2),
+            _strided_conv(x, weight[:, :1], (3, 1), 1),
         ),
     ),
 ]

@@ -9,15 +9,15 @@ import numpy as np
 
 from lodflow.nn.module import Module, Parameter, parameter_dtype, uniform_parameter
 from lodflow.nn.outputs import Outputs
-from lodflow_core.base import flag, one_of, real_number, whole_number
+from lodflow_core.base import flag, real_number, whole_number
 from lodflow_core.dtypes import DTypeLike
-from lodflow_core.errors import ArgumentTypeError, IndexRangeError, api, plural
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, IndexRangeError, api, plural
 from lodflow_core.primitives import random_state, require_rank
 from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_ops import functional as ops
 from lodflow_ops.dropout import dropout_rate
 from lodflow_ops.linear import checked_linear
-from lodflow_ops.sequences import PADDINGS
+from lodflow_ops.sequence_conv import Padding, padding_sizes
 
 
 def positive_sizes(layer_name: str, **sizes: object) -> list[int]:
@@ -105,18 +105,14 @@ class Embedding(Module):
         return "{}, {}".format(*self.weight.shape)
 
 
-def _padding_name(padding: object, reach: int) -> str:
-    if isinstance(padding, int | np.integer) and 2 * padding in (0, reach):
-        return "valid" if padding == 0 else "same"
-    return one_of("Conv1d", "padding", padding, PADDINGS)
-
-
 class Conv1d(Module):
-    """Convolution along each sequence: [rows, inputs] to [rows, outputs].
+    """Convolution along each sequence: [rows, inputs] to [windows, outputs].
 
-    `weight` is [size, inputs, outputs]. `padding` is "same", "causal" or "valid", as for
-    `ops.sequence_conv`, or the zeros on each side that come to "same" or "valid".
+    `weight` is [size, inputs / groups, outputs]. `padding` is "same", "causal" or "valid", as for
+    `ops.sequence_conv`, the zeros on each side, as in PyTorch, or those (before, after).
     """
+
+    stride = groups = 1  # a pickle may have neither
 
     @api
     def __init__(
@@ -125,29 +121,45 @@ class Conv1d(Module):
         outputs: int,
         size: int,
         *,
-        padding: str | int = "same",
+        padding: Padding = "same",
+        stride: int = 1,
         dilation: int = 1,
+        groups: int = 1,
         bias: bool = True,
         dtype: DTypeLike = "float32",
     ) -> None:
-        size, inputs, outputs, self.dilation = positive_sizes(
-            "Conv1d", size=size, inputs=inputs, outputs=outputs, dilation=dilation
+        size, inputs, outputs = positive_sizes("Conv1d", size=size, inputs=inputs, outputs=outputs)
+        self.stride, self.dilation, self.groups = positive_sizes(
+            "Conv1d", stride=stride, dilation=dilation, groups=groups
         )
-        self.padding = _padding_name(padding, (size - 1) * self.dilation)
-        bias = flag("Conv1d", "bias", bias)
-        bound = (size * inputs) ** -0.5
-        self.weight = uniform_parameter((size, inputs, outputs), bound, dtype)
+        if inputs % self.groups or outputs % self.groups:
+            raise ArgumentError(
+                f"Conv1d: {inputs} inputs and {outputs} outputs cannot form {groups} groups.",
+                fix="make both a multiple of the groups.",
+            )
+        sizes = padding_sizes("Conv1d", padding, (size - 1) * self.dilation)
+        self.padding = padding if isinstance(padding, str) else sizes
+        bias, share = flag("Conv1d", "bias", bias), inputs // self.groups
+        bound = (size * share) ** -0.5
+        self.weight = uniform_parameter((size, share, outputs), bound, dtype)
         self.bias = uniform_parameter((outputs,), bound, dtype) if bias else None
 
     @api
     def forward(self, x: TensorLike) -> Tensor:
-        """[rows, inputs] to [rows, outputs]. With "valid" padding the sequences get shorter."""
+        """[rows, inputs] to [windows, outputs]. A stride, or the padding, changes the lengths."""
         return ops.sequence_conv(
-            x, self.weight, self.bias, padding=self.padding, dilation=self.dilation
+            x,
+            self.weight,
+            self.bias,
+            padding=self.padding,
+            stride=self.stride,
+            dilation=self.dilation,
+            groups=self.groups,
         )
 
     def _settings(self) -> str:
-        return "{1}, {2}, {0}".format(*self.weight.shape)
+        size, share, outputs = self.weight.shape
+        return f"{share * self.groups}, {outputs}, {size}"
 
 
 class LayerNorm(Module):

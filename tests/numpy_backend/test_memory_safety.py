@@ -1,6 +1,7 @@
 """Kernels called directly: on every layout, between unreadable pages, with bad ids and sizes."""
 
 import ctypes
+import itertools
 import math
 import mmap
 import sys
@@ -10,7 +11,7 @@ import pytest
 
 import lodflow as lf
 from lodflow_numpy import tuned
-from lodflow_numpy.tuned import arrays, memory, threads
+from lodflow_numpy.tuned import arrays, gemm, memory, threads
 from lodflow_ops.quantized import rounded
 
 KERNELS = {
@@ -225,6 +226,30 @@ def test_nothing_outside_the_arrays_is_touched(data, monkeypatch, width, at_end)
     monkeypatch.setattr(threads.pool, "size", 3)
     for name, case in found.items():
         assert_same(run(name, *case, place), expected[name], name)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("at_end", [False, True])
+def test_streamed_products(monkeypatch, at_end):
+    def placed(*shape):
+        result = fenced(shape, np.dtype("float32"), at_end)
+        result[...] = rng.normal(size=shape)
+        return result
+
+    rng, sizes = np.random.default_rng(0), [(1, 1), (7, 16), (256, 67), (300, 24), (530, 150)]
+    monkeypatch.setattr(arrays, "empty", lambda shape, dtype: fenced(shape, dtype, at_end))
+    monkeypatch.setattr(gemm, "_STREAMED_COLUMNS", 128)
+    monkeypatch.setattr(threads, "MIN_WORK_PER_THREAD", 1)
+    for rows, (depth, columns), count in itertools.product([1, 4, 5, 13, 32], sizes, [1, 3]):
+        a, b, table = placed(rows, depth), placed(depth, columns), placed(columns, depth)
+        bias = placed(columns)
+        monkeypatch.setattr(threads.pool, "size", count)
+        monkeypatch.setattr(gemm, "MAX_CACHED_BYTES", 1 << 30)
+        expected = gemm.multiply(a, b, bias, relu=True)
+        monkeypatch.setattr(gemm, "MAX_CACHED_BYTES", 0)
+        np.testing.assert_array_equal(gemm.multiply(a, b, bias, relu=True), expected)
+        np.testing.assert_allclose(gemm.multiply(a, b), a @ b.astype(float), 0, 2e-4)
+        np.testing.assert_allclose(gemm.multiply(a, table.T), a @ table.T.astype(float), 0, 2e-4)
 
 
 def test_an_empty_table_gives_zeros(data):

@@ -121,6 +121,16 @@ def test_weights_are_packed_once_and_again_when_they_change(packings, recurrent,
     check()
 
 
+def test_a_large_weight_is_held_once(packings):
+    layer = nn.Linear(400, 400)
+    infer = lf.no_grad(lf.compile(layer))
+    for rows in (40, 40, 40, 3):
+        found = infer(ops.ones((rows, 400))).numpy()
+        expected = layer.weight.numpy().sum(0) + layer.bias.numpy()
+        np.testing.assert_allclose(found, [expected] * rows, 0, 1e-5)
+    assert not packings
+
+
 def test_fluid_inference_follows_training_and_set_and_the_scope():
     main, startup, scope, other = fluid.Program(), fluid.Program(), fluid.Scope(), fluid.Scope()
     with fluid.program_guard(main, startup), fluid.unique_name.guard():

@@ -2,7 +2,7 @@
 
 The left operand is read in place, at any strides. The right one is read as panels, each as wide as
 a register tile: in place, or packed so that each panel is contiguous. Every element is summed in an
-order that depends on the inner size alone, so the number of threads never changes a result.
+order that the sizes fix, so the number of threads never changes a result.
 """
 
 from __future__ import annotations
@@ -12,19 +12,28 @@ import functools
 import numpy as np
 
 from lodflow_core.backend import Steady
-from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned import arrays, streaming, threads
 from lodflow_numpy.tuned.arrays import INT64, Array, Shape
 from lodflow_numpy.tuned.jit.compiler import Loop, Routine
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes, null_like
-from lodflow_numpy.tuned.jit.target import PANEL_BYTES, TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
+from lodflow_numpy.tuned.jit.target import (
+    BLOCK_DEPTH,
+    PANEL_BYTES,
+    TILE_ROWS,
+    TILE_VECTORS,
+    VECTOR_BYTES,
+)
 from lodflow_numpy.tuned.jit.tiles import SQUARE, multiply_tile, transpose_square
-from lodflow_numpy.tuned.jit.vectors import load, store
+from lodflow_numpy.tuned.jit.vectors import load, prefetch, store
 
 # A block of the right operand stays in the second-level cache while the left streams by.
-_BLOCK_DEPTH = 256
 _BLOCK_ROW_BYTES = 1536
-_BLOCK_BYTES = _BLOCK_DEPTH * _BLOCK_ROW_BYTES
+_BLOCK_BYTES = BLOCK_DEPTH * _BLOCK_ROW_BYTES
 _READING = 3  # reading the right operand takes as long as multiplying it by this many rows
+MAX_CACHED_BYTES = 1 << 19  # a larger right operand is streamed, and never kept packed
+_FEW_ROWS = 32  # with more, packing it block by block pays
+_FEWEST_ROWS = 4  # up to here, memory alone sets the pace
+_STREAMED_COLUMNS = 4096
 PACKED = 1 << 62  # in place of a row stride
 
 Weight = Array | Steady
@@ -66,14 +75,19 @@ def product(
 def pack(depth: int, columns: int, b: Floats, b_row: int, b_step: int, out: Floats) -> None:
     """Copy `b` [depth, columns] into panels. `out` has room for a whole last panel."""
     panel = TILE_VECTORS * lanes(b)
+    if b_step == 1:
+        for top in range(0, depth, SQUARE):  # along a few rows, which the processor prefetches
+            for first in range(0, columns, panel):
+                for row in range(top, min(depth, top + SQUARE)):
+                    source, target = b + (row * b_row + first), out + (first * depth + row * panel)
+                    prefetch(
+                        source + SQUARE * b_row, PANEL_BYTES // 64, 64 * lanes(b) // VECTOR_BYTES
+                    )
+                    for at in range(0, panel, lanes(b)):
+                        store(target + at, lanes(b), load(source + at, columns - first - at))
+        return
     for first in range(0, columns, panel):
         source, target, width = b + first * b_step, out + first * depth, min(panel, columns - first)
-        if b_step == 1:
-            for row in range(depth):
-                for at in range(0, panel, lanes(b)):
-                    part = load(source + (row * b_row + at), width - at)
-                    store(target + (row * panel + at), lanes(b), part)
-            continue
         squared = depth - depth % SQUARE if b_row == 1 and panel >= SQUARE else 0
         for at in range(0, width, SQUARE):
             for row in range(0, squared, SQUARE):
@@ -101,8 +115,8 @@ def _blocked(
     for column in range(first, last, block_columns):
         width = min(block_columns, last - column)
         addend, addend_row = bias + (column if is_given(bias) else 0), 0
-        for done in range(0, max(depth, 1), _BLOCK_DEPTH):
-            count = min(_BLOCK_DEPTH, depth - done)
+        for done in range(0, max(depth, 1), BLOCK_DEPTH):
+            count = min(BLOCK_DEPTH, depth - done)
             if b_row == PACKED:
                 right, right_row = b + (done * b_step + column * count), PACKED
             else:
@@ -201,8 +215,8 @@ class Prepared:
         (self.depth, self.columns), self.dtype = b.shape, dtype
         width = packed_size(1, self.columns, dtype)
         panels = arrays.empty((self.depth * width,), dtype)
-        for done in range(0, self.depth, _BLOCK_DEPTH):
-            packed(b[done : done + _BLOCK_DEPTH], dtype, panels[done * width :])
+        for done in range(0, self.depth, BLOCK_DEPTH):
+            packed(b[done : done + BLOCK_DEPTH], dtype, panels[done * width :])
         self.operand = panels, PACKED, width
         self.loop, self.routines = _multiply_part[dtype], _routines(dtype)
 
@@ -232,7 +246,7 @@ def _block_for(
     if not (is_worth_packing or b_step != 1):
         return None
     columns = min(columns, _BLOCK_ROW_BYTES // dtype.itemsize)
-    return arrays.empty((packed_size(min(depth, _BLOCK_DEPTH), columns, dtype),), dtype)
+    return arrays.empty((packed_size(min(depth, BLOCK_DEPTH), columns, dtype),), dtype)
 
 
 def _parts(rows: int, columns: int, work: int, dtype: np.dtype) -> list[tuple[int, int, int, int]]:
@@ -253,22 +267,58 @@ def multiply(
         out = arrays.empty((rows, columns), dtype)
     if b.shape != (depth, columns) or out.shape != (rows, columns):
         raise ValueError(f"A kernel was asked for the product of {a.shape} and {b.shape}.")
-    loop, work, (b, b_row, b_step) = (
-        _multiply_part[dtype],
-        (rows + _READING) * columns * depth,
-        _with_strides(b, dtype),
-    )
-    problem = (
-        *(depth, *_with_strides(a, dtype), b, b_row, b_step),
-        *(out, out.strides[0] // dtype.itemsize, arrays.optional(bias, dtype, (columns,))),
-        *(relu, *_routines(dtype)),
-    )
-    calls = []
-    for top, bottom, first, last in _parts(rows, columns, work, dtype):
-        block = _block_for(bottom - top, last - first, depth, b_row, b_step, dtype)
-        calls.append((top, bottom, first, last, block, *problem))
-    threads.run_calls(loop, calls)
+    (b, b_row, b_step), work = _with_strides(b, dtype), (rows + _READING) * columns * depth
+    left, bias = _with_strides(a, dtype), arrays.optional(bias, dtype, (columns,))
+    result = out, out.strides[0] // dtype.itemsize, bias, relu
+    is_streamed = b.nbytes > MAX_CACHED_BYTES and 0 < rows <= _FEW_ROWS
+    if is_streamed and b_step == 1:
+        span, panel = min(columns, _STREAMED_COLUMNS), PANEL_BYTES // dtype.itemsize
+        # Memory is fastest in few streams, and tiles are in long ones.
+        step = 8 if rows <= _FEWEST_ROWS else 16 if rows <= 2 * TILE_ROWS else 32
+        sums_row = span + panel  # or the rows would share their sets in the cache
+        problem = (
+            sums_row,
+            span,
+            step,
+            rows,
+            depth,
+            *left,
+            b,
+            b_row,
+            *result,
+            streaming.sweep[dtype],
+        )
+        parts = threads.spans(columns, work, panel)
+        calls = [(*part, arrays.empty((rows, sums_row), dtype), *problem) for part in parts]
+        threads.run_calls(streaming.by_rows[dtype], calls)
+    elif is_streamed and b_row == 1 and bias is None and not relu:
+        _multiply_transposed(a, b, b_step, work, out)
+    else:
+        problem, calls = (depth, *left, b, b_row, b_step, *result, *_routines(dtype)), []
+        for top, bottom, first, last in _parts(rows, columns, work, dtype):
+            block = _block_for(bottom - top, last - first, depth, b_row, b_step, dtype)
+            calls.append((top, bottom, first, last, block, *problem))
+        threads.run_calls(_multiply_part[dtype], calls)
     return out
+
+
+def _multiply_transposed(a: Array, b: Array, b_step: int, work: int, out: Array) -> None:
+    """out = a @ b, for a few rows and a `b` whose columns are contiguous."""
+    dtype, (rows, depth), columns = a.dtype, a.shape, b.shape[1]
+    if rows <= _FEWEST_ROWS:
+        operands = arrays.dense(a, dtype), b, b_step, out, out.strides[0] // dtype.itemsize
+        threads.run_range(streaming.dot_columns[dtype], columns, work, rows, depth, *operands)
+        return
+    lanes = VECTOR_BYTES // dtype.itemsize
+    width = -(-rows // lanes) * lanes  # whole vectors need no masks
+    flipped, sums = arrays.zeros((depth, width), dtype), arrays.empty((columns, width), dtype)
+    flipped[:, :rows] = a.T
+    threads.run_range(
+        *(streaming.by_columns[dtype], columns, work, width, depth, flipped, b, b_step),
+        *(sums, streaming.sweep[dtype]),
+        unit=TILE_ROWS,
+    )
+    out[...] = sums[:, :rows].T
 
 
 def _stack(x: Array, lead: Shape, dtype: np.dtype) -> tuple[Array, Array, int, int]:

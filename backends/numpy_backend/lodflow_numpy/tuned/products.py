@@ -43,8 +43,8 @@ def _multiply(
         out = plain.deep_product(_multiply, a, matrix)
     elif _suits_blas(len(a), *matrix.shape):
         out = blas.multiply(a, matrix)
-    # prepack only once the weight is used a second time
-    elif known is not None and transpose_b in known:
+    # A weight is prepacked once it is used a second time, unless its copy would be large.
+    elif known is not None and transpose_b in known and matrix.nbytes <= gemm.MAX_CACHED_BYTES:
         if (prepared := known[transpose_b]) is None:
             prepared = known[transpose_b] = gemm.Prepared(matrix, a.dtype)
         return prepared.multiply(a, bias, relu)

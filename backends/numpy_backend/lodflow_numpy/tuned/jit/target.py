@@ -21,6 +21,7 @@ _HAS_32_REGISTERS = VECTOR_BYTES == 64 or platform.machine().lower() in ("aarch6
 TILE_ROWS = 6
 TILE_VECTORS = 4 if _HAS_32_REGISTERS else 2
 PANEL_BYTES = TILE_VECTORS * VECTOR_BYTES
+BLOCK_DEPTH = 256  # a product sums this many terms in turn, and then adds up those sums
 
 
 def _byte_product() -> tuple[str, int]:

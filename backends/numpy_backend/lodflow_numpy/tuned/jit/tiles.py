@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -12,6 +14,7 @@ from lodflow_numpy.tuned.jit.ir_values import (
     INT64,
     Lanes,
     call,
+    fetch,
     first_lanes,
     read,
     repeat,
@@ -19,7 +22,7 @@ from lodflow_numpy.tuned.jit.ir_values import (
     vector_of,
     write,
 )
-from lodflow_numpy.tuned.jit.target import MASKS_ARE_FREE, TILE_ROWS, TILE_VECTORS
+from lodflow_numpy.tuned.jit.target import MASKS_ARE_FREE, TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
 
 SQUARE = 8  # the side of the block that `transpose_square` transposes
 
@@ -28,7 +31,7 @@ def _emit_tile(
     builder: ir.IRBuilder, rows: int, masks: list[Any], depth: Any, *operands: Any
 ) -> None:
     """Emit a tile of `rows` rows and one vector for each of `masks`. None means a full vector."""
-    a, a_row, a_step, b, b_row, out, out_row, addend, addend_row, relu = operands
+    a, a_row, a_step, b, b_row, out, out_row, addend, addend_row, relu, *streamed = operands
     vector = vector_of(a.type.pointee)
 
     def row_of(pointer: Any, stride: Any, row: Any) -> Any:
@@ -44,17 +47,25 @@ def _emit_tile(
         return Lanes(builder, builder.load(slot))
 
     sums = [[cgutils.alloca_once(builder, vector, zfill=True) for _ in masks] for _ in range(rows)]
+
+    def update(source: Any, stride: Any, combine: Callable[[Lanes, Lanes], Lanes]) -> None:
+        with builder.if_then(cgutils.is_not_null(builder, source)):
+            for row, slots in enumerate(sums):
+                for slot, x in zip(slots, vectors(row_of(source, stride, INT64(row))), strict=True):
+                    builder.store(combine(held(slot), x).value, slot)
+
+    if streamed:
+        update(*streamed[:2], lambda zero, x: x)
     with cgutils.for_range(builder, depth) as loop:
+        for line in range(0, len(masks) * VECTOR_BYTES, 64) if streamed else ():
+            fetch(builder, cgutils.pointer_add(builder, row_of(*streamed[2:], loop.index), line))
         rights, column = vectors(row_of(b, b_row, loop.index)), row_of(a, a_step, loop.index)
         for row, slots in enumerate(sums):
             scalar = builder.load(row_of(column, a_row, INT64(row)), align=1)
             left = Lanes(builder, repeat(builder, scalar, vector.count))
             for slot, right in zip(slots, rights, strict=True):
                 builder.store(left.apply("fmuladd", right, held(slot)).value, slot)
-    with builder.if_then(cgutils.is_not_null(builder, addend)):
-        for row, slots in enumerate(sums):
-            for slot, x in zip(slots, vectors(row_of(addend, addend_row, INT64(row))), strict=True):
-                builder.store((held(slot) + x).value, slot)
+    update(addend, addend_row, operator.add)
     like = held(sums[0][0])
     floor = like.like(float("-inf")).unless(builder.icmp_signed("!=", relu, INT64(0)), 0)
     for row, slots in enumerate(sums):
@@ -68,21 +79,24 @@ def multiply_tile(
 ) -> None:
     """out = a @ b + addend, for 1 to TILE_ROWS rows and 1 to a panel's width of columns.
 
-    Every element is summed in the same order, whichever shape of tile it falls in.
+    Every element is summed in the same order, whichever shape of tile it falls in. Four more
+    operands may follow: sums to go on from (or null) and their row stride, then an address to
+    prefetch and how far it moves at each step.
     """
     lanes = vector_of(operands[0].type.pointee).count
-    full = builder.udiv(builder.sub(columns, INT64(1 if MASKS_ARE_FREE else 0)), INT64(lanes))
-    left = builder.sub(columns, builder.mul(full, INT64(lanes)))
-    last = first_lanes(builder, left, lanes)
+    number = builder.udiv(builder.sub(columns, INT64(1)), INT64(lanes))
+    last = first_lanes(builder, builder.sub(columns, builder.mul(number, INT64(lanes))), lanes)
     widths = [[*[None] * count, last] for count in range(TILE_VECTORS)]
-    if not MASKS_ARE_FREE:
-        widths.append([None] * TILE_VECTORS)
+    for count in () if MASKS_ARE_FREE else (1, TILE_VECTORS):
+        is_whole = builder.icmp_signed("==", columns, INT64(count * lanes))
+        number = builder.select(is_whole, INT64(len(widths)), number)
+        widths.append([None] * count)
     done = builder.append_basic_block("done")
-    switch = builder.switch(builder.add(builder.mul(full, INT64(TILE_ROWS)), rows), done)
-    for number, masks in enumerate(widths):
+    switch = builder.switch(builder.add(builder.mul(number, INT64(TILE_ROWS)), rows), done)
+    for at, masks in enumerate(widths):
         for height in range(1, TILE_ROWS + 1):
             block = builder.append_basic_block("tile")
-            switch.add_case(INT64(number * TILE_ROWS + height), block)
+            switch.add_case(INT64(at * TILE_ROWS + height), block)
             builder.position_at_end(block)
             _emit_tile(builder, height, masks, depth, *operands)
             builder.branch(done)

@@ -9,10 +9,11 @@ import numpy as np
 import lodflow as lf
 from lodflow_conformance.expectations import Mismatch, expect
 from lodflow_conformance.packed import Array, Packed, rows_of, with_values
+from lodflow_core import dtypes
 
 # Each is a relative tolerance. It is also an absolute one, scaled by the tensor's largest finite
 # magnitude if that is below 1.
-_TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 2e-3}
+_TOLERANCES = {"float64": 1e-10, "float32": 2e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
 
 
 def flattened(nest: Any) -> list[Any]:
@@ -25,7 +26,7 @@ def flattened(nest: Any) -> list[Any]:
 
 
 def is_float(value: Any) -> bool:
-    return rows_of(value).dtype.kind == "f"
+    return dtypes.is_float(rows_of(value).dtype)
 
 
 def in_precision(value: Any, dtype: str) -> Any:
@@ -33,7 +34,7 @@ def in_precision(value: Any, dtype: str) -> Any:
     if type(value) in (bool, int, float) or rows_of(value).dtype != np.float64:
         return value
     with np.errstate(over="ignore"):
-        return with_values(value, rows_of(value).astype(dtype))
+        return with_values(value, rows_of(value).astype(dtypes.as_dtype(dtype)))
 
 
 def as_tensor(value: Any, requires_grad: bool = False) -> lf.Tensor:
@@ -65,11 +66,17 @@ def expect_close(label: str, actual: Any, expected: Any, slack: float = 1.0) -> 
         return
     values, wanted = expect_type(label, actual, expected), rows_of(expected)
     close = np.asarray(values == wanted)
-    if wanted.dtype.kind == "f":
+    if is_float(wanted):
         tolerance = slack * _TOLERANCES[wanted.dtype.name]
         finite = np.abs(wanted[np.isfinite(wanted)].astype(float))
         typical = min(finite.max(initial=0), 1.0)
-        close = np.isclose(values, wanted, tolerance, tolerance * typical, equal_nan=True)
+        close = np.isclose(
+            values.astype(float),
+            wanted.astype(float),
+            tolerance,
+            tolerance * typical,
+            equal_nan=True,
+        )
     if not close.all():
         at = tuple(int(index) for index in np.argwhere(~close)[0])
         raise Mismatch(

@@ -1,7 +1,8 @@
 """The surface for backends: all that a device and its kernels need of core."""
 
 from lodflow_core.base.thread_state import uninterrupted
-from lodflow_core.dtypes import FLOAT64, accumulator, is_narrow
+from lodflow_core.dtypes import FLOAT64, accumulator, bfloat16, is_bfloat16, is_narrow
+from lodflow_core.dtypes import is_float as is_floating
 from lodflow_core.errors import BackendError
 from lodflow_core.execution.reference import reference_gradient, reference_run
 from lodflow_core.hookspecs import hookimpl
@@ -44,9 +45,12 @@ __all__ = [
     "Steady",
     "Term",
     "accumulator",
+    "bfloat16",
     "cache_folder",
     "cpu_quota",
     "hookimpl",
+    "is_bfloat16",
+    "is_floating",
     "is_narrow",
     "open_backend",
     "primitives",

@@ -7,6 +7,7 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
+from lodflow_core import dtypes
 from lodflow_core.base import trees
 from lodflow_core.base.thread_state import override, updates
 from lodflow_core.errors import ArgumentTypeError, FeedError, LodflowError, api, plural
@@ -31,7 +32,7 @@ def checked_feed(declared: Input, value: Any) -> Tensor:
         is_list = isinstance(value, list | tuple)
         is_foreign = importer_of(value) is not None  # it may have a LoD of its own
         try:
-            wanted = spec.dtype if is_list and spec.dtype.kind == "f" else None
+            wanted = spec.dtype if is_list and dtypes.is_float(spec.dtype) else None
             value = from_data(value, wanted, depth if is_list else None if is_foreign else 0)
         except LodflowError as error:
             reason = error.cause.removeprefix("tensor: ")
@@ -55,7 +56,7 @@ def checked_feed(declared: Input, value: Any) -> Tensor:
         )
     if value.dtype == spec.dtype:
         return snapshot(value)
-    if value.dtype.kind == "f" and spec.dtype.kind != "f" and 0 not in value.shape:
+    if dtypes.is_float(value.dtype) and not dtypes.is_float(spec.dtype) and 0 not in value.shape:
         raise FeedError(
             f"{about} is {spec.dtype}, but its feed is {value.dtype}.",
             place,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 
+from lodflow_core import dtypes
 from lodflow_core.base.arguments import flag
 from lodflow_core.base.hints import Absent, Unsettable
 from lodflow_core.base.thread_state import context, guard, set_guarded
@@ -359,7 +360,7 @@ class Variable(Tensor):
     @api
     def requires_grad(self, wanted: bool) -> None:
         wanted = flag(type(self).__name__, "requires_grad", wanted)
-        if wanted and self.dtype.kind != "f":
+        if wanted and not dtypes.is_float(self.dtype):
             raise DTypeError(
                 f"A {type(self).__name__} of {self.dtype} cannot have a gradient.",
                 fix="give it dtype='float32'; keep a counter in a lodflow.Variable.",

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lodflow_core import dispatch
+from lodflow_core import dispatch, dtypes
 from lodflow_core.errors import ArgumentTypeError, CheckpointError, api
 from lodflow_core.tensor import Marked, Tensor, Variable
 from lodflow_core.tracing import leaf
@@ -96,8 +96,11 @@ def restore(variables: Mapping[str, Variable], values: Mapping[str, Any], source
     arrays = {name: _as_array(name, value, source) for name, value in values.items()}
     for name, variable in variables.items():
         array = arrays[name]
-        kinds = "fiu" if variable.dtype.kind == "f" else variable.dtype.kind
-        if array.shape != variable.shape or array.dtype.kind not in kinds:
+        if dtypes.is_float(variable.dtype):
+            fits = dtypes.is_float(array.dtype) or array.dtype.kind in "iu"
+        else:
+            fits = array.dtype.kind == variable.dtype.kind
+        if array.shape != variable.shape or not fits:
             raise CheckpointError(
                 f"{name!r} is {array.dtype}{list(array.shape)} in {source}, but "
                 f"{variable.dtype}{list(variable.shape)} here.",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lodflow_core import dtypes
 from lodflow_core.errors import CheckpointError
 
 _READABLE_TYPES = frozenset(
@@ -104,26 +105,10 @@ def _require_known_types(path: Path, types: Mapping[str, str]) -> None:
             )
 
 
-def _widened_bfloat16(path: Path) -> dict[str, np.ndarray]:
-    """NumPy has no bfloat16, which is the upper half of a float32."""
-    from safetensors import deserialize
-
-    return {
-        name: (np.frombuffer(raw["data"], "<u2").astype(np.uint32) << 16)
-        .view(np.float32)
-        .reshape(raw["shape"])
-        for name, raw in deserialize(path.read_bytes())
-        if raw["dtype"] == "BF16"
-    }
-
-
 def read_arrays(
     path: Path, kind: TensorFormat, must_be_own: bool = False
 ) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """The arrays and the metadata of a safetensors file, with bfloat16 widened to float32.
-
-    `kind` words the errors.
-    """
+    """The arrays and the metadata of a safetensors file. `kind` words the errors."""
     from safetensors import SafetensorError, safe_open
 
     from lodflow_core import files
@@ -135,8 +120,9 @@ def read_arrays(
                 kind.require_own(path, about)
             types = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
             _require_known_types(path, types)
-            wide = _widened_bfloat16(path) if "BF16" in types.values() else {}
-            return {x: wide[x] if x in wide else file.get_tensor(x) for x in types}, about
+            if "BF16" in types.values():
+                dtypes.bfloat16()  # safetensors asks NumPy for it by name
+            return {name: file.get_tensor(name) for name in types}, about
     except CheckpointError:
         raise
     except (SafetensorError, TypeError, ValueError, KeyError, AttributeError) as error:
@@ -149,7 +135,7 @@ CHECKPOINT = TensorFormat(
     "extra",
     "copy it again, or resume from an earlier checkpoint.",
     "load bare weights with model.load_state_dict(safetensors.numpy.load_file(path)); if they are "
-    "bfloat16, first widen them with `lodflow convert IN.safetensors OUT.safetensors`.",
+    "bfloat16, import ml_dtypes first.",
 )
 PROGRAM = TensorFormat(
     "program",

@@ -65,18 +65,27 @@ def _adopted(caller: str, rows: np.ndarray, lod: LoD | None = None) -> Tensor:
     return x
 
 
+def _host_array(source: Any, **options: Any) -> np.ndarray:
+    """`np.from_dlpack`, which does not know bfloat16."""
+    name = str(getattr(source, "dtype", ""))
+    if name == "torch.bfloat16":
+        bits = source.view(importlib.import_module("torch").int16)
+        return np.from_dlpack(bits, **options).view(dtypes.bfloat16())
+    return np.asarray(source) if name == "bfloat16" else np.from_dlpack(source, **options)
+
+
 def _shared_values(caller: str, source: Any) -> Tensor:
     if not hasattr(source, "__dlpack__"):
         raise _not_a(caller, "an array that supports DLPack", source)
     device = current_backend().device
     try:
         if source.__dlpack_device__()[0] == DLPACK_CPU[0]:
-            return _adopted(caller, np.from_dlpack(source))
+            return _adopted(caller, _host_array(source))
         if hasattr(device, "from_dlpack"):
             data = device.from_dlpack(source)
             dtypes.as_dtype(data.dtype)
             return Tensor.wrap(data, None, device)
-        return _adopted(caller, np.from_dlpack(source, device="cpu"))
+        return _adopted(caller, _host_array(source, device="cpu"))
     except DTypeError:
         raise
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -205,6 +214,8 @@ def _host_rows(caller: str, x: TensorLike) -> tuple[np.ndarray, tuple[np.ndarray
     x = as_tensor(caller, x)
     if x.ndim == 0:
         raise ShapeError(f"{caller}: a scalar has no rows.", fix="add an axis with x[None].")
+    if dtypes.is_bfloat16(x.dtype):
+        raise DTypeError(f"{caller}: its arrays cannot hold bfloat16.", fix=_NUMBERS_ONLY)
     return np.ascontiguousarray(x), () if x.lod is None else x.lod.offsets[::-1]
 
 
@@ -294,6 +305,13 @@ def from_torch(tensor: Any) -> Tensor:
     return ops.with_lod(rows, lod)
 
 
+def _torch_view(torch: Any, x: Tensor) -> Any:
+    if not dtypes.is_bfloat16(x.dtype) or x._is_on_accelerator():
+        return torch.from_dlpack(x)
+    bits = Tensor.wrap(np.asarray(x).view(np.int16))  # NumPy cannot export bfloat16
+    return torch.from_dlpack(bits).view(torch.bfloat16)
+
+
 @api
 def to_torch(x: TensorLike) -> Any:
     """A PyTorch tensor on the memory of `x`, which must not be written to.
@@ -302,7 +320,7 @@ def to_torch(x: TensorLike) -> Any:
     Rows [rows, ...] with one LoD level give a jagged tensor [sequences, j, ...].
     """
     torch, x = _library("to_torch", "torch"), as_tensor("to_torch", x)
-    values = _torch_gradients.mark_export(torch.from_dlpack(x), x)
+    values = _torch_gradients.mark_export(_torch_view(torch, x), x)
     if x.lod is None:
         return values
     if x.lod.depth > 1:

@@ -63,11 +63,11 @@ def _pool(x: Tensor, mode: str, lod: AnyLoD) -> Tensor:
     if mode in ("first", "last"):
         return take_rows(x, index_maps.end_rows(lod, mode == "last"), None, lod.count())
     if mode in ("max", "min"):
-        if x.dtype.kind != "f":
+        if not dtypes.is_float(x.dtype):
             return _integer_extreme(x, mode, lod)
         return segment_max(x, lod) if mode == "max" else 0 - segment_max(-x, lod)
     if mode == "sum":
-        return segment_sum(x if x.dtype.kind == "f" else cast(x, dtypes.INT64), lod)
+        return segment_sum(x if dtypes.is_float(x.dtype) else cast(x, dtypes.INT64), lod)
     (x,) = operands("sequence_pool", x, floating=True)
     totals = segment_sum(widened(x), lod)
     counts = column(cast(maximum(lengths_of(lod), 1), totals.dtype), x.ndim)

@@ -4,7 +4,7 @@ import numpy as np
 
 import lodflow as lf
 
-_TOLERANCES = {"float16": 4e-3, "float32": 5e-5, "float64": 1e-11}
+_TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 5e-5, "float64": 1e-11}
 
 
 class Inputs:
@@ -43,9 +43,13 @@ def agree(backend, function, *inputs, compiled=False, slack=1):
     found, again = (_results(lf.use_backend(backend), function, inputs, compiled) for _ in range(2))
     for at, (wanted, first, second) in enumerate(zip(expected, found, again, strict=True)):
         options = {"err_msg": f"result {at}", "strict": True}
+        name = wanted.dtype.name
+        if name == "bfloat16":  # NumPy's assertions do not know its NaN
+            assert first.dtype == wanted.dtype
+            wanted, first, second = (x.astype("float32") for x in (wanted, first, second))
         if wanted.dtype.kind == "f":
             size = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1))
-            tolerance = slack * _TOLERANCES[wanted.dtype.name] * size
+            tolerance = slack * _TOLERANCES[name] * size
             np.testing.assert_allclose(first, wanted, 0, tolerance, **options)
         else:
             np.testing.assert_array_equal(first, wanted, **options)

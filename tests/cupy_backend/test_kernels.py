@@ -2,6 +2,7 @@
 
 import itertools
 
+import ml_dtypes
 import numpy as np
 import pytest
 from agreement import Inputs, agree
@@ -21,6 +22,7 @@ DTYPES = [
     "uint32",
     "uint64",
     "float16",
+    "bfloat16",
     "float32",
     "float64",
 ]
@@ -35,8 +37,8 @@ def floats(request):
 def special_values(dtype):
     if dtype == "bool":
         return np.array([False, True])
-    if dtype.startswith("float"):
-        tiny = np.finfo(dtype).smallest_subnormal
+    if "float" in dtype:
+        tiny = ml_dtypes.finfo(dtype).smallest_subnormal
         return np.array([0, -0.0, 1, -1, 2.5, -7.25, 3, tiny, np.inf, -np.inf, np.nan], dtype)
     limits = np.iinfo(dtype)
     values = [0, 1, 2, 7, -1, -3, limits.min, limits.max, limits.max - 1]

@@ -201,8 +201,10 @@ def test_arrow_offsets_that_fall_are_refused():
 def test_what_torch_and_awkward_cannot_exchange(ak, torch, monkeypatch):
     with pytest.raises(errors.LoDError, match="2 LoD levels"):
         lf.to_torch(lf.tensor(NESTED))
+    with pytest.raises(errors.DTypeError, match="float8"):
+        lf.from_torch(torch.ones(2, dtype=torch.float8_e4m3fn))
     with pytest.raises(errors.DTypeError, match="bfloat16"):
-        lf.from_torch(torch.ones(2, dtype=torch.bfloat16))
+        lf.to_arrow(lf.tensor([1.0], "bfloat16"))
     with pytest.raises(errors.ArgumentError, match="cannot be shared"):
         lf.from_torch(torch.eye(2).to_sparse())
     jagged = lf.to_torch(lf.tensor(np.ones((3, 2)), lengths=[1, 2]))

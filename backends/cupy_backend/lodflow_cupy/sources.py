@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lodflow_core.backend import bfloat16
+
 C_TYPES = {
     np.dtype(name): spelling
     for name, spelling in {
@@ -22,6 +24,7 @@ C_TYPES = {
         "uint32": "unsigned",
         "uint64": "Bits",
         "float16": "Half",
+        bfloat16(): "BrainHalf",
         "float32": "float",
         "float64": "double",
     }.items()

@@ -14,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from lodflow_core.backend import is_floating
+
 Array = jax.Array
 
 
@@ -39,8 +41,8 @@ def places(shape: Sequence[int], axis: int) -> Array:
 
 def lowest(dtype: Any, sign: int = 1) -> Any:
     """The least value of a type, or with `sign` -1 the greatest."""
-    if dtype.kind in "fb":
-        return -sign * np.inf if dtype.kind == "f" else sign < 0
+    if dtype.kind not in "iu":
+        return -sign * np.inf if is_floating(dtype) else sign < 0
     return np.iinfo(dtype).min if sign > 0 else np.iinfo(dtype).max
 
 

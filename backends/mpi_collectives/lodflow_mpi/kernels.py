@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.backend import Device
+from lodflow_core.backend import Device, accumulator
 from lodflow_mpi.job import MpiJob, current_job
 
 # Small arrays share a buffer of up to this size. No message is longer, as MPI counts in 32 bits.
 BUFFER_BYTES = 1 << 25
 _MAX_GATHERED_BYTES = 2**31 - 1
-# MPI has no sum of float16 or bool, and Open MPI saturates narrow integers where NumPy wraps.
+# MPI has no sum of narrow floats or bool, and Open MPI saturates narrow integers where NumPy wraps.
 _WIDER: dict[np.dtype, np.dtype] = {
-    np.dtype(np.float16): np.dtype(np.float32),
     np.dtype(np.bool_): np.dtype(np.uint8),
     **{np.dtype(name): np.dtype(np.int32) for name in ("int8", "uint8", "int16", "uint16")},
 }
@@ -59,7 +58,7 @@ def _fused(
     for group in _groups(arrays):
         dtype = arrays[group[0]].dtype
         edges = list(accumulate((math.prod(arrays[at].shape) for at in group), initial=0))
-        buffer = np.empty(edges[-1], _WIDER.get(dtype, dtype))
+        buffer = np.empty(edges[-1], _WIDER.get(dtype, accumulator(dtype)))
         parts = {
             at: buffer[start:stop].reshape(arrays[at].shape)
             for at, (start, stop) in zip(group, pairwise(edges), strict=True)

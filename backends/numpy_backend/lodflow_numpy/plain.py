@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.backend import FLOAT64, Kernels, LoD, accumulator, is_narrow
+from lodflow_core.backend import FLOAT64, Kernels, LoD, accumulator, is_floating, is_narrow
 
 Array = np.ndarray
 KERNELS = Kernels()
@@ -146,7 +146,7 @@ def _sum_in_runs(x: Array, axis: int) -> Array:
 def sum(x: Array, *, axes: tuple[int, ...]) -> Array:
     if is_narrow(x.dtype):
         return sum(_widened(x), axes=axes).astype(x.dtype)
-    if x.size > _RUN and x.dtype.kind == "f" and axes:
+    if x.size > _RUN and is_floating(x.dtype) and axes:
         is_pairwise = x.flags.c_contiguous and axes[0] + len(axes) == x.ndim
         if not is_pairwise and math.prod([x.shape[axis] for axis in axes]) > _RUN:
             return functools.reduce(_sum_in_runs, axes, x)
@@ -155,8 +155,8 @@ def sum(x: Array, *, axes: tuple[int, ...]) -> Array:
 
 def _extreme_of(dtype: np.dtype, sign: int) -> Any:
     """The dtype's greatest value if `sign` is positive, and otherwise its least."""
-    if dtype.kind in "fb":
-        return sign * np.inf if dtype.kind == "f" else sign > 0
+    if dtype.kind not in "iu":
+        return sign * np.inf if is_floating(dtype) else sign > 0
     return np.iinfo(dtype).max if sign > 0 else np.iinfo(dtype).min
 
 
@@ -172,12 +172,12 @@ def min(x: Array, *, axes: tuple[int, ...]) -> Array:
 
 @kernel("argmax")
 def argmax(x: Array, *, axis: int) -> Array:
-    return np.argmax(x, axis, keepdims=True).astype(np.int64, copy=False)
+    return np.argmax(_widened(x), axis, keepdims=True).astype(np.int64, copy=False)
 
 
 @kernel("argsort")
 def argsort(x: Array, *, axis: int) -> Array:
-    return np.argsort(x, axis, kind="stable").astype(np.int64, copy=False)
+    return np.argsort(_widened(x), axis, kind="stable").astype(np.int64, copy=False)
 
 
 @kernel("cumsum")
@@ -185,7 +185,7 @@ def cumsum(x: Array, *, axis: int, reverse: bool) -> Array:
     if reverse:
         return np.flip(cumsum(np.flip(x, axis), axis=axis, reverse=False), axis).copy()
     dtype = _widest(x.dtype) if x.shape[axis] > _RUN else accumulator(x.dtype)
-    return np.cumsum(x, axis, dtype).astype(x.dtype, copy=False)
+    return np.cumsum(_widened(x), axis, dtype).astype(x.dtype, copy=False)
 
 
 def deep_product(multiply: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 import lodflow as lf
@@ -25,7 +26,7 @@ from lodflow_conformance.records import Check
 _LONG = 5000  # adding 1 to a float16 has no effect from 2048 on
 _VERY_LONG = 200_000
 # Tolerances, relative to the largest element of a result.
-_TOLERANCES = {"float16": 2e-3, "float32": 1e-5}
+_TOLERANCES = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5}
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 
 
@@ -43,9 +44,10 @@ def _ids(limit: int, count: int) -> Array:
 
 def _expect_digits(label: str, actual: lf.Tensor, exact: Array, dtype: str, slack: float) -> None:
     expect_equal(actual.dtype.name, dtype)
-    error, size = np.abs(actual.numpy() - exact).max(), np.abs(exact).max()
+    error, size = np.abs(actual.numpy().astype(float) - exact).max(), np.abs(exact).max()
     expect(
-        error <= slack * _TOLERANCES[dtype] * size + np.finfo(dtype).smallest_subnormal,
+        error
+        <= slack * _TOLERANCES[dtype] * size + float(ml_dtypes.finfo(dtype).smallest_subnormal),
         f"{label} is off by {error:.3g}, where float64 gives values of up to {size:.3g}",
     )
 
@@ -136,6 +138,10 @@ _NARROW_ONLY: dict[str, tuple[Any, ...]] = {
     "max/ties": (lambda x: x.max() * 1000, lambda: _near(1, 0, 70_000)),
     "sigmoid": (ops.sigmoid, lambda: _near(-12, 0.5, 9)),
     "silu": (ops.silu, lambda: _near(-12, 0.5, 9)),
+    "gelu_tanh": (partial(ops.gelu, approximate="tanh"), lambda: _near(-3, 0.2, 9)),
+    "rms_norm": (ops.rms_norm, lambda: _near(0, 3000, 2, _LONG)),
+    "normalize": (ops.normalize, lambda: _near(0, 300, 2, _LONG)),
+    "rotary": (lambda x: ops.rotary(x, [4097, 3], [1.0, 0.3]), lambda: _near(0, 1, 2, 8)),
     "gelu": (ops.gelu, lambda: _near(-3, 0.2, 9)),
     "batch_norm/given_statistics": (
         lambda x, *pair: ops.batch_norm(x, statistics=pair)[0],
@@ -191,7 +197,7 @@ def _digit_checks(dtype: str, calls: dict[str, tuple[Any, ...]]) -> list[Check]:
 def _sparse_update(dtype: str, count: int) -> None:
     """Each row alone is too small to change the table."""
     table = nn.Parameter(np.ones((3, 2), dtype))
-    optimizer, step = optim.SGD([table], 1.0), float(np.finfo(dtype).eps) / 8
+    optimizer, step = optim.SGD([table], 1.0), float(ml_dtypes.finfo(dtype).eps) / 8
     train = lf.compile(lambda ids: optimizer.minimize((ops.embedding(ids, table) * step).sum()))
     train(np.ones(count, "int64"))
     expect_close("the table", table, np.array([[1] * 2, [1 - count * step] * 2, [1] * 2], dtype))
@@ -245,6 +251,12 @@ def _cast_floats(dtype: str) -> None:
     _in_both_modes(lambda x: [x.astype(to) for to in (*_INTEGERS, bool, "float16")], [x], wanted)
 
 
+def _cast_to_bfloat16() -> None:
+    x = np.array([257, 259, -257.01, 3.4e38, 1e-30, math.nan, -math.inf], "float32")
+    wanted = np.array([256, 260, -258, math.inf, 1e-30, math.nan, -math.inf], "bfloat16")
+    _in_both_modes(lambda x: [x.astype("bfloat16")], [x], [wanted])
+
+
 def _cast_integers() -> None:
     x = np.array([-1, 128, -129, 256, 70_000, -(2**31) - 1, 2**40 + 5, -(2**63)])
     wanted = [np.array([v % 2**64 for v in x.tolist()], "uint64").astype(to) for to in _INTEGERS]
@@ -271,6 +283,9 @@ def _narrow_integer_sums(dtype: str) -> None:
 
 CASES = [
     *_digit_checks("float16", {**_sums(_LONG), **_NARROW_ONLY}),
+    *_digit_checks("bfloat16", {**_sums(_LONG), **_NARROW_ONLY}),
+    Check("precision/sparse_update-bfloat16", partial(_sparse_update, "bfloat16", _LONG), False),
+    Check("precision/cast/bfloat16_rounds_to_even", _cast_to_bfloat16, False),
     *_digit_checks("float32", _sums(_VERY_LONG)),
     Check("precision/sparse_update-float16", partial(_sparse_update, "float16", _LONG), False),
     Check("precision/sparse_update-float32", partial(_sparse_update, "float32", _VERY_LONG), False),
@@ -279,7 +294,7 @@ CASES = [
     Check("precision/beam_search", _beam_scores, False),
     *(
         Check(f"precision/cast/beyond_the_range-{x}", partial(_cast_floats, x), x == "float32")
-        for x in ("float16", "float32", "float64")
+        for x in ("float16", "bfloat16", "float32", "float64")
     ),
     Check("precision/cast/integers_wrap", _cast_integers, False),
     *(

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core import dtypes
 from lodflow_core.autodiff.backward import input_gradients, vjp_of
 from lodflow_core.base.thread_state import context, interceptors, override
 from lodflow_core.dispatch.ops import record
@@ -118,7 +119,7 @@ CHECK = runtime("check_nan", _runner)
 
 
 def _floats(values: Sequence[Any]) -> list[Tensor]:
-    return [x for x in values if isinstance(x, Tensor) and x.dtype.kind == "f"]
+    return [x for x in values if isinstance(x, Tensor) and dtypes.is_float(x.dtype)]
 
 
 def _is_checked(definition: OpDef) -> bool:

@@ -246,9 +246,9 @@ def power(a: Any, b: Any) -> Tensor:
     """a ** b, elementwise. Integers stay integers only under a Python int exponent of 1 or more."""
     if type(b) is int or (isinstance(b, Scalar) and b.kind is int):
         a = as_tensor("power", a, dense=True)
-        if isinstance(b, Scalar) and a.dtype.kind != "f":
+        if isinstance(b, Scalar) and not dtypes.is_float(a.dtype):
             raise unknown_yet("This exponent of integers", "convert the base with .astype() first.")
-    if type(b) is int and b >= 1 and (b <= 2 or a.dtype.kind != "f"):
+    if type(b) is int and b >= 1 and (b <= 2 or not dtypes.is_float(a.dtype)):
         root = power(a * a, b // 2) if b > 3 else a * a if b > 1 else None
         return a * 1 if root is None else root * a if b % 2 else root
     return _float_power(a, b)

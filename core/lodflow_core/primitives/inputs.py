@@ -64,7 +64,7 @@ def to_host(x: Any) -> Any:
     builder = context.builder
     if builder is None or (x.block is None and type(x) is Tensor):
         return x.item() if x.ndim == 0 else x.numpy()
-    kind = {"b": bool, "f": float}.get(x.dtype.kind, int)
+    kind = float if dtypes.is_float(x.dtype) else bool if x.dtype.kind == "b" else int
     output = Scalar(kind) if x.ndim == 0 else Symbol()
     builder.append(TO_HOST, (builder.lift(x),), {}, (output,))
     return output
@@ -72,7 +72,9 @@ def to_host(x: Any) -> Any:
 
 def is_number(value: object) -> bool:
     """Whether `value` is a Python, NumPy or symbolic scalar."""
-    return isinstance(value, int | float | Scalar | np.integer | np.floating | np.bool_)
+    return isinstance(value, int | float | Scalar) or (
+        isinstance(value, np.generic) and dtypes.is_supported(value.dtype)
+    )
 
 
 def _holds_tensors(nest: object) -> bool:
@@ -126,14 +128,14 @@ def _check_fits(op_name: str, value: float, dtype: np.dtype) -> None:
 def operand(op_name: str, value: TensorLike, dtype: np.dtype) -> Tensor:
     """`value` as a tensor of `dtype`. Numbers, lists and arrays adapt; a tensor must have it."""
     if isinstance(value, Scalar):
-        if dtype.kind != "f" and not np.can_cast(dtypes.as_dtype(value.kind), dtype):
+        if not dtypes.is_float(dtype) and not np.can_cast(dtypes.as_dtype(value.kind), dtype):
             _check_fits(op_name, value, dtype)
         return from_host(value, dtype=dtype)
     if hasattr(value, "__tensor__"):
         value = value.__tensor__()
     if not isinstance(value, Tensor):
         _require_data(op_name, value)
-        found = parse(value, dtype if dtype.kind == "f" else None, dense=True)
+        found = parse(value, dtype if dtypes.is_float(dtype) else None, dense=True)
         result = Tensor.wrap(np.array(convert_array(found.storage, dtype, op_name)), found.lod)
         if type(found.node) is Cut:  # it is PyTorch's, and has a gradient there
             mark_cut(result, found.node)
@@ -151,7 +153,7 @@ def subject(x: Tensor, otherwise: str = "the input") -> str:
 def require_float(op_name: str, x: TensorLike, role: str = "the input") -> Tensor:
     """`x` as a tensor, which must hold floats. `role` names it in the error."""
     x = as_tensor(op_name, x)
-    if x.dtype.kind != "f":
+    if not dtypes.is_float(x.dtype):
         raise DTypeError(
             f"{op_name}: {subject(x, role)} is {x.dtype}, but floating-point values are needed.",
             fix="look ids up with an embedding first, or convert with .astype('float32').",

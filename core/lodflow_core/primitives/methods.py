@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core import dtypes
 from lodflow_core.base import trees
 from lodflow_core.base.binding import methods_of
 from lodflow_core.base.thread_state import context, updates
@@ -91,7 +92,9 @@ def _unless_cut_off(name: str, arguments: Any, result: Any) -> Any:
         isinstance(x, Tensor) and x.requires_grad for x in trees.flatten(arguments)[0]
     ):
         for x in trees.flatten(result)[0]:
-            if isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fc":
+            if isinstance(x, np.ndarray | np.generic) and (
+                dtypes.is_float(x.dtype) or x.dtype.kind == "c"
+            ):
                 raise GradientError(
                     f"np.{name} would cut this tensor off from its gradient.",
                     fix="use lodflow.ops, or pass x.numpy() if only the value matters.",

@@ -17,9 +17,6 @@ from lodflow_core.lod import MAX_DEPTH, LoD, brief
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import mark_cut
 
-_FLOATS = (np.float16, np.float32, np.float64)
-
-
 # Readers of other libraries' arrays, by the package of the array's class. They share memory.
 IMPORTERS: dict[str, Callable[[Any], Tensor]] = {}
 
@@ -65,7 +62,7 @@ def convert_array(array: np.ndarray, dtype: np.dtype, subject: str = "tensor") -
         return array
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-    if dtype.kind != "f" and (changed := converted != array).any():
+    if not dtypes.is_float(dtype) and (changed := converted != array).any():
         raise DTypeError(
             f"{subject}: the value {array[changed].flat[0]} cannot be held as {dtype}.",
             fix="use a type that holds it, or round on purpose with .astype().",
@@ -175,10 +172,14 @@ def _join_numbers(items: list[Any], dtype: np.dtype | None) -> np.ndarray:
     if not items:
         return rows.astype(dtypes.INT64 if dtype is None else dtype)
     if rows.dtype.kind in "bi" or type(items[0]) is float:
-        return convert_array(rows, dtypes.FLOAT32) if rows.dtype.kind == "f" and not dtype else rows
+        return (
+            convert_array(rows, dtypes.FLOAT32)
+            if dtypes.is_float(rows.dtype) and not dtype
+            else rows
+        )
     kinds = set(map(type, items))
     if kinds <= {int, bool}:  # NumPy turns to uint64 or float64 for those beyond int64
-        if dtype is not None and dtype.kind == "f":
+        if dtype is not None and dtypes.is_float(dtype):
             return rows
         if dtype != np.uint64 or min(items) < 0:
             raise DTypeError(
@@ -186,9 +187,13 @@ def _join_numbers(items: list[Any], dtype: np.dtype | None) -> np.ndarray:
                 fix="give a floating-point dtype, or 'uint64' if no value is negative.",
             )
         return np.array(items, dtype)
-    if dtype is not None or rows.dtype.kind != "f":
+    if dtype is not None or not dtypes.is_float(rows.dtype):
         return rows
-    typed = {x.dtype for x in items if hasattr(x, "dtype") and x.dtype in _FLOATS}
+    typed = {
+        x.dtype
+        for x in items
+        if isinstance(getattr(x, "dtype", None), np.dtype) and dtypes.is_float(x.dtype)
+    }
     is_python = float in kinds or not typed
     return convert_array(rows, dtypes.FLOAT32 if is_python else np.result_type(*typed))
 
@@ -209,7 +214,7 @@ def _from_lists(
         rows, natural = _join_arrays(items), len(lengths)
     else:
         rows = _join_numbers(items, dtype)
-        is_float = (rows.dtype if dtype is None else dtype).kind == "f"
+        is_float = dtypes.is_float(rows.dtype if dtype is None else dtype)
         natural = 0 if is_float and items else len(lengths)
     ragged = max((n + 1 for n, level in enumerate(lengths) if len(set(level)) > 1), default=0)
     depth = max(ragged, 0 if prefer_dense else natural) if lod_depth is None else lod_depth

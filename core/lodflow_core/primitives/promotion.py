@@ -119,12 +119,12 @@ def operands(op_name: str, *values: TensorLike, floating: bool = False) -> list[
             weak = weak_dtype(op_name, value)
             if dtype is None:
                 dtype = weak
-            elif weak.kind == "f" and dtype.kind != "f":
+            elif dtypes.is_float(weak) and not dtypes.is_float(dtype):
                 dtype = dtypes.FLOAT32 if has_tensor else weak
             elif dtype.kind == "b":
                 dtype = weak
     assert dtype is not None
-    if floating and dtype.kind != "f":
+    if floating and not dtypes.is_float(dtype):
         dtype = dtypes.FLOAT32
     return [
         cast(value, dtype)

@@ -94,7 +94,7 @@ def _require_something(op_name: str, x: Tensor, axes: Sequence[int]) -> None:
 
 def _total(op_name: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     axes = _as_axes(op_name, x, axis)
-    x = x if x.dtype.kind == "f" else cast(x, dtypes.INT64)
+    x = x if dtypes.is_float(x.dtype) else cast(x, dtypes.INT64)
     return _finish(op_name, _sum(x, axes=axes), axes, keepdims)
 
 
@@ -168,7 +168,7 @@ def _argmax(x: Tensor, *, axis: int) -> Tensor:
 
 def _reversed_order(x: Tensor) -> Tensor:
     """Values that sort the other way round."""
-    if x.dtype.kind == "f":
+    if dtypes.is_float(x.dtype):
         return -x
     return ~x if x.dtype.kind == "b" else -x - 1  # wraps around to the bitwise complement
 
@@ -257,5 +257,5 @@ def cumsum(x: TensorLike, axis: int = -1, reverse: bool = False) -> Tensor:
     axis, reverse = as_axis("cumsum", axis, x.ndim), flag("cumsum", "reverse", reverse)
     within = f"ops.cumsum(ops.sequence_pad(x), 1{', reverse=True' if reverse else ''})"
     require_within_sequences("cumsum", x, axis, f"ops.sequence_unpad({within}, x.lod)")
-    x = x if x.dtype.kind == "f" else cast(x, dtypes.INT64)
+    x = x if dtypes.is_float(x.dtype) else cast(x, dtypes.INT64)
     return _cumsum(x, axis=axis, reverse=reverse)

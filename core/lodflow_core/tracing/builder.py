@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core import dtypes
 from lodflow_core.base.thread_state import context, current_site, guard, override
 from lodflow_core.errors import TraceError
 from lodflow_core.ir.graph import Block, Cut, Op
@@ -253,7 +254,7 @@ def mark_cut(value: Value, cut: Cut) -> None:
 def carries_gradient(value: object) -> bool:
     """Whether `value` is a tensor or a tensor array of floats."""
     dtype = getattr(value, "dtype", None)
-    return isinstance(value, Value) and dtype is not None and dtype.kind == "f"
+    return isinstance(value, Value) and dtype is not None and dtypes.is_float(dtype)
 
 
 def _apply_identity(definition: OpDef, value: Any, output: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 from lodflow._compile.arguments import LoDArgument
 from lodflow._compile.compiled import Compiled
 from lodflow._programs.contents import Contents, Slot, is_named_tuple, leaves_of
+from lodflow_core import dtypes
 from lodflow_core.base import context, override
 from lodflow_core.debug import nan_check
 from lodflow_core.errors import CheckpointError, FeedError, LodflowError, api, plural
@@ -81,7 +82,7 @@ def _as_feed(declared: Input, value: Any) -> Tensor:
     if isinstance(value, LoD):
         value = LoDArgument(value)
     if isinstance(value, Tensor) and (value.needs_grad or context.builder is not None):
-        is_float = value.dtype.kind == known.dtype.kind == "f"
+        is_float = dtypes.is_float(value.dtype) and dtypes.is_float(known.dtype)
         value = ops.cast(value, known.dtype) if is_float else value
         if context.builder is not None:
             return value

@@ -43,7 +43,7 @@ class Parameter(Variable):
 def parameter_dtype(dtype: DTypeLike) -> Any:
     """Check a layer's `dtype` argument, which must be a float type."""
     dtype = dtypes.as_dtype(dtype)
-    if dtype.kind != "f":
+    if not dtypes.is_float(dtype):
         raise DTypeError(
             f"A layer's weights cannot be {dtype}.", fix="use dtype='float32' or 'float64'."
         )

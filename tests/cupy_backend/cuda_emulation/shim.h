@@ -207,5 +207,6 @@ typedef __fp16 HostHalf;
 typedef _Float16 HostHalf;
 #endif
 inline float __int_as_float(int bits) { return same_bits<float>(bits); }
+inline int __float_as_int(float value) { return same_bits<int>(value); }
 inline float half_to_float(unsigned short bits) { return same_bits<HostHalf>(bits); }
 inline unsigned short double_to_half(double value) { return same_bits<unsigned short>(HostHalf(value)); }

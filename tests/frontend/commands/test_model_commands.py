@@ -122,13 +122,13 @@ def write_raw(path, dtype, shape, data):
     Path(path).write_bytes(len(header).to_bytes(8, "little") + header + data)
 
 
-def test_bfloat16_weights_are_widened(command):
+def test_bfloat16_weights_keep_their_type(command):
     write_raw("half.safetensors", "BF16", [1, 3], bytes.fromhex("803f 20c0 807f"))
-    assert "w float32[1, 3]" in command("inspect", "half.safetensors")
-    with pytest.raises(lf.LodflowError, match="lodflow convert"):
+    assert "w bfloat16[1, 3]" in command("inspect", "half.safetensors")
+    with pytest.raises(lf.LodflowError, match="import ml_dtypes"):
         lf.io.load_checkpoint("half.safetensors", nn.Linear(1, 1))
-    command("convert", "half.safetensors", "wide.safetensors")
-    assert safetensors.numpy.load_file("wide.safetensors")["w"].tolist() == [[1, -2.5, np.inf]]
+    command("convert", "half.safetensors", "copy.safetensors")
+    assert safetensors.numpy.load_file("copy.safetensors")["w"].tolist() == [[1, -2.5, np.inf]]
 
 
 def test_a_type_that_numpy_lacks_is_named_and_not_called_damage(command):

@@ -4,6 +4,7 @@
 typedef long long Int;
 typedef unsigned long long Bits;
 struct Half { unsigned short bits; };
+struct BrainHalf { unsigned short bits; };  // bfloat16: the upper half of a float
 
 #define DEVICE __device__ __forceinline__
 #define EACH(i, count) \

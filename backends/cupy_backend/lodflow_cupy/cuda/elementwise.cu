@@ -6,7 +6,8 @@ enum Binary { ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, REMAINDER, POWER, M
 enum Comparison { EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, LOGICAL_AND, LOGICAL_OR };
 enum Activation { RELU, RELU_BACKWARD, GELU, GELU_BACKWARD, SOFTPLUS };
 enum Type {
-    BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64
+    BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64,
+    BFLOAT16
 };
 
 // Reads a broadcast operand: each of its `size` elements repeats `repeats` times, cyclically.
@@ -111,6 +112,13 @@ template <class T> __global__ void where(
 
 template <class T> DEVICE T number(T x) { return x; }
 DEVICE float number(Half x) { return half_to_float(x.bits); }
+DEVICE float number(BrainHalf x) { return __int_as_float(int(unsigned(x.bits) << 16)); }
+
+// Rounds to the nearest, and a tie to even.
+DEVICE unsigned short float_to_bfloat16(float x) {
+    unsigned bits = __float_as_int(x);
+    return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
 
 // A float stays within the limits of `To`, and NaN gives 0. An integer wraps around.
 template <class To, class T> DEVICE To whole(T x) {
@@ -136,6 +144,7 @@ template <class T> __global__ void cast(void* out, Int count, Int type, const T*
             case UINT32: ((unsigned*)out)[i] = whole<unsigned>(value); break;
             case UINT64: ((Bits*)out)[i] = whole<Bits>(value); break;
             case FLOAT16: ((unsigned short*)out)[i] = double_to_half(double(value)); break;
+            case BFLOAT16: ((unsigned short*)out)[i] = float_to_bfloat16(float(value)); break;
             case FLOAT32: ((float*)out)[i] = float(value); break;
             default: ((double*)out)[i] = double(value);
         }

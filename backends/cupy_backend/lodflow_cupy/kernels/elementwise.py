@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lodflow_core.backend import is_floating
 from lodflow_cupy import sources
 from lodflow_cupy.kernels.layout import broadcast_to
 from lodflow_cupy.kernels.table import fused, primitive
@@ -36,7 +37,7 @@ def widened(x: Array) -> Array:
     """`x` in a type that has arithmetic kernels, and holds all its values."""
     if x.dtype in _NATIVE:
         return x
-    return cast(x, dtype=FLOATS[0] if x.dtype.kind == "f" else INT64)
+    return cast(x, dtype=FLOATS[0] if is_floating(x.dtype) else INT64)
 
 
 def for_any_type(operands: int = 1) -> Callable[[Callable[..., Array]], Callable[..., Array]]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from lodflow_core.backend import Kernels, LoD, accumulator, is_narrow
+from lodflow_core.backend import Kernels, LoD, accumulator, is_floating, is_narrow
 from lodflow_core.compiler import Op, Scalar, identical
 from lodflow_jax.calls import Call
 from lodflow_jax.kernels import reshapes
@@ -41,7 +41,7 @@ def _divide(a: Array, b: Array) -> Array:
 
 
 def _floor_divide(a: Array, b: Array) -> Array:
-    if a.dtype.kind == "f":
+    if is_floating(a.dtype):
         return jnp.where(b == 0, a / b, jnp.floor_divide(a, b))
     return jnp.where(b == 0, jnp.zeros((), a.dtype), jnp.floor_divide(a, b))
 

@@ -110,7 +110,7 @@ def read(path: str, arguments: argparse.Namespace) -> Labelled:
         )
     columns, items, labels = [*names, label_name], [], []
     dataset = table.dataset(table.columns).project(columns)
-    for at, (*cells, cell) in enumerate(dataset.create_tuple_iterator(1, output_numpy=True)):
+    for at, (*cells, cell) in enumerate(dataset.create_tuple_iterator(output_numpy=True)):
         where, value = f"{path}, row {at + 1}", cell.tolist() if hasattr(cell, "tolist") else cell
         is_tagged = isinstance(value, list)
         parts = [table.text(at, x, y, is_tagged) for x, y in zip(names, cells, strict=True)]

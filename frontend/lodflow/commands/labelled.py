@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from lodflow_core.base import listed, nearest, shorten
 from lodflow_core.errors import ArgumentError, DataError, plural
 
 _MOST_LABELS_ALL_RARE = 50
+_FRACTION = re.compile(r"-?[0-9]*\.[0-9]*[1-9][0-9]*")
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def _label(where: str, value: Any) -> str:
     label = str(value).strip()
     if not label or label == "nan":
         raise DataError(f"{where}: the label is missing.", fix="give it one, or drop the row.")
-    if not isinstance(value, str | int):
+    if not isinstance(value, str | int) or _FRACTION.fullmatch(label):
         raise DataError(
             f"{where}: {shorten(value)} is not the name or the number of a class.",
             fix="name the column of classes with --label; scores cannot be trained on.",

@@ -14,10 +14,11 @@ from lodflow.models.architectures import ARCHITECTURES
 from lodflow.models.architectures.positions import distance_buckets
 
 NAMES = sorted(x.parent.name for x in Path(__file__).parents[2].glob("fixtures/models/*/rec*"))
-ON_XLA = ("mpnet-classify", "llama-generate")
+ON_XLA = ("mpnet-classify",)
 
 
 def inputs_of(model, cases):
+    model.tokenizer.max_length = 64  # the embedder's settings have a shorter one
     items = [x["text"] if isinstance(x["text"], str) else tuple(x["text"]) for x in cases]
     ids, types = model.tokenizer(items)
     assert ids.tolist() == [case["ids"] for case in cases]

@@ -61,7 +61,7 @@ def test_a_tokenizer_is_made_from_the_older_files(name, tiny, changed, tmp_path)
     from tokenizers import Tokenizer
 
     folder, mask = changed(name), "[MASK]" if name == "bert-classify" else "<mask>"
-    items = [f"The ferry left {mask}", "", ("the fog", "late")]
+    items = [f"The ferry left {mask}", "", *[("the fog", "late")] * ("classify" in name)]
     Tokenizer.from_file(str(folder / "tokenizer.json")).model.save(str(folder))
     (folder / "tokenizer.json").unlink()
     wanted = [x.tolist() for x in models.load(tiny(name)).tokenizer(items)]

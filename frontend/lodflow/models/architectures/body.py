@@ -88,7 +88,7 @@ class Decoder(Body):
             )
         ):
             return None
-        return weights.linear("lm_head", self.width, self.vocabulary, bias=False)
+        return weights.for_head().linear("lm_head", self.width, self.vocabulary, bias=False)
 
     def last_token(self, states: Tensor, ids: Tensor) -> Tensor:
         """The state of each sequence's last token that is not padding: [sequences, width]."""

@@ -1,0 +1,5 @@
+import sys
+
+from lodflow import cli
+
+sys.exit(cli.main())

@@ -27,8 +27,7 @@ def cases(data, width):
     keys, rows, key = lf.LoD.from_lengths([2, 9, 0, 0, 48]), 59, np.array([1, 2])
     ids = np.resize([3, -1, 0, 4, 5, 2**62, -(2**63), 3], rows)
     x, table, rate, step = new(rows, width), new(5, width), new(), np.array(2)
-    attend = {"heads": 2, "causal": True, "scale": None, "dropout": 0.2}
-    attend |= {"kv_heads": None, "window": None}
+    attend = {"heads": 2, "kv_heads": 1, "causal": True, "window": (30, 0), "scale": None}
     groups = 2 if width in (8, 67) else 1
     images, maps = new(3, 2, 4, width), new(3, 6, 3, width + 1)
     filters = new(6, 2 // groups, 2, 3)
@@ -66,7 +65,8 @@ def cases(data, width):
             *(new(rows, 4 * width), new(width, 4 * width), new(3, width)),
             *(table, table, lod),
         ),
-        "attention": (new(rows, 2 * width), new(rows, 2 * width), new(rows, 6), lod, keys, key),
+        "attention": (new(rows, 2 * width), x, new(rows, 3), lod, keys, key, new(7, 2)),
+        "cached_attention": (new(rows, 2 * width), x, x, lod, lod, table, ids, keys, 0, 1),
         "linear": (x, new(width, width), new(width)),
         "linear+relu": (x, new(width, 3), new(3)),
         "matmul": (new(300, width), new(width, 300)),
@@ -103,7 +103,8 @@ def cases(data, width):
         "least_places": {"count": 3},
         "classic_gru": {"reverse": False},
         "peephole_lstm": {"reverse": True},
-        "attention": attend,
+        "attention": {**attend, "dropout": 0.2},
+        "cached_attention": attend,
         "matmul": {"transpose_a": True, "transpose_b": True},
         "sum": {"axes": (0,)},
         "softmax_cross_entropy": {"smoothing": 0.1},
@@ -273,6 +274,7 @@ def test_sizes_that_do_not_fit_are_refused(data):
     free = {"linear", "linear+relu", "layer_norm", "take+segment_sum", "sgd_rows"}
     free |= {"conv2d", "conv2d_transpose", "batch_norm"}
     free = {("matmul", 1), ("conv2d_weight_backward", 2), *((name, 0) for name in free)}
+    free.add(("cached_attention", 5))
     free |= {
         ("quantized_linear", 0),
         ("dequantize", 1),

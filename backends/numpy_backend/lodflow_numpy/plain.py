@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.backend import FLOAT64, Kernels, LoD, accumulator, is_floating, is_narrow
+from lodflow_numpy import plain_attention
+from lodflow_numpy.random_numbers import uniform_at
 
 Array = np.ndarray
 KERNELS = Kernels()
@@ -71,21 +73,9 @@ def iota(count: int) -> Array:
     return np.arange(count, dtype=np.int64)
 
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-def _mix(bits: Array) -> Array:
-    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> 31)
-
-
 @kernel("uniform")
 def uniform(key: Array, *shape: int) -> Array:
-    seed, counter = key.astype(np.uint64)
-    stream = _mix(_mix(seed + _GOLDEN) + counter)
-    bits = _mix(stream + _GOLDEN * np.arange(1, math.prod(shape) + 1, dtype=np.uint64))
-    return ((bits >> 40).astype(np.float32) / (1 << 24)).reshape(shape)
+    return uniform_at(key, iota(math.prod(shape))).reshape(shape)
 
 
 @kernel("reshape")
@@ -277,3 +267,11 @@ def put_rows(table: Array, ids: Array, *parts: Array) -> Array:
     for places, rows in zip(ids.T, parts, strict=True):
         table[places] = rows
     return table
+
+
+kernel(
+    "attention",
+    accepts=lambda query, *rest, **settings: not is_narrow(query.dtype),  # those are widened first
+    gradient=plain_attention.attention_gradient,
+)(plain_attention.attention)
+kernel("cached_attention")(plain_attention.cached_attention)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import accumulate as running_sums
 from typing import Any
 
 from lodflow_core.ir.graph import Op
@@ -11,7 +12,7 @@ from lodflow_core.ir.values import Dim, Value
 from lodflow_core.primitives.creation import iota
 from lodflow_core.primitives.promotion import cast, is_narrow, widened
 from lodflow_core.primitives.rows import SparseRows, accumulate, dense, scatter_add
-from lodflow_core.primitives.shapes import concat_steps, move_axis
+from lodflow_core.primitives.shapes import concat, concat_steps, move_axis, pad
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import view
 
@@ -32,6 +33,20 @@ def sum_of_slices(x: Tensor, axis: int, slices: Sequence[tuple[Tensor, Dim]]) ->
     """The gradient of `x`, from that of each slice along `axis` and the slice's start."""
     ids, rows = zip(*(slice_rows(*each, axis) for each in slices), strict=True)
     return scattered(concat_steps(ids), concat_steps(rows), x, axis)
+
+
+def _sum_of_parts(x: Tensor, axis: int, parts: list[tuple[int, Tensor]]) -> Iterator[Tensor]:
+    """Terms that add up to the gradient of `x`, from the start and the gradient of a few slices.
+
+    The parts of a `split` need only be joined.
+    """
+    starts, gradients = zip(*sorted(parts, key=lambda part: part[0]), strict=True)
+    edges = tuple(running_sums((each.shape[axis] for each in gradients), initial=0))
+    if edges == (*starts, x.shape[axis]):
+        yield view(concat([each.values for each in gradients], axis), x.shape, x.lod)
+        return
+    for start, gradient in parts:
+        yield view(pad(gradient, start, x.shape[axis], axis=axis), x.shape, x.lod)
 
 
 # Up to this many slices of one value, padding and adding their gradients beats one scatter.
@@ -56,6 +71,7 @@ class Totals:
         self._narrow: dict[Hashable, Any] = {}  # the types of the sums that are kept in float32
         self._sparse: dict[Hashable, list[SparseRows]] = {}
         self._slices: dict[Hashable, dict[int, tuple[Tensor, list[Any]]]] = {}  # by axis
+        self._parts: dict[Hashable, dict[int, tuple[Tensor, list[Any]]]] = {}  # the first few
         self._slice_counts: Counter[Hashable] = Counter()
         self._kept_rows: Counter[Hashable] = Counter()
 
@@ -74,11 +90,16 @@ class Totals:
         self._sums[key] = accumulate(total, gradient)
 
     def defer_slice(self, op: Op, gradient: Tensor) -> bool:
-        """Defer the gradient of a `narrow` whose input is sliced often. Returns whether it did."""
+        """Defer the gradient of a `narrow` until its siblings have come. Returns whether it did."""
         (x, start, size), axis, key = op.inputs, op.attrs["axis"], gradient_key(op.inputs[0])
         self._slice_counts[key] += 1
-        if self._slice_counts[key] <= _MAX_PADDED_SLICES or not isinstance(size, int):
+        if not isinstance(size, int):
             return False
+        if self._slice_counts[key] <= _MAX_PADDED_SLICES:
+            if not (isinstance(start, int) and isinstance(x.shape[axis], int)):
+                return False
+            self._parts.setdefault(key, {}).setdefault(axis, (x, []))[1].append((start, gradient))
+            return True
         self._slices.setdefault(key, {}).setdefault(axis, (x, []))[1].append((gradient, start))
         self._kept_rows[key] += size
         if isinstance(x.shape[axis], int) and self._kept_rows[key] > x.shape[axis]:
@@ -97,6 +118,10 @@ class Totals:
             ids, rows = join([x.ids for x in parts]), join([x.rows for x in parts])
             joined = SparseRows(ids, rows, parts[0].height)
             self._accumulate(key, joined)
+        if key in self._parts:
+            for axis, (x, parts) in self._parts.pop(key).items():
+                for term in _sum_of_parts(x, axis, parts):
+                    self._accumulate(key, term)
         if key in self._slices:
             self._add_slices(key)
         if key in self._narrow:

@@ -11,7 +11,7 @@ import numpy as np
 from lodflow_core.autodiff.backward import backpropagate, typed_like
 from lodflow_core.base.thread_state import override
 from lodflow_core.ir.registry import OPS
-from lodflow_core.plugins.kernels import Backend, Steady
+from lodflow_core.plugins.kernels import Backend, Steady, bind
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import as_tuple, leaf
 
@@ -27,7 +27,9 @@ def reference_run(backend: Backend, name: str, raw: Sequence[Any], attrs: dict[s
     definition, inputs = OPS[name], [_typed(x, backend) for x in raw]
     with override(backend=backend, builder=None, grad_enabled=False, inside_op=True):
         if kernel := backend.find(definition, inputs, attrs):
-            return kernel.run(*(x.storage if isinstance(x, Tensor) else x for x in inputs), **attrs)
+            raw = [x.storage if isinstance(x, Tensor) else x for x in inputs]
+            found = bind(kernel, definition, attrs, False)(*raw)
+            return found if definition.gradient_op is None else found[:-1]  # less the residuals
         assert definition.decompose is not None
         results = definition.decompose(*inputs, **attrs)
         arrays = tuple(backend.device.copy(x.storage) for x in as_tuple(results))

@@ -32,15 +32,19 @@ def stream_of(key: Any) -> int:
 
 
 @instruction(gives_vector)
-def uniform_at(builder: ir.IRBuilder, like: Any, stream: Any, index: Any) -> Lanes:
-    """The stream's numbers from the flat `index` on, in the type of the pointer `like`."""
+def uniform_at(
+    builder: ir.IRBuilder, like: Any, stream: Any, index: Any, stride: Any = None
+) -> Lanes:
+    """The stream's numbers from the flat `index` on, `stride` apart, in the type of `like`."""
     vector = vector_of(like.type.pointee)
 
     def every(value: int) -> Any:
         return constants(INT64, [_signed(value)] * vector.count)
 
-    first = builder.add(stream, builder.mul(index, INT64(_signed(_GOLDEN))))
-    steps = constants(INT64, [_signed(_GOLDEN * (lane + 1)) for lane in range(vector.count)])
+    first = builder.add(stream, builder.mul(builder.add(index, INT64(1)), INT64(_signed(_GOLDEN))))
+    steps = constants(INT64, [_signed(_GOLDEN * lane) for lane in range(vector.count)])
+    if stride is not None:
+        steps = builder.mul(steps, repeat(builder, stride, vector.count))
     bits = builder.add(repeat(builder, first, vector.count), steps)
     for shift, factor in _ROUNDS:
         bits = builder.mul(builder.xor(bits, builder.lshr(bits, every(shift))), every(factor))

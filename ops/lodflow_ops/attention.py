@@ -156,7 +156,7 @@ def attention(
         inputs = (query, key, value, query_lod, key_lod, random_key, *biases)
         return packed_attention(*inputs, dropout=dropout, **settings)
 
-    storage, slots, *starts = require_layer_past(_NAME, past).cached_rows()
+    storage, slots, cached, *starts = require_layer_past(_NAME, past).cached_rows()
     if dropout:
         raise ArgumentError(
             f"{_NAME}: dropout is {dropout}, but a cache is only for inference.",
@@ -164,7 +164,7 @@ def attention(
         )
     require_same_dtype(_NAME, query, storage)
     fix = "give the query one sequence for each of the cache's; cache.select changes those."
-    _require_counts(query_lod, slots.lod, "the cache", fix)
+    _require_counts(query_lod, cached, "the cache", fix)
     if key is None and value is None:
         past.require_no_new_rows(_NAME)
         key_lod = None
@@ -172,7 +172,7 @@ def attention(
     else:
         key, value, key_lod = past.new_rows(_NAME, key, value, level)
         _require_widths(query, key, value, heads, kv_heads or heads)
-    inputs = (query, key, value, query_lod, key_lod, storage, slots, slots.lod, *starts, *biases)
+    inputs = (query, key, value, query_lod, key_lod, storage, slots, cached, *starts, *biases)
     result = cached_attention(*inputs, **settings)
     if key is not None:
         past.keep(key, value)

@@ -18,6 +18,7 @@ from lodflow_core.primitives import (
     maximum,
     minimum,
     multiply_matrices,
+    narrow,
     reshaped,
     scatter_add,
     take,
@@ -138,7 +139,7 @@ def cached_attention(
     key_lod: AnyLoD | None,
     storage: Tensor,
     slots: Tensor,
-    slots_lod: AnyLoD,
+    cached: AnyLoD,
     key_start: Dim,
     value_start: Dim,
     bias: Tensor | None = None,
@@ -151,7 +152,8 @@ def cached_attention(
 ) -> Tensor:
     """`attention` to each sequence's cached rows, followed by its rows of `key` and `value`.
 
-    A cached row's key is `storage[slot + key_start]`, and its value `storage[slot + value_start]`.
+    `cached` divides the first of the `slots` among the sequences. A cached row's key is
+    `storage[slot + key_start]`, and its value `storage[slot + value_start]`.
     """
     return Tensor.spec(query.dtype, query.shape, query.lod)
 
@@ -165,16 +167,17 @@ def _attend_gathered(
     key_lod: AnyLoD | None,
     storage: Tensor,
     slots: Tensor,
-    slots_lod: AnyLoD,
+    cached: AnyLoD,
     key_start: Dim,
     value_start: Dim,
     *bias: Tensor,
     **settings: Any,
 ) -> Tensor:
+    slots = narrow(slots, 0, cached.rows, axis=0)
     keys, values = (take(storage, slots + start) for start in (key_start, value_start))
-    lod = slots_lod
+    lod = cached
     if key is not None and value is not None:
-        order, lod = index_maps.interleaved_rows(0, slots_lod, key_lod)
+        order, lod = index_maps.interleaved_rows(0, cached, key_lod)
         keys, values = (take_rows(concat(x), order, lod) for x in ([keys, key], [values, value]))
     return packed_attention(
         query, keys, values, query_lod, lod, None, *bias, dropout=0.0, **settings

@@ -78,14 +78,16 @@ class Past:
     It is valid until the cache's next `extend`, `select` or `clear`.
     """
 
-    __slots__ = ("_step", "_storage", "_stored", "layers", "positions", "slots")
+    __slots__ = ("_step", "_storage", "_stored", "cached", "layers", "positions", "slots")
     __dataclass_fields__ = dataclasses.make_dataclass(
-        "Fields", ["layers", "storage", "slots", "positions", "stored"]
+        "Fields", ["layers", "storage", "slots", "cached", "positions", "stored"]
     ).__dataclass_fields__
 
-    def __init__(self, step: Step, layers: int, slots: Tensor, positions: Tensor) -> None:
+    def __init__(
+        self, step: Step, layers: int, slots: Tensor, cached: AnyLoD, positions: Tensor
+    ) -> None:
         self._step = step  # not a field, so a copy lacks it
-        self.layers, self.slots, self.positions = layers, slots, positions
+        self.layers, self.slots, self.cached, self.positions = layers, slots, cached, positions
 
     @property
     def storage(self) -> Tensor:
@@ -144,9 +146,9 @@ class LayerPast:
         """Store the step's new rows, both [new rows, width], without attending to them."""
         self.keep(*self.new_rows("store", key, value, level)[:2])
 
-    def cached_rows(self) -> tuple[Tensor, Tensor, int, int]:
-        """The storage, the slots of the earlier rows, and `starts_of` this layer."""
-        return self.past.storage, self.past.slots, *starts_of(self.layer)
+    def cached_rows(self) -> tuple[Tensor, Tensor, AnyLoD, int, int]:
+        """The storage, the slots and the LoD of the earlier rows, and `starts_of` this layer."""
+        return self.past.storage, self.past.slots, self.past.cached, *starts_of(self.layer)
 
     def require_no_new_rows(self, op_name: str) -> None:
         """Require the step to be one that only reads."""

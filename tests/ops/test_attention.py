@@ -184,7 +184,7 @@ def test_dropped_rows_are_used_again():
 def test_one_trace_serves_other_caches():
     step = lf.compile(lambda x, past: ops.attention(x, x, x, past=past[0]))
     caches = [nn.KeyValueCache(1, 1) for _ in range(2)]
-    for value in range(40):
+    for value in range(300):
         out = step(lf.tensor([[value % 2.0]], lengths=[1]), caches[value % 2].extend([1]))
         assert out.item() == pytest.approx(value % 2)
     assert step.trace_count == 1

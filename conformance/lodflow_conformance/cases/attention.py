@@ -98,7 +98,7 @@ _STEPS: list[tuple[list[int] | None, list[int]]] = [
     (None, [3, 0, 9]),
     (None, [1, 1, 1]),
     ([2, 2, 0, 1], [1, 2, 0, 1]),
-    ([1, 3], [8, 1]),
+    ([1, 3], [130, 1]),  # the storage grows
 ]
 _DECODER: dict[str, Any] = {"heads": 4, "kv_heads": 2, "causal": True}
 

@@ -22,6 +22,7 @@ from lodflow_ops.attention_ops import put_rows
 from lodflow_ops.past import PAGE, NewRows, Past, starts_of
 
 _NAME = "KeyValueCache"
+_FIRST_CAPACITY = 128  # each growth makes a backend such as XLA compile the step again
 
 
 @functools.lru_cache(maxsize=32)
@@ -65,6 +66,11 @@ class _Storage:
     def capacity(self) -> int:
         return self.table.shape[0] // self._page_rows * PAGE
 
+    def doubled_to(self, rows: int) -> int:
+        """The capacity, doubled until it holds `rows`."""
+        start = self.capacity or _FIRST_CAPACITY
+        return start << (max(rows - 1, 0) // start).bit_length()
+
     def _all_slots(self, first_row: int = 0) -> Index:
         pages = np.arange(first_row, self.table.shape[0], self._page_rows)
         return (pages[:, None] + np.arange(PAGE)).reshape(-1)
@@ -83,7 +89,7 @@ class _Storage:
             is_free[used // self._page_rows * PAGE + used % PAGE] = False
             self._free = self._all_slots()[is_free]
         if count > len(self._free):
-            self.grow(max(2 * self.capacity, self.capacity + count - len(self._free)))
+            self.grow(self.doubled_to(self.capacity + count - len(self._free)))
         taken, self._free = self._free[:count], self._free[count:]
         return taken
 
@@ -149,7 +155,7 @@ class KeyValueCache:
         self.layers = whole_number(_NAME, "layers", layers, 1)
         self.width = whole_number(_NAME, "width", width, 1)
         self.dtype = dtypes.as_dtype(dtype)
-        if self.dtype.kind in "biu":
+        if not dtypes.is_float(self.dtype):
             raise DTypeError(f"{_NAME}: the dtype is {self.dtype}.", fix="give a type of floats.")
         self._storage = _Storage(self.layers, self.width, self.dtype)
         self._step: _Step | None = None
@@ -193,7 +199,9 @@ class KeyValueCache:
         lod = index_maps.derive([old.offsets[0] + new.offsets[0]], new)
         step = _Step(self._storage, taken, self.layers)
         self._move_on("extend", lod, np.insert(slots, places, taken) if new.rows else slots, step)
-        return Past(step, self.layers, Tensor.wrap(slots, old), Tensor.wrap(positions, new))
+        padded = np.zeros(self._storage.doubled_to(len(slots)), np.int64)  # rarely a new shape
+        padded[: len(slots)] = slots
+        return Past(step, self.layers, Tensor.wrap(padded), old, Tensor.wrap(positions, new))
 
     @api
     def select(self, indices: TensorLike) -> None:

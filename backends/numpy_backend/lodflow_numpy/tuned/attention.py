@@ -223,7 +223,7 @@ def cached_attention(
     out = arrays.empty(plan.out_shape, dtype)
     rest = (
         *plan.inputs(query, key, value, bias),
-        *(cached.offsets[0], arrays.dense(slots, INT64, (count,)), key_start, value_start),
+        *(cached.offsets[0], arrays.dense(slots[:count], INT64, (count,)), key_start, value_start),
         *(storage, height, storage_row, out, _FEWEST_FOR_BLOCKS),
     )
     if plan.forward is not None:

@@ -14,6 +14,7 @@ nav:
   - io.md
   - datasets.md
   - distributed.md
+  - torch.md
   - errors.md
   - extend.md
   - backends.md

@@ -61,6 +61,7 @@ def test_the_api_reference_has_every_public_name(tmp_path):
     html = "".join(page.read_text(encoding="utf-8") for page in tmp_path.rglob("index.html"))
     modules = [f"lodflow.{name}" for name in lf.__all__ if inspect.ismodule(getattr(lf, name))]
     modules += [f"lodflow_core.{name}" for name in ("backend", "compiler", "collectives")]
+    modules.append("lodflow.torch")
     names = {
         f"{module}.{name}"
         for module in ("lodflow", *modules)

@@ -75,7 +75,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # These are slow to load, and most programs need none of them at once.
-    if name in ("datasets", "distributed", "models"):
+    if name in ("datasets", "distributed", "models", "torch"):
         return importlib.import_module(f"lodflow.{name}")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("lodflow")

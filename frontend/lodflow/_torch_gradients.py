@@ -1,4 +1,4 @@
-"""Gradients do not cross between lodflow and PyTorch. One that would have to is an error."""
+"""Gradients do not cross `from_torch` and `to_torch`. One that would have to is an error."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from lodflow_core.autodiff import leaves_of
 from lodflow_core.base import context
 from lodflow_core.errors import GradientError, api
-from lodflow_core.ir import Cut, Value
+from lodflow_core.ir import Cut, Op, Value
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import mark_cut
 
@@ -16,9 +16,14 @@ from lodflow_core.tracing import mark_cut
 def _crossing() -> GradientError:
     return GradientError(
         "A gradient would have to flow between lodflow and PyTorch, which it cannot.",
-        fix="compute the loss in one of them, or call .detach() on a tensor that crosses as a "
-        "constant.",
+        fix="call the lodflow code through lodflow.torch.wrap, or call .detach() on a tensor that "
+        "crosses as a constant.",
     )
+
+
+def is_crossing(op: Op) -> bool:
+    """Whether this node of lodflow's gradient graph stands for an imported tensor's history."""
+    return op.attrs.get("error") is _crossing
 
 
 @functools.cache

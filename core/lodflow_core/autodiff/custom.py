@@ -138,8 +138,8 @@ class CustomVJP:
             nested = trees.unflatten(result_tree, [next(given) if x else None for x in floats])
             return self._checked(self._run(backward, residuals, nested), leaves, tree)
 
-        differentiable = [list(filter(_is_float, each)) for each in (results, leaves)]
-        outputs = iter(_attach(self._name, *differentiable, rule) if any(floats) else ())
+        ys, xs = (list(filter(_is_float, each)) for each in (results, leaves))
+        outputs = iter(_attach(self._name, ys, xs, rule) if ys else ())
         return trees.unflatten(result_tree, [next(outputs) if _is_float(y) else y for y in results])
 
     def _checked(self, returned: Any, arguments: list[Any], tree: trees.Tree) -> list[Any]:

@@ -1,0 +1,115 @@
+"""A lodflow module's variables as the parameters and buffers of a tree of PyTorch modules."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from lodflow.nn.module import Module, Parameter
+from lodflow.torch._checks import FLOATS, INTEGERS, array_of, checked, tensor_on
+from lodflow_core.base import set_guarded
+from lodflow_core.errors import ShapeError
+from lodflow_core.tensor import Variable
+
+DTYPES = (*FLOATS, *INTEGERS, torch.bool, torch.uint16, torch.uint32, torch.uint64)
+
+
+class _Owner:
+    """The PyTorch tensor on whose memory a variable lies. See `Variable.owner`."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.tensor, self.address = tensor, _address(tensor)
+        self.requires_grad = tensor.requires_grad  # as both sides last had it
+
+    def __call__(self, new: np.ndarray) -> np.ndarray:
+        # The old memory is left as it is, since a backward pass may still need those values.
+        if new.ctypes.data != self.tensor.data_ptr():
+            with torch.inference_mode(self.tensor.is_inference()):
+                self.tensor.data = tensor_on(np.array(new))
+            self.address = _address(self.tensor)
+        return array_of(self.tensor)
+
+
+def _address(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+
+
+def bind(variable: Variable, tensor: torch.Tensor, name: str) -> None:
+    """Put `variable` on the memory of `tensor`, and give both one `requires_grad`."""
+    owner: Any = variable.owner
+    if owner is None or owner.tensor is not tensor or owner.address != _address(tensor):
+        if checked("wrap", name, tensor, DTYPES).shape != variable.shape:
+            raise ShapeError(
+                f"wrap: {name} has the shape {tuple(tensor.shape)}, but the module was made with "
+                f"{variable.shape}.",
+                fix="build the lodflow module in the new size, and wrap that.",
+            )
+        owner = _Owner(tensor)
+        variable.lend(array_of(tensor), owner)
+    elif variable.needs_grad != owner.requires_grad:  # it was set on lodflow's side
+        tensor.requires_grad_(variable.needs_grad)
+    owner.requires_grad = tensor.requires_grad
+    set_guarded(variable, "needs_grad", tensor.requires_grad)
+
+
+def tensor_of(variable: Variable) -> torch.Tensor:
+    """The parameter or buffer that shares the memory of `variable`, made at the first call."""
+    if isinstance(variable.owner, _Owner):
+        return variable.owner.tensor
+    array = variable.storage
+    if not (isinstance(array, np.ndarray) and array.flags.writeable):
+        array = variable.numpy()
+    with torch.inference_mode(False):
+        tensor = tensor_on(array)
+        is_trained = isinstance(variable, Parameter) or variable.needs_grad
+        return torch.nn.Parameter(tensor, variable.needs_grad) if is_trained else tensor
+
+
+class Part(torch.nn.Module):
+    """One step in the dotted names of the variables. It shares the mode of its lodflow module."""
+
+    _module: Module | None = None
+    _mode = True
+
+    @property
+    def training(self) -> bool:
+        return self._mode if self._module is None else self._module.training
+
+    @training.setter
+    def training(self, mode: bool) -> None:
+        self._mode = mode
+        if self._module is not None:
+            self._module.training = mode
+
+    def __getitem__(self, key: Any) -> Any:
+        """An item of what is a list or a dict in the lodflow module."""
+        items = {**self._parameters, **self._buffers, **self._modules}
+        if isinstance(key, int) and not -len(items) <= key < len(items):
+            raise IndexError(key)
+        return items[str(key % len(items) if isinstance(key, int) else key)]
+
+    def _part(self, path: list[str]) -> Part:
+        part = self
+        for key in path:  # not by add_module, which refuses names such as `type` and `forward`
+            part = part._modules.setdefault(key, Part())
+        return part
+
+    def _hold(self, key: str, tensor: torch.Tensor) -> None:
+        (self._parameters if isinstance(tensor, torch.nn.Parameter) else self._buffers)[key] = (
+            tensor
+        )
+
+    def _held(self, key: str) -> torch.Tensor:
+        """The tensor under `key`. Pruning and parametrizations make it a computed attribute."""
+        tensor = self._parameters.get(key, self._buffers.get(key))
+        if tensor is not None:
+            return tensor
+        if type(self).forward is torch.nn.Module.forward:  # never called, yet pruning needs a call
+            for hook in self._forward_pre_hooks.values():
+                hook(self, ())
+        return getattr(self, key)
+
+    def _get_name(self) -> str:
+        return type(self if self._module is None else self._module).__name__

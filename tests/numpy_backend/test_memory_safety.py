@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import lodflow as lf
+from lodflow_core.dtypes import as_dtype
 from lodflow_numpy import tuned
-from lodflow_numpy.tuned import arrays, gemm, memory, threads
+from lodflow_numpy.tuned import arrays, casts, gemm, memory, narrow_products, products, threads
 from lodflow_ops.quantized import rounded
 
 KERNELS = {
@@ -77,6 +78,10 @@ def cases(data, width):
         "segment_max_backward": (table, x, table, lod),
         "softmax_cross_entropy": (x, ids),
         "layer_norm": (x, new(width), new(width)),
+        "rms_norm": (x, new(width)),
+        "rotary": (new(rows, 4 * width), np.arange(rows), new(width)),
+        "sample": (new(rows, 9 * width), np.abs(new(rows))),
+        "cast": (x.astype("float32"),),
         "relu_backward": (x, x),
         "dropout": (x, key),
         "concat": (new(2100, 2 * width), new(2100, width)),
@@ -88,7 +93,9 @@ def cases(data, width):
         "adam": (x, x, x * x, x, rate, step),
         "adam_rows": (table, table, table * table, ids, x, rate, step),
         **dict.fromkeys(["segment_sum", "segment_max", "segment_softmax"], (x, lod)),
-        **dict.fromkeys(["sum", "softmax", "log_softmax", "relu", "gelu", "erf"], (x,)),
+        **dict.fromkeys(
+            ["sum", "softmax", "log_softmax", "relu", "gelu", "gelu_tanh", "erf"], (x,)
+        ),
     }
     attrs = {
         **dict.fromkeys(["unfold", "fold"], steps),
@@ -109,6 +116,10 @@ def cases(data, width):
         "sum": {"axes": (0,)},
         "softmax_cross_entropy": {"smoothing": 0.1},
         "layer_norm": {"epsilon": 1e-5},
+        "rms_norm": {"epsilon": 1e-5},
+        "rotary": {"interleaved": width == 8},
+        "sample": {"temperature": 0.8, "top_k": 20, "top_p": 0.9},
+        "cast": {"dtype": np.dtype("float16")},
         "dropout": {"rate": 0.5},
         "concat": {"axis": 1},
         "check_range": {"report": None},
@@ -310,3 +321,60 @@ def test_kept_memory_is_level_and_bounded():
         alive = [arrays.empty((size,), dtype) for _ in range(40 if size < 1 << 26 else 1)]
         assert memory.kept_bytes() <= 1 << 28
         del alive
+
+
+@pytest.fixture(params=["float16", "bfloat16"])
+def dtype(request):
+    """A narrow float."""
+    return as_dtype(request.param)
+
+
+def test_every_narrow_value_and_every_midpoint_is_cast_as_numpy_does(dtype):
+    every = np.arange(2**16, dtype=np.uint16).view(dtype)
+    with np.errstate(all="ignore"):
+        wide = every.astype("float32")
+        middles = wide[:-1] + (wide[1:] - wide[:-1]) / 2
+        near = np.concatenate([wide, middles, np.nextafter(middles, 0), [65520]], dtype="float32")
+        np.testing.assert_array_equal(casts.widened(every), wide)
+        np.testing.assert_array_equal(
+            casts.narrowed(near, dtype).astype(float), near.astype(dtype).astype(float)
+        )
+
+
+def check_products(dtype, place):
+    """Small whole numbers have exact sums, in any order."""
+    rng = np.random.default_rng(0)
+    for depth, flip in itertools.product((5, 190), (False, True)):
+        a, b = (
+            rng.integers(-9, 9, x).astype(float) for x in ((2, 1, 3, depth), (1, 2, depth, 180))
+        )
+        left, right = (place(x.astype(dtype)) for x in (a, b.mT if flip else b))
+        found = products.matmul(left, right, transpose_a=False, transpose_b=flip)
+        np.testing.assert_array_equal(found.astype(float), (a @ b).astype(dtype).astype(float))
+    for rows, depth, columns in itertools.product((0, 1, 3, 32, 40), (0, 1, 8, 39), (1, 32, 555)):
+        shapes = (rows, depth), (depth, columns), (columns,)
+        a, b, bias = (rng.integers(-9, 9, shape).astype(float) for shape in shapes)
+        left, right, flipped, addend = (place(x.astype(dtype)) for x in (a, b, b.T, bias))
+        plain = products.matmul(left, flipped, transpose_a=False, transpose_b=True)
+        for found, exact in ((products.linear(left, right, addend), a @ b + bias), (plain, a @ b)):
+            assert found.dtype == dtype
+            np.testing.assert_array_equal(found.astype(float), exact.astype(dtype).astype(float))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_narrow_products_in_parts_on_every_layout(dtype, layout, monkeypatch):
+    monkeypatch.setattr(threads, "MIN_WORK_PER_THREAD", 10_000)
+    monkeypatch.setattr(narrow_products, "_PART", 1)
+    check_products(dtype, LAYOUTS[layout])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.parametrize("at_end", [False, True])
+def test_narrow_products_touch_nothing_outside_their_arrays(dtype, monkeypatch, at_end):
+    def place(x):
+        result = fenced(x.shape, x.dtype, at_end)
+        result[...] = x
+        return result
+
+    monkeypatch.setattr(arrays, "empty", lambda shape, dtype: fenced(shape, dtype, at_end))
+    check_products(dtype, place)

@@ -172,3 +172,14 @@ def test_a_loop_packs_once_a_run_and_sees_a_refilled_feed(packings):
         packings.clear()
         np.testing.assert_allclose(executor.run(program, feed, result).numpy(), expected, 0, 1e-4)
         assert len(packings) == 1
+
+
+def test_the_widened_copy_of_a_narrow_weight_follows_its_changes():
+    layer, x = nn.GRU(4, 4, dtype="float16"), lf.tensor(np.ones((3, 4), "float16"), lengths=[3])
+    run = lf.compile(lambda x: layer(x))
+    with lf.no_grad():
+        for _ in range(2):
+            for _ in range(3):
+                np.testing.assert_array_equal(run(x).numpy(), layer(x).numpy())
+            for weight in layer.parameters():
+                weight.assign(weight * 2)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from lodflow_core import dtypes
 from lodflow_core.base.thread_state import context, updates
 from lodflow_core.ir.graph import Block, Op
 from lodflow_core.ir.registry import Kind, OpDef
@@ -54,7 +55,9 @@ def _is_fixed_view(op: Op) -> bool:
     is_view = op.definition.aliases and (
         op.definition.kind is Kind.PRIMITIVE or op.definition in (VIEW, STOP_GRADIENT)
     )
-    return is_view and not any(isinstance(x, Value) for x in op.inputs[1:])
+    # A narrow weight is widened once too, for a kernel that takes only float32.
+    is_widening = op.definition.name == "cast" and dtypes.is_narrow(op.inputs[0].dtype)
+    return (is_view or is_widening) and not any(isinstance(x, Value) for x in op.inputs[1:])
 
 
 def _prepack_op(root: Tensor, value: Tensor, run: Function, user: Op) -> Op:
@@ -63,6 +66,16 @@ def _prepack_op(root: Tensor, value: Tensor, run: Function, user: Op) -> Op:
 
     definition = OpDef(PREPACK, Kind.RUNTIME, runner, runner=runner)
     return Op(definition, (root,), {}, (value.clone(keep),), user.site)
+
+
+def _without_unused(ops: list[Op], results: Sequence[Any], views: Collection[Any]) -> list[Op]:
+    """`ops` without those that make one of `views` for nobody."""
+    used, kept = {x for x in results if isinstance(x, Value)}, []
+    for op in reversed(ops):
+        if len(op.outputs) != 1 or op.outputs[0] not in views or op.outputs[0] in used:
+            used.update(x for x in op.inputs if isinstance(x, Value))
+            kept.append(op)
+    return kept[::-1]
 
 
 def prepack(
@@ -95,4 +108,4 @@ def prepack(
                 inputs[at] = prepacked[value]
         op.inputs = tuple(inputs)
         ops.append(op)
-    block.ops = ops
+    block.ops = _without_unused(ops, block.results, views) if prepacked else ops

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from lodflow_numpy.tuned import arrays, threads
@@ -13,6 +14,7 @@ from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, lanes
 from lodflow_numpy.tuned.jit.vectors import load, store, where
 from lodflow_numpy.tuned.table import KERNELS, is_float
+from lodflow_ops.activations import GELU_CUBIC, GELU_SLOPE
 
 _ROOT_HALF, _NORMAL_PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
 
@@ -75,15 +77,39 @@ def _gelu_backward(begin: int, end: int, g: Floats, x: Floats, out: Floats) -> N
 
 
 def _gelu_gradient(
+    loop: Loop,
     saved: None,
     inputs: Sequence[Any],
     outputs: Sequence[Array],
     cotangents: Sequence[Array],
     needs: Sequence[bool],
 ) -> tuple[Array]:
-    return (_mapped(_gelu_backward, 2 * threads.TRANSCENDENTAL, cotangents[0], inputs[0]),)
+    return (_mapped(loop, 2 * threads.TRANSCENDENTAL, cotangents[0], inputs[0]),)
 
 
-@KERNELS.add("gelu", accepts=is_float, gradient=_gelu_gradient)
+@KERNELS.add("gelu", accepts=is_float, gradient=partial(_gelu_gradient, _gelu_backward))
 def gelu(x: Array, *, save: bool) -> tuple[Array, None]:
     return _mapped(_gelu, threads.TRANSCENDENTAL, x), None
+
+
+@Loop
+def _gelu_tanh(begin: int, end: int, x: Floats, out: Floats) -> None:
+    for at in range(begin, end, lanes(x)):
+        value = load(x + at, end - at)
+        gate = maths.sigmoid(value * (GELU_SLOPE + GELU_CUBIC * value * value))
+        store(out + at, end - at, value * gate)
+
+
+@Loop
+def _gelu_tanh_backward(begin: int, end: int, g: Floats, x: Floats, out: Floats) -> None:
+    for at in range(begin, end, lanes(x)):
+        value = load(x + at, end - at)
+        cubic = GELU_CUBIC * value * value
+        gate = maths.sigmoid(value * (GELU_SLOPE + cubic))
+        slope = gate + gate * (1.0 - gate) * value * (GELU_SLOPE + 3.0 * cubic)
+        store(out + at, end - at, load(g + at, end - at) * slope)
+
+
+@KERNELS.add("gelu_tanh", accepts=is_float, gradient=partial(_gelu_gradient, _gelu_tanh_backward))
+def gelu_tanh(x: Array, *, save: bool) -> tuple[Array, None]:
+    return _mapped(_gelu_tanh, threads.TRANSCENDENTAL, x), None

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from lodflow_core.backend import Steady
 from lodflow_core.compiler import Tensor
 from lodflow_numpy import plain
-from lodflow_numpy.tuned import arrays, blas, gemm, threads
+from lodflow_numpy.tuned import arrays, blas, casts, gemm, narrow_products, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import Weight
 from lodflow_numpy.tuned.jit.compiler import Loop
@@ -37,6 +39,8 @@ def _multiply(
 ) -> Array:
     matrix, known = (b.array, b.derived) if isinstance(b, Steady) else (b, None)
     matrix = matrix.T if transpose_b else matrix
+    if a.itemsize == 2:
+        return narrow_products.multiply(a, matrix, bias, _multiply)
     if len(a) * matrix.size <= _MAX_TINY_PRODUCTS:
         out = a.dot(matrix)
     elif len(matrix) > plain.MAX_DEPTH:
@@ -57,7 +61,11 @@ def _multiply(
     return np.maximum(out, 0, out=out) if relu else out
 
 
-@KERNELS.add("linear", accepts=is_float, steady=(1,))
+def _is_any_float(first: Tensor, *rest: object, **attrs: object) -> bool:
+    return is_float(first) or casts.is_half(first.dtype)
+
+
+@KERNELS.add("linear", accepts=_is_any_float, steady=(1,))
 def linear(x: Array, weight: Weight, bias: Array | None) -> Array:
     return _multiply(x, weight, bias)
 
@@ -67,12 +75,15 @@ def linear_relu(x: Array, weight: Weight, bias: Array | None) -> Array:
     return _multiply(x, weight, bias, relu=True)
 
 
-@KERNELS.add("matmul", accepts=is_float, steady=(1,))
+@KERNELS.add("matmul", accepts=_is_any_float, steady=(1,))
 def matmul(a: Array, b: Weight, *, transpose_a: bool, transpose_b: bool) -> Array:
     a = a.mT if transpose_a else a
     if a.ndim == 2:
         return _multiply(a, b, None, False, transpose_b)
     b = gemm.array_of(b).mT if transpose_b else gemm.array_of(b)
+    if a.itemsize == 2:
+        wide = partial(matmul, transpose_a=False, transpose_b=False)
+        return narrow_products.multiply_stacks(a, b, wide)
     if a.shape[-1] > plain.MAX_DEPTH:
         return plain.deep_product(_multiply_stacks, a, b)
     return _multiply_stacks(a, b)

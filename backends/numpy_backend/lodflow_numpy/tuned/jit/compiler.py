@@ -58,6 +58,8 @@ class _Compiled(dict[np.dtype, Any]):
     def _signature(self, dtype: np.dtype) -> Any:
         kinds = {
             "Floats": Pointer(numba.from_dtype(dtype)),
+            "Doubles": Pointer(numba.float64),
+            "Halves": Pointer(numba.uint16),
             "Ints": Pointer(numba.int64),
             "Words": Pointer(numba.int32),
             "int": numba.int64,

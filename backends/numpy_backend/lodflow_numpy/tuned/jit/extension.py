@@ -16,6 +16,8 @@ from lodflow_numpy.tuned.jit.ir_values import BIT, INT64, Lanes, repeat, vector_
 
 # Annotations of compiled functions. From Python, a pointer is given as an array, or None for null.
 Floats: TypeAlias = Any  # a pointer to the floats that the function is compiled for
+Doubles: TypeAlias = Any  # a pointer to float64
+Halves: TypeAlias = Any  # a pointer to float16 or bfloat16, as their bits
 Ints: TypeAlias = Any  # a pointer to int64
 Words: TypeAlias = Any  # a pointer to int32, or to bytes in groups of four
 Floatx: TypeAlias = Any  # one vector of those floats

@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from lodflow_numpy.tuned.jit.extension import gives_vector, instruction
-from lodflow_numpy.tuned.jit.ir_values import INT32, Lanes, constants
+from lodflow_numpy.tuned.jit.ir_values import INT32, INT64, Lanes, constants
 
 _LOG2_HIGH = 355 / 512  # so few bits that its multiples are exact
+_LOG2_LOW = -2.1219444005469057e-4  # log(2) - _LOG2_HIGH, beyond the digits of math.log(2)
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float32's low bits
 _EXPM1_OVER_X = [1 / math.factorial(power + 1) for power in range(7)]
 _MIN_EXPONENT, _OVERFLOWING_EXPONENT = -86.9, 89.0
@@ -62,6 +63,18 @@ def _tanh(x: Lanes) -> Lanes:
 def exp(builder: ir.IRBuilder, x: Lanes) -> Lanes:
     """A float32 result below 2e-38 is 0."""
     return _exp(x)
+
+
+@instruction(gives_vector)
+def exp_of_negative(builder: ir.IRBuilder, x: Lanes) -> Lanes:
+    """`exp` of float64 values up to 0, by a polynomial. A result below 1e-307 is 0."""
+    rounded = x * math.log2(math.e) + 1.5 * 2**52
+    whole = rounded - 1.5 * 2**52
+    rest = x - whole * _LOG2_HIGH - whole * _LOG2_LOW
+    bias, places = (constants(INT64, [value] * x.count) for value in (1023, 52))
+    bits = builder.shl(builder.add(builder.bitcast(rounded.value, bias.type), bias), places)
+    growth = _polynomial(rest, [1 / math.factorial(power) for power in range(13)])
+    return (growth * builder.bitcast(bits, x.value.type)).unless(x.compare("<", -707), 0)
 
 
 @instruction(gives_vector)

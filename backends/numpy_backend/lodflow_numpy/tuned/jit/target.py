@@ -15,7 +15,9 @@ DESCRIPTION = f"{config.CPU_NAME or binding.get_host_cpu_name()} {_FEATURES}"
 VECTOR_BYTES = 64 if "+avx512f" in _FEATURES else 32 if "+avx" in _FEATURES else 16
 # Without AVX-512 a masked load or store is slow, and worth a branch to avoid.
 MASKS_ARE_FREE = VECTOR_BYTES == 64
-_HAS_32_REGISTERS = VECTOR_BYTES == 64 or platform.machine().lower() in ("aarch64", "arm64")
+_IS_ARM = platform.machine().lower() in ("aarch64", "arm64")
+_HAS_32_REGISTERS = VECTOR_BYTES == 64 or _IS_ARM
+CONVERTS_FLOAT16 = "+f16c" in _FEATURES or _IS_ARM
 
 # A product's tile of sums must fit the registers, beside one row of its right operand.
 TILE_ROWS = 6

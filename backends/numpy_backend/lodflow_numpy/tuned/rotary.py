@@ -1,0 +1,51 @@
+"""Rotary positions, in one pass over rows that may be a slice of wider ones."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned.arrays import Array
+from lodflow_numpy.tuned.jit.compiler import Loop
+from lodflow_numpy.tuned.jit.extension import Floats, lanes
+from lodflow_numpy.tuned.jit.vectors import load, store
+from lodflow_numpy.tuned.table import KERNELS, is_float
+
+
+# fmt: off
+@Loop
+def _rotate(
+    begin: int, end: int, width: int, pairs: int, interleaved: int, x: Floats, x_row: int,
+    cosines: Floats, sines: Floats, out: Floats,
+) -> None:
+    for row in range(begin, end):
+        cosine, sine = cosines + row * pairs, sines + row * pairs
+        for head in range(0, width, 2 * pairs):
+            source, target = x + (row * x_row + head), out + (row * width + head)
+            if interleaved:
+                for at in range(pairs):
+                    even, odd = source[2 * at], source[2 * at + 1]
+                    target[2 * at] = even * cosine[at] - odd * sine[at]
+                    target[2 * at + 1] = odd * cosine[at] + even * sine[at]
+                continue
+            for at in range(0, pairs, lanes(x)):
+                left = pairs - at
+                first, second = load(source + at, left), load(source + (pairs + at), left)
+                cos, sin = load(cosine + at, left), load(sine + at, left)
+                store(target + at, left, first * cos - second * sin)
+                store(target + (pairs + at), left, second * cos + first * sin)
+# fmt: on
+
+
+@KERNELS.add("rotary", accepts=is_float)
+def rotary(x: Array, positions: Array, frequencies: Array, *, interleaved: bool) -> Array:
+    dtype, (rows, width), pairs = x.dtype, x.shape, len(frequencies)
+    if not pairs or width % (2 * pairs):
+        raise ValueError(f"A kernel was given {pairs} frequencies for rows of {width}.")
+    angles = positions.astype(frequencies.dtype)[:, None] * frequencies
+    angles, out = arrays.dense(angles, dtype, (rows, pairs)), arrays.empty(x.shape, dtype)
+    threads.run_range(
+        *(_rotate[dtype], rows, x.size * threads.STREAMED, width, pairs, interleaved),
+        *(*arrays.spaced_rows(x, dtype, x.shape), np.cos(angles), np.sin(angles), out),
+    )
+    return out

@@ -59,9 +59,13 @@ def _is_hidden(frame: FrameType) -> bool:
 def user_site() -> Site | None:
     """Return the innermost line on the stack that is not lodflow's."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and _is_hidden(frame):
+    # Every op that is recorded pays for this, so `_is_hidden` and `Site` are not called as a rule.
+    while frame is not None:
+        is_hidden = _hidden_modules.get(frame.f_globals.get("__name__", ""))
+        if is_hidden is False or (is_hidden is None and not _is_hidden(frame)):
+            return tuple.__new__(Site, (frame.f_code.co_filename, frame.f_lineno))
         frame = frame.f_back
-    return None if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
+    return None
 
 
 def warn(message: str) -> None:

@@ -191,6 +191,8 @@ class LoD:
         return self._rows
 
     def _level(self, level: int) -> int:
+        if type(level) is int and -(depth := len(self._levels)) <= level < depth:
+            return level % depth
         is_whole = isinstance(level, int | np.integer) and not isinstance(level, bool)
         if not is_whole or not -self.depth <= level < self.depth:
             raise LoDError(

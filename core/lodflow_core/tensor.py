@@ -22,6 +22,7 @@ from lodflow_core.ir.values import (
     Shape,
     Symbol,
     Value,
+    keep,
     symbolic_misuse,
     unknown_yet,
 )
@@ -133,7 +134,10 @@ class Tensor(Value):
     def spec(dtype: np.dtype, shape: Shape, lod: AnyLoD | None = None) -> Tensor:
         """A tensor with a type but no data: what an op's shape rule returns."""
         tensor = Tensor.__new__(Tensor)
-        tensor._fill(dtype, shape, lod, None)
+        # As `_fill`, without the call: every op passes here.
+        tensor.block = tensor.node = tensor.device = tensor.name = tensor.variable = None
+        tensor.needs_grad, tensor.index, tensor.storage = False, 0, None
+        tensor._dtype, tensor._shape, tensor._lod = dtype, shape, lod
         return tensor
 
     @staticmethod
@@ -151,6 +155,8 @@ class Tensor(Value):
         return (part for part in (*self.shape, self.lod) if isinstance(part, Symbol))
 
     def clone(self, rename: Callable[[Any], Any]) -> Tensor:
+        if rename is keep:
+            return Tensor.spec(self._dtype, self._shape, self._lod)
         return Tensor.spec(self.dtype, tuple(map(rename, self.shape)), rename(self.lod))
 
     def describe(self) -> str:

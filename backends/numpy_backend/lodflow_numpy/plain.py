@@ -39,7 +39,9 @@ def _widest(dtype: np.dtype) -> np.dtype:
 
 @kernel("sigmoid")
 def sigmoid(x: Array) -> Array:
-    return (1 / (1 + np.exp(-_widened(x)))).astype(x.dtype, copy=False)
+    if x.dtype.itemsize < 4:
+        return sigmoid(x.astype(np.float32)).astype(x.dtype)
+    return np.reciprocal(np.exp(-x) + 1)
 
 
 @kernel("erf")
@@ -100,8 +102,11 @@ def sum_to(x: Array, *shape: int) -> Array:
     return (sum(x, axes=axes) if axes else x).reshape(shape)
 
 
+_WHOLE = (slice(None),)
+
+
 def _span(start: int, size: int, axis: int) -> tuple[slice, ...]:
-    return (*(slice(None),) * axis, slice(start, start + size))
+    return _WHOLE * axis + (slice(start, start + size),)
 
 
 @kernel("narrow")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import importlib
 from typing import Any
 
@@ -12,7 +13,15 @@ from lodflow_core.backend import BackendError, BackendInfo, Device, Kernels, Ker
 _CACHE_LINE, _MIN_ALIGNED_BYTES = 64, 1 << 16
 
 
+# NumPy keeps its error settings in a context variable. Running in a copy of this context takes a
+# tenth of the time of `np.errstate`.
+_QUIET = contextvars.Context()
+_QUIET.run(np.seterr, all="ignore")
+
+
 class _Cpu(Device):
+    scope = staticmethod(_QUIET.copy)
+
     def copy(self, data: Any) -> Any:
         """Align large arrays to a cache line, so that no vector load straddles two lines."""
         if data.nbytes < _MIN_ALIGNED_BYTES:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
 from typing import Any
 
 from lodflow_core.autodiff.totals import Totals, gradient_key
-from lodflow_core.base.thread_state import interceptors, override
+from lodflow_core.base.thread_state import context, interceptors, override
 from lodflow_core.dispatch.ops import decompose
 from lodflow_core.errors import GradientError
 from lodflow_core.ir.graph import Block, Cut, Op
 from lodflow_core.ir.registry import VJP, OpDef
-from lodflow_core.ir.values import Value
+from lodflow_core.ir.values import Value, same_shape
 from lodflow_core.primitives.creation import zeros_like
 from lodflow_core.primitives.rows import dense
+from lodflow_core.primitives.shapes import narrow
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import keep, leaf, view
 from lodflow_core.tracing.rewrite import replay
@@ -26,7 +27,9 @@ def typed_like(gradient: Any, primal: Any) -> Any:
         return primal.no_gradient() if gradient is None else gradient
     if gradient is None:
         return zeros_like(primal)
-    return view(dense(gradient), primal.shape, primal.lod)
+    if type(gradient) is Tensor and gradient._lod is primal._lod and same_shape(gradient._shape, primal._shape):
+        return gradient
+    return view(dense(gradient), primal._shape, primal._lod)
 
 
 def _needing_grad(values: Iterable[Any]) -> list[Value]:
@@ -36,12 +39,13 @@ def _needing_grad(values: Iterable[Any]) -> list[Value]:
 def history(outputs: Sequence[Any]) -> list[Op]:
     """The recorded ops that `outputs` were computed by, oldest first."""
     found: dict[int, Op] = {}
-    waiting = _needing_grad(outputs)
-    while waiting:
-        op = waiting.pop().node
-        if op is not None and op.serial not in found:
-            found[op.serial] = op
-            waiting += _needing_grad(op.inputs)
+    waiting = list(outputs)
+    for value in waiting:  # it grows meanwhile
+        if isinstance(value, Value) and value.needs_grad:
+            op = value.node
+            if op is not None and op.serial not in found:
+                found[op.serial] = op
+                waiting += op.inputs
     return [found[serial] for serial in sorted(found)]
 
 
@@ -80,7 +84,8 @@ def second_derivative() -> GradientError:
 
 
 def _require_unchanged(op: Op) -> None:
-    if any(variable.version != version for variable, version in op.versions):
+    for variable, version in op.versions:
+      if variable.version != version:
         raise GradientError(
             "A parameter has changed since this loss was computed, so its gradient would be wrong.",
             f"The parameter was used at {op.site}" if op.site else "",
@@ -118,48 +123,61 @@ def backpropagate(
     `cotangents` has one entry for each of `outputs`, of that output's shape, or None.
     """
     wanted = {gradient_key(source) for source in sources}
-    on_path, path = set(wanted), []
-    for op in history(outputs):
-        needs = [
-            isinstance(x, Value) and x.needs_grad and gradient_key(x) in on_path for x in op.inputs
-        ]
-        if any(needs):
-            path.append((op, needs))
-            on_path.update((op.serial, index) for index in range(len(op.outputs)))
-    totals = Totals()
+    on_path, totals = set(wanted), Totals()
+    path = _path(history(outputs), on_path)
 
-    def send(value: Any, gradient: Any) -> None:
-        if gradient is not None and isinstance(value, Value) and value.needs_grad:
-            if type(value.node) is Cut:
-                if gradient_key(value) in on_path:
-                    raise value.node.attrs["error"]()
-                return
-            if isinstance(gradient, Tensor):
-                gradient = typed_like(gradient, value)
-            totals.add(gradient_key(value), gradient)
+    def send(value: Any, gradient: Any, key: Hashable) -> None:
+        if type(value.node) is Cut:
+            if key in on_path:
+                raise value.node.attrs["error"]()
+        else:
+            totals.add(key, typed_like(gradient, value) if isinstance(gradient, Tensor) else gradient)
 
-    with override(grad_enabled=False):
+    with override(grad_enabled=False, site=(site := context.site)):
         for output, cotangent in zip(outputs, cotangents, strict=True):
-            send(output, cotangent)
-        for op, needs in reversed(path):
-            keys = [(op.serial, index) for index in range(len(op.outputs))]
-            arrived = [totals.get(key, keep=key in wanted) for key in keys]
-            if all(gradient is None for gradient in arrived):
+            if cotangent is not None and isinstance(output, Value) and output.needs_grad:
+                send(output, cotangent, gradient_key(output))
+        for op, needs, keys in reversed(path):
+            context.site = op.site
+            arrived, key, is_reached = [], op.serial, False
+            for output in op.outputs:
+                gradient = totals.get(key, key in wanted)
+                if gradient is not None:
+                    gradient, is_reached = typed_like(gradient, output), True
+                arrived.append(gradient)
+                key += 1
+            if not is_reached:
                 continue
-            _require_unchanged(op)
-            with override(site=op.site):
-                arrived = [
-                    None if gradient is None else typed_like(gradient, output)
-                    for gradient, output in zip(arrived, op.outputs, strict=True)
-                ]
-                if op.definition.name == "narrow" and totals.defer_slice(op, arrived[0]):
-                    continue
-                vjp = interceptors.gradient or vjp_of(op.definition)
-                gradients = vjp(op, arrived, needs)
-                for value, gradient, needed in zip(op.inputs, gradients, needs, strict=False):
-                    if needed:
-                        send(value, gradient)
-        return [totals.get(gradient_key(source), keep=True) for source in sources]
+            if op.versions:
+                _require_unchanged(op)
+            if op.definition is narrow and totals.defer_slice(op, arrived[0]):
+                continue
+            gradients = (interceptors.gradient or vjp_of(op.definition))(op, arrived, needs)
+            for at, gradient in enumerate(gradients):
+                if gradient is not None and needs[at]:
+                    send(op.inputs[at], gradient, keys[at])
+        context.site = site
+        return [totals.get(gradient_key(source), True) for source in sources]
+
+
+def _path(ops: Sequence[Op], on_path: set[Hashable]) -> list[tuple[Op, list[bool], list[Any]]]:
+    """The ops that depend on the keys `on_path`, to which their outputs' keys are added.
+
+    With each op come flags for the inputs that need a gradient, and its inputs' keys.
+    """
+    path = []
+    for op in ops:
+        needs, keys = [], []
+        for x in op.inputs:
+            keys.append(key := gradient_key(x) if isinstance(x, Value) and x.needs_grad else None)
+            needs.append(key in on_path)
+        if True in needs:
+            path.append((op, needs, keys))
+            if len(op.outputs) == 1:
+                on_path.add(op.serial)
+            else:
+                on_path.update(range(op.serial, op.serial + len(op.outputs)))
+    return path
 
 
 def block_vjp(

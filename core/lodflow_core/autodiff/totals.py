@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import accumulate as running_sums
+from dataclasses import dataclass, field
 from typing import Any
 
-from lodflow_core.ir.graph import Op
-from lodflow_core.ir.values import Dim, Value
+from lodflow_core.ir.graph import Cut, Op
+from lodflow_core.ir.values import Dim, Value, identical
 from lodflow_core.primitives.creation import iota
 from lodflow_core.primitives.promotion import cast, is_narrow, widened
 from lodflow_core.primitives.rows import SparseRows, accumulate, dense, scatter_add
-from lodflow_core.primitives.shapes import concat, concat_steps, move_axis, pad
+from lodflow_core.primitives.shapes import concat_steps, move_axis, pad
 from lodflow_core.tensor import Tensor
 from lodflow_core.tracing.builder import view
 
@@ -29,58 +29,69 @@ def scattered(ids: Tensor, rows: Tensor, x: Tensor, axis: int) -> Tensor:
     return view(total, x.shape, x.lod)
 
 
-def sum_of_slices(x: Tensor, axis: int, slices: Sequence[tuple[Tensor, Dim]]) -> Tensor:
-    """The gradient of `x`, from that of each slice along `axis` and the slice's start."""
-    ids, rows = zip(*(slice_rows(*each, axis) for each in slices), strict=True)
-    return scattered(concat_steps(ids), concat_steps(rows), x, axis)
-
-
-def _sum_of_parts(x: Tensor, axis: int, parts: list[tuple[int, Tensor]]) -> Iterator[Tensor]:
-    """Terms that add up to the gradient of `x`, from the start and the gradient of a few slices.
-
-    The parts of a `split` need only be joined.
-    """
-    starts, gradients = zip(*sorted(parts, key=lambda part: part[0]), strict=True)
-    edges = tuple(running_sums((each.shape[axis] for each in gradients), initial=0))
-    if edges == (*starts, x.shape[axis]):
-        yield view(concat([each.values for each in gradients], axis), x.shape, x.lod)
-        return
-    for start, gradient in parts:
-        yield view(pad(gradient, start, x.shape[axis], axis=axis), x.shape, x.lod)
-
-
 # Up to this many slices of one value, padding and adding their gradients beats one scatter.
 _MAX_PADDED_SLICES = 8
 
 
+def _tiled(slices: Sequence[tuple[Tensor, Dim]], axis: int, size: Dim) -> list[Tensor] | None:
+    """The gradients in order, if their slices are known to cover the axis exactly once."""
+    by_start = {start: g for g, start in slices if type(start) is int}
+    parts, end = [], 0
+    while end in by_start:
+        parts.append(by_start.pop(end))
+        end += parts[-1].shape[axis]
+    return parts if len(parts) == len(slices) and identical(end, size) else None
+
+
+def _joined_slices(x: Tensor, axis: int, slices: Sequence[tuple[Tensor, Dim]]) -> Iterator[Tensor]:
+    """Terms of the gradient of `x`, from that of each slice along `axis` and the slice's start."""
+    if (parts := _tiled(slices, axis, x.shape[axis])) is not None:
+        yield concat_steps(parts, axis)
+    elif len(slices) <= _MAX_PADDED_SLICES:
+        yield from (pad(g, start, x.shape[axis], axis=axis) for g, start in slices)
+    else:
+        ids, rows = zip(*(slice_rows(*each, axis) for each in slices), strict=True)
+        yield scattered(concat_steps(ids), concat_steps(rows), x, axis)
+
+
 def gradient_key(value: Value) -> Hashable:
-    """The key under which a value's gradient is accumulated. All reads of a variable share one."""
+    """The key under which a value's gradient is accumulated. All reads of a variable share one.
+
+    That of an op's output is the op's serial plus the output's index.
+    """
     if value.node is not None:
-        return value.node.serial, value.index
+        return value.node.serial + value.index
     if value.index:
         return "leaf", value.index
     variable = getattr(value, "variable", None)
-    return id(value if variable is None else variable)
+    return -id(value if variable is None else variable)
+
+
+@dataclass(slots=True)
+class _Deferred:
+    """The terms of one sum that are joined only when it is read."""
+
+    sparse: list[SparseRows] = field(default_factory=list)
+    slices: dict[int, tuple[Tensor, list[Any]]] = field(default_factory=dict)  # by axis
+    sliced_rows: int = 0
 
 
 class Totals:
-    """Running sums of gradients, by `gradient_key`. Sparse terms are added only when read."""
+    """Running sums of gradients, by `gradient_key`."""
 
     def __init__(self) -> None:
         self._sums: dict[Hashable, Any] = {}
         self._narrow: dict[Hashable, Any] = {}  # the types of the sums that are kept in float32
-        self._sparse: dict[Hashable, list[SparseRows]] = {}
-        self._slices: dict[Hashable, dict[int, tuple[Tensor, list[Any]]]] = {}  # by axis
-        self._parts: dict[Hashable, dict[int, tuple[Tensor, list[Any]]]] = {}  # the first few
-        self._slice_counts: Counter[Hashable] = Counter()
-        self._kept_rows: Counter[Hashable] = Counter()
+        self._deferred: defaultdict[Hashable, _Deferred] = defaultdict(_Deferred)
 
     def add(self, key: Hashable, gradient: Any) -> None:
         """Add a dense or sparse gradient to the sum for `key`."""
-        if isinstance(gradient, SparseRows):
-            self._sparse.setdefault(key, []).append(gradient)
-        else:
+        if type(gradient) is SparseRows:
+            self._deferred[key].sparse.append(gradient)
+        elif key in self._sums:
             self._accumulate(key, gradient)
+        else:
+            self._sums[key] = gradient
 
     def _accumulate(self, key: Hashable, gradient: Any) -> None:
         total = self._sums.get(key)
@@ -90,40 +101,32 @@ class Totals:
         self._sums[key] = accumulate(total, gradient)
 
     def defer_slice(self, op: Op, gradient: Tensor) -> bool:
-        """Defer the gradient of a `narrow` until its siblings have come. Returns whether it did."""
-        (x, start, size), axis, key = op.inputs, op.attrs["axis"], gradient_key(op.inputs[0])
-        self._slice_counts[key] += 1
-        if not isinstance(size, int):
+        """Defer the gradient of a `narrow`, so that its input's is built once. Says if it did."""
+        (x, start, size), axis = op.inputs, op.attrs["axis"]
+        if not isinstance(size, int) or type(x.node) is Cut:
             return False
-        if self._slice_counts[key] <= _MAX_PADDED_SLICES:
-            if not (isinstance(start, int) and isinstance(x.shape[axis], int)):
-                return False
-            self._parts.setdefault(key, {}).setdefault(axis, (x, []))[1].append((start, gradient))
-            return True
-        self._slices.setdefault(key, {}).setdefault(axis, (x, []))[1].append((gradient, start))
-        self._kept_rows[key] += size
-        if isinstance(x.shape[axis], int) and self._kept_rows[key] > x.shape[axis]:
-            self._add_slices(key)  # overlapping slices would take more memory than `x`
+        deferred = self._deferred[key := gradient_key(x)]
+        deferred.slices.setdefault(axis, (x, []))[1].append((gradient, start))
+        deferred.sliced_rows += size
+        if isinstance(x.shape[axis], int) and deferred.sliced_rows > x.shape[axis]:
+            self._add_slices(key, deferred)  # overlapping slices would take more memory than `x`
         return True
 
-    def _add_slices(self, key: Hashable) -> None:
-        del self._kept_rows[key]
-        for axis, (x, slices) in self._slices.pop(key).items():
-            self.add(key, sum_of_slices(x, axis, slices))
+    def _add_slices(self, key: Hashable, deferred: _Deferred) -> None:
+        for axis, (x, slices) in deferred.slices.items():
+            for term in _joined_slices(x, axis, slices):
+                self.add(key, view(term, x.shape, x.lod))
+        deferred.slices, deferred.sliced_rows = {}, 0
 
     def get(self, key: Hashable, keep: bool) -> Any:
         """The sum for `key`, or None. It is removed unless `keep` is true."""
-        if key in self._sparse:
-            parts, join = self._sparse.pop(key), concat_steps
-            ids, rows = join([x.ids for x in parts]), join([x.rows for x in parts])
-            joined = SparseRows(ids, rows, parts[0].height)
-            self._accumulate(key, joined)
-        if key in self._parts:
-            for axis, (x, parts) in self._parts.pop(key).items():
-                for term in _sum_of_parts(x, axis, parts):
-                    self._accumulate(key, term)
-        if key in self._slices:
-            self._add_slices(key)
+        if key in self._deferred:
+            deferred = self._deferred.pop(key)
+            if parts := deferred.sparse:
+                join = concat_steps
+                ids, rows = join([x.ids for x in parts]), join([x.rows for x in parts])
+                self._accumulate(key, SparseRows(ids, rows, parts[0].height))
+            self._add_slices(key, deferred)
         if key in self._narrow:
             self._sums[key] = cast(self._sums[key], self._narrow.pop(key))
         return self._sums.get(key) if keep else self._sums.pop(key, None)

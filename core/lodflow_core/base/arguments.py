@@ -11,9 +11,13 @@ import numpy as np
 
 from lodflow_core.errors import ArgumentError, ArgumentTypeError
 
+_REAL = (int, float, np.integer, np.floating)
+
 
 def whole_number(op_name: str, name: str, value: Any, least: int | None = 0) -> int:
     """Check a static integer argument."""
+    if type(value) is int and (-(2**63) if least is None else least) <= value < 2**63:
+        return value
     is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
     if not is_whole or (least is not None and int(value) < least):
         bound = "" if least is None else f" of {least} or more"
@@ -29,9 +33,7 @@ def real_number(
     op_name: str, name: str, value: Any, least: float = -math.inf, most: float = math.inf
 ) -> float:
     """Check a static, finite number."""
-    is_real = isinstance(value, int | float | np.integer | np.floating) and not isinstance(
-        value, bool
-    )
+    is_real = isinstance(value, _REAL) and not isinstance(value, bool)
     if not (is_real and abs(value) < 2**63 and least <= value <= most):
         bounds = f"from {least:g} to {most:g}" if most < math.inf else f"of {least:g} or more"
         raise ArgumentError(
@@ -43,7 +45,7 @@ def real_number(
 
 def flag(op_name: str, name: str, value: object) -> bool:
     """Check a static truth value."""
-    if not isinstance(value, int | np.integer | np.bool_) or value not in (0, 1):
+    if not isinstance(value, (int, np.integer, np.bool_)) or value not in (0, 1):
         raise ArgumentError(f"{op_name}: {name} is {shown(value)}.", fix="give True or False.")
     return bool(value)
 

@@ -44,7 +44,10 @@ def host_op(name: str, outputs: HostFunction) -> Callable[[HostFunction], HostFu
 
         @functools.wraps(function)
         def call(*inputs: Any) -> Any:
-            return call_host(definition, inputs)
+            for value in inputs:
+                if isinstance(value, Symbol):
+                    return call_host(definition, inputs)
+            return function(*inputs)
 
         return call
 
@@ -138,6 +141,8 @@ def _check(condition: bool, template: _ErrorTemplate, *facts: Any) -> None:
 
 def require(condition: Any, make_error: Callable[[], LodflowError]) -> None:
     """Raise `make_error()` unless `condition` holds: now if that is known, else when it runs."""
+    if condition is True:
+        return
     if not isinstance(condition, Symbol):
         if not condition:
             raise make_error()
@@ -160,7 +165,13 @@ def same_size(first: Dim, second: Dim, make_error: Callable[[], LodflowError]) -
 
 def product(sizes: Any) -> Dim:
     """The product of sizes. Static ones are multiplied first, so that fewer host ops are traced."""
-    return functools.reduce(operator.mul, sorted(sizes, key=lambda s: isinstance(s, Scalar)), 1)
+    total, symbols = 1, []
+    for size in sizes:
+        if isinstance(size, Scalar):
+            symbols.append(size)
+        else:
+            total *= size
+    return functools.reduce(operator.mul, symbols, total) if symbols else total
 
 
 @size_op("lod_rows")
@@ -204,7 +215,7 @@ def _check_level(op_name: str, subject: str, lod: LoD | None, level: int) -> Non
 
 def require_level(op_name: str, subject: str, lod: AnyLoD | None, level: object) -> int:
     """Require `lod` to have `level`. Returns it as a non-negative level if the depth is known."""
-    if isinstance(level, bool) or not isinstance(level, int | np.integer):
+    if isinstance(level, bool) or not isinstance(level, (int, np.integer)):
         raise ArgumentError(
             f"{op_name}: the level is {level!r}.", fix="give an int: 0 is outermost, -1 innermost."
         )

@@ -10,7 +10,8 @@ from lodflow_core.errors import Site
 from lodflow_core.ir.registry import Kind, OpDef
 from lodflow_core.ir.values import Value
 
-_serials = itertools.count()
+# Spaced so that an op's serial plus the index of an output identifies that output.
+_serials = itertools.count(0, 1 << 24)
 
 
 class Op:

@@ -69,11 +69,12 @@ class OpDef:
 
         def vjp(op: Op, cotangents: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
             makers = rule(cotangents[0], op.outputs[0], *op.inputs, **op.attrs)
-            makers = makers if isinstance(makers, tuple) else (makers,)
-            return [
-                make() if make and needed else None
-                for make, needed in zip(makers, needs, strict=False)
-            ]
+            if not isinstance(makers, tuple):
+                return [makers() if makers and needs[0] else None]
+            found = []
+            for make, needed in zip(makers, needs):  # noqa: B905 (`strict=` doubles its cost)
+                found.append(make() if make and needed else None)
+            return found
 
         self.vjp = vjp
         return rule

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from operator import is_
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeAlias
 
 from lodflow_core.base.thread_state import context
@@ -178,6 +179,11 @@ Shape: TypeAlias = tuple[Dim, ...]
 AnyLoD: TypeAlias = LoD | SymbolicLoD
 
 
+def keep(part: Any) -> Any:
+    """The identity, as the `rename` of a `clone` that keeps all symbols."""
+    return part
+
+
 def identical(first: object, second: object) -> bool:
     """Whether two sizes or LoDs are known to be equal, without running anything."""
     if first is second:
@@ -187,6 +193,8 @@ def identical(first: object, second: object) -> bool:
 
 def shapes_match(first: Shape, second: Shape) -> Any:
     """Whether two shapes are equal: a bool if that is known, else a condition for `require`."""
+    if same_shape(first, second):
+        return True
     fits: Any = len(first) == len(second)
     for ours, theirs in zip(first, second if fits else (), strict=False):
         fits = fits & (ours == theirs)
@@ -195,7 +203,11 @@ def shapes_match(first: Shape, second: Shape) -> Any:
 
 def same_shape(first: Shape, second: Shape) -> bool:
     """Whether two shapes are known to be equal."""
-    return len(first) == len(second) and all(map(identical, first, second))
+    if first is second:
+        return True
+    return len(first) == len(second) and (
+        all(map(is_, first, second)) or all(map(identical, first, second))
+    )
 
 
 def symbolic_misuse(value: Value) -> TraceError:

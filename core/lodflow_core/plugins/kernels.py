@@ -87,6 +87,13 @@ class Device:
         """Settings that must hold while kernels run, and no longer."""
         return np.errstate(all="ignore")
 
+    def scope(self) -> Any:
+        """An object whose `run(function, *args, **kwargs)` makes one call as in a session.
+
+        Every eager op uses it, so a device may offer a cheaper one than this.
+        """
+        return _InSession(self)
+
     def synchronize(self) -> None:
         """Wait until all that was launched is done, so that it can be timed."""
 
@@ -104,6 +111,15 @@ class Device:
     def run_op(self, backend: Backend, op: Op, arguments: Sequence[Any]) -> Sequence[Any]:
         """Run one eager op and return its outputs' data. Called only if `compiles` is set."""
         raise NotImplementedError
+
+
+@dataclass(slots=True)
+class _InSession:
+    device: Device
+
+    def run(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        with self.device.session():
+            return function(*args, **kwargs)
 
 
 @dataclass(frozen=True)

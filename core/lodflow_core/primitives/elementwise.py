@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 
 from lodflow_core import dtypes
+from lodflow_core.dispatch.ops import apply
 from lodflow_core.errors import DTypeError, LodflowError, ShapeError, api
 from lodflow_core.host.sizes import broadcast_size, merge_lods, require, stretches_to
 from lodflow_core.ir.registry import Kind, OpDef, define, primitive
 from lodflow_core.ir.values import Dim, Scalar, Shape, identical, same_shape, unknown_yet
 from lodflow_core.primitives.creation import zeros_like
-from lodflow_core.primitives.inputs import as_tensor, is_number
+from lodflow_core.primitives.inputs import as_tensor, fits_as_is, is_number
 from lodflow_core.primitives.promotion import cast, in_float32, is_narrow, operands
 from lodflow_core.primitives.shapes import sum_to
 from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_core.tracing.builder import snapshot
 
 _ARITHMETIC = {"add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power"}
+_FLOATS = {dtypes.FLOAT32, dtypes.FLOAT64}
 _EXACT_IN_ANY_FLOAT = (0, 0.5, 1, -1, 2)
 
 
@@ -79,8 +81,16 @@ def broadcast_type(op_name: str, *inputs: Tensor) -> tuple[Shape, Any]:
     return shape, lod
 
 
+def _covers(a: Tensor, b: Tensor) -> bool:
+    """Whether it is plain, with nothing to check, that `b` broadcasts to the type of `a`."""
+    shape, other = a._shape, b._shape
+    if b._lod is not None:
+        return b._lod is a._lod and same_shape(shape, other)
+    return same_shape(shape[len(shape) - len(other) :], other) if other else True
+
+
 def _unary(name: str, gradient: Callable[..., Any] | None = None) -> OpDef:
-    definition = define(name, Kind.PRIMITIVE, lambda x: Tensor.spec(x.dtype, x.shape, x.lod))
+    definition = define(name, Kind.PRIMITIVE, lambda x: Tensor.spec(x._dtype, x._shape, x._lod))
     if gradient is not None:
         definition.gradient(lambda g, y, x: lambda: gradient(g, y, x))
     return definition
@@ -88,7 +98,11 @@ def _unary(name: str, gradient: Callable[..., Any] | None = None) -> OpDef:
 
 def _binary(name: str, *gradients: Callable[..., Any], dtype: np.dtype | None = None) -> OpDef:
     def rule(a: Tensor, b: Tensor) -> Tensor:
-        return Tensor.spec(a.dtype if dtype is None else dtype, *broadcast_type(name, a, b))
+        if _covers(a, b):
+            shape, lod = a._shape, a._lod
+        else:
+            shape, lod = (b._shape, b._lod) if _covers(b, a) else broadcast_type(name, a, b)
+        return Tensor.spec(a._dtype if dtype is None else dtype, shape, lod)
 
     definition = define(name, Kind.PRIMITIVE, rule)
     if gradients:
@@ -126,10 +140,23 @@ def _public(definition: OpDef, summary: str, takes: str = "numbers") -> Callable
             inputs = [cast(x, dtypes.INT64) for x in inputs]
         return definition(*inputs)
 
+    # The usual types that need no conversion.
+    ready = {"truth": (), "floats": _FLOATS}.get(takes, {*_FLOATS, dtypes.INT64})
+
     def unary(x: TensorLike) -> Tensor:
+        if isinstance(x, Tensor) and x._dtype in ready:
+            return apply(definition, x)
         return run(as_tensor(name, x))
 
     def binary(a: TensorLike, b: TensorLike) -> Tensor:
+        if isinstance(a, Tensor):
+            if (dtype := a._dtype) in ready:
+                if isinstance(b, Tensor) and b._dtype is dtype:
+                    return apply(definition, a, b)
+                if fits_as_is(b, dtype):
+                    return apply(definition, a, Tensor.wrap(np.array(b, dtype)))
+        elif isinstance(b, Tensor) and b._dtype in ready and fits_as_is(a, b._dtype):
+            return apply(definition, Tensor.wrap(np.array(a, b._dtype)), b)
         if name in _ARITHMETIC and (_would_round(a, b) or _would_round(b, a)):
             return in_float32(run)(a, b)
         return run(a, b)

@@ -86,6 +86,8 @@ def gather_along(x: TensorLike, indices: TensorLike) -> Tensor:
 
 @size_op("resolve_index")
 def _resolve_index(index: int, size: int) -> int:
+    if -size <= index < size:
+        return int(index % size)
     return int(index_maps.resolve_indices("indexing", index, size, "element"))
 
 
@@ -104,10 +106,9 @@ def _true_places(mask: Any, size: int) -> tuple[Any, int]:
 
 
 def _slice_parts(key: slice) -> tuple[Any, Any, int]:
-    start, stop = (
-        None if bound is None else as_size("indexing", "a slice's bound", bound, None)
-        for bound in (key.start, key.stop)
-    )
+    start, stop = key.start, key.stop
+    start = None if start is None else as_size("indexing", "a slice's bound", start, None)
+    stop = None if stop is None else as_size("indexing", "a slice's bound", stop, None)
     step = 1 if key.step is None else whole_number("indexing", "a slice's step", key.step, None)
     if step == 0:
         raise ArgumentError("indexing: a slice's step is 0.", fix="give an int other than 0.")
@@ -115,7 +116,7 @@ def _slice_parts(key: slice) -> tuple[Any, Any, int]:
 
 
 def _is_position(key: object) -> bool:
-    return isinstance(key, int | np.integer | Scalar) and not isinstance(key, bool)
+    return isinstance(key, (int, np.integer, Scalar)) and not isinstance(key, bool)
 
 
 def _index_array(key: Any) -> Tensor:
@@ -177,21 +178,26 @@ def _index_sequences(x: Tensor, key: Any) -> Tensor:
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`. With a LoD, the first index picks sequences and the others index within rows."""
     keys = list(key) if isinstance(key, tuple) else [key]
-    real = [each for each in keys if each is not None and each is not Ellipsis]
-    dots = [at for at, each in enumerate(keys) if each is Ellipsis]
-    if len(real) > x.ndim or len(dots) > 1:
+    real, arrays, dots = 0, 0, []
+    for at, each in enumerate(keys):
+        if each is Ellipsis:
+            dots.append(at)
+        elif each is not None:
+            real += 1
+            arrays += not (isinstance(each, slice) or _is_position(each))
+    if real > x.ndim or len(dots) > 1:
         raise IndexRangeError(
             f"indexing: too many indices for the shape {x.shape}.",
             fix="give at most one an axis"
             + ("." if x.lod is None else "; item j of sequence i is x[i][j]."),
         )
-    if sum(not _is_position(each) and not isinstance(each, slice) for each in real) > 1:
+    if arrays > 1:
         raise ArgumentError(
             "indexing: only one index may be a list or a tensor.",
             fix="index in two steps, or pair indices with ops.gather_along.",
         )
     if dots:
-        keys[dots[0] : dots[0] + 1] = [slice(None)] * (x.ndim - len(real))
+        keys[dots[0] : dots[0] + 1] = [slice(None)] * (x.ndim - real)
     axis = 0
     for each in keys:
         if each is None:

@@ -25,7 +25,7 @@ from lodflow_core.host import index_maps
 from lodflow_core.host.sizes import check_op, require, require_level
 from lodflow_core.ir.graph import Cut, Op
 from lodflow_core.ir.registry import primitive, runtime
-from lodflow_core.ir.values import AnyLoD, Dim, Scalar, Shape, Symbol, SymbolicLoD, shapes_match
+from lodflow_core.ir.values import (AnyLoD, Dim, Scalar, Shape, Symbol, SymbolicLoD, same_shape, shapes_match)
 from lodflow_core.lod import LoD
 from lodflow_core.plugins.kernels import Backend
 from lodflow_core.primitives.parsing import convert_array, parse
@@ -125,8 +125,18 @@ def _check_fits(op_name: str, value: float, dtype: np.dtype) -> None:
     convert_array(np.asarray(value), dtype, op_name)
 
 
+def fits_as_is(value: Any, dtype: np.dtype) -> bool:
+    """Whether `value` is a Python number that any op takes as `dtype`, with nothing to check."""
+    kind = type(value)
+    if dtype is dtypes.FLOAT32 or dtype is dtypes.FLOAT64:
+        return (kind is float or kind is int) and -(2**53) < value < 2**53
+    return kind is int and dtype is dtypes.INT64 and -(2**53) < value < 2**53
+
+
 def operand(op_name: str, value: TensorLike, dtype: np.dtype) -> Tensor:
     """`value` as a tensor of `dtype`. Numbers, lists and arrays adapt; a tensor must have it."""
+    if fits_as_is(value, dtype):
+        return Tensor.wrap(np.array(value, dtype))
     if isinstance(value, Scalar):
         if not dtypes.is_float(dtype) and not np.can_cast(dtypes.as_dtype(value.kind), dtype):
             _check_fits(op_name, value, dtype)
@@ -175,12 +185,14 @@ def require_integer(op_name: str, x: TensorLike, role: str, dense: bool = False)
 def require_same_dtype(op_name: str, first: Tensor, *others: Tensor | None) -> None:
     """Require each of `others` that is not None to have the type of `first`."""
     for other in others:
-        if other is not None and other.dtype != first.dtype:
+        if other is not None and other._dtype != first._dtype:
             raise dtypes.mismatch(op_name, first.dtype, other.dtype)
 
 
 def require_shape(op_name: str, role: str, x: Tensor, shape: Shape, fix: str) -> None:
     """Require `x` to have exactly `shape`."""
+    if same_shape(x._shape, shape):
+        return
     require(
         shapes_match(x.shape, shape),
         lambda: ShapeError(
@@ -192,7 +204,7 @@ def require_shape(op_name: str, role: str, x: Tensor, shape: Shape, fix: str) ->
 
 def require_rank(op_name: str, role: str, x: Tensor, *axes: str) -> None:
     """Require `x` to have one axis for each of the given names."""
-    if x.ndim != len(axes):
+    if len(x._shape) != len(axes):
         raise ShapeError(
             f"{op_name}: {subject(x, role)} has the shape {x.shape}, but "
             f"[{', '.join(axes)}] is needed.",
@@ -202,7 +214,7 @@ def require_rank(op_name: str, role: str, x: Tensor, *axes: str) -> None:
 
 def as_size(op_name: str, name: str, value: Any, least: int | None = 0) -> Dim:
     """Check a size, which may be symbolic or held by a tensor."""
-    value = to_host(value)
+    value = value if type(value) is int else to_host(value)
     if not (isinstance(value, Scalar) and value.kind is int):
         return whole_number(op_name, name, value, least)
     if least is not None:
@@ -216,8 +228,8 @@ def as_size(op_name: str, name: str, value: Any, least: int | None = 0) -> Dim:
 def as_sizes(op_name: str, shape: Any, least: int = 0) -> Shape:
     """Check one size or a sequence of sizes, and return them as a tuple."""
     shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
-    sizes = shape if isinstance(shape, list | tuple | range) else (shape,)
-    return tuple(as_size(op_name, "a size", size, least) for size in sizes)
+    sizes = shape if isinstance(shape, (list, tuple, range)) else (shape,)
+    return tuple([as_size(op_name, "a size", size, least) for size in sizes])
 
 
 def as_shape(op_name: str, shape: ShapeLike, least: int = 0) -> Shape:
@@ -227,7 +239,7 @@ def as_shape(op_name: str, shape: ShapeLike, least: int = 0) -> Shape:
 
 def allocatable(op_name: str, shape: Shape) -> Shape:
     """`shape`, unless no memory could hold it. A backend may crash on such sizes, or wrap them."""
-    if math.prod(size for size in shape if isinstance(size, int) and size > 0) > _MAX_ELEMENTS:
+    if math.prod([size for size in shape if isinstance(size, int) and size > 0]) > _MAX_ELEMENTS:
         raise SizeError(f"{op_name}: the shape {shape} has more than 2**56 elements.", fix=SMALLER)
     return shape
 

@@ -41,6 +41,8 @@ Function = Callable[..., Any]
 
 def _operator(function: Function, swap: bool = False) -> Function:
     is_equality = function in (elementwise.equal, elementwise.not_equal)
+    if not (is_equality or swap):
+        return function
 
     @api
     def method(self: Tensor, *others: Any) -> Any:

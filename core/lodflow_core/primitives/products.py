@@ -7,6 +7,7 @@ from typing import Any
 from lodflow_core.errors import ShapeError, api
 from lodflow_core.host.sizes import require
 from lodflow_core.ir.registry import primitive
+from lodflow_core.ir.values import same_shape
 from lodflow_core.primitives.axis_checks import require_within_sequences
 from lodflow_core.primitives.elementwise import broadcast_shapes
 from lodflow_core.primitives.inputs import require_float
@@ -26,12 +27,14 @@ def _matmul(a: Tensor, b: Tensor, *, transpose_a: bool, transpose_b: bool) -> Te
             fix="the last size of the first must equal the last but one of the second.",
         )
 
-    rows, inner = a.shape[:-3:-1] if transpose_a else a.shape[-2:]
-    other, columns = b.shape[:-3:-1] if transpose_b else b.shape[-2:]
+    left, right = a._shape, b._shape
+    rows, inner = left[:-3:-1] if transpose_a else left[-2:]
+    other, columns = right[:-3:-1] if transpose_b else right[-2:]
     require(inner == other, error)
-    return Tensor.spec(
-        a.dtype, (*broadcast_shapes(a.shape[:-2], b.shape[:-2], error), rows, columns)
-    )
+    lead = left[:-2]
+    if (lead or right[:-2]) and not same_shape(lead, right[:-2]):
+        lead = broadcast_shapes(lead, right[:-2], error)
+    return Tensor.spec(a._dtype, (*lead, rows, columns))
 
 
 def multiply_matrices(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> Tensor:
@@ -73,7 +76,7 @@ def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     if a.ndim == 1:
         return squeeze(matmul(unsqueeze(a, 0), b), -2)
     rank = max(a.ndim, b.ndim)
-    left, right = (reshaped(x, (1,) * (rank - x.ndim) + x.shape) for x in (a, b))
+    left, right = [reshaped(x, (1,) * (rank - x.ndim) + x.shape) for x in (a, b)]
     result = multiply_matrices(left, right)
     if a.lod is None or a.ndim < rank:
         return result

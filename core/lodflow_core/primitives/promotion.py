@@ -26,7 +26,7 @@ Function = Callable[..., Any]
 
 def is_narrow(value: object) -> bool:
     """Whether `value` is a tensor of floats narrower than float32."""
-    return isinstance(value, Tensor) and dtypes.is_narrow(value.dtype)
+    return isinstance(value, Tensor) and value._dtype.itemsize < 4 and dtypes.is_narrow(value._dtype)
 
 
 def widened(value: Any) -> Any:
@@ -95,7 +95,7 @@ def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
 
 def weak_dtype(op_name: str, value: TensorLike) -> np.dtype:
     """The type that a number, list or array has by itself. It yields to a tensor's type."""
-    if isinstance(value, int | float | Scalar) and not isinstance(value, np.generic):
+    if isinstance(value, (int, float, Scalar)) and not isinstance(value, np.generic):
         return dtypes.as_dtype(kind_of(value))
     return as_tensor(op_name, value, dense=True).dtype
 
@@ -105,6 +105,12 @@ def operands(op_name: str, *values: TensorLike, floating: bool = False) -> list[
 
     With `floating`, integers and truth values become float32.
     """
+    if values and isinstance(first := values[0], Tensor) and not (floating and first._dtype.kind != "f"):
+        for value in values:
+            if not isinstance(value, Tensor) or value._dtype != first._dtype:
+                break
+        else:  # there is nothing to convert
+            return list(values)  # type: ignore[arg-type]
     if not any(isinstance(value, Tensor) for value in values):  # then the arrays decide
         values = tuple(
             as_tensor(op_name, x, True) if isinstance(x, np.ndarray) else x for x in values

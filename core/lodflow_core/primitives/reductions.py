@@ -41,7 +41,7 @@ def _reduction(name: str) -> OpDef:
     """A primitive that leaves size 1 at each of `axes`."""
 
     def rule(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
-        shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+        shape = tuple([1 if axis in axes else size for axis, size in enumerate(x.shape)])
         return Tensor.spec(x.dtype, shape, None if 0 in axes else x.lod)
 
     return define(name, Kind.PRIMITIVE, rule)
@@ -65,11 +65,13 @@ _min.gradient(_extreme_gradient)
 
 
 def _as_axes(op_name: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
-    if not isinstance(axis, Sequence | None):
-        as_axis(op_name, axis, x.ndim)
+    if axis is None:
+        return tuple(range(x.ndim))
+    if type(axis) is int or not isinstance(axis, Sequence):
+        only = as_axis(op_name, axis, x.ndim)
         require_last_is_not_rows(op_name, x, axis, _WITHIN[op_name])
-    listed = range(x.ndim) if axis is None else axis if isinstance(axis, Sequence) else [axis]
-    axes = tuple(sorted(as_axis(op_name, each, x.ndim) for each in listed))
+        return (only,)
+    axes = tuple(sorted(as_axis(op_name, each, x.ndim) for each in axis))
     if len(set(axes)) < len(axes):
         raise ArgumentError(f"{op_name}: an axis is named twice in {axis}.", fix="name each once.")
     return axes
@@ -78,7 +80,7 @@ def _as_axes(op_name: str, x: Tensor, axis: Axes) -> tuple[int, ...]:
 def _finish(op_name: str, result: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
     if flag(op_name, "keepdims", keepdims):
         return result
-    shape: Shape = tuple(size for axis, size in enumerate(result.shape) if axis not in axes)
+    shape: Shape = tuple([size for axis, size in enumerate(result.shape) if axis not in axes])
     return reshaped(result, shape, result.lod)
 
 

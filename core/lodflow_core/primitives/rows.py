@@ -113,6 +113,8 @@ def dense(gradient: Any) -> Any:
 
 def accumulate(first: Any, second: Any) -> Any:
     """The sum of two gradients of one value. None stands for zero."""
+    if type(first) is Tensor and type(second) is Tensor:
+        return add(first, second)
     if first is None or second is None:
         return second if first is None else first
     if isinstance(first, SparseRows) and isinstance(second, SparseRows):

@@ -44,7 +44,9 @@ _reshape.gradient(lambda g, y, x, *shape: lambda: reshaped(g, x.shape))
 
 def reshaped(x: Tensor, shape: Shape, lod: AnyLoD | None = None) -> Tensor:
     """`reshape` for a shape that is known to fit."""
-    return view(x if same_shape(x.shape, shape) else _reshape(x, *shape), shape, lod)
+    if same_shape(x._shape, shape):
+        return view(x, shape, lod)
+    return _reshape(x, *shape) if lod is None else view(_reshape(x, *shape), shape, lod)
 
 
 def _cancel(have: Sequence[Dim], want: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
@@ -228,19 +230,19 @@ _sum_to.gradient(lambda g, y, x, *shape: lambda: stretch(g, x.shape))
 
 def sum_to(x: Tensor, shape: Shape) -> Tensor:
     """Undo broadcasting: sum over the axes along which `shape` would stretch to that of `x`."""
-    return x if same_shape(x.shape, shape) else _sum_to(x, *shape)
+    return x if x._shape is shape or same_shape(x._shape, shape) else _sum_to(x, *shape)
 
 
 @primitive("narrow", aliases=True)
 def narrow(x: Tensor, start: Dim, size: Dim, *, axis: int) -> Tensor:
     """`size` entries of an axis from `start`, which are known to exist."""
-    return Tensor.spec(x.dtype, replaced(x.shape, axis, size), x.lod if axis else None)
+    return Tensor.spec(x._dtype, replaced(x._shape, axis, size), x._lod if axis else None)
 
 
 @primitive("widen")
 def pad(x: Tensor, start: Dim, size: Dim, *, axis: int) -> Tensor:
     """`x` placed at `start` in an axis of `size` zeros: the reverse of `narrow`."""
-    return Tensor.spec(x.dtype, replaced(x.shape, axis, size), x.lod if axis else None)
+    return Tensor.spec(x._dtype, replaced(x._shape, axis, size), x._lod if axis else None)
 
 
 narrow.gradient(lambda g, y, x, start, size, axis: lambda: pad(g, start, x.shape[axis], axis=axis))
@@ -265,27 +267,29 @@ def _concat(*parts: Tensor, axis: int) -> Tensor:
             fix="make all other axes equal.",
         )
 
-    lods = [x.lod for x in parts]
     if axis:
         lod = None
-        for other in lods:
-            lod = merge_lods("concat", lod, other)
+        for x in parts:
+            lod = lod if x._lod is None else merge_lods("concat", lod, x._lod)
+    elif (lods := [x._lod for x in parts]).count(None) == len(lods):
+        lod = None
     else:
         index_maps.require_one_depth("concat", [0 if lod is None else lod.depth for lod in lods])
-        lod = index_maps.joined_lods(*lods) if any(lod is not None for lod in lods) else None
-    shape = parts[0].shape
+        lod = index_maps.joined_lods(*lods)
+    shape = list(parts[0]._shape)
     for x in parts[1:]:
-        require(x.ndim == len(shape), error)
-        shape = tuple(
-            ours + theirs if at == axis else same_size(ours, theirs, error)
-            for at, (ours, theirs) in enumerate(zip(shape, x.shape, strict=True))
-        )
-    return Tensor.spec(parts[0].dtype, shape, lod)
+        require(len(x._shape) == len(shape), error)
+        for at, size in enumerate(x._shape):
+            if at == axis:
+                shape[at] += size
+            elif size is not shape[at]:
+                shape[at] = same_size(shape[at], size, error)
+    return Tensor.spec(parts[0]._dtype, tuple(shape), lod)
 
 
 def tensor_list(op_name: str, tensors: Any) -> list[Tensor]:
     """Check a non-empty list of tensors, and promote them to one type."""
-    if not isinstance(tensors, list | tuple):
+    if not isinstance(tensors, (list, tuple)):
         raise ArgumentTypeError(
             f"{op_name}: the first argument is a {type(tensors).__name__}, not a list of tensors.",
             fix=f"write {op_name}([a, b]).",
@@ -293,7 +297,7 @@ def tensor_list(op_name: str, tensors: Any) -> list[Tensor]:
     if not tensors:
         raise ArgumentError(f"{op_name}: the list is empty.", fix="pass at least one tensor.")
     return operands(
-        op_name, *(as_tensor(op_name, x) if isinstance(x, list) else x for x in tensors)
+        op_name, *[as_tensor(op_name, x) if isinstance(x, list) else x for x in tensors]
     )
 
 
@@ -329,7 +333,7 @@ def split(x: TensorLike, sections: int | Sequence[Any], axis: int = -1) -> list[
     given, axis = axis, as_axis("split", axis, x.ndim)
     require_last_is_not_rows("split", x, given, "ops.sequence_slice(x, start, length)")
     total = x.shape[axis]
-    if isinstance(sections, Sequence):
+    if type(sections) is not int and isinstance(sections, Sequence):
         sizes = as_sizes("split", sections)
     else:
         sizes = (total // (count := whole_number("split", "sections", sections, 1)),) * count
@@ -347,10 +351,10 @@ def split(x: TensorLike, sections: int | Sequence[Any], axis: int = -1) -> list[
 _MAX_COMPILED_PARTS = 64
 
 
-def concat_steps(parts: Sequence[Tensor]) -> Tensor:
-    """`concat` along axis 0, in chunks if need be: XLA's compile time is quadratic in the parts."""
+def concat_steps(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """`concat`, in chunks if need be: XLA's compile time is quadratic in the parts."""
     if context.builder is None and current_backend().device.compiles:
         while len(parts) > _MAX_COMPILED_PARTS:
             starts = range(0, len(parts), _MAX_COMPILED_PARTS)
-            parts = [concat(parts[start : start + _MAX_COMPILED_PARTS]) for start in starts]
-    return concat(parts)
+            parts = [concat(parts[start : start + _MAX_COMPILED_PARTS], axis) for start in starts]
+    return concat(parts, axis)

@@ -19,6 +19,7 @@ from lodflow_core.ir.values import (
     Symbol,
     Value,
     identical,
+    keep,
     same_shape,
     symbolic_misuse,
 )
@@ -213,14 +214,17 @@ def is_recorded(definition: OpDef, inputs: Sequence[Any]) -> bool:
     """Whether gradients are to flow back through this use of an op."""
     if not context.grad_enabled or not (definition.vjp or definition.decompose):
         return False
-    return any(isinstance(value, Value) and value.needs_grad for value in inputs)
+    for value in inputs:  # noqa: SIM110 (`any` takes three times as long)
+        if isinstance(value, Value) and value.needs_grad:
+            return True
+    return False
 
 
 def link(op: Op, outputs: Sequence[Any]) -> None:
     """Let gradients flow from `outputs` back through `op`."""
     cut = _shared_cut(op.inputs)
     for index, output in enumerate(outputs):
-        if carries_gradient(output):
+        if output._dtype.kind == "f" if type(output) is Tensor else carries_gradient(output):
             output.needs_grad = True
             output.node, output.index = (op, index) if cut is None else (cut, 0)
 
@@ -270,21 +274,16 @@ def _apply_identity(definition: OpDef, value: Any, output: Any) -> Any:
     else:
         output.storage = value.storage
     output.device = value.device
-    if is_recorded(definition, (value,)):
+    if value.needs_grad and is_recorded(definition, (value,)):
         link(Op(definition, (value,), {}, (output.clone(keep),), None), (output,))
     return output
 
 
-def keep(part: Any) -> Any:
-    """The identity, as the `rename` of a `clone` that keeps all symbols."""
-    return part
-
-
 def view(x: Tensor, shape: Shape, lod: AnyLoD | None) -> Tensor:
     """Give `x` a shape that is known to equal its own, and another LoD. Nothing is checked."""
-    if identical(x.lod, lod) and same_shape(x.shape, shape):
+    if (x._lod is lod or identical(x._lod, lod)) and same_shape(x._shape, shape):
         return x
-    output = _apply_identity(VIEW, x, Tensor.spec(x.dtype, shape, lod))
+    output = _apply_identity(VIEW, x, Tensor.spec(x._dtype, shape, lod))
     output.name = x.name
     return output
 

@@ -28,7 +28,7 @@ def conditions(loss: Tensor, parameters: Sequence[Variable]) -> dict[Variable, T
     for op in reversed(recorded):
         here = None
         for index in range(len(op.outputs)):
-            here = _either(here, reached.get((op.serial, index)))
+            here = _either(here, reached.get(op.serial + index))
         flags = [here] * len(op.inputs)
         if op.definition is COND and here is not None:
             taken, count = ops.cast(op.inputs[0], bool), len(op.attrs["if_true"].inputs)

@@ -56,9 +56,12 @@ def _is_hidden(frame: FrameType) -> bool:
     return hidden
 
 
-def user_site() -> Site | None:
-    """Return the innermost line on the stack that is not lodflow's."""
-    frame: FrameType | None = sys._getframe(1)
+def user_site(own_frames: int = 0) -> Site | None:
+    """Return the innermost line on the stack that is not lodflow's, past `own_frames` that are."""
+    try:
+        frame: FrameType | None = sys._getframe(1 + own_frames)
+    except ValueError:  # no Python code has called them
+        return None
     # Every op that is recorded pays for this, so `_is_hidden` and `Site` are not called as a rule.
     while frame is not None:
         is_hidden = _hidden_modules.get(frame.f_globals.get("__name__", ""))

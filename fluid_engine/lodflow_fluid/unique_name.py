@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import threading
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -24,12 +26,29 @@ class UniqueNameGenerator:
         return f"{self.prefix}{key}_{self.ids[key] - 1}"
 
 
-generator = UniqueNameGenerator()
+class _Rehearsal(threading.local):
+    keys: list[str] | None = None
+
+
+generator, _rehearsal = UniqueNameGenerator(), _Rehearsal()
 
 
 def generate(key: str) -> str:
     """`key_N`, where N counts the earlier calls with this key."""
-    return generator(key)
+    if _rehearsal.keys is None:
+        return generator(key)
+    _rehearsal.keys.append(key)
+    return key
+
+
+@contextlib.contextmanager
+def rehearsal() -> Iterator[list[str]]:
+    """List the keys that this thread asks for inside the block, and count none of them."""
+    try:
+        _rehearsal.keys = keys = []
+        yield keys
+    finally:
+        _rehearsal.keys = None
 
 
 generate_with_ignorable_key = generate

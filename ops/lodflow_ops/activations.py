@@ -7,7 +7,7 @@ from typing import Any
 
 from lodflow_core.autodiff import fused_compound
 from lodflow_core.base import one_of
-from lodflow_core.errors import api
+from lodflow_core.dispatch import replayed
 from lodflow_core.ir import OpDef, compound
 from lodflow_core.primitives import (
     abs,
@@ -45,13 +45,13 @@ _relu_backward.decomposition(lambda g, y: where(y > 0, g, 0))
 _relu.gradient(lambda g, y, x: lambda: _relu_backward(g, y))
 
 
-@api
+@replayed
 def relu(x: Any) -> Tensor:
     """max(x, 0), elementwise."""
     return _relu(require_float("relu", x))
 
 
-@api
+@replayed
 def leaky_relu(x: Any, slope: float = 0.01) -> Tensor:
     """`x` where it is positive and `slope * x` elsewhere."""
     x = require_float("leaky_relu", x)
@@ -69,7 +69,7 @@ _gelu_tanh = fused_compound("gelu_tanh")(_like_first)
 wide_decomposition(_gelu_tanh)(lambda x: x * sigmoid(x * (GELU_SLOPE + GELU_CUBIC * x * x)))
 
 
-@api
+@replayed
 def gelu(x: Any, approximate: str = "none") -> Tensor:
     """x times the normal distribution function at x, elementwise.
 
@@ -79,7 +79,7 @@ def gelu(x: Any, approximate: str = "none") -> Tensor:
     return (_gelu if is_exact else _gelu_tanh)(require_float("gelu", x))
 
 
-@api
+@replayed
 def silu(x: Any) -> Tensor:
     """x * sigmoid(x), elementwise."""
     return in_float32(lambda x: x * sigmoid(x))(require_float("silu", x))
@@ -90,7 +90,7 @@ wide_decomposition(_softplus)(lambda x: where(x <= 0, 0, x) + log1p(exp(-abs(x))
 _softplus.gradient(lambda g, y, x: lambda: g * sigmoid(x))
 
 
-@api
+@replayed
 def softplus(x: Any) -> Tensor:
     """log(1 + exp(x)), elementwise, without overflow."""
     return _softplus(require_float("softplus", x))
@@ -138,13 +138,13 @@ def _along(definition: OpDef, x: Any, axis: int, within: str) -> Tensor:
     return move_axis(definition(move_axis(x, axis, last)), last, axis)
 
 
-@api
+@replayed
 def softmax(x: Any, axis: int = -1) -> Tensor:
     """exp(x), scaled to sum to 1 along `axis`."""
     return _along(softmax_rows, x, axis, "ops.sequence_softmax(x)")
 
 
-@api
+@replayed
 def log_softmax(x: Any, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, without underflow."""
     return _along(log_softmax_rows, x, axis, "ops.log(ops.sequence_softmax(x))")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from lodflow_core.base import flag, real_number, whole_number
-from lodflow_core.errors import ArgumentError, LoDError, ShapeError, api
+from lodflow_core.dispatch import replayed
+from lodflow_core.errors import ArgumentError, LoDError, ShapeError
 from lodflow_core.host import index_maps, require
 from lodflow_core.ir import AnyLoD
 from lodflow_core.primitives import (
@@ -98,7 +99,7 @@ def _require_counts(query_lod: AnyLoD, key_lod: AnyLoD, holder: str, fix: str) -
     )
 
 
-@api
+@replayed
 def attention(
     query: Any,
     key: Any,

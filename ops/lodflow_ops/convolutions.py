@@ -10,7 +10,8 @@ from __future__ import annotations
 from typing import Any
 
 from lodflow_core.base import whole_number
-from lodflow_core.errors import ShapeError, api
+from lodflow_core.dispatch import replayed
+from lodflow_core.errors import ShapeError
 from lodflow_core.host import product, require
 from lodflow_core.ir import Dim, compound
 from lodflow_core.primitives import (
@@ -145,7 +146,7 @@ def _checked_weights(
     return weight, bias
 
 
-@api
+@replayed
 def conv2d(
     x: Any,
     weight: Any,
@@ -171,7 +172,7 @@ def conv2d(
     return _conv2d(x, weight, bias, down.windows, across.windows, groups=groups, **steps)
 
 
-@api
+@replayed
 def conv2d_transpose(
     x: Any,
     weight: Any,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from lodflow_core.base import whole_number
-from lodflow_core.errors import api
+from lodflow_core.dispatch import replayed
 from lodflow_core.primitives import (
     RangeReport,
     as_size,
@@ -22,7 +22,7 @@ from lodflow_ops.linear import checked_matrix
 from lodflow_ops.quantized import Quantized, dequantize_columns
 
 
-@api
+@replayed
 def embedding(ids: Any, table: Any, *, padding_id: int | None = None) -> Tensor:
     """The rows of `table` [vocabulary, width] at `ids` [...]: [..., width], with the ids' LoD.
 
@@ -45,7 +45,7 @@ def embedding(ids: Any, table: Any, *, padding_id: int | None = None) -> Tensor:
     return take(table, ids)
 
 
-@api
+@replayed
 def one_hot(ids: Any, classes: Any, dtype: Any = "float32") -> Tensor:
     """For `ids` [...], vectors [..., classes] that are 1 at the id and 0 elsewhere."""
     ids, classes = (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from lodflow_core.dispatch import replayed
 from lodflow_core.errors import ShapeError, api
 from lodflow_core.host import product, require
 from lodflow_core.ir import compound
@@ -54,6 +55,7 @@ def checked_matrix(op_name: str, role: str, matrix: Any, is_table: bool) -> Tens
     return matrix
 
 
+@replayed
 def checked_linear(op_name: str, x: Any, weight: Any, bias: Any, is_table: bool = False) -> Tensor:
     """`linear`, with errors in the name of the layer that uses it.
 

@@ -8,6 +8,7 @@ from typing import Any
 from lodflow_core import dtypes
 from lodflow_core.autodiff import fused_compound
 from lodflow_core.base import one_of, real_number, whole_number
+from lodflow_core.dispatch import replayed
 from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_core.host import merge_lods, product
 from lodflow_core.ir import identical
@@ -152,6 +153,19 @@ def cross_entropy(
     label_smoothing = real_number(op_name, "label_smoothing", label_smoothing, 0, 1)
     one_of(op_name, "reduction", reduction, _REDUCTIONS)
     require_logits(op_name, logits, "softmax")
+    return _cross_entropy(logits, labels, weight, reduction, ignore_index, label_smoothing)
+
+
+@replayed
+def _cross_entropy(
+    logits: Tensor,
+    labels: Tensor,
+    weight: Any,
+    reduction: str,
+    ignore_index: int | None,
+    label_smoothing: float,
+) -> Tensor:
+    op_name = "cross_entropy"
     is_column = logits.lod is not None and identical(logits.shape[-1], 1)
     if logits.ndim <= (logits.lod is not None) or is_column:
         raise ShapeError(
@@ -204,7 +218,7 @@ def _paired(op_name: str, predictions: Any, targets: Any) -> list[Tensor]:
     return pair
 
 
-@api
+@replayed
 def mse_loss(predictions: Any, targets: Any, *, reduction: str = "mean") -> Tensor:
     """The squared difference of two tensors of one shape; they never broadcast."""
     predictions, targets = _paired("mse_loss", predictions, targets)
@@ -223,6 +237,13 @@ def binary_cross_entropy_with_logits(
     op_name = "binary_cross_entropy_with_logits"
     logits, targets = _paired(op_name, logits, targets)
     require_logits(op_name, logits, "sigmoid")
+    return _binary_cross_entropy(op_name, logits, targets, pos_weight, reduction)
+
+
+@replayed
+def _binary_cross_entropy(
+    op_name: str, logits: Tensor, targets: Tensor, pos_weight: Any, reduction: str
+) -> Tensor:
     wide, targets = widened(logits), widened(targets)
     if pos_weight is None:
         return reduced(op_name, softplus(wide) - wide * targets, reduction, logits)

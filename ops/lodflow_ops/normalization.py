@@ -6,6 +6,7 @@ from typing import Any
 
 from lodflow_core.autodiff import fused_compound
 from lodflow_core.base import real_number
+from lodflow_core.dispatch import replayed
 from lodflow_core.errors import ArgumentTypeError, ShapeError, api
 from lodflow_core.host import product, require
 from lodflow_core.ir import OpDef
@@ -181,7 +182,7 @@ def _per_vector(definition: OpDef, within: str, x: Any, *affine: Any, epsilon: f
     return reshaped(definition(rows, *given, epsilon=epsilon), x.shape, x.lod)
 
 
-@api
+@replayed
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, *, epsilon: float = 1e-5) -> Tensor:
     """Bring each vector of `x` [..., width] to mean 0 and variance 1, then scale and shift it.
 
@@ -206,7 +207,7 @@ def _by_root_mean_square(x: Tensor, scale: Tensor | None, *, epsilon: float) -> 
     return result if scale is None else result * view(scale, x.shape[1:], None)
 
 
-@api
+@replayed
 def rms_norm(x: Any, weight: Any = None, *, epsilon: float = 1e-6) -> Tensor:
     """Divide each vector of `x` [..., width] by its root mean square, then scale it.
 
@@ -222,7 +223,7 @@ def _unit_length(x: Tensor, axis: int, epsilon: float) -> Tensor:
     return x / maximum(where(is_zero, 0, sqrt(where(is_zero, 1, squares))), epsilon)
 
 
-@api
+@replayed
 def normalize(x: Any, axis: int = -1, *, epsilon: float = 1e-12) -> Tensor:
     """`x` divided by its Euclidean length along `axis`, or by `epsilon` if that is larger."""
     op_name = "normalize"

@@ -9,6 +9,7 @@ import numpy as np
 
 from lodflow_core.autodiff import fused_compound
 from lodflow_core.base import flag, one_of
+from lodflow_core.dispatch import replayed
 from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_core.host import index_op, require, size_op
 from lodflow_core.ir import Dim
@@ -127,7 +128,7 @@ def _adaptive(op_name: str, x: Tensor, mode: str, counts: tuple[int, int]) -> Te
     return _pooled(x, mode, *places)
 
 
-@api
+@replayed
 def pool2d(
     x: Any,
     mode: str,

@@ -7,7 +7,8 @@ from typing import Any
 from lodflow_core.autodiff import fused_compound
 from lodflow_core.base import flag
 from lodflow_core.control import scan
-from lodflow_core.errors import ArgumentTypeError, api
+from lodflow_core.dispatch import replayed
+from lodflow_core.errors import ArgumentTypeError
 from lodflow_core.host import index_maps
 from lodflow_core.ir import AnyLoD
 from lodflow_core.primitives import (
@@ -149,7 +150,7 @@ def final_states(states: Tensor, initial: Tensor | None, lod: AnyLoD, reverse: b
     return view(last, last.shape, index_maps.levels(states.lod, 0, -1))
 
 
-@api
+@replayed
 def gru(
     gates: Any, weight: Any, bias: Any = None, initial: Any = None, *, reverse: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -169,7 +170,7 @@ def gru(
     return states, final_states(states, initial, lod, reverse)
 
 
-@api
+@replayed
 def lstm(
     gates: Any, weight: Any, initial: Any = None, *, reverse: bool = False
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:

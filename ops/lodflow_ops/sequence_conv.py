@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.base import one_of, whole_number
-from lodflow_core.errors import ShapeError, api
+from lodflow_core.dispatch import replayed
+from lodflow_core.errors import ShapeError
 from lodflow_core.host import host_op, index_maps, require, spans
 from lodflow_core.ir import Symbol, SymbolicLoD, identical
 from lodflow_core.lod import Index, LoD, frozen
@@ -80,7 +81,7 @@ def _grouped(windows: Tensor, weight: Tensor, bias: Tensor | None, groups: int) 
     return result if bias is None else result + view(bias, (outputs,), None)
 
 
-@api
+@replayed
 def sequence_conv(
     x: Any,
     weight: Any,

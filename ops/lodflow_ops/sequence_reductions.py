@@ -7,7 +7,7 @@ from typing import Any
 from lodflow_core import dtypes
 from lodflow_core.autodiff import fused_compound
 from lodflow_core.base import one_of
-from lodflow_core.errors import api
+from lodflow_core.dispatch import replayed
 from lodflow_core.host import index_maps
 from lodflow_core.ir import AnyLoD
 from lodflow_core.primitives import (
@@ -74,7 +74,7 @@ def _pool(x: Tensor, mode: str, lod: AnyLoD) -> Tensor:
     return cast(totals / (counts if mode == "mean" else sqrt(counts)), x.dtype)
 
 
-@api
+@replayed
 def sequence_pool(x: Any, mode: str, *, level: int = -1, empty_value: Any = 0) -> Tensor:
     """Reduce the rows of each sequence of `level` to one: [rows, ...] to [sequences, ...].
 
@@ -91,7 +91,7 @@ def sequence_pool(x: Any, mode: str, *, level: int = -1, empty_value: Any = 0) -
     return view(pooled, pooled.shape, index_maps.levels(x.lod, 0, level))
 
 
-@api
+@replayed
 def sequence_softmax(x: Any, *, level: int = -1) -> Tensor:
     """Softmax over the rows of each sequence of `level`, for each column of `x` [rows, ...]."""
     x, level = sequence_input("sequence_softmax", x, level)

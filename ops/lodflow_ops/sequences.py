@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.base import flag
+from lodflow_core.dispatch import replayed
 from lodflow_core.errors import DTypeError, ShapeError, api
 from lodflow_core.host import check_same_lod, index_maps, require, size_op
 from lodflow_core.ir import Scalar
@@ -29,7 +30,7 @@ from lodflow_core.tensor import Tensor
 from lodflow_core.tracing import view
 
 
-@api
+@replayed
 def sequence_lengths(x: Any, *, level: int = -1) -> Tensor:
     """Each sequence's length at `level`: int64 [sequences], with the LoD levels outside it."""
     x, level = sequence_input("sequence_lengths", x, level)
@@ -37,7 +38,7 @@ def sequence_lengths(x: Any, *, level: int = -1) -> Tensor:
     return view(lengths, lengths.shape, index_maps.levels(x.lod, 0, level))
 
 
-@api
+@replayed
 def sequence_positions(x: Any, *, level: int = -1) -> Tensor:
     """Each row's position among the rows of its sequence at `level`: int64 [rows], with the LoD."""
     x, level = sequence_input("sequence_positions", x, level)
@@ -45,7 +46,7 @@ def sequence_positions(x: Any, *, level: int = -1) -> Tensor:
     return view(index_tensor(positions, x.shape[0]), x.shape[:1], x.lod)
 
 
-@api
+@replayed
 def sequence_expand(x: Any, like: Any, *, level: int = -1) -> Tensor:
     """Repeat row i of `x` [sequences, ...] for every row of sequence i of `like` at `level`.
 
@@ -99,7 +100,7 @@ def sequence_repeat(x: Any, repeats: Any) -> Tensor:
     return take_rows(x, index, None, _index_length(index))
 
 
-@api
+@replayed
 def sequence_concat(tensors: Sequence[Any], *, level: int = -1) -> Tensor:
     """Join sequence i of every tensor into one, at `level`. Outer levels must be equal."""
     parts = tensor_list("sequence_concat", tensors)
@@ -111,7 +112,7 @@ def sequence_concat(tensors: Sequence[Any], *, level: int = -1) -> Tensor:
     return take_rows(rows, index, lod, rows.shape[0])
 
 
-@api
+@replayed
 def sequence_reverse(x: Any, *, level: int = -1) -> Tensor:
     """Reverse the items of each sequence of `level`. Inner sequences keep their own order."""
     x, level = sequence_input("sequence_reverse", x, level)

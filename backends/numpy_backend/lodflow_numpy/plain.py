@@ -37,11 +37,15 @@ def _widest(dtype: np.dtype) -> np.dtype:
     return dtype if dtype.kind in "biu" else FLOAT64
 
 
+_ONES = {np.dtype(name): np.ones((), name) for name in ("float32", "float64")}
+
+
 @kernel("sigmoid")
 def sigmoid(x: Array) -> Array:
-    if x.dtype.itemsize < 4:
+    if x.dtype not in _ONES:
         return sigmoid(x.astype(np.float32)).astype(x.dtype)
-    return np.reciprocal(np.exp(-x) + 1)
+    one = _ONES[x.dtype]  # NumPy takes a microsecond to convert a Python number
+    return one / (np.exp(-x) + one)
 
 
 @kernel("erf")

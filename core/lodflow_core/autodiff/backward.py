@@ -9,6 +9,8 @@ from typing import Any
 from lodflow_core.autodiff.totals import Totals, gradient_key
 from lodflow_core.base.thread_state import context, interceptors, override
 from lodflow_core.dispatch.ops import decompose
+from lodflow_core.dispatch.recipes import Origin, Recipe, make_recipe, unbound_copies
+from lodflow_core.dispatch.replay import replaying_backend
 from lodflow_core.errors import GradientError
 from lodflow_core.ir.graph import Block, Cut, Op
 from lodflow_core.ir.registry import VJP, OpDef
@@ -27,7 +29,11 @@ def typed_like(gradient: Any, primal: Any) -> Any:
         return primal.no_gradient() if gradient is None else gradient
     if gradient is None:
         return zeros_like(primal)
-    if type(gradient) is Tensor and gradient._lod is primal._lod and same_shape(gradient._shape, primal._shape):
+    if (
+        type(gradient) is Tensor
+        and gradient._lod is primal._lod
+        and same_shape(gradient._shape, primal._shape)
+    ):
         return gradient
     return view(dense(gradient), primal._shape, primal._lod)
 
@@ -85,12 +91,12 @@ def second_derivative() -> GradientError:
 
 def _require_unchanged(op: Op) -> None:
     for variable, version in op.versions:
-      if variable.version != version:
-        raise GradientError(
-            "A parameter has changed since this loss was computed, so its gradient would be wrong.",
-            f"The parameter was used at {op.site}" if op.site else "",
-            fix="compute the loss again after each update, or .detach() what is carried over.",
-        )
+        if variable.version != version:
+            raise GradientError(
+                "A parameter has changed since this loss was computed, so its gradient would be wrong.",
+                f"The parameter was used at {op.site}" if op.site else "",
+                fix="compute the loss again after each update, or .detach() what is carried over.",
+            )
 
 
 def vjp_of(definition: OpDef) -> VJP:
@@ -116,48 +122,95 @@ def input_gradients(
 
 
 def backpropagate(
-    outputs: Sequence[Any], cotangents: Sequence[Any], sources: Sequence[Any]
+    outputs: Sequence[Any],
+    cotangents: Sequence[Any],
+    sources: Sequence[Any],
+    recorded: Sequence[Op] | None = None,
 ) -> list[Any]:
     """The gradient for each of `sources`: a value, `SparseRows`, or None if it has none.
 
-    `cotangents` has one entry for each of `outputs`, of that output's shape, or None.
+    `cotangents` has one entry for each of `outputs`, of that output's shape, or None. `recorded`
+    is their `history`, if the caller has it already.
     """
     wanted = {gradient_key(source) for source in sources}
     on_path, totals = set(wanted), Totals()
-    path = _path(history(outputs), on_path)
-
-    def send(value: Any, gradient: Any, key: Hashable) -> None:
-        if type(value.node) is Cut:
-            if key in on_path:
-                raise value.node.attrs["error"]()
-        else:
-            totals.add(key, typed_like(gradient, value) if isinstance(gradient, Tensor) else gradient)
-
+    path = _path(history(outputs) if recorded is None else recorded, on_path)
+    backend = replaying_backend()
     with override(grad_enabled=False, site=(site := context.site)):
         for output, cotangent in zip(outputs, cotangents, strict=True):
             if cotangent is not None and isinstance(output, Value) and output.needs_grad:
-                send(output, cotangent, gradient_key(output))
+                if type(output.node) is not Cut:
+                    totals.add(gradient_key(output), _as_term(cotangent, output))
+                elif gradient_key(output) in on_path:
+                    raise output.node.attrs["error"]()
         for op, needs, keys in reversed(path):
-            context.site = op.site
-            arrived, key, is_reached = [], op.serial, False
-            for output in op.outputs:
-                gradient = totals.get(key, key in wanted)
-                if gradient is not None:
-                    gradient, is_reached = typed_like(gradient, output), True
-                arrived.append(gradient)
-                key += 1
-            if not is_reached:
-                continue
+            context.site, key = op.site, op.serial
+            if len(op.outputs) == 1:
+                arrived = [totals.get(key, key in wanted)]
+                if arrived[0] is None:
+                    continue
+            else:
+                arrived = [totals.get(x, x in wanted) for x in range(key, key + len(op.outputs))]
+                if all(gradient is None for gradient in arrived):
+                    continue
             if op.versions:
                 _require_unchanged(op)
-            if op.definition is narrow and totals.defer_slice(op, arrived[0]):
+            if op.definition is narrow and totals.defer_slice(
+                op, typed_like(arrived[0], op.outputs[0])
+            ):
                 continue
-            gradients = (interceptors.gradient or vjp_of(op.definition))(op, arrived, needs)
+            gradients = None
+            if op.origin is not None and op.origin.backend is backend:
+                gradients = _replayed_vjp(op, arrived, needs)
+            if gradients is None:
+                gradients = _typed_vjp(op, arrived, needs)
             for at, gradient in enumerate(gradients):
-                if gradient is not None and needs[at]:
-                    send(op.inputs[at], gradient, keys[at])
+                if gradient is not None:
+                    if type(op.inputs[at].node) is Cut:
+                        raise op.inputs[at].node.attrs["error"]()
+                    totals.add(keys[at], gradient)
         context.site = site
         return [totals.get(gradient_key(source), True) for source in sources]
+
+
+def _as_term(gradient: Any, value: Any) -> Any:
+    return typed_like(gradient, value) if isinstance(gradient, Tensor) else gradient
+
+
+def _typed_vjp(op: Op, arrived: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
+    """The gradient of each input that needs one, with that input's type."""
+    cotangents = [
+        None if gradient is None else typed_like(gradient, output)
+        for gradient, output in zip(arrived, op.outputs, strict=True)
+    ]
+    gradients = (interceptors.gradient or vjp_of(op.definition))(op, cotangents, needs)
+    return [
+        _as_term(gradient, value) if needed else None
+        for value, gradient, needed in zip(op.inputs, gradients, needs, strict=False)
+    ]
+
+
+def _replayed_vjp(op: Op, arrived: Sequence[Any], needs: Sequence[bool]) -> list[Any] | None:
+    """`_typed_vjp` from a recipe, for an op that a recipe has recorded. None if there is none."""
+    origin = op.origin
+    key = (type(arrived[0]), *needs) if len(arrived) == 1 else (*map(type, arrived), *needs)
+    try:
+        recipe = origin.vjps[key]
+    except KeyError:
+        recipe = origin.vjps[key] = _vjp_recipe(origin, arrived, needs)
+    return recipe and origin.backend.device.scope().run(recipe, *op.inputs, *op.outputs, *arrived)
+
+
+def _vjp_recipe(origin: Origin, arrived: Sequence[Any], needs: Sequence[bool]) -> Recipe | None:
+    if not all(x is None or type(x) is Tensor for x in arrived):
+        return None
+    traced, count = origin.op, len(origin.op.inputs)
+    values = unbound_copies([*traced.inputs, *traced.outputs])
+    op = Op(traced.definition, values[:count], traced.attrs, values[count:], None)
+    pairs = zip(arrived, op.outputs, strict=True)
+    cotangents = [None if x is None else output.clone(keep) for x, output in pairs]
+    params = [*values, *cotangents]
+    return make_recipe(lambda: _typed_vjp(op, cotangents, needs), params, origin.backend)
 
 
 def _path(ops: Sequence[Op], on_path: set[Hashable]) -> list[tuple[Op, list[bool], list[Any]]]:

@@ -1,6 +1,15 @@
 """The one entry point of every op, and the writing of state."""
 
 from lodflow_core.dispatch.ops import record
+from lodflow_core.dispatch.replay import HOLDERS, replayed, replayed_if_dense
 from lodflow_core.dispatch.state import assign_all, transaction, update
 
-__all__ = ["assign_all", "record", "transaction", "update"]
+__all__ = [
+    "HOLDERS",
+    "assign_all",
+    "record",
+    "replayed",
+    "replayed_if_dense",
+    "transaction",
+    "update",
+]

@@ -122,12 +122,12 @@ def record(
     op = Op(definition, inputs, attrs, wrappers, context.site or user_site())
     for x in inputs:
         if isinstance(x, Variable):
-            _note_state(op)
+            note_state(op)
             break
     link(op, outputs)
 
 
-def _note_state(op: Op) -> None:
+def note_state(op: Op) -> None:
     """Note the versions of the variables that `op` read."""
     kept, versions = [], []
     for x in op.inputs:

@@ -25,6 +25,7 @@ class Op:
         "definition",
         "differentiable",
         "inputs",
+        "origin",
         "outputs",
         "serial",
         "site",
@@ -48,6 +49,7 @@ class Op:
         self.differentiable = differentiable  # False if it was built under no_grad
         self.serial = next(_serials)
         self.versions: Sequence[tuple[Any, int]] = ()  # of the variables an eager op read
+        self.origin: Any = None  # set if a recipe recorded it
 
     def blocks(self) -> Iterator[Block]:
         """The sub-blocks among its attributes."""

@@ -238,6 +238,9 @@ class Kernels:
         return register
 
 
+ON_NEW_KERNEL: list[Callable[[], None]] = []  # each forgets the kernels that a cache has chosen
+
+
 def kernel(definition: OpDef, backend: str, **options: Any) -> Callable[[Function], Function]:
     """Make the decorated function the kernel of a compound on one backend, without a plugin.
 
@@ -248,6 +251,8 @@ def kernel(definition: OpDef, backend: str, **options: Any) -> Callable[[Functio
         checked = Kernels()
         checked.add(definition.name, **options)(run)
         definition.kernels.setdefault(backend, []).insert(0, checked.by_op[definition.name])
+        for forget in ON_NEW_KERNEL:
+            forget()
         return run
 
     return register

@@ -6,6 +6,7 @@ import numpy as np
 
 from lodflow_core import dtypes
 from lodflow_core.base.arguments import whole_number
+from lodflow_core.dispatch.replay import replayed
 from lodflow_core.dtypes import DTypeLike
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.host.sizes import size_max
@@ -18,7 +19,7 @@ from lodflow_core.tensor import ShapeLike, SizeLike, Tensor, TensorLike
 from lodflow_core.tracing.builder import view
 
 
-@api
+@replayed
 def full(shape: ShapeLike, value: TensorLike, dtype: DTypeLike | None = None) -> Tensor:
     """A tensor of `shape` filled with `value`, whose type it has unless `dtype` is given."""
     if dtype is None:
@@ -28,13 +29,13 @@ def full(shape: ShapeLike, value: TensorLike, dtype: DTypeLike | None = None) ->
     return broadcast_to(fill, shape)
 
 
-@api
+@replayed
 def zeros(shape: ShapeLike, dtype: DTypeLike = "float32") -> Tensor:
     """Zeros of `shape`."""
     return full(shape, 0, dtype)
 
 
-@api
+@replayed
 def ones(shape: ShapeLike, dtype: DTypeLike = "float32") -> Tensor:
     """Ones of `shape`."""
     return full(shape, 1, dtype)
@@ -47,14 +48,14 @@ def filled(
     return view(stretch(operand("full", value, dtype), shape), shape, lod)
 
 
-@api
+@replayed
 def zeros_like(x: TensorLike) -> Tensor:
     """Zeros with the shape, type and LoD of `x`."""
     x = as_tensor("zeros_like", x)
     return filled(x.shape, 0, x.dtype, x.lod)
 
 
-@api
+@replayed
 def ones_like(x: TensorLike) -> Tensor:
     """Ones with the shape, type and LoD of `x`."""
     x = as_tensor("ones_like", x)

@@ -10,7 +10,8 @@ import numpy as np
 
 from lodflow_core import dtypes
 from lodflow_core.dispatch.ops import apply
-from lodflow_core.errors import DTypeError, LodflowError, ShapeError, api
+from lodflow_core.dispatch.replay import replayed
+from lodflow_core.errors import DTypeError, LodflowError, ShapeError
 from lodflow_core.host.sizes import broadcast_size, merge_lods, require, stretches_to
 from lodflow_core.ir.registry import Kind, OpDef, define, primitive
 from lodflow_core.ir.values import Dim, Scalar, Shape, identical, same_shape, unknown_yet
@@ -166,7 +167,7 @@ def _public(definition: OpDef, summary: str, takes: str = "numbers") -> Callable
     function.__doc__ = (
         f"{summary} Elementwise; the result has its inputs' (broadcast) shape and LoD."
     )
-    return api(function)
+    return replayed(function)
 
 
 def _zero(g: Tensor, *rest: Any) -> Tensor:
@@ -256,19 +257,19 @@ def _checked(op_name: str, *values: TensorLike) -> list[Tensor]:
     return inputs
 
 
-@api
+@replayed
 def greater(a: TensorLike, b: TensorLike) -> Tensor:
     """a > b, elementwise."""
     return less(*_checked("greater", a, b)[::-1])
 
 
-@api
+@replayed
 def greater_equal(a: TensorLike, b: TensorLike) -> Tensor:
     """a >= b, elementwise."""
     return less_equal(*_checked("greater_equal", a, b)[::-1])
 
 
-@api
+@replayed
 def power(a: Any, b: Any) -> Tensor:
     """a ** b, elementwise. Integers stay integers only under a Python int exponent of 1 or more."""
     if type(b) is int or (isinstance(b, Scalar) and b.kind is int):
@@ -281,13 +282,13 @@ def power(a: Any, b: Any) -> Tensor:
     return _float_power(a, b)
 
 
-@api
+@replayed
 def square(x: TensorLike) -> Tensor:
     """x * x, elementwise."""
     return power(as_tensor("square", x), 2)
 
 
-@api
+@replayed
 def clip(x: TensorLike, low: TensorLike | None = None, high: TensorLike | None = None) -> Tensor:
     """`x` kept within `low` and `high`, elementwise. Either may be None."""
     x = as_tensor("clip", x)
@@ -295,14 +296,14 @@ def clip(x: TensorLike, low: TensorLike | None = None, high: TensorLike | None =
     return snapshot(x if high is None else minimum(*_checked("clip", x, high)))
 
 
-@api
+@replayed
 def isnan(x: TensorLike) -> Tensor:
     """Whether each element is NaN."""
     x = as_tensor("isnan", x)
     return not_equal(x, x)
 
 
-@api
+@replayed
 def isfinite(x: TensorLike) -> Tensor:
     """Whether each element is neither NaN nor infinite."""
     return abs(as_tensor("isfinite", x)) < math.inf
@@ -322,7 +323,7 @@ def _where_gradient(g: Tensor, y: Tensor, condition: Tensor, a: Tensor, b: Tenso
     )
 
 
-@api
+@replayed
 def where(condition: TensorLike, a: TensorLike, b: TensorLike) -> Tensor:
     """`a` where `condition` is true and `b` elsewhere. All three broadcast."""
     condition = as_tensor("where", condition, dense=True)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.base.arguments import whole_number
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, IndexRangeError, ShapeError, api
+from lodflow_core.dispatch.replay import replayed
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, IndexRangeError, ShapeError
 from lodflow_core.host import index_maps
 from lodflow_core.host.sizes import host_op, merge_lods, product, size_op
 from lodflow_core.ir.values import Dim, Scalar, Symbol
@@ -41,7 +42,7 @@ def _wrapped_indices(op_name: str, indices: TensorLike, size: Dim) -> Tensor:
     return where(indices < 0, indices + size, indices)
 
 
-@api
+@replayed
 def gather(x: TensorLike, indices: TensorLike, axis: int = 0) -> Tensor:
     """The entries of `x` along `axis` at `indices`, whose axes take that axis's place.
 
@@ -69,7 +70,7 @@ def along_last_axis(x: Tensor, indices: Tensor) -> Tensor:
     )
 
 
-@api
+@replayed
 def gather_along(x: TensorLike, indices: TensorLike) -> Tensor:
     """From each vector of `x` [..., n], the elements at its own `indices` [..., k]: [..., k]."""
     x = as_tensor("gather_along", x)
@@ -175,6 +176,7 @@ def _index_sequences(x: Tensor, key: Any) -> Tensor:
     return take_rows(x, rows, index_maps.levels(lod, 1, None) if is_one else lod, lod.rows)
 
 
+@replayed
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`. With a LoD, the first index picks sequences and the others index within rows."""
     keys = list(key) if isinstance(key, tuple) else [key]

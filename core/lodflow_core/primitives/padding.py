@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from lodflow_core.dispatch.replay import replayed
 from lodflow_core.errors import ArgumentError, LoDError, ShapeError, api
 from lodflow_core.host import index_maps
 from lodflow_core.host.sizes import check_same_lod, merge_lods, product, require, require_level
@@ -45,7 +46,7 @@ def known_depth(op_name: str, lod: AnyLoD) -> int:
     return lod.depth
 
 
-@api
+@replayed
 def sequence_pad(
     x: TensorLike, value: TensorLike = 0, *, length: SizeLike | None = None, level: int = -1
 ) -> Tensor:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from lodflow_core.errors import ShapeError, api
+from lodflow_core.dispatch.replay import replayed
+from lodflow_core.errors import ShapeError
 from lodflow_core.host.sizes import require
 from lodflow_core.ir.registry import primitive
 from lodflow_core.ir.values import same_shape
@@ -57,7 +58,7 @@ def _matmul_gradient(
     return for_a, for_b
 
 
-@api
+@replayed
 def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     """The matrix product of floats, as in NumPy: [..., n, k] by [..., k, m] gives [..., n, m].
 

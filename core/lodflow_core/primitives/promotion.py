@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from lodflow_core import dtypes
+from lodflow_core.dispatch.replay import replayed
 from lodflow_core.dtypes import DTypeLike
-from lodflow_core.errors import api
 from lodflow_core.ir.registry import OpDef, primitive
 from lodflow_core.ir.values import Scalar, kind_of
 from lodflow_core.primitives.inputs import as_tensor, operand
@@ -26,7 +26,9 @@ Function = Callable[..., Any]
 
 def is_narrow(value: object) -> bool:
     """Whether `value` is a tensor of floats narrower than float32."""
-    return isinstance(value, Tensor) and value._dtype.itemsize < 4 and dtypes.is_narrow(value._dtype)
+    return (
+        isinstance(value, Tensor) and value._dtype.itemsize < 4 and dtypes.is_narrow(value._dtype)
+    )
 
 
 def widened(value: Any) -> Any:
@@ -78,7 +80,7 @@ def _cast(x: Tensor, *, dtype: np.dtype) -> Tensor:
 _cast.gradient(lambda g, y, x, dtype: lambda: cast(g, x.dtype))
 
 
-@api
+@replayed
 def cast(x: TensorLike, dtype: DTypeLike) -> Tensor:
     """`x` with another element type.
 
@@ -105,7 +107,11 @@ def operands(op_name: str, *values: TensorLike, floating: bool = False) -> list[
 
     With `floating`, integers and truth values become float32.
     """
-    if values and isinstance(first := values[0], Tensor) and not (floating and first._dtype.kind != "f"):
+    if (
+        values
+        and isinstance(first := values[0], Tensor)
+        and (not floating or dtypes.is_float(first._dtype))
+    ):
         for value in values:
             if not isinstance(value, Tensor) or value._dtype != first._dtype:
                 break

@@ -7,6 +7,7 @@ from typing import Any
 
 from lodflow_core import dtypes
 from lodflow_core.base.arguments import flag, whole_number
+from lodflow_core.dispatch.replay import replayed
 from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_core.host.sizes import product, require, size_max
 from lodflow_core.ir.registry import Kind, OpDef, compound, define, primitive
@@ -100,13 +101,13 @@ def _total(op_name: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     return _finish(op_name, _sum(x, axes=axes), axes, keepdims)
 
 
-@api
+@replayed
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum over `axis`, by default over everything. Integers and truth values give int64."""
     return _total("sum", as_tensor("sum", x), axis, keepdims)
 
 
-@api
+@replayed
 def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The mean over `axis`, by default over everything. The mean of no elements is 0."""
     (x,) = operands("mean", as_tensor("mean", x), floating=True)
@@ -122,25 +123,25 @@ def _extreme(definition: OpDef, x: TensorLike, axis: Axes, keepdims: bool) -> Te
     return _finish(definition.name, definition(x, axes=axes), axes, keepdims)
 
 
-@api
+@replayed
 def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The greatest element over `axis`, or NaN if there is one. Ties share the gradient."""
     return _extreme(_max, x, axis, keepdims)
 
 
-@api
+@replayed
 def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The least element over `axis`, or NaN if there is one. Ties share the gradient."""
     return _extreme(_min, x, axis, keepdims)
 
 
-@api
+@replayed
 def any(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether some element over `axis` is true, or not zero."""
     return _total("any", cast(as_tensor("any", x), dtypes.BOOL), axis, keepdims) > 0
 
 
-@api
+@replayed
 def all(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Whether every element over `axis` is true, or not zero."""
     return _total("all", ~cast(as_tensor("all", x), dtypes.BOOL), axis, keepdims) == 0
@@ -152,7 +153,7 @@ def peak(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return where(isfinite(top), top, 0)
 
 
-@api
+@replayed
 def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))) over `axis`, without overflow."""
     (x,) = operands("logsumexp", as_tensor("logsumexp", x), floating=True)
@@ -186,13 +187,13 @@ def _first_greatest(op_name: str, x: Tensor, axis: int | None, keepdims: bool) -
     return _finish(op_name, _argmax(x, axis=axis), [axis], keepdims)
 
 
-@api
+@replayed
 def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The int64 index of the first greatest element (or NaN) along `axis`; by default, flat."""
     return _first_greatest("argmax", as_tensor("argmax", x), axis, keepdims)
 
 
-@api
+@replayed
 def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The int64 index of the first least element (or NaN) along `axis`; by default, flat."""
     return _first_greatest("argmin", _reversed_order(as_tensor("argmin", x)), axis, keepdims)
@@ -227,7 +228,7 @@ def _sort_and_cut(x: Tensor, *, count: int) -> Tensor:
     return narrow(_argsort(x, axis=x.ndim - 1), 0, count, axis=x.ndim - 1)
 
 
-@api
+@replayed
 def top_k(x: TensorLike, k: int) -> tuple[Tensor, Tensor]:
     """The `k` greatest elements of `x` [..., n], greatest first, and their indices: [..., k]."""
     x, k = as_tensor("top_k", x), whole_number("top_k", "k", k)
@@ -252,7 +253,7 @@ def _cumsum(x: Tensor, *, axis: int, reverse: bool) -> Tensor:
 _cumsum.gradient(lambda g, y, x, axis, reverse: lambda: _cumsum(g, axis=axis, reverse=not reverse))
 
 
-@api
+@replayed
 def cumsum(x: TensorLike, axis: int = -1, reverse: bool = False) -> Tensor:
     """Running sums along `axis`, from its end if `reverse`."""
     x = as_tensor("cumsum", x)

@@ -8,7 +8,8 @@ from typing import Any
 
 from lodflow_core.base.arguments import whole_number
 from lodflow_core.base.thread_state import context
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, ShapeError, api
+from lodflow_core.dispatch.replay import replayed, replayed_if_dense
+from lodflow_core.errors import ArgumentError, ArgumentTypeError, ShapeError
 from lodflow_core.host import index_maps
 from lodflow_core.host.sizes import merge_lods, product, require, same_size, size_max, stretches_to
 from lodflow_core.ir.graph import Op
@@ -74,7 +75,7 @@ def _keeps_rows(have: Shape, want: Shape) -> bool:
     return identical(want[0], have[0])
 
 
-@api
+@replayed_if_dense
 def reshape(x: TensorLike, shape: ShapeLike) -> Tensor:
     """The elements of `x` in another `shape`, of which one size may be -1.
 
@@ -111,7 +112,7 @@ def reshape(x: TensorLike, shape: ShapeLike) -> Tensor:
     return snapshot(reshaped(x, tuple(sizes)))
 
 
-@api
+@replayed
 def unsqueeze(x: TensorLike, axis: int) -> Tensor:
     """`x` with a new axis of size 1 at `axis`."""
     x = as_tensor("unsqueeze", x)
@@ -119,7 +120,7 @@ def unsqueeze(x: TensorLike, axis: int) -> Tensor:
     return reshaped(x, (*x.shape[:axis], 1, *x.shape[axis:]), x.lod if axis else None)
 
 
-@api
+@replayed
 def squeeze(x: TensorLike, axis: int) -> Tensor:
     """`x` without `axis`, which must have size 1."""
     x = as_tensor("squeeze", x)
@@ -144,7 +145,7 @@ _transpose.gradient(
 )
 
 
-@api
+@replayed
 def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """`x` with its axes in the order `axes`; by default reversed."""
     x = as_tensor("transpose", x)
@@ -201,7 +202,7 @@ def stretchable(op_name: str, name: str, value: TensorLike, like: Tensor) -> Ten
     return value
 
 
-@api
+@replayed_if_dense
 def broadcast_to(x: TensorLike, shape: ShapeLike) -> Tensor:
     """`x` repeated along new leading axes and axes of size 1, to `shape`.
 
@@ -301,7 +302,7 @@ def tensor_list(op_name: str, tensors: Any) -> list[Tensor]:
     )
 
 
-@api
+@replayed
 def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors along `axis`. Along axis 0 their sequences follow one another."""
     parts = tensor_list("concat", tensors)
@@ -314,7 +315,7 @@ def concat(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     return snapshot(parts[0] if len(parts) == 1 else _concat(*parts, axis=axis))
 
 
-@api
+@replayed
 def stack(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new `axis`."""
     first, *others = parts = tensor_list("stack", tensors)
@@ -326,7 +327,7 @@ def stack(tensors: Sequence[TensorLike], axis: int = 0) -> Tensor:
     return concat([unsqueeze(x, axis) for x in parts], axis)
 
 
-@api
+@replayed
 def split(x: TensorLike, sections: int | Sequence[Any], axis: int = -1) -> list[Tensor]:
     """Cut `x` along `axis` into so many equal parts, or into parts of the listed sizes."""
     x = as_tensor("split", x)

@@ -224,7 +224,7 @@ def link(op: Op, outputs: Sequence[Any]) -> None:
     """Let gradients flow from `outputs` back through `op`."""
     cut = _shared_cut(op.inputs)
     for index, output in enumerate(outputs):
-        if output._dtype.kind == "f" if type(output) is Tensor else carries_gradient(output):
+        if carries_gradient(output):
             output.needs_grad = True
             output.node, output.index = (op, index) if cut is None else (cut, 0)
 

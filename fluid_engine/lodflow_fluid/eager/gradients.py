@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lodflow_core.autodiff import backpropagate, history
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from lodflow_fluid.eager.variable import VarBase
 
 # The variables that may get a gradient. References are weak: a dropped variable needs none.
-_watched: weakref.WeakValueDictionary[int, VarBase] = weakref.WeakValueDictionary()
+_watched: dict[int, weakref.ref[VarBase]] = {}
 _RELEASED: dict[str, Any] = {}  # marks an op whose saved values backward() has released
 
 
@@ -45,7 +46,8 @@ def warn(message: str) -> None:
 
 
 def watch(variable: VarBase) -> None:
-    _watched[id(variable)] = variable
+    # As a WeakValueDictionary would, at a third of the cost: nearly every result comes here.
+    _watched[id(variable)] = weakref.ref(variable, partial(_watched.pop, id(variable)))
 
 
 def is_released(value: Any) -> bool:
@@ -66,6 +68,10 @@ def _intact_history(values: Sequence[Tensor]) -> list[Op]:
     return recorded
 
 
+def _on_tracers_backend() -> override:
+    return override(backend=getattr(building.tracer, "backend", None) or context.backend)
+
+
 def vjp(
     outputs: Sequence[Tensor],
     cotangents: Sequence[Tensor | None],
@@ -73,16 +79,15 @@ def vjp(
     blocked: Sequence[Any] = (),
 ) -> list[Any]:
     """The gradient at each source, or None. A cotangent of None is ones."""
-    backend = getattr(building.tracer, "backend", None) or context.backend
-    with override(backend=backend), ExitStack() as stack:
+    with _on_tracers_backend(), ExitStack() as stack:
         for value in blocked:
             stack.enter_context(switched(value, needs_grad=False))
-        _intact_history(outputs)
+        recorded = _intact_history(outputs)
         seeds = [
             ops.ones_like(output) if given is None else given
             for output, given in zip(outputs, cotangents, strict=True)
         ]
-        return backpropagate(outputs, seeds, sources)
+        return backpropagate(outputs, seeds, sources, recorded)
 
 
 def run_backward(loss: VarBase, retain_graph: bool) -> None:
@@ -98,15 +103,22 @@ def run_backward(loss: VarBase, retain_graph: bool) -> None:
         )
         return
     variables = []
-    for key, variable in list(_watched.items()):
+    for key, reference in _watched.copy().items():
+        variable = reference()
+        if variable is None:
+            continue
         if is_released(variable._value):
-            del _watched[key]
+            _watched.pop(key, None)
         elif getattr(variable._value, "needs_grad", False):
             variables.append(variable)
-    found = vjp([root], [None], [variable._value for variable in variables])
+    recorded = _intact_history([root])
+    with _on_tracers_backend():
+        found = backpropagate(
+            [root], [ops.ones_like(root)], [x._value for x in variables], recorded
+        )
     for variable, gradient in zip(variables, found, strict=True):
         if gradient is not None:
             variable._take_gradient(gradient)
     if not retain_graph:  # or a list of losses would keep every step's activations
-        for op in history([root]):
+        for op in recorded:
             op.inputs, op.outputs, op.versions, op.attrs = (), (), (), _RELEASED

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from lodflow_core.dispatch import HOLDERS
 from lodflow_core.errors import ArgumentError, DTypeError, ShapeError, TraceError, api
 from lodflow_core.primitives import SparseRows, dense
 from lodflow_core.tensor import Tensor
@@ -18,6 +20,7 @@ from lodflow_fluid.eager.state_dicts import checked_array
 from lodflow_fluid.graph.arithmetic import _bound, _emit, _subscripts
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.variable import Parameter, Variable, declared_shape
+from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.lod_tensor import LoDTensor
 from lodflow_fluid.operators._updates import EagerState
 from lodflow_fluid.results import as_result
@@ -150,6 +153,22 @@ class VarBase(Variable):
         if self._shared is not None and value.storage is not self._shared:  # a device has a copy
             value.storage, value.device = self._shared, None
         return value
+
+    def _held(self, key: list[Any]) -> Any:
+        """For `replayed_layer`, as are `_holding` and `_remade`."""
+        key += VarBase, self._stop_gradient
+        return self._value if self._shared is None else self._read()
+
+    def _holding(self, value: Any) -> VarBase:
+        twin = VarBase(name="input")
+        twin._value, twin._stop_gradient = value, self._stop_gradient
+        return twin
+
+    def _remade(self) -> Any:
+        """A call that makes a temporary like this one."""
+        return partial(
+            _temporary, self._read(), self._stop_gradient, bool(self._is_stopped_by_user)
+        )
 
     def _write(self, value: Any, stops: bool = True, is_borrowed: bool = False) -> None:
         """Take an op's result. `is_borrowed` if another variable may hold the same tensor."""
@@ -302,7 +321,7 @@ class VarBase(Variable):
     def __iter__(self) -> Iterator[VarBase]:
         return (self[at] for at in range(len(self)))
 
-    @api
+    @replayed_layer
     def __getitem__(self, item: Any) -> VarBase:
         """Index with ints, integer variables, `...`, and slices of any step.
 
@@ -378,6 +397,19 @@ class ParamBase(VarBase, Parameter):
             )
         self._store(value)
         return True
+
+
+HOLDERS.update((VarBase, ParamBase))
+
+
+def _temporary(value: Tensor, stops: bool, is_stopped_by_user: bool) -> VarBase:
+    variable = VarBase.__new__(VarBase)
+    variable._value, variable._stop_gradient = value, stops
+    variable._is_stopped_by_user = is_stopped_by_user
+    if value.needs_grad:
+        variable._was_tracked = True
+        gradients.watch(variable)
+    return variable
 
 
 class _TensorOf(LoDTensor):

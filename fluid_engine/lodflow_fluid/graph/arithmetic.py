@@ -9,6 +9,7 @@ import numpy as np
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DTypeError, IndexRangeError, api
 from lodflow_fluid import unique_name
 from lodflow_fluid.graph.context import building
+from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import FLOAT_TYPES, VarType, var_type
 
 _TO_THE_END = 10_000_000  # how Fluid writes an open end of a slice
@@ -56,7 +57,7 @@ def _scale(x: Any, scale: float, bias: float) -> Any:
 def _binary(op_type: str, swap: bool = False) -> Any:
     compares = not op_type.startswith("elementwise_")
 
-    @api
+    @replayed_layer
     def method(self: Any, other: Any) -> Any:
         if isinstance(other, np.generic) or (isinstance(other, np.ndarray) and other.ndim == 0):
             other = other.item()
@@ -207,11 +208,11 @@ class Arithmetic:
     __lt__, __le__ = _binary("less_than"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater_than"), _binary("greater_equal")
 
-    @api
+    @replayed_layer
     def __neg__(self) -> Any:
         return _scale(self, -1, 0)
 
-    @api
+    @replayed_layer
     def astype(self, dtype: Any) -> Any:
         """The values converted to another element type."""
         attrs = {"in_dtype": self.dtype, "out_dtype": var_type(dtype)}

@@ -8,7 +8,14 @@ from typing import Any
 
 from lodflow.fluid import initializer
 from lodflow.fluid.param_attr import ParamAttr, WeightNormParamAttr
-from lodflow_core.errors import ArgumentError, ArgumentTypeError, DTypeError, UnsupportedError
+from lodflow_core.dispatch import HOLDERS
+from lodflow_core.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    DTypeError,
+    UnsupportedError,
+    is_own_module,
+)
 from lodflow_fluid import unique_name
 from lodflow_fluid.eager.conversion import to_variable
 from lodflow_fluid.graph.block import Block
@@ -17,6 +24,7 @@ from lodflow_fluid.graph.default_programs import program_guard
 from lodflow_fluid.graph.operator import as_list
 from lodflow_fluid.graph.program import Program
 from lodflow_fluid.graph.variable import Parameter, Variable
+from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import FLOAT_TYPES, VarType, VarTypeLike, var_type
 
 
@@ -59,6 +67,19 @@ class LayerHelperBase:
         filled = {slot: given for slot, given in inputs.items() if given is not None}
         building.main.current_block().append_op(op_type, filled, outputs, attrs)
 
+    def _held(self, key: list[Any]) -> str:
+        """For `replayed_layer`: in dygraph, `emit` uses no more of a helper than this."""
+        key.append(type(self))
+        return ""
+
+    def _holding(self, value: str) -> LayerHelperBase:
+        return self
+
+    def __init_subclass__(cls) -> None:
+        if is_own_module(cls.__module__):
+            HOLDERS.add(cls)
+
+    @replayed_layer
     def emit(
         self,
         op_type: str,

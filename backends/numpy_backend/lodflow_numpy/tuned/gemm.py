@@ -270,6 +270,11 @@ def multiply(
     (b, b_row, b_step), work = _with_strides(b, dtype), (rows + _READING) * columns * depth
     left, bias = _with_strides(a, dtype), arrays.optional(bias, dtype, (columns,))
     result = out, out.strides[0] // dtype.itemsize, bias, relu
+    if work < 2 * threads.MIN_WORK_PER_THREAD:  # here Python's share counts
+        block = _block_for(rows, columns, depth, b_row, b_step, dtype)
+        problem = depth, *left, b, b_row, b_step, *result, *_routines(dtype)
+        _multiply_part[dtype](0, rows, 0, columns, block, *problem)
+        return out
     is_streamed = b.nbytes > MAX_CACHED_BYTES and 0 < rows <= _FEW_ROWS
     if is_streamed and b_step == 1:
         span, panel = min(columns, _STREAMED_COLUMNS), PANEL_BYTES // dtype.itemsize

@@ -120,24 +120,18 @@ def column_sums(x: Array) -> Array:
     return out[0] if pieces == 1 else column_sums(out)
 
 
-def _sums_wide_rows(x: Tensor, axes: tuple[int, ...]) -> bool:
-    is_narrow = x.ndim == 2 and isinstance(x.shape[1], int) and x.shape[1] < 2
-    return x.ndim == 2 and axes == (0,) and not is_narrow and is_float(x)
+def _sums_rows(x: Tensor, *, axes: tuple[int, ...]) -> bool:
+    """The row count plays no part, so that eager and traced code get the same bits."""
+    if x.ndim != 2 or not is_float(x):
+        return False
+    return axes == (0,) or (axes == (0, 1) and isinstance(x.shape[1], int) and x.shape[1] == 1)
 
 
-def _sums_one_short_column(x: Tensor, axes: tuple[int, ...]) -> bool:
-    is_column = x.ndim == 2 and isinstance(x.shape[1], int) and x.shape[1] == 1
-    is_short = is_column and isinstance(x.shape[0], int) and x.shape[0] <= _MAX_TINY_SUMS
-    return is_short and 0 in axes and is_float(x)
-
-
-def _accepts_sum(x: Tensor, *, axes: tuple[int, ...]) -> bool:
-    return _sums_wide_rows(x, axes) or _sums_one_short_column(x, axes)
-
-
-@KERNELS.add("sum", accepts=_accepts_sum)
+@KERNELS.add("sum", accepts=_sums_rows)
 def sum_rows(x: Array, *, axes: tuple[int, ...]) -> Array:
     dtype, (rows, columns) = x.dtype, x.shape
+    if columns == 0 or (columns == 1 and rows > _MAX_TINY_SUMS):  # our loop would use one lane
+        return plain.sum(x, axes=axes)
     if x.size > _MAX_TINY_SUMS:
         return column_sums(x).reshape(1, columns)
     out = np.empty((1, columns), dtype)

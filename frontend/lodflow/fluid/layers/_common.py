@@ -7,9 +7,9 @@ from typing import Any
 
 from lodflow.fluid._arguments import require_variable
 from lodflow.fluid.layer_helper import LayerHelper
-from lodflow_core.errors import api
 from lodflow_fluid.graph.default_programs import in_dygraph_mode
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 
 
 def apply(op_type: str, x: Any, name: str | None = None, **attrs: Any) -> Variable:
@@ -42,7 +42,7 @@ def redeclare(
 def generated(name: str, doc: str, build: Callable[..., Any]) -> Any:
     """`build` as the layer `name`, for layers that differ only in their op type."""
     build.__name__, build.__qualname__, build.__doc__ = name, name, doc
-    return api(build)
+    return replayed_layer(build)
 
 
 def unary(op_type: str, meaning: str) -> Any:

@@ -7,6 +7,7 @@ from lodflow.fluid.layers._common import apply, unary
 from lodflow_core.base import real_number
 from lodflow_core.errors import api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = [
     "abs",
@@ -104,7 +105,7 @@ def erf(x: Variable) -> Variable:
     return apply("erf", x)
 
 
-@api
+@replayed_layer
 def gelu(x: Variable, approximate: bool = False) -> Variable:
     """x times the normal distribution function at x, or the approximation with tanh."""
     return apply("gelu", x, approximate=approximate)

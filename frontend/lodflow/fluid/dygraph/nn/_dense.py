@@ -15,10 +15,23 @@ from lodflow_fluid.eager.variable import VarBase
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.default_programs import default_main_program, in_dygraph_mode
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import VarTypeLike
 from lodflow_ops import functional as ops
 
 _GRU_ACTIVATIONS = ("identity", "sigmoid", "tanh", "relu")  # in the order of the op's codes
+
+
+@replayed_layer
+def _fused_linear(input: Any, weight: Any, bias: Any) -> VarBase | None:
+    """The product and the bias as one op; None if they do not fit it, or are being recorded."""
+    tracer, inputs = building.tracer, (input, weight, bias)
+    if tracer is None or tracer.recorder is not None:
+        return None
+    if not all(isinstance(x, VarBase) and x.dtype == input.dtype for x in inputs):
+        return None
+    fits = len(input.shape) > 1 and input.shape[-1] == weight.shape[0]
+    return tracer.call(ops.linear, *inputs) if fits else None
 
 
 class Linear(StandardLayer):
@@ -40,13 +53,11 @@ class Linear(StandardLayer):
 
     @api
     def forward(self, input: Variable) -> Any:
+        if (fused := _fused_linear(input, self.weight, self.bias)) is not None:
+            return self._finish(fused)
         shape, width = self._shape_of(input), self.weight.shape[0]
         if shape and shape[-1] not in (width, -1):
             raise self._misfit(input, f"a last size of {width}")
-        tracer, inputs = building.tracer, (input, self.weight, self.bias)
-        is_fusable = all(isinstance(x, VarBase) and x.dtype == input.dtype for x in inputs)
-        if is_fusable and len(shape) > 1 and tracer is not None and tracer.recorder is None:
-            return self._finish(tracer.call(ops.linear, *inputs))
         product = self._op("matmul", {"X": input, "Y": self.weight})
         return self._finish(product, self.bias, len(shape) - 1)
 

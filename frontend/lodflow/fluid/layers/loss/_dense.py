@@ -15,6 +15,7 @@ from lodflow_core.errors import api
 from lodflow_fluid.eager.tracer import require_eager
 from lodflow_fluid.graph.default_programs import in_dygraph_mode
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.lowering.paired_rows import require_paired_rows
 
 __all__ = [
@@ -32,7 +33,7 @@ __all__ = [
 ]
 
 
-@api
+@replayed_layer
 def cross_entropy(
     input: Variable, label: Variable, soft_label: bool = False, ignore_index: int = -100
 ) -> Variable:
@@ -48,7 +49,7 @@ def cross_entropy(
     return LayerHelper("cross_entropy2").emit("cross_entropy2", inputs, attrs, "Y XShape MatchX")[0]
 
 
-@api
+@replayed_layer
 def softmax_with_cross_entropy(
     logits: Variable,
     label: Variable,
@@ -71,7 +72,7 @@ def softmax_with_cross_entropy(
     return (loss, chances) if return_softmax else loss
 
 
-@api
+@replayed_layer
 def sigmoid_cross_entropy_with_logits(
     x: Variable,
     label: Variable,
@@ -90,7 +91,7 @@ def sigmoid_cross_entropy_with_logits(
     return LayerHelper(op_name, name=name).emit(op_name, {"X": x, "Label": label}, attrs)
 
 
-@api
+@replayed_layer
 def square_error_cost(input: Variable, label: Variable) -> Variable:
     """(input - label) ** 2, elementwise."""
     helper = LayerHelper("square_error_cost")

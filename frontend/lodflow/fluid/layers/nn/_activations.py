@@ -15,6 +15,7 @@ from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import one_of
 from lodflow_core.errors import api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import VarTypeLike, var_type
 
 __all__ = [
@@ -57,14 +58,14 @@ def log1p(x: Variable, out: Variable | None = None, name: str | None = None) -> 
     return LayerHelper("log1p", name=name).emit("log1p", {"X": x}, out=out)
 
 
-@api
+@replayed_layer
 def pow(x: Variable, factor: Any = 1.0, name: str | None = None) -> Variable:
     """x ** factor, which is a number or a variable of shape [1]."""
     inputs, attrs = variable_or(factor, "FactorTensor", "factor")
     return LayerHelper("pow", name=name).emit("pow", {"X": x, **inputs}, attrs)
 
 
-@api
+@replayed_layer
 def leaky_relu(x: Variable, alpha: float = 0.02, name: str | None = None) -> Variable:
     """x where it is positive, and alpha * x elsewhere."""
     return apply("leaky_relu", x, name, alpha=alpha)
@@ -168,7 +169,7 @@ def maxout(x: Variable, groups: int, name: str | None = None, axis: int = 1) -> 
     return apply("maxout", x, name, groups=groups, axis=rank - 1 if axis == -1 else axis)
 
 
-@api
+@replayed_layer
 def softmax(
     input: Variable, use_cudnn: bool = False, name: str | None = None, axis: int = -1
 ) -> Variable:
@@ -176,7 +177,7 @@ def softmax(
     return apply("softmax", input, name, axis=axis, use_cudnn=use_cudnn)
 
 
-@api
+@replayed_layer
 def log_softmax(
     input: Variable, axis: int | None = None, dtype: VarTypeLike = None, name: str | None = None
 ) -> Variable:

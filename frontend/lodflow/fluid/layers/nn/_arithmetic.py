@@ -12,6 +12,7 @@ from lodflow.fluid.layers._common import generated, named, variable_or
 from lodflow.fluid.layers.tensor._reductions import sums
 from lodflow_core.errors import ArgumentError, api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = [
     "addcmul",
@@ -86,7 +87,7 @@ def logical_not(x: Variable, out: Variable | None = None, name: str | None = Non
     return LayerHelper("logical_not", name=name).emit("logical_not", {"X": x}, out=out)
 
 
-@api
+@replayed_layer
 def scale(
     x: Variable,
     scale: Any = 1.0,
@@ -104,7 +105,7 @@ def scale(
     return helper.append_activation(helper.emit("scale", {"X": x, **inputs}, attrs))
 
 
-@api
+@replayed_layer
 def sum(x: Variable | Sequence[Variable]) -> Variable:
     """The sum of variables of one shape. For the sum of one's elements, see `reduce_sum`."""
     return sums(require_variables("sum", "an input", x))
@@ -124,7 +125,7 @@ def addcmul(
     return LayerHelper("elementwise_add", name=name).emit("elementwise_add", inputs, out=out)
 
 
-@api
+@replayed_layer
 def clip(x: Variable, min: float, max: float, name: str | None = None) -> Variable:
     """`x` kept within `min` and `max`."""
     return _clipped(LayerHelper("clip", name=name), x, min, max, named(name))

@@ -15,6 +15,7 @@ from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = [
     "adaptive_pool2d",
@@ -184,7 +185,7 @@ def conv2d_transpose(
     return _finished(helper, op_type, input, weight, num_filters, {**attrs, "use_cudnn": use_cudnn})
 
 
-@api
+@replayed_layer
 def pool2d(
     input: Variable,
     pool_size: Any = -1,

@@ -13,6 +13,7 @@ from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, IndexRangeError, api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import VarTypeLike
 
 __all__ = [
@@ -90,13 +91,13 @@ def embedding(
     return looked_up("lookup_table", input, *settings)
 
 
-@api
+@replayed_layer
 def one_hot(input: Variable, depth: Any, allow_out_of_range: bool = False) -> Variable:
     """For ids [..., 1], float32 vectors [..., depth] that are 1 at the id."""
     return encoded("one_hot", input, depth, allow_out_of_range)
 
 
-@api
+@replayed_layer
 def gather(input: Variable, index: Variable, overwrite: bool = True) -> Variable:
     """The rows of `input` at `index` [n]. Whatever `overwrite`, repeats add their gradients."""
     return LayerHelper("gather").emit(

@@ -12,6 +12,7 @@ from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ShapeError, api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = ["addmm", "bilinear_tensor_product", "bmm", "cos_sim", "dot", "fc", "matmul", "mul"]
 
@@ -54,7 +55,7 @@ def fc(
     return helper.append_activation(total)
 
 
-@api
+@replayed_layer
 def mul(
     x: Variable,
     y: Variable,
@@ -67,7 +68,7 @@ def mul(
     return LayerHelper("mul", name=name).emit("mul", {"X": x, "Y": y}, attrs)
 
 
-@api
+@replayed_layer
 def matmul(
     x: Variable,
     y: Variable,

@@ -10,6 +10,7 @@ from lodflow.fluid.layers._common import apply, generated, variable_or
 from lodflow.fluid.layers.ops import exp
 from lodflow_core.errors import api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import VarTypeLike, var_type
 
 __all__ = [
@@ -48,7 +49,7 @@ reduce_all = _reduction("reduce_all", "Whether every element is true,")
 reduce_any = _reduction("reduce_any", "Whether some element is true,")
 
 
-@api
+@replayed_layer
 def mean(x: Variable, name: str | None = None) -> Variable:
     """The mean of all elements: [1]."""
     return apply("mean", x, name)
@@ -67,7 +68,7 @@ def logsumexp(
     return LayerHelper("log", name=name).emit("log", {"X": total}, out=out)
 
 
-@api
+@replayed_layer
 def topk(input: Variable, k: Any, name: str | None = None) -> tuple[Variable, Variable]:
     """The `k` greatest of each vector [..., n] and their indices: [..., k].
 

@@ -17,6 +17,7 @@ from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_core.primitives import as_axis
 from lodflow_fluid.graph.default_programs import in_dygraph_mode
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = [
     "crop",
@@ -62,7 +63,7 @@ def rank(input: Variable) -> Variable:
     return assign(np.array([len(require_variable("rank", "the input", input).shape)], "int32"))
 
 
-@api
+@replayed_layer
 def reshape(
     x: Variable,
     shape: Any,
@@ -90,14 +91,14 @@ def reshape(
     return helper.append_activation(out)
 
 
-@api
+@replayed_layer
 def squeeze(input: Variable, axes: Sequence[int], name: str | None = None) -> Variable:
     """`input` without `axes`, which have size 1; without all such, if `axes` is empty."""
     attrs = {"axes": axes}
     return LayerHelper("squeeze", name=name).emit("squeeze2", {"X": input}, attrs, "Out XShape")[0]
 
 
-@api
+@replayed_layer
 def unsqueeze(input: Variable, axes: Any, name: str | None = None) -> Variable:
     """`input` with a new axis of size 1 put in at each of `axes`, one after the other."""
     helper = LayerHelper("unsqueeze2", name=name)
@@ -109,7 +110,7 @@ def unsqueeze(input: Variable, axes: Any, name: str | None = None) -> Variable:
     return out
 
 
-@api
+@replayed_layer
 def flatten(x: Variable, axis: int = 1, name: str | None = None) -> Variable:
     """`x` as a matrix, whose rows are the axes before `axis`."""
     return LayerHelper("flatten", name=name).emit(
@@ -117,7 +118,7 @@ def flatten(x: Variable, axis: int = 1, name: str | None = None) -> Variable:
     )[0]
 
 
-@api
+@replayed_layer
 def transpose(x: Variable, perm: Sequence[int], name: str | None = None) -> Variable:
     """`x` with its axes in the order `perm`, and without its LoD."""
     helper = LayerHelper("transpose", name=name)
@@ -134,7 +135,7 @@ def t(input: Variable, name: str | None = None) -> Variable:
     )[0]
 
 
-@api
+@replayed_layer
 def stack(x: Sequence[Variable], axis: int = 0) -> Variable:
     """Join variables of one shape, or a tensor array's items, along a new `axis`."""
     parts, axis = require_variables("stack", "an input", x), 0 if axis is None else axis
@@ -143,7 +144,7 @@ def stack(x: Sequence[Variable], axis: int = 0) -> Variable:
     return LayerHelper("stack").emit("stack", {"X": parts}, {"axis": axis}, "Y")
 
 
-@api
+@replayed_layer
 def split(
     input: Variable, num_or_sections: Any, dim: Any = -1, name: str | None = None
 ) -> list[Variable]:
@@ -167,7 +168,7 @@ def split(
     return [redeclare(part, [-1] * rank) for part in parts] if "AxisTensor" in inputs else parts
 
 
-@api
+@replayed_layer
 def unstack(x: Variable, axis: int = 0, num: int | None = None) -> list[Variable]:
     """The `num` slices of `x` along `axis`, which is dropped."""
     sizes = require_variable("unstack", "x", x).shape
@@ -182,7 +183,7 @@ def unstack(x: Variable, axis: int = 0, num: int | None = None) -> list[Variable
     return parts
 
 
-@api
+@replayed_layer
 def expand(x: Variable, expand_times: Any, name: str | None = None) -> Variable:
     """`x` repeated along each axis as often as `expand_times` says."""
     helper = LayerHelper("expand", name=name)
@@ -217,7 +218,7 @@ def _sliced(op_type: str, x: Variable, axes: Sequence[int], **bounds: Any) -> Va
     return helper.emit(op_type, inputs, attrs)
 
 
-@api
+@replayed_layer
 def slice(input: Variable, axes: Sequence[int], starts: Any, ends: Any) -> Variable:
     """`input[start:end]` along each of `axes`, with Python's rules for the bounds."""
     return _sliced("slice", input, axes, starts=starts, ends=ends)

@@ -14,6 +14,7 @@ from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.param_attr import ParamAttr
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import VarType, VarTypeLike, var_type
 
 __all__ = [
@@ -82,7 +83,7 @@ def create_global_var(
     return made
 
 
-@api
+@replayed_layer
 def cast(x: Variable, dtype: VarTypeLike) -> Variable:
     """`x` with another element type. Floats are cut towards zero."""
     attrs = {"in_dtype": require_variable("cast", "x", x).dtype, "out_dtype": var_type(dtype)}
@@ -138,7 +139,7 @@ def shape_arguments(shape: Any) -> tuple[dict[str, Any], list[int]]:
     return {"ShapeTensorList": parts}, listed
 
 
-@api
+@replayed_layer
 def fill_constant(
     shape: Any, dtype: VarTypeLike, value: Any, force_cpu: bool = False, out: Variable | None = None
 ) -> Variable:
@@ -177,13 +178,13 @@ def full(
     return out
 
 
-@api
+@replayed_layer
 def zeros(shape: Any, dtype: VarTypeLike, force_cpu: bool = False) -> Variable:
     """Zeros of `shape`."""
     return fill_constant(shape, dtype, 0.0, force_cpu)
 
 
-@api
+@replayed_layer
 def ones(shape: Any, dtype: VarTypeLike, force_cpu: bool = False) -> Variable:
     """Ones of `shape`."""
     return fill_constant(shape, dtype, 1.0, force_cpu)
@@ -215,7 +216,7 @@ def fill_constant_batch_size_like(
     )
 
 
-@api
+@replayed_layer
 def zeros_like(x: Variable, out: Variable | None = None) -> Variable:
     """Zeros with the shape, type and LoD of `x`."""
     out = LayerHelper("zeros_like").emit("fill_zeros_like", {"X": x}, out=out)

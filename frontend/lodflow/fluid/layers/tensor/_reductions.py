@@ -8,6 +8,7 @@ from lodflow.fluid._arguments import require_variables
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow_core.errors import api
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = ["argmax", "argmin", "argsort", "has_inf", "has_nan", "isfinite", "sums"]
 
@@ -16,7 +17,7 @@ def _position(op_type: str, x: Variable, axis: int) -> Variable:
     return LayerHelper(op_type).emit(op_type, {"X": x}, {"axis": axis}, "Out", True, "int64")
 
 
-@api
+@replayed_layer
 def argmax(x: Variable, axis: int = 0) -> Variable:
     """The int64 index of the first greatest element along `axis`, which is dropped."""
     return _position("arg_max", x, axis)
@@ -39,7 +40,7 @@ def argsort(
     )
 
 
-@api
+@replayed_layer
 def sums(input: Sequence[Variable], out: Variable | None = None) -> Variable:
     """The sum of variables of one shape, written to `out` if given."""
     return LayerHelper("sum").emit(

@@ -19,11 +19,12 @@ from lodflow_core.errors import (
 )
 from lodflow_fluid.graph.default_programs import in_dygraph_mode
 from lodflow_fluid.graph.variable import Variable
+from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = ["concat", "reverse", "tensor_array_to_tensor", "tril", "triu"]
 
 
-@api
+@replayed_layer
 def concat(input: Sequence[Variable], axis: Any = 0, name: str | None = None) -> Variable:
     """Join variables, or a tensor array's items, along `axis`.
 

@@ -25,7 +25,16 @@ from lodflow_core.host import index_maps
 from lodflow_core.host.sizes import check_op, require, require_level
 from lodflow_core.ir.graph import Cut, Op
 from lodflow_core.ir.registry import primitive, runtime
-from lodflow_core.ir.values import (AnyLoD, Dim, Scalar, Shape, Symbol, SymbolicLoD, same_shape, shapes_match)
+from lodflow_core.ir.values import (
+    AnyLoD,
+    Dim,
+    Scalar,
+    Shape,
+    Symbol,
+    SymbolicLoD,
+    same_shape,
+    shapes_match,
+)
 from lodflow_core.lod import LoD
 from lodflow_core.plugins.kernels import Backend
 from lodflow_core.primitives.parsing import convert_array, parse

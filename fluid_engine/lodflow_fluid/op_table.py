@@ -165,7 +165,7 @@ class OpType:
             if wanted is None or name in wanted:
                 value = value() if callable(value) else value
                 if value is not None:
-                    outputs[name] = list(value) if isinstance(value, list | tuple) else [value]
+                    outputs[name] = list(value) if isinstance(value, (list, tuple)) else [value]
         return outputs
 
 

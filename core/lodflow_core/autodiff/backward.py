@@ -93,7 +93,8 @@ def _require_unchanged(op: Op) -> None:
     for variable, version in op.versions:
         if variable.version != version:
             raise GradientError(
-                "A parameter has changed since this loss was computed, so its gradient would be wrong.",
+                "A parameter has changed since this loss was computed, so its gradient would be "
+                "wrong.",
                 f"The parameter was used at {op.site}" if op.site else "",
                 fix="compute the loss again after each update, or .detach() what is carried over.",
             )

@@ -8,6 +8,7 @@ import io
 import os
 import threading
 from collections.abc import Callable
+from types import MethodType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from lodflow_core.errors import ArgumentError, Site, user_site
@@ -124,7 +125,9 @@ class uninterrupted:
     def __enter__(self) -> None:
         self._caught: tuple[Any, ...] | None = None
         self._handler: Any = None
-        if callable(handler := _signal.getsignal(_signal.SIGINT)):
+        handler = _signal.getsignal(_signal.SIGINT)
+        is_held = type(handler) is MethodType and type(handler.__self__) is uninterrupted
+        if callable(handler) and not is_held:
             try:
                 _signal.signal(_signal.SIGINT, self._hold)
             except ValueError:  # only the main thread may, and only it is interrupted

@@ -25,8 +25,8 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 MAX_SIGNATURES = 2048  # both of those that have a recipe and of those that are being counted
 _MAX_ITEMS = 64  # a longer list is data
 _PLAIN = frozenset({int, bool, str, type(None), type(...), type})
-# A front end's classes that stand for a tensor or a plain value, which `x._held(key)` returns. It adds
-# what else matters to the list `key`. `x._holding(value)` is like `x` with another value, for a trace.
+# A front end's classes that stand for a tensor or a plain value. `x._held(key)` returns that, and
+# adds what else matters to the list `key`. `x._holding(value)` is like `x`, for use in a trace.
 HOLDERS: set[type] = set()
 
 
@@ -68,7 +68,7 @@ def replaying_backend() -> Backend | None:
 
 
 def _describe(items: Iterable[Any], key: list[Any], tensors: list[Any], packed: bool) -> bool:
-    """Add the signature of `items` to `key`, and their tensors to `tensors`. False if there is none.
+    """Add the signature of `items` to `key`, and their tensors to `tensors`, if they have one.
 
     Of a tensor with a LoD, the row count and the lengths are left out.
     """

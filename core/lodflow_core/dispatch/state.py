@@ -12,7 +12,7 @@ from lodflow_core.ir.registry import OpDef
 from lodflow_core.plugins.discovery import current_backend
 from lodflow_core.plugins.kernels import Backend, Kernel
 from lodflow_core.tensor import Variable
-from lodflow_core.tracing.builder import as_tuple, snapshot
+from lodflow_core.tracing.builder import as_tuple, leaf
 
 
 def transaction(work: Callable[[], object]) -> None:
@@ -57,12 +57,14 @@ def update(definition: OpDef, *inputs: Any, **attrs: Any) -> None:
     variables, builder = inputs[: definition.updates], context.builder
     backend = current_backend() if builder is None else None
     kernel = backend and backend.find(definition, inputs, attrs)
+    if backend and kernel and kernel.in_place and interceptors.op is None:
+        # Other variables are read now, in case the same transaction changes them.
+        others = [leaf(x) if isinstance(x, Variable) else x for x in inputs[len(variables) :]]
+        when_committed(
+            partial(_update_in_place, backend, kernel, definition, (*variables, *others), attrs)
+        )
+        return
     with override(grad_enabled=False):
-        if backend and kernel and kernel.in_place and interceptors.op is None:
-            # Other variables are read now, in case the same transaction changes them.
-            inputs = (*variables, *map(snapshot, inputs[len(variables) :]))
-            when_committed(partial(_update_in_place, backend, kernel, definition, inputs, attrs))
-            return
         for variable, new in zip(variables, as_tuple(definition(*inputs, **attrs)), strict=True):
             if builder is None:
                 when_committed(partial(variable.adopt, new.storage, new.device))
@@ -77,9 +79,9 @@ def _update_in_place(
     inputs: Sequence[Any],
     attrs: dict[str, Any],
 ) -> None:
-    with backend.device.session():
-        run = profiled(partial(kernel.run, **attrs), definition, backend)
-        results = run(*(kernel_argument(value, backend) for value in inputs))
+    device = backend.device
+    run = profiled(partial(kernel.run, **attrs), definition, backend)
+    results = device.scope().run(run, *[kernel_argument(value, backend) for value in inputs])
     updates.latest = object()
     for variable, data in zip(inputs, as_tuple(results), strict=False):
-        variable.adopt(data, backend.device)
+        variable.adopt(data, device)

@@ -20,10 +20,12 @@ if TYPE_CHECKING:
 
 def as_list(given: Any) -> list[Any]:
     """One item or several as a list; None as an empty one."""
-    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    return [] if given is None else list(given) if isinstance(given, (list, tuple)) else [given]
 
 
 def _plain(op_type: str, name: str, value: Any) -> Any:
+    if type(value) in (int, float, bool, str):
+        return value
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, list | tuple | range):

@@ -243,6 +243,9 @@ class Optimizer:
         self._create_accumulators(block, [param for param, _ in pairs])
         self._create_global_learning_rate()
         for pair in pairs:
+            if in_dygraph_mode():  # its ops have neither roles nor scopes
+                self._append_optimize_op(block, pair)
+                continue
             with program._optimized_guard(pair), name_scope("optimizer"):
                 self._append_optimize_op(block, pair)
         self._finish_update(block, pairs)

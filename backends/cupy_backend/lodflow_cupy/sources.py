@@ -24,7 +24,7 @@ C_TYPES = {
         "uint32": "unsigned",
         "uint64": "Bits",
         "float16": "Half",
-        bfloat16(): "BrainHalf",
+        bfloat16().name: "BrainHalf",
         "float32": "float",
         "float64": "double",
     }.items()

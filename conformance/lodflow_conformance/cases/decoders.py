@@ -133,7 +133,7 @@ CASES = [
         "rotary/interleaved_slice",
         lambda d: (d.sequences(81), d.ids(-4, 9, dtype="int32"), d.floats(19, scale=0.3)),
         lambda x, *rest: ops.rotary(ops.split(x, [5, 76])[1], *rest, interleaved=True),
-        keeping_lod(lambda x, *rest: _rotary(x[:, 5:], *rest, interleaved=True)),
+        keeping_lod(lambda x, at, rates: _rotary(x[:, 5:], at, rates, interleaved=True)),
     ),
     ErrorCase(
         "rotary/heads_of_another_width",

@@ -72,7 +72,8 @@ def _gradient(
     dtype, (rows, width) = inputs[0].dtype, inputs[0].shape
     d_x, sums = arrays.empty((rows, width), dtype), arrays.zeros((-(-rows // _BLOCK), width), dtype)
     threads.run_range(
-        *(_backward[dtype], rows, 2 * d_x.size * threads.STREAMED, *_operands(*inputs)),
+        *(_backward[dtype], rows, 2 * d_x.size * threads.STREAMED),
+        *_operands(*inputs),
         *(arrays.dense(gains, dtype, (rows,)), arrays.dense(cotangents[0], dtype, d_x.shape)),
         *(d_x, sums),
         unit=_BLOCK,

@@ -62,9 +62,11 @@ def erf(x: Array) -> Array:
 
 @Loop
 def _gelu(begin: int, end: int, x: Floats, out: Floats) -> None:
-    for at in range(begin, end, lanes(x)):
-        value = load(x + at, end - at)
-        store(out + at, end - at, 0.5 * value * (1.0 + maths.erf(value * _ROOT_HALF)))
+    rest = end - (end - begin) % (maths.TOGETHER * lanes(x))
+    for at in range(begin, rest, maths.TOGETHER * lanes(x)):
+        maths.store_gelu(out + at, x + at)
+    for at in range(rest, end, lanes(x)):
+        store(out + at, end - at, maths.gelu(load(x + at, end - at)))
 
 
 @Loop

@@ -25,7 +25,6 @@ from lodflow_numpy.tuned.jit.byte_tiles import (
     load_weights,
     multiply_bytes,
     store_chunk,
-    store_halved,
     words_on_stack,
 )
 from lodflow_numpy.tuned.jit.compiler import Loop, inlined
@@ -57,7 +56,7 @@ def _round_rows(
     records: Words, record_words: int, steps: Floats,
 ) -> None:
     """A row of `steps` gets the step, and 2 / step."""
-    single, whole, chunks = np.float32, words_on_stack(CHUNK), (depth + CHUNK - 1) // CHUNK
+    single, chunks = np.float32, (depth + CHUNK - 1) // CHUNK
     for row in range(begin, end):
         source, record, width = x + row * x_row, records + row * record_words, lanes(x)
         high = sizes = other_high = other_sizes = splat(x, 0.0)
@@ -76,14 +75,8 @@ def _round_rows(
         doubling, places = single(2) * levels / peak, record + (_HEADER + chunks * CHUNK_WORDS)
         for first in range(0, depth, CHUNK):
             chunk = record + (_HEADER + (first >> 4) * CHUNK_WORDS)
-            for at in range(0, CHUNK, width):
-                store_halved(load(source + first + at, depth - first - at) * doubling, whole + at)
-            while not store_chunk(whole, chunk):
-                largest = 0
-                for at in range(CHUNK):
-                    largest = max(largest, abs(whole[at]) * CHUNK + at)
-                whole[largest & 15], places[count] = 0, first + (largest & 15)
-                count += 1
+            left, free = depth - first, places + count
+            count += store_chunk(source + first, left, doubling, chunk, free, first)
             if _LEAVES_ZERO_POINT:
                 addend -= ZERO * (np.int16(chunk[4]) + (chunk[4] >> 16))
         record[0], record[1] = addend, count

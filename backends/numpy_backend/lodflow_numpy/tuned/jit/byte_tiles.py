@@ -27,6 +27,7 @@ from lodflow_numpy.tuned.jit.ir_values import (
     call,
     constants,
     fetch,
+    first_lanes,
     read,
     repeat,
     shuffle,
@@ -36,7 +37,8 @@ from lodflow_numpy.tuned.jit.ir_values import (
 
 LINE = 16  # words
 CHUNK, CHUNK_WORDS, _CHUNK_GROUPS = 16, 5, 4
-MOST_IN_A_SUM = 255  # of eight magnitudes, since no weight's is above 128
+_MOST_IN_A_BYTE = 126  # 127 may have been clamped
+_MOST_IN_A_SUM = 255  # of eight magnitudes, since no weight's is above 128
 INT8, INT16 = ir.IntType(8), ir.IntType(16)
 _FLOATS = vector_of(ir.FloatType())
 _WORDS = ir.VectorType(INT32, _FLOATS.count)
@@ -159,38 +161,77 @@ class ByteTile(NamedTuple):
             builder.branch(done)
         builder.position_at_end(done)
 
-    def emit_chunk(self, builder: ir.IRBuilder, whole: Any, out: Any) -> Any:
+    def emit_chunk(self, builder: ir.IRBuilder, doubled: Lanes, out: Any, *outliers: Any) -> Any:
         """Emit `store_chunk`."""
-        whole = read(builder, whole, ir.VectorType(INT32, CHUNK))
-        for name, limit in (("smax", -128), ("smin", 127)):
-            limits = _filled(whole.type, limit)
-            whole = call(builder, f"llvm.{name}.v{CHUNK}i32", whole.type, whole, limits)
-        write(builder, out, single := builder.trunc(whole, ir.VectorType(INT8, CHUNK)))
-        even, odd = _halves(builder, single, halves := ir.VectorType(INT16, CHUNK // 2))
+        halves, wide = ir.VectorType(INT16, CHUNK // 2), ir.VectorType(INT16, CHUNK)
 
-        def over_groups(x: Any) -> Any:
-            for apart in (4, 2):
-                x = builder.add(x, shuffle(builder, x, x, [n ^ apart for n in range(halves.count)]))
+        def with_(name: str, x: Any, other: Any) -> Any:
+            other = _filled(x.type, other) if isinstance(other, int) else other
+            name = f"llvm.{name}.v{x.type.count}i{x.type.element.width}"
+            return call(builder, name, x.type, x, other)
+
+        def narrowed(x: Any, kind: Any) -> Any:
+            most = 2 ** (kind.element.width - 1)
+            return builder.trunc(with_("smin", with_("smax", x, -most), most - 1), kind)
+
+        def folded(combine: Any, x: Any, *distances: int) -> Any:
+            for apart in distances:
+                x = combine(x, shuffle(builder, x, x, [n ^ apart for n in range(halves.count)]))
             return x
 
         def over(x: Any, most: int) -> Any:
             return builder.icmp_signed(">", x, _filled(halves, most))
 
-        fifth = over_groups(builder.add(even, odd))
-        if self.instruction == "vpmaddubsw":
-            fifth = builder.mul(fifth, _filled(halves, -_ZERO))
-        write(
-            builder,
-            builder.gep(out, [INT64(_CHUNK_GROUPS)]),
-            shuffle(builder, fifth, fifth, [0, 1]),
+        twice = builder.fptosi(doubled.apply("floor").value, ir.VectorType(INT32, CHUNK))
+        whole = builder.ashr(with_("sadd.sat", narrowed(twice, wide), 1), _filled(wide, 1))
+        single = cgutils.alloca_once_value(builder, narrowed(whole, ir.VectorType(INT8, CHUNK)))
+        places, first = outliers
+        count = cgutils.alloca_once_value(builder, INT64(0))
+        check, remove, done = map(builder.append_basic_block, ("check", "remove", "done"))
+        builder.branch(check)
+
+        builder.position_at_end(check)
+        kept = builder.load(single)
+        sizes = builder.bitcast(call(builder, "llvm.abs.v16i8", kept.type, kept, BIT(0)), halves)
+        even, odd = (
+            builder.and_(sizes, _filled(halves, 255)),
+            builder.lshr(sizes, _filled(halves, 8)),
         )
-        sizes = [call(builder, "llvm.abs.v8i16", halves, x, BIT(0)) for x in (even, odd)]
-        if self.sums_in_16_bits:  # 127 may have been clamped
-            pairs = builder.add(*sizes)
-            faults = builder.or_(over(pairs, 126), over(over_groups(pairs), MOST_IN_A_SUM))
+        if self.sums_in_16_bits:
+            pairs = builder.add(even, odd)
+            eights = over(folded(builder.add, pairs, 4, 2), _MOST_IN_A_SUM)
+            faults = builder.or_(over(pairs, _MOST_IN_A_BYTE), eights)
         else:
-            faults = builder.or_(*(over(x, 126) for x in sizes))
-        return builder.icmp_signed("==", builder.bitcast(faults, INT8), INT8(0))
+            faults = over(with_("smax", even, odd), _MOST_IN_A_BYTE)
+        is_fit = builder.icmp_signed("==", builder.bitcast(faults, INT8), INT8(0))
+        builder.cbranch(is_fit, done, remove).set_weights([15, 1])
+
+        builder.position_at_end(remove)  # the largest that has a part in a fault
+        keys = [
+            builder.or_(builder.shl(x, _filled(halves, 4)), constants(INT16, range(n, CHUNK, 2)))
+            for n, x in enumerate((even, odd))
+        ]
+        keys = builder.select(faults, with_("smax", *keys), _filled(halves, 0))
+        largest = call(builder, "llvm.vector.reduce.umax.v8i16", INT16, keys)
+        lane = builder.trunc(builder.and_(largest, INT16(CHUNK - 1)), INT8)
+        chosen = builder.icmp_signed(
+            "==", constants(INT8, range(CHUNK)), repeat(builder, lane, CHUNK)
+        )
+        builder.store(builder.select(chosen, _filled(kept.type, 0), kept), single)
+        place = builder.trunc(builder.add(first, builder.zext(lane, INT64)), INT32)
+        builder.store(place, builder.gep(places, [before := builder.load(count)]))
+        builder.store(builder.add(before, INT64(1)), count)
+        builder.branch(check)
+
+        builder.position_at_end(done)
+        write(builder, out, kept)
+        if self.instruction.startswith("vp"):
+            fifth = folded(builder.add, builder.add(*_halves(builder, kept, halves)), 4, 2)
+            if self.instruction == "vpmaddubsw":
+                fifth = builder.mul(fifth, _filled(halves, -_ZERO))
+            fifth = shuffle(builder, fifth, fifth, [0, 1])
+            write(builder, builder.gep(out, [INT64(_CHUNK_GROUPS)]), fifth)
+        return builder.load(count)
 
 
 TILE = ByteTile(target.BYTE_PRODUCT, target.BYTE_VECTOR)
@@ -218,17 +259,25 @@ def _every(builder: ir.IRBuilder, value: Any) -> Any:
     return repeat(builder, value, _WORDS.count)
 
 
-@instruction(gives_nothing)
-def store_halved(builder: ir.IRBuilder, doubled: Lanes, out: Any) -> None:
-    """Store `doubled / 2` as words, rounded to the nearest, and up at a tie."""
-    twice = builder.add(builder.fptosi(doubled.apply("floor").value, _WORDS), _every(builder, 1))
-    write(builder, out, builder.ashr(twice, _every(builder, 1)))
+@instruction(lambda *kinds: types.int64)
+def store_chunk(builder: ir.IRBuilder, x: Any, count: Any, doubling: Lanes, *outputs: Any) -> Any:
+    """Round up to 16 of `x * doubling / 2` to the nearest, and up at a tie, into a chunk.
 
-
-@instruction(lambda *kinds: types.boolean)
-def store_chunk(builder: ir.IRBuilder, whole: Any, out: Any) -> Any:
-    """Store 16 words as a chunk. Returns whether they are small enough for the tile."""
-    return TILE.emit_chunk(builder, whole, out)
+    `outputs` are the chunk, a list of places, and the place of `x`. What is too large for the tile
+    becomes zero and is listed. Returns how many those are.
+    """
+    floats = ir.VectorType(ir.FloatType(), CHUNK)
+    given = cgutils.alloca_once(builder, floats)
+    with builder.if_else(builder.icmp_signed(">=", count, INT64(CHUNK)), likely=True) as (
+        all_,
+        some,
+    ):
+        with all_:
+            builder.store(read(builder, x, floats), given)
+        with some:
+            builder.store(read(builder, x, floats, first_lanes(builder, count, CHUNK)), given)
+    factor = shuffle(builder, doubling.value, doubling.value, [0] * CHUNK)
+    return TILE.emit_chunk(builder, Lanes(builder, builder.load(given)) * factor, *outputs)
 
 
 def _weights(builder: ir.IRBuilder, line: Any, byte: Any) -> Any:

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from llvmlite import ir
 
-from lodflow_numpy.tuned.jit.extension import gives_vector, instruction
-from lodflow_numpy.tuned.jit.ir_values import INT32, INT64, Lanes, constants
+from lodflow_numpy.tuned.jit.extension import gives_nothing, gives_vector, instruction
+from lodflow_numpy.tuned.jit.ir_values import INT32, INT64, Lanes, constants, read, vector_of, write
 
 _LOG2_HIGH = 355 / 512  # so few bits that its multiples are exact
 _LOG2_LOW = -2.1219444005469057e-4  # log(2) - _LOG2_HIGH, beyond the digits of math.log(2)
@@ -24,6 +25,13 @@ _ATANH_ERF_OVER_X = (
     *(1.12837927, 1.02769055e-1, -1.91826576e-4, -6.19790040e-4),
     *(8.76400992e-5, -5.66907356e-6, 1.41896702e-7),
 )
+_GELU_REACH = 4 * math.sqrt(2)
+_GELU_POWER_OVER_X = [
+    -math.sqrt(2) * math.log2(math.e) * each / 2**n for n, each in enumerate(_ATANH_ERF_OVER_X)
+]
+# A minimax fit of 2 ** x from -0.5 to 0.5. Relative error: 1e-7.
+_EXP2 = (1.0, 0.693146978, 0.240222421, 5.55073374e-2, 9.67151266e-3, 1.32647269e-3)
+TOGETHER = 4
 
 
 def _polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -98,3 +106,29 @@ def erf(builder: ir.IRBuilder, x: Lanes) -> Lanes:
 @instruction(gives_vector)
 def sqrt(builder: ir.IRBuilder, x: Lanes) -> Lanes:
     return x.apply("sqrt")
+
+
+def _gelu(x: Lanes) -> Lanes:
+    if not x.is_single:
+        return x * 0.5 * ((x * math.sqrt(0.5)).each("erf") + 1)
+    # The normal distribution function is 1 / (1 + 2 ** power), for an odd polynomial `power`.
+    builder, near = x.builder, x.at_least(-_GELU_REACH).at_most(_GELU_REACH)
+    power = near * _polynomial(near * near, _GELU_POWER_OVER_X)
+    rounded = power + _ROUNDER
+    fraction = _polynomial(power - (rounded - _ROUNDER), _EXP2)
+    places = constants(INT32, [23] * x.count)
+    bits = (builder.bitcast(each.value, places.type) for each in (rounded, fraction))
+    odds = builder.bitcast(builder.add(builder.shl(next(bits), places), next(bits)), x.value.type)
+    return x / (x.like(odds) + 1).unless(x.compare("<", -_GELU_REACH), math.inf)
+
+
+@instruction(gives_vector)
+def gelu(builder: ir.IRBuilder, x: Lanes) -> Lanes:
+    return _gelu(x)
+
+
+@instruction(gives_nothing)
+def store_gelu(builder: ir.IRBuilder, out: Any, x: Any) -> None:
+    """`gelu` of `TOGETHER` vectors, interleaved, since each is one long chain of steps."""
+    wide = ir.VectorType(x.type.pointee, TOGETHER * vector_of(x.type.pointee).count)
+    write(builder, out, _gelu(Lanes(builder, read(builder, x, wide))).value)

@@ -5,7 +5,10 @@ import signal
 import pytest
 
 import lodflow as lf
+from lodflow_core.backend import cold_start
 from lodflow_core.debug import nan_check
+
+cold_start.is_given = True  # or what a test prints would depend on the state of the cache
 
 # What CI cannot install. There, a test that skips for any other reason fails.
 ALLOWED_SKIPS = re.compile(r"\b(GPU|x86|Paddle)\b")

@@ -23,6 +23,7 @@ from lodflow_core.plugins.kernels import (
     Steady,
     Term,
     cache_folder,
+    cold_start,
     primitives,
 )
 from lodflow_core.plugins.quota import cpu_quota
@@ -47,6 +48,7 @@ __all__ = [
     "accumulator",
     "bfloat16",
     "cache_folder",
+    "cold_start",
     "cpu_quota",
     "hookimpl",
     "is_bfloat16",

@@ -52,11 +52,13 @@ def rounded(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with np.errstate(all="ignore"):
         for first in range(0, outputs, span):
             part, panels = matrix[:, first : first + span], words[first // PANEL :][: span // PANEL]
-            peak = np.abs(part).max(0, initial=0).astype(dtype)
+            peak = np.maximum(part.max(0, initial=0), -part.min(0, initial=0)).astype(dtype)
             step = np.maximum(peak / LARGEST, np.finfo(dtype).tiny)
             scale[first : first + span] = np.where(np.isfinite(peak), step, np.nan)
+            steps = part * (1 / step)
+            steps += ZERO + 0.5
             columns = np.full((len(panels) * PANEL, groups * GROUP), ZERO, np.uint8)
-            columns[: len(step), :inputs] = (part / step + (ZERO + 0.5)).astype(np.uint8).T
+            columns[: len(step), :inputs] = steps.astype(np.uint8).T
             panels[:] = columns.view(np.int32).reshape(len(panels), PANEL, groups).swapaxes(1, 2)
     return values, scale
 

@@ -54,6 +54,14 @@ def test_the_cache_is_used_but_never_stale(installed_copy, tmp_path):
     assert "[1.]" in python("-c", ERF, **settings)
 
 
+@pytest.mark.full
+def test_only_a_cold_start_says_that_it_compiles(tmp_path):
+    wanted = "import sys; sys.stderr = sys.stdout; import lodflow_core.backend as b; "
+    script = f"{wanted}b.cold_start.is_wanted = True; {ERF}"
+    counts = [python("-c", script, NUMBA_CACHE_DIR=str(tmp_path)).count("compiling") for _ in "ab"]
+    assert counts == [1, 0]
+
+
 def flipped(data):
     """Where the machine code is, so that the file still unpickles."""
     at = max(data.find(b"ELF") + 80, 20)

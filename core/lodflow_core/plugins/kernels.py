@@ -60,6 +60,23 @@ class Compilation:
             print(f"lodflow compiled {self}", file=sys.stderr)
 
 
+@dataclass
+class _Notice:
+    """Says once why a first run is slow: at a terminal, or anywhere once `is_wanted` is set."""
+
+    is_wanted: bool = False
+    is_given: bool = False
+
+    def give(self, text: str) -> None:
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # stderr may be gone
+            if not self.is_given and (self.is_wanted or sys.stderr.isatty()):
+                self.is_given = True
+                sys.stderr.write(f"lodflow: {text}\n")
+
+
+cold_start = _Notice()
+
+
 class Device:
     """Where a backend keeps its arrays, which need only `shape` and a NumPy `dtype`.
 

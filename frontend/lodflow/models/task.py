@@ -14,6 +14,7 @@ from lodflow.models.loading import Name, load
 from lodflow.models.model import Model
 from lodflow.models.tokenizer import Encoded
 from lodflow.nn.serving import serving
+from lodflow_core.backend import cold_start
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, api
 from lodflow_core.tensor import Tensor
@@ -24,6 +25,7 @@ class Served:
 
     def __init__(self, function: Callable[..., Any], model: Model) -> None:
         self._compiled, self._model = lf.compile(function), model
+        cold_start.is_wanted = True  # a whole model's kernels take many seconds
 
     def __call__(self, *arguments: Any) -> Any:
         with serving(), lf.no_grad():

@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import lodflow as lf
 from lodflow import nn
 from lodflow.models.folder import Folder
-from lodflow_core import files
+from lodflow.nn.quantization import QuantizedWeight, quantize
+from lodflow_core import dtypes, files
 from lodflow_core.base import nearest
 from lodflow_core.errors import ArgumentError, CheckpointError, MissingFileError, UnsupportedError
 from lodflow_core.primitives import random_state
@@ -25,6 +25,7 @@ NEW_WEIGHT_STD = 0.02
 
 _FLOAT_TYPES = ("F32", "F16", "BF16", "F64")
 _PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl", ".pdparams")
+_READ_AT_ONCE = 1 << 20  # elements
 _Layer = TypeVar("_Layer", bound=nn.Module)
 
 
@@ -60,11 +61,19 @@ def _file_names(folder: Folder) -> list[str]:
 
 
 def _open(path: Path) -> Any:
-    import ml_dtypes  # noqa: F401  (it teaches NumPy the name "bfloat16")
     from safetensors import safe_open
 
     with files.system_errors(path, "read"):
         return safe_open(path, framework="np")
+
+
+def _read(path: Path, key: str, out: np.ndarray) -> np.ndarray:
+    """The file is opened for each piece, or all of its mapped pages would count as memory."""
+    rows = _READ_AT_ONCE * len(out) // max(out.size, 1) + 1
+    for top in range(0, len(out), rows):
+        with _open(path) as opened:
+            out[top : top + rows] = opened.get_slice(key)[top : min(top + rows, len(out))]
+    return out
 
 
 class Weights:
@@ -126,8 +135,8 @@ class Weights:
                 place = self._places[f"{self._scope}{other}.weight"]
                 self._places.setdefault(f"{self._scope}{name}.weight", place)
 
-    def array(self, name: str, *shape: int) -> np.ndarray:
-        """The float32 array of that name, which must have that shape."""
+    def _place(self, name: str, *shape: int) -> tuple[Path, str]:
+        """The file and the key of the floats of that name, which must have that shape."""
         name, folder = self._scope + name, self._folder
         if name not in self._places:
             raise CheckpointError(
@@ -135,7 +144,6 @@ class Weights:
                 nearest(name, list(self._places)[:2000]) if name.count(".") < 3 else "",
                 fix="put the config.json and the weights of one model in the folder.",
             )
-        # The file is opened for each array, or all of its mapped pages would count as memory.
         file, key = self._places[name]
         with _open(folder.require(file)) as opened:
             part = opened.get_slice(key)
@@ -151,15 +159,18 @@ class Weights:
                     f"config.json calls for {list(shape)}.",
                     fix="put the config.json and the weights of one model in the folder.",
                 )
-            return opened.get_tensor(key).astype(np.float32, copy=False)
+            if part.get_dtype() == "BF16":
+                dtypes.bfloat16()  # it teaches NumPy the name, and is slow to load
+        return folder.require(file), key
+
+    def array(self, name: str, *shape: int) -> np.ndarray:
+        """The float32 array of that name, which must have that shape."""
+        return _read(*self._place(name, *shape), np.empty(shape, np.float32))
 
     def _marked(self, layer: _Layer, parts: Mapping[str, int], is_transposed: bool) -> _Layer:
         parts = {self._scope + name: size for name, size in parts.items()}
         layer.stored = Stored(parts, is_transposed, self._is_in_body)
         return layer
-
-    def _narrowed(self, layer: _Layer) -> _Layer:
-        return lf.quantize(layer) if self._precision == "int8" else layer
 
     def linear(
         self, name: str, inputs: int, outputs: int, *, bias: bool = True, is_transposed: bool = True
@@ -183,16 +194,22 @@ class Weights:
                 for name, size in parts.items()
             ]
             biases = [self.array(f"{name}.bias", size) for name, size in parts.items() if bias]
+        matrix: Any = np.concatenate(weights, 1) if len(weights) > 1 else weights[0]
         layer = nn.Linear.from_weights(
-            np.concatenate(weights, 1) if len(weights) > 1 else weights[0],
+            QuantizedWeight(matrix, is_table=False) if self._precision == "int8" else matrix,
             np.concatenate(biases) if bias else None,
         )
-        return self._marked(self._narrowed(layer), parts, is_transposed)
+        return self._marked(layer, parts, is_transposed)
 
     def embedding(self, name: str, rows: int, width: int, *, is_small: bool = False) -> Any:
         """The table `name`. A small one stays in float32 at any precision."""
-        layer = nn.Embedding.from_weights(self.array(f"{name}.weight", rows, width))
-        return self._marked(layer if is_small else self._narrowed(layer), {name: width}, False)
+        place = self._place(f"{name}.weight", rows, width)
+        # A table may be most of a model, so it is read straight into its parameter.
+        layer = nn.Embedding.from_weights(np.broadcast_to(np.float32(0), (rows, width)))
+        _read(*place, layer.weight.storage)
+        if self._precision == "int8" and not is_small:
+            quantize(layer)
+        return self._marked(layer, {name: width}, False)
 
     def layer_norm(self, name: str, width: int, epsilon: float, *, bias: bool = True) -> Any:
         """The layer norm `name`."""

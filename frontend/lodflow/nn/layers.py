@@ -17,6 +17,7 @@ from lodflow_core.tensor import Tensor, TensorLike
 from lodflow_ops import functional as ops
 from lodflow_ops.dropout import dropout_rate
 from lodflow_ops.linear import checked_linear
+from lodflow_ops.quantized import Quantized
 from lodflow_ops.sequence_conv import Padding, padding_sizes
 
 
@@ -42,8 +43,10 @@ class Linear(Module):
     def from_weights(cls, weight: TensorLike, bias: TensorLike | None = None) -> Self:
         """A layer that starts from copies of `weight` [inputs, outputs] and `bias` [outputs]."""
         layer = cls.__new__(cls)
-        layer.weight, layer.bias = Parameter(weight), None if bias is None else Parameter(bias)
-        require_rank("Linear", "the weight", layer.weight, "inputs", "outputs")
+        layer.weight = weight if isinstance(weight, Quantized) else Parameter(weight)
+        layer.bias = None if bias is None else Parameter(bias)
+        if isinstance(layer.weight, Parameter):
+            require_rank("Linear", "the weight", layer.weight, "inputs", "outputs")
         return layer
 
     @api

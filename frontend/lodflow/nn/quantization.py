@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NoReturn, TypeVar
 
+import numpy as np
+
 from lodflow.nn.layers import Embedding, Linear
 from lodflow.nn.module import Module, uncompiled
 from lodflow.nn.recurrent import _Weights
 from lodflow_core.base import context
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
-from lodflow_core.tensor import Tensor, Variable
+from lodflow_core.tensor import Variable
 from lodflow_ops.quantized import Quantized, rounded
 
 _Model = TypeVar("_Model")
@@ -19,10 +21,9 @@ _Model = TypeVar("_Model")
 class QuantizedWeight(Quantized, Module):
     """What `lodflow.quantize` puts in a weight's place: the variables `values` and `scale`."""
 
-    def __init__(self, weight: Tensor, is_table: bool) -> None:
-        matrix = weight.detach().numpy()
+    def __init__(self, matrix: np.ndarray, is_table: bool) -> None:
         values, scale = rounded(matrix.T if is_table else matrix)
-        super().__init__(Variable(values), Variable(scale, weight.dtype), matrix.shape, is_table)
+        super().__init__(Variable(values), Variable(scale, matrix.dtype), matrix.shape, is_table)
 
     @api
     def assign(self, value: Any) -> NoReturn:
@@ -73,7 +74,7 @@ def quantize(module: _Model) -> _Model:
             key = id(getattr(layer, name)), isinstance(layer, Embedding)
             holders.setdefault(key, []).append((layer, name))
     for (_, is_table), places in holders.items():
-        weight = QuantizedWeight(getattr(*places[0]), is_table)
+        weight = QuantizedWeight(getattr(*places[0])._host(), is_table)  # without a copy
         for layer, name in places:
             vars(layer)[name] = weight  # `setattr` would refuse to replace a parameter
     return module

@@ -14,6 +14,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from lodflow_core.backend import cold_start
 from lodflow_numpy.tuned.jit import target
 from lodflow_numpy.tuned.jit.cache import CacheEntry
 from lodflow_numpy.tuned.jit.extension import Pointer
@@ -75,6 +76,7 @@ class _Compiled(dict[np.dtype, Any]):
                 self._owners.append(cached)
                 return self._entry_of(cached)
         entry.clear()
+        cold_start.give("compiling kernels for this processor. Later runs load them from a cache.")
         code = self._build(signature, cache=True)
         with contextlib.suppress(OSError):
             entry.seal()
@@ -87,6 +89,7 @@ class _Compiled(dict[np.dtype, Any]):
         try:
             return self._through_cache(self._signature(dtype))
         except Exception:  # no folder is writable, the disk is full, or Numba's internals differ
+            cold_start.give("compiling kernels. To keep them, set NUMBA_CACHE_DIR to a folder.")
             return self._build(self._signature(dtype), cache=False)
 
     def __missing__(self, dtype: np.dtype) -> Any:

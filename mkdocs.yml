@@ -9,6 +9,7 @@ nav:
   - index.md
   - ops.md
   - nn.md
+  - models.md
   - optim.md
   - metrics.md
   - io.md

@@ -92,10 +92,10 @@ class Training:
     def __post_init__(self) -> None:
         self._lengths = np.array([len(x.ids) for x in self.examples])
         self._budget = min(math.ceil(EXAMPLES_A_STEP * self._lengths.mean()), MAX_STEP_TOKENS)
-        needed = math.ceil(MIN_STEPS / len(self._batches(0)))
+        needed = math.ceil(MIN_STEPS / len(self.batches(0)))
         self.epochs = self.epochs or min(max(EPOCHS, needed), MAX_EPOCHS)
         self.rate = self.rate or default_rate(self.model)
-        self._ends = np.cumsum([len(self._batches(at)) for at in range(self.epochs)]).tolist()
+        self._ends = np.cumsum([len(self.batches(at)) for at in range(self.epochs)]).tolist()
         self.steps, self.done = self._ends[-1], 0
         head, parameters = set(self.model.head.parameters()), self.model.parameters()
         groups = [
@@ -111,7 +111,8 @@ class Training:
     def _schedule(self, rate: float) -> Callable[[Tensor], Tensor]:
         return optim.warmup(optim.linear_decay(rate, self.steps), math.ceil(WARM_UP * self.steps))
 
-    def _batches(self, epoch: int) -> list[list[int]]:
+    def batches(self, epoch: int) -> list[list[int]]:
+        """The examples of each step of an epoch, by their numbers."""
         order = np.random.default_rng([self.seed, epoch]).permutation(len(self._lengths))
         return list(texts.batches(order.tolist(), self._lengths.__getitem__, self._budget))
 
@@ -170,7 +171,7 @@ class Training:
         self.model.train()
         saved_at, pause = time.monotonic(), float(CHECKPOINT_SECONDS)
         for epoch, end in enumerate(self._ends):
-            for batch in self._batches(epoch)[self.done - end :] if self.done < end else ():
+            for batch in self.batches(epoch)[self.done - end :] if self.done < end else ():
                 loss = self.take_step(batch)
                 self.done += 1
                 is_due = self.done == end or time.monotonic() - saved_at > pause

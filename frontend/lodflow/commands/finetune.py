@@ -91,7 +91,8 @@ def _measure(runner: Any, test: labelled.Labelled) -> str:
     from lodflow.distributed.ranks import rendezvous
     from lodflow.models.texts import chunks
 
-    rank, size, own = distributed.rank(), distributed.size(), []
+    rank, size = distributed.rank(), distributed.size()
+    own: list[list[str]] = []
     with progress_bar(rank == 0) as bar:
         for chunk in bar.track(list(chunks(test.items[rank::size])), description="Testing"):
             own += runner.tag_words(chunk) if test.is_tagged else [[x.label] for x in runner(chunk)]
@@ -128,7 +129,7 @@ def _finetune(arguments: argparse.Namespace) -> None:
     )
     resumes = distributed.broadcast(is_first and _prepare_folder(folder, arguments.overwrite))
     make = finetuning.tagged if train.is_tagged else finetuning.classified
-    examples = make(runner, train.items, train.labels)  # type: ignore[operator]
+    examples = make(runner, train.items, train.labels)
     _report_cut(runner.cut_count, train, runner.max_length)
     training = finetuning.Training(runner.model, examples, seed, epochs, rate)
     _say(

@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         group = parser.add_argument_group(f"to {task}")
         for name, kind in options.items():
             how = {"action": "store_const", "const": True} if kind is bool else {"type": kind}
-            group.add_argument(_flag(name), **how)  # type: ignore[arg-type]
+            group.add_argument(_flag(name), **how)
 
 
 def _options(task: str, arguments: argparse.Namespace) -> dict[str, Any]:

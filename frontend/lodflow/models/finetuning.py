@@ -125,7 +125,7 @@ class Training:
             self.model.body.tokens.weight.numpy(),
         )
         for array in arrays:
-            total = zlib.crc32(array, total)
+            total = zlib.crc32(array.data, total)
         return total
 
     def _minimize(self, ids: Tensor, types: Tensor, labels: Tensor) -> Tensor:

@@ -85,6 +85,7 @@ class Generator(Task):
         items = [prompts] if is_bare else texts.as_list("Generator", prompts)
         has_encoder, found, cut = self._programs.has_encoder, [], 0
         limit = self._length - (0 if has_encoder else settings.max_new_tokens)
+        start = settings.end_ids[:1] if settings.bos_token_id is None else [settings.bos_token_id]
         for at, item in enumerate(items):
             role, is_chat = (
                 f"item {at}",
@@ -97,17 +98,12 @@ class Generator(Task):
                 add_special_tokens=not is_chat,  # a template writes its own
                 side="right" if has_encoder else "left",
             )
-            start = (
-                settings.end_ids[0]
-                if settings.bos_token_id is None and settings.end_ids
-                else settings.bos_token_id
-            )
-            if not encoded.ids and start is None:
+            if not (encoded.ids or start):
                 raise CheckpointError(
                     f"Generator: {role} is empty, and the model has no token to start from.",
                     fix="give it some text.",
                 )
-            found.append(encoded.ids or [start])
+            found.append(encoded.ids or start)
             cut += encoded.was_cut
         self._report_cut(cut, len(items), limit)
         return found, is_bare

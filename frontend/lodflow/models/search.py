@@ -97,7 +97,8 @@ class _Beams:
         # Enough candidates that `width` go on, even if every beam's best ones are end ids.
         count = min((1 + max(len(settings.end_ids), 1)) * width, len(totals))
         best = np.sort(np.argpartition(totals, -count)[-count:])
-        running, parents = [], []
+        running: list[tuple[float, list[int]]] = []
+        parents = []
         for rank, place in enumerate(best[np.argsort(-totals[best], kind="stable")].tolist()):
             (parent, token), total = divmod(place, log_probs.shape[1]), float(totals[place])
             ids, is_end = self.running[parent][1], token in settings.end_ids

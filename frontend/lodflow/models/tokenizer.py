@@ -72,7 +72,7 @@ class Tokenizer:
         is_whole = folder.find(_FILE) is not None
         try:
             self._inner = self._read(folder) if is_whole else self._assemble(folder, model_type)
-            self._apply_settings(folder)
+            self._apply_settings(folder, model_type)
         except (MissingFileError, CheckpointError, NotImplementedError, ImportError):
             raise
         except Exception as error:  # tokenizers raises bare exceptions
@@ -121,7 +121,7 @@ class Tokenizer:
             )
         return inner
 
-    def _apply_settings(self, folder: Folder) -> None:
+    def _apply_settings(self, folder: Folder, model_type: str) -> None:
         library, inner, config = optional_package("tokenizers"), self._inner, self._config
         # tokenizer.json may hold the padding and the cut of its author's last call.
         inner.no_padding()
@@ -133,6 +133,13 @@ class Tokenizer:
         if isinstance(inner.pre_tokenizer, library.pre_tokenizers.ByteLevel):
             wanted = config.get("add_prefix_space", inner.pre_tokenizer.add_prefix_space)
             inner.pre_tokenizer.add_prefix_space = bool(wanted)
+        kind, splitters = str(config.get("tokenizer_class") or model_type), library.pre_tokenizers
+        is_bare = isinstance(inner.pre_tokenizer, splitters.Metaspace)
+        if is_bare and kind.lower().replace("-", "").startswith(("t5", "xlmroberta")):
+            # SentencePiece drops spare white space, which some of these files forgot.
+            inner.pre_tokenizer = splitters.Sequence(
+                [splitters.WhitespaceSplit(), inner.pre_tokenizer]
+            )
         added = {at: {"content": x} for x, at in folder.json("added_tokens.json").items()}
         added |= {int(at): x for at, x in (config.get("added_tokens_decoder") or {}).items()}
         known = {token.content for token in inner.get_added_tokens_decoder().values()}
@@ -226,7 +233,7 @@ class Tokenizer:
 
     def files(self) -> dict[str, str]:
         """The text of each file that transformers needs, by name."""
-        config = {
+        config: dict[str, Any] = {
             f"{role}_token": x for role, x in self._roles.items() if self.token_id(role) is not None
         }
         config = {**self._config, **config, "model_max_length": self.max_length}

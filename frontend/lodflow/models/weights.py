@@ -235,7 +235,8 @@ def stored_arrays(
     for layer in module.modules():
         stored: Any = getattr(layer, "stored", None)
         for key in ("weight", "bias") if stored else ():
-            if unsaved.pop(variable := getattr(layer, key, None), None) is None:
+            variable: Any = getattr(layer, key, None)
+            if unsaved.pop(variable, None) is None:
                 continue
             ends = np.cumsum(list(stored.parts.values()))[:-1]
             pieces = np.split(variable.numpy(), ends, -1)

@@ -67,7 +67,8 @@ def bert_layer(config: BertConfig, weights: Weights, names: AttentionNames) -> b
 
 class Bert(Body):
     Config: ClassVar[type[Settings]] = BertConfig
-    NAME, PREFIXES = "Bert", ("bert", "ernie")
+    NAME = "Bert"
+    PREFIXES: ClassVar[tuple[str, ...]] = ("bert", "ernie")
     ATTENTION: ClassVar = AttentionNames()
     HAS_TOKEN_TYPES: ClassVar = True
 

@@ -54,7 +54,7 @@ class SelfAttention(nn.Module):
     ) -> None:
         self.qkv, self.output, self.dropout, self.frequencies = qkv, output, dropout, frequencies
         self.query_width, self.key_width = heads * head_width, (kv_heads or heads) * head_width
-        self.attend = partial(ops.attention, heads=heads, kv_heads=kv_heads, **options)
+        self.attend: Any = partial(ops.attention, heads=heads, kv_heads=kv_heads, **options)
 
     def forward(
         self,

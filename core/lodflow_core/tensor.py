@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
@@ -225,7 +226,9 @@ class Tensor(Value):
                 must_copy |= not data.flags.writeable
         if must_copy and copy is False:
             raise BufferError("This tensor's memory cannot be shared; leave copy= unset.")
-        return (data.copy() if must_copy or copy else data).__dlpack__(**options)
+        # The session gives the copy its GPU, and tells the consumer which stream to wait for.
+        with self.device.session() if self.device else contextlib.nullcontext():
+            return (data.copy() if must_copy or copy else data).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.storage.__dlpack_device__() if self._is_on_accelerator() else DLPACK_CPU

@@ -131,6 +131,8 @@ def _generate_for(
     device, make = backend.device, partial(callable_of, backend=backend)
     if not device.compiles:
         passes.fold_constants(block, backend, make)
+        for rewrite in backend.rewrites:
+            rewrite(block, backend)
         passes.fuse(block, backend, passes.count_uses(block))
         if backend.formula is not None:
             fusion.join(block, backend.formula, passes.count_uses(block), make)

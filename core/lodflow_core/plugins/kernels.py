@@ -220,6 +220,11 @@ class Formula:
     most_operands: int
 
 
+# Changes a plan's lowered block in place, before it is fused. It may reorder the ops, and replace
+# some by runtime ops that give the same values. It is not called for a backend that compiles.
+Rewrite = Callable[[Block, "Backend"], None]
+
+
 class Kernels:
     """The kernels of one set, by op name."""
 
@@ -227,6 +232,7 @@ class Kernels:
         self.by_op: dict[str, Kernel] = {}
         self.fusions: list[Fusion] = []
         self.formula: Formula | None = None
+        self.rewrites: list[Rewrite] = []
 
     def add(self, name: str, **options: Any) -> Callable[[Function], Function]:
         """Register the decorated function as the kernel of an op. Options are those of `Kernel`."""
@@ -316,6 +322,7 @@ class Backend:
     table: dict[str, list[Kernel]] = field(repr=False)
     fusions: list[Fusion] = field(repr=False)
     formula: Formula | None = field(default=None, repr=False)
+    rewrites: Sequence[Rewrite] = field(default=(), repr=False)
     compile_region: Callable[[Region], CompiledRegion] = field(init=False, repr=False)
 
     def find(

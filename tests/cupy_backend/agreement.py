@@ -23,6 +23,11 @@ class Inputs:
         return lf.tensor(self.rng.integers(low, limit, sum(lengths)), lengths=lengths)
 
 
+def plain():
+    """The CPU kernels that need no compiling."""
+    return lf.use_backend("numpy", kernels=["plain"])
+
+
 def _results(backend, function, inputs, compiled):
     def run(*inputs):
         outputs = function(*inputs)
@@ -39,7 +44,7 @@ def _results(backend, function, inputs, compiled):
 
 def agree(backend, function, *inputs, compiled=False, slack=1):
     """The backend is near NumPy, and gives the same bits when it runs again."""
-    expected = _results(lf.use_backend("numpy", kernels=["plain"]), function, inputs, False)
+    expected = _results(plain(), function, inputs, False)
     found, again = (_results(lf.use_backend(backend), function, inputs, compiled) for _ in range(2))
     for at, (wanted, first, second) in enumerate(zip(expected, found, again, strict=True)):
         options = {"err_msg": f"result {at}", "strict": True}

@@ -9,6 +9,20 @@ from lodflow_core.plugins import discovery as plugins
 sys.path.insert(0, str(Path(__file__).parent))
 
 import cuda_emulation
+from agreement import Inputs
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Only the emulation is slow, so a GPU always gets every case."""
+    for item in items:
+        if hasattr(item, "callspec") and item.callspec.params.get("cuda") == "gpu":
+            item.own_markers[:] = [x for x in item.own_markers if x.name != "full"]
+
+
+@pytest.fixture(params=["float32", pytest.param("float64", marks=pytest.mark.full)])
+def floats(request):
+    return Inputs(request.param)
 
 
 @pytest.fixture(scope="session")

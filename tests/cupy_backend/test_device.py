@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from cuda_emulation.stand_in import Capsule
 
 import lodflow as lf
 from lodflow import ops
@@ -101,7 +102,9 @@ def test_the_stand_in_invents_no_name(emulation):
     for module in ("runtime", "driver", "nvrtc", "memory", "function", "Stream"):
         for name in vars(getattr(emulation.cupy.cuda, module)):
             assert hasattr(getattr(real.cuda, module), name), name
-    assert hasattr(real.ndarray, "_c_contiguous")
+    for name in ("_c_contiguous", "base", "device", "get", "copy", "__dlpack__"):
+        assert hasattr(real.ndarray, name), name
+    assert hasattr(real.cuda.Event, "record") and hasattr(real.cuda.Event, "done")
 
 
 def test_users_cannot_select_the_emulation(emulate):
@@ -109,3 +112,53 @@ def test_users_cannot_select_the_emulation(emulate):
     assert "emulation" in emulation.open().device.description
     assert sys.modules.get("cupy") is not emulation.cupy
     assert not any("emulation" in status.device for status in plugins.installed().statuses())
+
+
+def test_pinned_buffers_are_released_though_nothing_is_read(emulate):
+    emulation, total = emulate(only_counts=True), lf.Variable(np.zeros(3, "float32"))
+    step, machine = lf.compile(lambda x: total.assign(total + x)), emulation.machine
+    with lf.use_backend(emulation.open()) as backend:
+        for _ in range(1000):
+            step(np.ones(3, "float32"))
+        assert machine.synchronisations == 0
+        assert 0 < len(machine.pinned) < 200
+        backend.device.synchronize()  # it raises if one went while it was being read
+    assert not machine.pinned
+
+
+@pytest.mark.parametrize("kind", [lf.tensor, lf.Variable])
+def test_dlpack_exports_on_the_tensors_own_device_and_stream(emulation, kind):
+    with lf.use_backend("cupy:1"):
+        x = kind(lf.tensor([1.0, 2.0]) * 2)
+        if kind is lf.Variable:
+            x.assign(x + 0)
+        else:
+            x = x + 0
+    assert x.__dlpack_device__() == (2, 1)
+    exported = x.__dlpack__(stream=77).array
+    assert (exported.device.id, emulation.machine.exports[-1]) == (1, 77)
+    assert (exported is x.storage) == (kind is lf.tensor)
+    assert emulation.machine.current.gpu == 0
+
+
+def test_dlpack_imports_share_what_they_can(emulation):
+    source = emulation.open("cupy:1").device.from_host(np.arange(6.0).reshape(2, 3))
+
+    class Producer:
+        def __init__(self, array):
+            self.__dlpack_device__ = array.__dlpack_device__
+            self.__dlpack__ = lambda stream: Capsule(array)
+
+    for spec, array in [("cupy:1", source), ("cupy:1", source[:, :2]), ("cupy:0", source)]:
+        with lf.use_backend(spec):
+            x = lf.from_dlpack(Producer(array))
+            assert (x + 1).tolist() == (array.get() + 1).tolist()
+        assert (x.storage is source) == (spec == "cupy:1" and array is source)
+        assert x.storage.device.id == int(spec[-1])
+
+
+def test_dlpack_goes_there_and_back(cuda):
+    with lf.use_backend(cuda):
+        x = lf.tensor([1.0, 2.0]) * 2
+        assert lf.from_dlpack(x).storage.data.ptr == x.storage.data.ptr
+        assert lf.from_dlpack(x).tolist() == [2, 4]

@@ -1,17 +1,18 @@
 """The conformance suite on the CUDA source under emulation, which is not a pass on a GPU."""
 
+import zlib
+
 import pytest
 
 from lodflow_conformance import suite
 
 
 def _parameters():
+    """By default, the suite's sample; and one in eight of that without the fused kernels."""
     for check in suite.checks():
-        # A case's eager and compiled checks launch the same kernels, so one mode is enough.
-        is_repeat = "-compiled-float" in check.name and not check.in_sample
-        marks = pytest.mark.full if is_repeat else ()
-        yield pytest.param(None, check, id=f"emulated-{check.name}", marks=marks)
         marks = () if check.in_sample else pytest.mark.full
+        yield pytest.param(None, check, id=f"emulated-{check.name}", marks=marks)
+        marks = pytest.mark.full if zlib.crc32(check.name.encode()) % 8 else marks
         yield pytest.param(
             ["primitives"], check, id=f"emulated:primitives-{check.name}", marks=marks
         )

@@ -1,11 +1,9 @@
 """The CUDA kernels against NumPy, on sizes around the edges of warps, tiles and blocks."""
 
-import itertools
-
 import ml_dtypes
 import numpy as np
 import pytest
-from agreement import Inputs, agree
+from agreement import Inputs, agree, plain
 
 import lodflow as lf
 from lodflow import ops
@@ -29,11 +27,6 @@ DTYPES = [
 EDGES = [0, 1, 31, 32, 33, 0, 255, 257, 1000, 2]
 
 
-@pytest.fixture(params=["float32", "float64"])
-def floats(request):
-    return Inputs(request.param)
-
-
 def special_values(dtype):
     if dtype == "bool":
         return np.array([False, True])
@@ -52,8 +45,8 @@ def test_every_pair_of_special_values(cuda, dtype):
     functions = [getattr(ops, name) for name in names.split()]
     for function in (*functions, lambda a, b: ops.abs(a) * ops.sign(ops.negative(b))):
         results = []
-        for backend in ("numpy", cuda):
-            with lf.use_backend(backend):
+        for backend in (plain(), lf.use_backend(cuda)):
+            with backend:
                 results.append(function(values[:, None], values).numpy())
         np.testing.assert_array_equal(*results, err_msg=str(function), strict=True)
 
@@ -127,6 +120,8 @@ def test_row_functions(cuda, floats, rows, width):
     x, labels = floats(rows, width, scale=3), floats.ids([rows], width, -1).values
     agree(cuda, lambda x: (ops.log_softmax(x), ops.gelu(x), ops.dropout(x, 0.3)), x)
     agree(cuda, lambda *x: ops.layer_norm(*x, epsilon=0.1), x, floats(width), floats(width))
+    agree(cuda, lambda *x: ops.rms_norm(*x, epsilon=0.1), x, floats(width))
+    agree(cuda, lambda x: (ops.rms_norm(x), ops.gelu(x, "tanh")), x)
     options = {"ignore_index": -1, "reduction": "none", "label_smoothing": 0.1}
     agree(cuda, lambda *x: ops.cross_entropy(*x, **options), x, labels)
 
@@ -148,58 +143,66 @@ def test_products(cuda, floats, a, b):
         agree(cuda, lambda *x: ops.relu(ops.linear(*x)), *layer, compiled=True)
 
 
-def run_cells(gates, weight, bias, peepholes, hidden, cell, *, reverse):
-    three = 3 * weight.shape[0]
-    narrow = gates[:, :three], weight[:, :three]
-    return (
-        *ops.gru(*narrow, bias, hidden, reverse=reverse),
-        *ops.classic_gru(*narrow, hidden, reverse=reverse),
-        ops.lstm(gates, weight, reverse=reverse)[1][1],
-        *ops.peephole_lstm(gates, weight, peepholes, (hidden, cell), reverse=reverse)[0],
-    )
+def test_a_norm_of_one_element_has_no_gradient_under_fused_multiply_add(cuda):
+    floats = Inputs()
+    x, scale, g = floats(40, 1), floats(1), floats(40, 1).detach()
+    with lf.use_backend(cuda):
+        d_x = lf.grad((ops.layer_norm(x, scale, epsilon=1e-12) * g).sum(), x)
+    assert not d_x.numpy().any()
 
 
-def check_cells(cuda, floats, lengths, size, reverse):
-    weights = floats(size, 4 * size, scale=size**-0.5), floats(3 * size), floats(3, size, scale=0.3)
-    inputs = floats(lengths, 4 * size), *weights, *(floats(len(lengths), size) for _ in "hc")
-    agree(cuda, lambda *x: run_cells(*x, reverse=reverse), *inputs)
+@pytest.mark.parametrize("interleaved", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+def test_rotary(cuda, dtype, interleaved):
+    x, positions = Inputs(dtype)(7, 3 * 10), np.array([0, 1, 2, 50, 999, 70000, 3], "int32")
+    for frequencies in (0.3 ** np.arange(5, dtype=each) for each in ("float32", "float64")):
+        inputs = x, lf.tensor(positions), lf.tensor(frequencies, dtype=frequencies.dtype)
+        agree(cuda, lambda *x: ops.rotary(*x, interleaved=interleaved), *inputs)
 
 
-@pytest.mark.parametrize("large_from", [None, 1, 4])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_products_have_float32_sums(cuda, dtype):
+    floats = Inputs(dtype)
+    agree(cuda, ops.matmul, floats(2, 3, 17, scale=0.3), floats(17, 5))
+    layer = floats(9, 33, scale=0.2), floats(33, 7), floats(7)
+    agree(cuda, lambda *x: ops.gelu(ops.linear(*x)), *layer)
+    agree(cuda, lambda *x: ops.relu(ops.linear(*x)), *layer, compiled=True)
+    ones = lf.tensor(np.ones((4097, 1), dtype))
+    with lf.use_backend(cuda):
+        assert (ones.T @ ones).item() == 4096  # a narrow sum would stop at 2048 or 256
+        assert ops.linear(ones.T, ones, -4096 * ones[0]).item() == 1
+
+
 @pytest.mark.parametrize(
-    ("lengths", "size", "reverse"),
-    [([3, 0, 5, 1, 5, 2, 0, 4, 4], 19, True), ([2, 1, 3] * 13, 41, False), ([1, 2], 130, False)],
-)
-def test_recurrent(cuda, floats, monkeypatch, lengths, size, reverse, large_from):
-    """Resident, by cuBLAS, and handed from one to the other."""
-    if large_from:
-        recurrent = cuda.table["gru"][0].run.__globals__
-        monkeypatch.setitem(recurrent, "LARGE_STEP", large_from * size * size * 3 // 2)
-    check_cells(cuda, floats, lengths, size, reverse)
-
-
-@pytest.mark.parametrize(("count", "size"), [(300, 128), (70, 260), (40, 1024), (3, 1100)])
-def test_recurrent_at_full_size(cuda, floats, request, count, size):
-    if "emulated" in request.node.name:
-        pytest.skip("needs a GPU: too large to emulate")
-    check_cells(cuda, floats, floats.rng.integers(0, 14, count).tolist(), size, count == 70)
-
-
-@pytest.mark.parametrize(("causal", "dropout"), [*itertools.product([False, True], [0.0, 0.3])])
-@pytest.mark.parametrize(
-    ("queries", "keys", "heads", "width", "value_width"),
+    ("major", "precision", "dtype", "calls"),
     [
-        ([3, 0, 16, 5, 17, 32], [4, 3, 32, 0, 1, 33], 2, 5, 3),
-        ([67, 20], [35, 70], 1, 70, 65),
-        ([2, 0], [0, 0], 1, 1, 1),
-        ([0], [3], 2, 2, 2),
-        ([9], [2], 1, 2, 0),
+        (9, "float32", "float16", "narrow_gemm"),
+        (9, "tf32", "bfloat16", "narrow_gemm"),
+        (9, "tf32", "float32", "tf32_gemm"),
+        (9, "tf32", "float64", "gemm"),
+        (7, "tf32", "float32", "gemm"),
+        (7, "float32", "bfloat16", "cast cast gemm cast"),
     ],
 )
-def test_attention(cuda, floats, queries, keys, heads, width, value_width, causal, dropout):
-    inputs = [floats(queries, heads * width)]
-    inputs += [floats(keys, heads * each) for each in (width, value_width)]
-    agree(cuda, lambda *x: ops.attention(*x, heads=heads, causal=causal, dropout=dropout), *inputs)
+def test_what_cublas_is_asked_for(emulate, monkeypatch, major, precision, dtype, calls):
+    monkeypatch.setenv("LODFLOW_CUDA_PRECISION", precision)
+    emulation, x = emulate(major=major), lf.tensor(np.full((2, 2), 3, dtype), dtype=dtype)
+    with lf.use_backend(emulation.open()):
+        assert (x @ x).tolist() == [[18, 18]] * 2
+    assert [x for x in emulation.machine.calls if "load" not in x] == calls.split()
+
+
+def test_more_arrays_than_one_launch_has_addresses_for(cuda):
+    floats = Inputs()
+    agree(cuda, lambda x: ops.concat([x, x[:, :1]] * 80, 1), floats(2, 3).detach())
+    results = []
+    for backend in (plain(), lf.use_backend(cuda)):
+        parameters = [lf.nn.Parameter(np.full(2, at, "float32")) for at in range(60)]
+        optimizer = lf.optim.SGD(parameters, 0.25)
+        with backend:
+            lf.compile(lambda o, xs: o.minimize((ops.concat(xs) ** 2).sum()))(optimizer, parameters)
+        results.append([x.tolist() for x in parameters])
+    assert results[0] == results[1] == [[at / 2] * 2 for at in range(60)]
 
 
 @pytest.mark.parametrize(("lengths", "tags"), [([70, 0, 1, 33], 5), ([3, 2], 260), ([4], 1)])

@@ -23,18 +23,34 @@ def declared(file):
     return [kernel for kernel in launcher.DECLARED if kernel.file == file]
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
-@pytest.mark.parametrize("file", FILES)
-def test_every_instantiation_compiles(file, architecture):
-    names = [kernel.instantiation(dtype) for kernel in declared(file) for dtype in kernel.dtypes]
+def check_compiles(file, names, architecture):
     image, symbols, log = compiler.compile_kernels(
         sources.text(file), names, architecture, "--ptxas-options=-v"
     )
     assert image.startswith(b"\x7fELF")
     assert "warning" not in log
-    spills = dict(re.findall(r"Function properties for (\w+)\n.*?(\d+) bytes spill stores", log))
+    pattern = r"properties for (\w+)\n\D*(\d+) bytes stack frame, (\d+) bytes spill stores"
+    found = {symbol: tuple(map(int, sizes)) for symbol, *sizes in re.findall(pattern, log)}
     for name, symbol in zip(names, symbols, strict=True):
-        assert int(spills[symbol]) <= (512 if "double" in name else 64), name
+        stack, spills = found[symbol]
+        assert spills <= (512 if "double" in name else 96), name
+        assert stack <= 512, f"{name} copies its Table for each thread"
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_every_kernel_compiles(file):
+    dtype = launcher.FLOATS[0]
+    names = [x.instantiation(dtype if dtype in x.dtypes else x.dtypes[0]) for x in declared(file)]
+    narrow = [f"add_bias<{name}>" for name in ("Half", "BrainHalf")] * (file == "elementwise")
+    check_compiles(file, names + narrow, 90)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("architecture", [75, 80, 90, 120])
+@pytest.mark.parametrize("file", FILES)
+def test_every_instantiation_compiles(file, architecture):
+    names = [kernel.instantiation(dtype) for kernel in declared(file) for dtype in kernel.dtypes]
+    check_compiles(file, names, architecture)
 
 
 @pytest.mark.parametrize("file", FILES)

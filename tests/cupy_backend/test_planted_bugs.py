@@ -20,6 +20,12 @@ def gru(backend):
     agree(backend, ops.gru, floats([4, 3], 60), floats(20, 60, scale=0.2))
 
 
+def large_scores(backend):
+    floats = Inputs()
+    query, key = (floats([20], 32, scale=1e4) for _ in "qk")
+    agree(backend, ops.attention, query, key, floats([20], 32))
+
+
 def conformance(name):
     def run(backend):
         (check,) = (each for each in suite.checks() if each.name == name)
@@ -47,18 +53,23 @@ BUGS = {
     "write-past-the-end": ("leads = output < outputs &&", "leads = output <= outputs &&", total),
     "read-past-the-end": ("end = bottom * inner,", "end = bottom * inner + (bottom > top),", total),
     "output-never-written": (
-        "if (tiling.leads) out[tiling.output] = off",
-        "if (0) out[0] = off",
+        "if (tiling.leads) out[tiling.output] = div",
+        "if (0) out[0] = div",
         total,
     ),
     "no-barrier-between-blocks": ("if (rounds) group_barrier(", "if (0) group_barrier(", gru),
+    "score-fused-with-its-maximum": (
+        "exp(score(dot, head, query, key) - saved",
+        "exp(dot * scale - saved",
+        large_scores,
+    ),
     "wrong-gradient": (
         "arrived * in.old * reset * (1 - reset)",
         "arrived * in.old * reset",
         conformance("classic_gru-eager-float64"),
     ),
 }
-ALWAYS_RUN = ("barrier-missing-after-a-write", "write-past-the-end", "no-barrier-between-blocks")
+ALWAYS_RUN = ("barrier-missing-after-a-write", "score-fused-with-its-maximum")
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import threading
 
 import numpy as np
 import pytest
+from agreement import plain
 
 import lodflow as lf
 from lodflow import nn, ops
@@ -55,8 +56,8 @@ OPTIMIZERS = {
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_training_follows_the_cpu(cuda, optimizer, compiled):
     states = []
-    for backend in ("numpy", cuda):
-        with lf.use_backend(backend):
+    for backend in (plain(), lf.use_backend(cuda)):
+        with backend:
             training = Training(OPTIMIZERS[optimizer], compiled)
             losses = [training.step(*batch(seed)).item() for seed in range(3)]
             states.append([np.array(losses), *training.state()])
@@ -80,11 +81,11 @@ def test_launches_do_not_grow_with_the_batch_and_adam_is_one(emulation):
         training = Training()
         training.step(*batch(0))
         for count in (4, 24):
-            launches, waits = len(machine.launches), machine.synchronisations
+            launches, waits = len(machine.calls), machine.synchronisations
             training.step(*batch(1, count)).item()
-            assert machine.launches[launches:].count("update") == 1
+            assert machine.calls[launches:].count("update") == 1
             assert machine.synchronisations == waits + 1
-            counts.append(len(machine.launches) - launches)
+            counts.append(len(machine.calls) - launches)
     assert counts[0] == counts[1]
 
 
@@ -93,9 +94,9 @@ def test_what_a_lod_derives_is_sent_once(emulation):
     run = lf.compile(lambda x: ops.sequence_pool(ops.sequence_reverse(x), "mean"))
     with lf.use_backend(emulation.open()):
         run(x)
-        uploads = emulation.machine.uploads
+        uploads = emulation.machine.calls.count("upload")
         assert run(x).tolist() == [[1, 1], [1, 1]]
-    assert emulation.machine.uploads == uploads
+    assert emulation.machine.calls.count("upload") == uploads
 
 
 @pytest.mark.parametrize("compiled", [True, False])
@@ -104,8 +105,8 @@ def test_what_a_lod_derives_is_sent_once(emulation):
 )
 def test_a_bad_id_gives_the_cpus_error_and_changes_nothing(cuda, word, label, compiled):
     messages = []
-    for backend in ("numpy", cuda):
-        with lf.use_backend(backend):
+    for backend in (plain(), lf.use_backend(cuda)):
+        with backend:
             training = Training(compiled=compiled)
             training.step(*batch(0))
             before = training.state()

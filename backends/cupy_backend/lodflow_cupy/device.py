@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
@@ -15,7 +15,9 @@ import numpy as np
 
 from lodflow_core.backend import BackendError, Compilation, Device
 from lodflow_core.errors import LodflowError
+from lodflow_cupy.checks import RangeCheck, launch_checks
 from lodflow_cupy.memory import Array, current, duplicate, empty, runtime, zeros
+from lodflow_cupy.staging import Staging
 
 _MAX_PINNED = 1 << 26  # bytes; CuPy's pool would never give a larger buffer back
 _MAX_IN_FLIGHT = 1 << 28
@@ -28,7 +30,7 @@ class _Thread(threading.local):
 
     def __init__(self) -> None:
         self.depth = 0  # of sessions
-        self.checks: list[Callable[[], None]] = []
+        self.checks: list[RangeCheck] = []
         self.flag: Array | None = None
         self.blas: Any = None
 
@@ -93,9 +95,7 @@ class CudaDevice(Device):
         self.thread = _Thread()
         self.waits = 0  # how often the host has waited for this GPU
         self.prefetched: dict[int, tuple[Array, np.ndarray]] = {}
-        self._in_flight: list[Any] = []  # pinned buffers that a copy may still be reading
-        self._bytes_in_flight = 0
-        self._lock = threading.Lock()
+        self._staging = Staging()
 
     def session(self) -> _Session:
         return _Session(self)
@@ -114,10 +114,8 @@ class CudaDevice(Device):
             memory, staged = _pinned(array.shape, array.dtype, size)
             staged[...] = array
             runtime.memcpyAsync(result.data.ptr, memory.ptr, size, runtime.memcpyHostToDevice, 0)
-            with self._lock:
-                self._in_flight.append(memory)
-                self._bytes_in_flight += max(size, 4096)
-            if self._bytes_in_flight > _MAX_IN_FLIGHT:
+            self._staging.hold(memory, size)
+            if self._staging.size > _MAX_IN_FLIGHT:
                 self._fetch(())
         return result
 
@@ -140,17 +138,6 @@ class CudaDevice(Device):
         with self.session():
             return self._fetch_checked([data])[0]
 
-    def defer(self, check: Callable[[], None]) -> Array:
-        """Defer a check, and return the error flag for its kernel to set.
-
-        If the flag is found set, `check` runs on the host and raises the error.
-        """
-        thread = self.thread
-        if thread.flag is None:
-            thread.flag = zeros((1,), np.dtype("int64"))
-        thread.checks.append(check)
-        return thread.flag
-
     def synchronize(self) -> None:
         with self.session():
             self._fetch(())
@@ -166,12 +153,15 @@ class CudaDevice(Device):
         thread = self.thread
         if not thread.checks:
             return self._fetch(arrays)
+        if thread.flag is None:
+            thread.flag = zeros((1,), np.dtype("int64"))
+        launch_checks(thread.checks, thread.flag)
         *values, flag = self._fetch([*arrays, thread.flag])
         checks, thread.checks = thread.checks, []
         if flag[0]:
             thread.flag = None
             for check in checks:
-                check()
+                check.on_host()
         return values
 
     def _fetch(self, arrays: Sequence[Array]) -> list[np.ndarray]:
@@ -187,9 +177,6 @@ class CudaDevice(Device):
             if x.nbytes:
                 runtime.memcpyAsync(address, x.data.ptr, x.nbytes, runtime.memcpyDeviceToHost, 0)
             targets.append(target)
-        with self._lock:
-            sent, self._in_flight, self._bytes_in_flight = self._in_flight, [], 0
-        runtime.streamSynchronize(0)
-        sent.clear()
+        self._staging.wait()
         self.waits += 1
         return [x if x.base is None else x.copy() for x in targets]

@@ -4,29 +4,54 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import cupy
 import numpy as np
 
-from lodflow_core.backend import Compilation
+from lodflow_core.backend import Compilation, bfloat16
 from lodflow_cupy import sources
 from lodflow_cupy.compiler import cached_kernel
 from lodflow_cupy.memory import Array, current, empty
 
 THREADS = sources.constant("layout", "THREADS")
 FLOATS = tuple(map(np.dtype, ("float32", "float64")))
+NARROW_FLOATS = (np.dtype("float16"), bfloat16())
+ALL_FLOATS = (*FLOATS, *NARROW_FLOATS)
 # Arithmetic on any other type is done in one of these.
 NUMBERS = (*FLOATS, *map(np.dtype, ("int32", "int64", "uint64")))
 ALL_TYPES = tuple(sources.C_TYPES)
 BOOL, INT64 = np.dtype("bool"), np.dtype("int64")
 
 _DTYPES = {spelling: dtype for dtype, spelling in sources.C_TYPES.items()}
-_SCALARS = {"Int": (int, np.int64), "double": (float,)}
+_Entry = TypeVar("_Entry")
 _MAX_BLOCKS = 1 << 13  # of an elementwise launch; its threads loop over the rest
 _SHARED_BYTES_BY_DEFAULT = 48 << 10
 
+TABLE_WORDS = sources.constant("layout", "TABLE_WORDS")
+_ONE_TABLE = np.dtype((np.void, 8 * TABLE_WORDS))
+
 DECLARED: list[CudaKernel] = []
+
+
+class Table(np.ndarray):
+    """The `Table` of the CUDA source. CuPy passes a NumPy array of one element by value."""
+
+    @classmethod
+    def of(cls, words: Sequence[int]) -> Table:
+        """The arrays at any addresses among `words` must be kept until the launch."""
+        filled = np.zeros(TABLE_WORDS, INT64)
+        filled[: len(words)] = words
+        return filled.view(_ONE_TABLE, cls)
+
+
+_SCALARS = {"Int": (int, np.int64), "double": (float,), "Table": (Table,)}
+
+
+def tablefuls(entries: Sequence[_Entry], words: int) -> list[Sequence[_Entry]]:
+    """`entries`, of that many words each, in runs that fit a `Table`."""
+    most = TABLE_WORDS // words
+    return [entries[at : at + most] for at in range(0, len(entries), most)]
 
 
 class CudaKernel:

@@ -44,6 +44,12 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> Array:
         ) from None
 
 
+def stacked(count: int, shape: tuple[int, ...], dtype: np.dtype) -> list[Array]:
+    """Uninitialised arrays that lie one after another in their `base`."""
+    whole = empty((count, *shape), dtype)
+    return [whole[at] for at in range(count)]
+
+
 def zeros(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     result = empty(shape, dtype)
     if result.size:
@@ -63,3 +69,7 @@ def address(x: Array) -> int:
     if not x._c_contiguous:
         raise TypeError("A CUDA kernel was given an array that is not C-contiguous.")
     return x.data.ptr
+
+
+def address_or_null(x: Array | None) -> int:
+    return 0 if x is None else address(x)

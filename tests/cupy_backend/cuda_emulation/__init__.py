@@ -1,7 +1,7 @@
 """The `cupy` backend's real Python and CUDA source, run on the CPU.
 
 A pass here is a pass under emulation. It says nothing of speed, of races between blocks, of the
-device's rounding or of cuBLAS.
+device's math functions or of cuBLAS.
 """
 
 import ctypes
@@ -17,6 +17,8 @@ import types
 from importlib import metadata
 from pathlib import Path
 
+from numpy._core._multiarray_umath import __cpu_features__
+
 from cuda_emulation import stand_in
 from lodflow_core.plugins.discovery import ENTRY_POINT_GROUP, Plugins
 from lodflow_core.plugins.kernels import cache_folder
@@ -24,6 +26,9 @@ from lodflow_core.plugins.kernels import cache_folder
 COMPILER = shutil.which(os.environ.get("CXX", "g++"))
 _SHIM = Path(__file__).with_name("shim.h")
 _OPTIONS = ("-std=c++17", "-O1", "-shared", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-w")
+# A GPU fuses a multiplication with the addition that follows. At -O1, g++ must be asked to.
+_OPTIONS += ("-ffp-contract=fast", "-fexpensive-optimizations")
+_OPTIONS += ("-mfma",) * __cpu_features__.get("FMA3", False)
 
 
 @functools.cache
@@ -48,12 +53,13 @@ def _is_private(name):
 class Emulation:
     """A private copy of the backend, which only this object's `plugins` offer.
 
-    `planted` is a pair (right, wrong): a bug to put into the CUDA source.
+    `planted` is a pair (right, wrong): a bug to put into the CUDA source. `options` are those
+    of `Machine`.
     """
 
-    def __init__(self, planted=None):
+    def __init__(self, planted=None, **options):
         self.planted = planted
-        self.machine = stand_in.Machine(self._build)
+        self.machine = stand_in.Machine(self._build, **options)
         self.cupy = stand_in.cupy_module(self.machine)
         real = {name: sys.modules.pop(name) for name in list(sys.modules) if _is_private(name)}
         try:

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <ucontext.h>
 
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -18,7 +19,7 @@
 #define __forceinline__ inline
 #define __shared__ static
 #define __align__(bytes) __attribute__((aligned(bytes)))
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 namespace emulation {
 
@@ -128,9 +129,9 @@ static Status run_blocks(unsigned first, unsigned count, size_t shared_bytes, bo
 }
 
 template <class T> T unpacked(uint64_t slot) {
-    static_assert(sizeof(T) == 8, "a kernel takes only pointers, Int and double");
+    static_assert(sizeof(T) == 8 || std::is_class_v<T>, "a kernel takes pointers, Int, double and Table");
     T value;
-    memcpy(&value, &slot, 8);
+    memcpy(&value, std::is_class_v<T> ? (const void*)slot : &slot, sizeof value);
     return value;
 }
 
@@ -143,8 +144,8 @@ template <class... A> void call(void (*kernel)(A...), const uint64_t* slots) {
     call(kernel, slots, std::index_sequence_for<A...>());
 }
 
-// A letter for each parameter: pointer, const pointer, integer or double.
-template <class T> constexpr char letter = T(0.5) ? 'd' : 'i';
+// A letter for each parameter: pointer, const pointer, integer, double or table.
+template <class T> constexpr char letter = std::is_class_v<T> ? 't' : std::is_integral_v<T> ? 'i' : 'd';
 template <class T> constexpr char letter<T*> = 'p';
 template <class T> constexpr char letter<const T*> = 'c';
 template <class... A> const char* letters(void (*)(A...)) {
@@ -179,6 +180,8 @@ extern "C" int launch(void (*thunk)(const uint64_t*), const uint64_t* arguments,
 inline void __syncthreads() { emulation::meet(emulation::current->block->barrier, blockDim.x); }
 inline void __syncwarp() { emulation::meet(emulation::warp().barrier, 32); }
 inline void __threadfence() {}
+inline float __fmul_rn(float a, float b) { volatile float product = a * b; return product; }
+inline double __dmul_rn(double a, double b) { volatile double product = a * b; return product; }
 inline void spin_pause() { emulation::pause(); }
 
 template <class T> T __shfl_xor_sync(unsigned, T value, int gap) {
@@ -209,4 +212,5 @@ typedef _Float16 HostHalf;
 inline float __int_as_float(int bits) { return same_bits<float>(bits); }
 inline int __float_as_int(float value) { return same_bits<int>(value); }
 inline float half_to_float(unsigned short bits) { return same_bits<HostHalf>(bits); }
+inline unsigned short float_to_half(float value) { return same_bits<unsigned short>(HostHalf(value)); }
 inline unsigned short double_to_half(double value) { return same_bits<unsigned short>(HostHalf(value)); }

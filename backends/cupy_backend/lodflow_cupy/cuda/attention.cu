@@ -2,199 +2,332 @@
 //
 // A block owns OWN rows (queries, or keys in the second backward pass) of one sequence and one
 // head. It loops over the rows of the other side, OTHER at a time. Each warp holds SHARE of the
-// block's rows, and each lane handles one row of the other side.
+// block's rows, and each lane scores one row of the other side. The sums for a band of BAND
+// columns stay in registers; a wider head is scored again for each band.
+//
+// The backward pass subtracts the forward pass's maximum from scores that it computes again, and
+// exponentiates the difference. So every pass must round a score in exactly the same way.
 
 constexpr int SHARE = 4, WARPS = 4, OWN = SHARE * WARPS, OTHER = 32, COLUMNS = 64;
+constexpr int TURNS = 4, BAND = 32 * TURNS;
+// The blocks that a multiprocessor must have registers for: as many as fit without spilling.
+#define BOUNDS(blocks) 32 * WARPS, sizeof(T) == 4 ? blocks : 2
 
 // Some rows of one head of an array [rows, heads * width].
 template <class T> struct Tile {
     T* x;
-    Int pitch, width;
-    int rows;
+    int pitch, width, rows;
 
-    DEVICE Tile(T* array, Int row, int rows, Int heads, Int head, Int width)
+    DEVICE Tile(T* array, Int row, int rows, int heads, int head, int width)
         : x(array + (row * heads + head) * width), pitch(heads * width), width(width), rows(rows) {}
+    DEVICE T* operator[](int row) const { return x + Int(row) * pitch; }
+};
+
+// A tile whose first `cached` rows are in a cache's storage of `height` rows, at their slots.
+template <class T> struct CachedTile : Tile<const T> {
+    const T* storage;
+    const Int* slots;
+    Int start, height;
+    int cached;
+
+    DEVICE const T* operator[](int row) const {
+        if (row >= cached) return Tile<const T>::operator[](row);
+        return storage + smaller(Bits(slots[row] + start), Bits(height - 1)) * this->pitch;
+    }
 };
 
 // The dot products of this warp's own rows with this lane's other row.
-template <class T> DEVICE void multiply(T (&dots)[SHARE], Tile<const T> own, Tile<const T> other) {
+template <class T, class Other> DEVICE void multiply(
+    T (&dots)[SHARE], const Tile<const T>& own, const Other& other
+) {
     __shared__ __align__(16) T ours[COLUMNS][OWN + SHARE];
     __shared__ T theirs[OTHER][COLUMNS + 1];
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     for (int j = 0; j < SHARE; ++j) dots[j] = 0;
-    for (Int base = 0; base < own.width; base += COLUMNS) {
-        int columns = smaller(own.width - base, Int(COLUMNS));
+    for (int base = 0; base < own.width; base += COLUMNS) {
+        int columns = smaller(own.width - base, int(COLUMNS));
         __syncthreads();
         for (int k = lane; k < columns; k += 32) {
 #pragma unroll
-            for (int row = warp; row < OWN; row += WARPS)
-                ours[k][row] = row < own.rows ? own.x[row * own.pitch + base + k] : T(0);
+            for (int turn = 0, row = warp; turn < OWN / WARPS; ++turn, row += WARPS)
+                ours[k][row] = row < own.rows ? own[row][base + k] : T(0);
 #pragma unroll
-            for (int row = warp; row < OTHER; row += WARPS)
-                theirs[row][k] = row < other.rows ? other.x[row * other.pitch + base + k] : T(0);
+            for (int turn = 0, row = warp; turn < OTHER / WARPS; ++turn, row += WARPS)
+                theirs[row][k] = row < other.rows ? other[row][base + k] : T(0);
         }
         __syncthreads();
         if (warp * SHARE >= own.rows) continue;
-#pragma unroll 8
+#pragma unroll 4
         for (int k = 0; k < columns; ++k) {
             T value = theirs[lane][k];
 #pragma unroll
-            for (int j = 0; j < SHARE; ++j) dots[j] += ours[k][warp * SHARE + j] * value;
+            for (int j = 0; j < SHARE; ++j) dots[j] = fma(ours[k][warp * SHARE + j], value, dots[j]);
         }
     }
 }
 
-// out = out * keep + weights @ other, for this warp's rows. For the first tile, `out` is only
-// written.
-template <class T> DEVICE void accumulate(
-    Tile<T> out, const T (&keep)[SHARE], const T (&weights)[SHARE], Tile<const T> other, bool is_first
-) {
-    __shared__ __align__(16) T posted[WARPS][OTHER][SHARE];
-    int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    if (warp * SHARE >= out.rows) return;
-    __syncwarp();
-    for (int j = 0; j < SHARE; ++j) posted[warp][lane][j] = weights[j];
-    __syncwarp();
-    for (Int column = lane; column < out.width; column += 32) {
-        T sums[SHARE] = {};
-#pragma unroll 8
-        for (int row = 0; row < other.rows; ++row) {
-            T value = other.x[row * other.pitch + column];
+// The sums for this warp's rows of `out`, in the band that starts at the column `base`.
+template <class T> struct Band {
+    Tile<T> out;
+    int base;
+    T sums[TURNS][SHARE] = {};
+
+    DEVICE Band(Tile<T> out, int base) : out(out), base(base) {}
+    DEVICE int column(int turn) const { return base + 32 * turn + threadIdx.x % 32; }
+
+    DEVICE void rescale(int j, T factor) {
 #pragma unroll
-            for (int j = 0; j < SHARE; ++j) sums[j] += posted[warp][row][j] * value;
+        for (int turn = 0; turn < TURNS; ++turn) sums[turn][j] *= factor;
+    }
+
+    // Adds weights @ other. Each lane brings the weights of one row of `other`.
+    template <class Other> DEVICE void add(const T (&weights)[SHARE], const Other& other) {
+        __shared__ __align__(16) T posted[WARPS][OTHER][SHARE];
+        int warp = threadIdx.x / 32;
+        if (warp * SHARE >= out.rows) return;
+        __syncwarp();
+        for (int j = 0; j < SHARE; ++j) posted[warp][threadIdx.x % 32][j] = weights[j];
+        __syncwarp();
+#pragma unroll 2
+        for (int row = 0; row < other.rows; ++row) {
+            const T* values = other[row];
+#pragma unroll
+            for (int turn = 0; turn < TURNS; ++turn) {
+                if (column(turn) >= out.width) continue;
+                T value = values[column(turn)];
+#pragma unroll
+                for (int j = 0; j < SHARE; ++j) sums[turn][j] += posted[warp][row][j] * value;
+            }
         }
+    }
+
+    DEVICE void write() const {
 #pragma unroll
         for (int j = 0; j < SHARE; ++j) {
-            if (warp * SHARE + j >= out.rows) break;
-            T& cell = out.x[(warp * SHARE + j) * out.pitch + column];
-            cell = is_first ? sums[j] : cell * keep[j] + sums[j];
+            int row = threadIdx.x / 32 * SHARE + j;
+#pragma unroll
+            for (int turn = 0; turn < TURNS; ++turn)
+                if (row < out.rows && column(turn) < out.width) out[row][column(turn)] = sums[turn][j];
         }
     }
-}
+};
 
+// A query sees the keys from `left` before its position to `right` after it; both fit an int.
+// `bias` is [2 * reach + 1, heads]. A sequence's cached keys, if there are `cache_offsets`, come
+// before its others, if there are `key_offsets`.
 #define SHAPE_PARAMETERS \
-    const Int* query_offsets, const Int* key_offsets, Int count, Int heads, Int width, \
-    Int value_width, Int causal, double scale, const Int* random_key, double rate, \
-    Int longest_query, Int longest_key
+    const Int* query_offsets, const Int* key_offsets, const Int* cache_offsets, Int count, \
+    Int heads, Int kv_heads, Int width, Int value_width, Int left, Int right, double scale, \
+    const T* bias, Int reach, const Int* random_key, double rate, Int longest_query, Int longest_key
 #define SHAPE_ARGUMENTS \
-    query_offsets, key_offsets, count, heads, width, value_width, causal, scale, random_key, rate, \
-    longest_query, longest_key
+    query_offsets, key_offsets, cache_offsets, count, heads, kv_heads, width, value_width, left, \
+    right, scale, bias, reach, random_key, rate, longest_query, longest_key
 
 // The tile that a block works on. The tiles of sequence s start at index offsets[s] / OWN + s.
-struct Task {
-    Int head, place, first_query, queries, first_key, keys, lead, first_weight, weight_pitch;
-    int rows;  // rows in this block's tile; 0 or less if it has none
+template <class T> struct Task {
+    Int first_query, first_key = 0, first_slot = 0, longest_query, longest_key;
+    int tile, sequence, head, place, queries, keys = 0, cached = 0;
+    int rows;        // in this block's tile; 0 or less if it has none
+    int begin, end;  // the rows of the other side that meet one of them
+    int heads, left, right, reach;
+    T scale;
+    const T* bias;
     Random random;
-    double rate;
+    float rate;
+    T kept;
 
-    DEVICE Task(bool owns_keys, SHAPE_PARAMETERS) : random(random_key), rate(rate) {
+    DEVICE Task(bool owns_keys, SHAPE_PARAMETERS)
+        : longest_query(longest_query), longest_key(longest_key), heads(heads), left(left),
+          right(right), reach(reach), scale(scale), bias(bias), random(random_key), rate(rate),
+          kept(keep_scale(rate)) {
         const Int* offsets = owns_keys ? key_offsets : query_offsets;
-        Int tile = blockIdx.x / heads, low = 0, high = count;
+        unsigned own_heads = owns_keys ? kv_heads : heads;
+        tile = blockIdx.x / own_heads, head = blockIdx.x % own_heads;
+        Int low = 0, high = count;
         while (high - low > 1) {
             Int middle = (low + high) / 2;
             if (offsets[middle] / OWN + middle <= tile) low = middle; else high = middle;
         }
-        head = blockIdx.x % heads, place = (tile - offsets[low] / OWN - low) * OWN;
+        sequence = low, place = (tile - offsets[low] / OWN - low) * OWN;
         first_query = query_offsets[low], queries = query_offsets[low + 1] - first_query;
-        first_key = key_offsets[low], keys = key_offsets[low + 1] - first_key;
-        rows = smaller((owns_keys ? keys : queries) - place, Int(OWN));
-        lead = causal ? keys - queries : keys;  // query q sees the keys up to q + lead
-        first_weight = (low * heads + head) * longest_query * longest_key, weight_pitch = longest_key;
+        if (key_offsets) first_key = key_offsets[low], keys = key_offsets[low + 1] - first_key;
+        if (cache_offsets) first_slot = cache_offsets[low], cached = cache_offsets[low + 1] - first_slot;
+        keys += cached;
+        rows = smaller((owns_keys ? keys : queries) - place, int(OWN));
+        Int others = owns_keys ? queries : keys, level = place + others - (owns_keys ? keys : queries);
+        begin = larger(level - (owns_keys ? right : left), Int(0));
+        end = larger(smaller(level + rows + (owns_keys ? left : right), others), Int(0));
     }
 
-    DEVICE bool sees(Int query, Int key) const {
-        return query < queries && key < keys && key <= query + lead;
+    // A sequence's last query has the position of its last key.
+    DEVICE int distance(int query, int key) const { return (key - keys) - (query - queries); }
+    DEVICE bool sees(int query, int key) const {
+        return query < queries && key < keys && -left <= distance(query, key) && distance(query, key) <= right;
     }
-    DEVICE Int keys_seen() const { return larger(Int(0), smaller(keys, place + rows + lead)); }
-    template <class T> DEVICE T dropout(Int query, Int key) const {
-        if (!rate) return 1;
-        return random.keeps(first_weight + query * weight_pitch + key, rate) ? keep_scale(rate) : 0;
+    DEVICE Int bias_row(int distance) const { return Int(reach) + larger(-reach, smaller(distance, reach)); }
+    DEVICE T score(T dot, int head, int query, int key) const {
+        T scaled = rounded_product(dot, scale);
+        return bias ? scaled + bias[bias_row(distance(query, key)) * heads + head] : scaled;
+    }
+    DEVICE T dropout(int head, int query, int key) const {
+        if (!rate) return kept;
+        Int at = ((Int(sequence) * heads + head) * longest_query + query) * longest_key + key;
+        return random.at(at) >= rate ? kept : T(0);
+    }
+
+    // Turns a dot product into the weight that the forward pass used, and `slope`, which is
+    // g . value, into the score's gradient.
+    DEVICE void differentiate(
+        T& dot, T& slope, int head, int query, int key, const T* saved, const T* overlaps
+    ) const {
+        if (!sees(query, key)) {
+            dot = slope = 0;
+            return;
+        }
+        Int at = (first_query + query) * heads + head;
+        T weight = exp(score(dot, head, query, key) - saved[2 * at]) * saved[2 * at + 1];
+        T factor = dropout(head, query, key);
+        slope = weight * (rounded_product(slope, factor) - overlaps[at]), dot = weight * factor;
     }
 };
 
-// `saved` [query rows, heads, 2] gets each softmax's maximum and the inverse of its sum.
-template <class T> __global__ void attend(
-    T* out, T* saved, const T* query, const T* key, const T* value, SHAPE_PARAMETERS
+// `saved` [query rows, heads, 2], if given, gets each softmax's maximum and the inverse of its sum.
+template <class T> __global__ void __launch_bounds__(BOUNDS(4)) attend(
+    T* out, T* saved, const T* query, const T* key, const T* value, const T* storage, Int height,
+    const Int* slots, Int key_start, Int value_start, SHAPE_PARAMETERS
 ) {
-    Task task(false, SHAPE_ARGUMENTS);
+    Task<T> task(false, SHAPE_ARGUMENTS);
     if (task.rows <= 0) return;
     int lane = threadIdx.x % 32, share = threadIdx.x / 32 * SHARE;
-    Int row = task.first_query + task.place, end = task.keys_seen();
-    T tops[SHARE], totals[SHARE], weights[SHARE], keep[SHARE];
-    for (int j = 0; j < SHARE; ++j) tops[j] = -infinity<T>(), totals[j] = 0;
-    for (Int start = 0; start == 0 || start < end; start += OTHER) {
-        int others = smaller(end - start, Int(OTHER));
-        multiply<T>(weights, {query, row, task.rows, heads, task.head, width},
-                    {key, task.first_key + start, others, heads, task.head, width});
+    int head = task.head, kv_head = head / (int(heads) / int(kv_heads));
+    Int row = task.first_query + task.place;
+    Tile<const T> own(query, row, task.rows, heads, head, width);
+    auto others = [&](const T* x, int start, int size, Int shift) {
+        int rows = smaller(task.end - start, int(OTHER));
+        Tile<const T> plain(x, task.first_key + start - task.cached, rows, kv_heads, kv_head, size);
+        const Int* own_slots = slots + task.first_slot + start;
+        return CachedTile<T>{plain, storage + kv_head * size, own_slots, shift, height, task.cached - start};
+    };
+    for (int base = 0; base == 0 || base < value_width; base += BAND) {
+        Band<T> band(Tile<T>(out, row, task.rows, heads, head, value_width), base);
+        T tops[SHARE], totals[SHARE], weights[SHARE];
+        for (int j = 0; j < SHARE; ++j) tops[j] = -infinity<T>(), totals[j] = 0;
+        for (int start = task.begin; start < task.end; start += OTHER) {
+            multiply<T>(weights, own, others(key, start, width, key_start));
+            if (share >= task.rows) continue;
+#pragma unroll
+            for (int j = 0; j < SHARE; ++j) {
+                int place = task.place + share + j, other = start + lane;
+                T score = task.sees(place, other) ? task.score(weights[j], head, place, other) : -infinity<T>();
+                T top = larger(tops[j], warp_reduce(MAX, score)), weight = exp(score - max_or_zero(top));
+                T earlier = totals[j] * exp(tops[j] - max_or_zero(top));
+                tops[j] = top, totals[j] = earlier + warp_reduce(SUM, weight);
+                T inverse = totals[j] == 0 ? T(0) : 1 / totals[j];
+                band.rescale(j, earlier * inverse);
+                weights[j] = weight * inverse * task.dropout(head, place, other);
+            }
+            band.add(weights, others(value, start, value_width, value_start));
+        }
+        band.write();
 #pragma unroll
         for (int j = 0; j < SHARE; ++j) {
-            Int place = task.place + share + j;
-            T score = task.sees(place, start + lane) ? weights[j] * T(scale) : -infinity<T>();
-            T top = larger(tops[j], warp_reduce(MAX, score)), weight = exp(score - max_or_zero(top));
-            T earlier = totals[j] * exp(tops[j] - max_or_zero(top));
-            tops[j] = top, totals[j] = earlier + warp_reduce(SUM, weight);
-            T inverse = totals[j] == 0 ? T(0) : 1 / totals[j];
-            keep[j] = earlier * inverse;
-            weights[j] = weight * inverse * task.dropout<T>(place, start + lane);
+            if (!saved || lane || share + j >= task.rows) continue;
+            T* stats = saved + 2 * ((row + share + j) * heads + head);
+            stats[0] = max_or_zero(tops[j]), stats[1] = totals[j] == 0 ? T(0) : 1 / totals[j];
         }
-        accumulate<T>({out, row, task.rows, heads, task.head, value_width}, keep, weights,
-                      {value, task.first_key + start, others, heads, task.head, value_width}, !start);
-    }
-#pragma unroll
-    for (int j = 0; j < SHARE; ++j) {
-        if (lane || share + j >= task.rows) break;
-        T* own = saved + 2 * ((row + share + j) * heads + task.head);
-        own[0] = max_or_zero(tops[j]), own[1] = totals[j] == 0 ? T(0) : 1 / totals[j];
     }
 }
 
-// Runs twice: for the queries, which also fills `overlaps` [query rows, heads] with g . out, and
-// then for the keys and values. Each row is written by one warp, so no atomics are needed.
-template <class T> __global__ void attend_backward(
-    T* d_own, T* d_value, Int owns_keys, T* overlaps, const T* g, const T* out, const T* saved,
+// Adds a tile of the scores' gradients to this block's own column of `sums` [2 * reach + 1, heads].
+// Each diagonal has one distance, and the first of those that share a row of the bias adds them all.
+template <class T> DEVICE void add_to_bias(const Task<T>& task, T* sums, const T (&slopes)[SHARE], int start) {
+    constexpr int DIAGONALS = OWN + OTHER - 1;
+    __shared__ T cells[OWN][OTHER], totals[DIAGONALS];
+    int own = threadIdx.x, first = task.distance(task.place + OWN - 1, start);
+    for (int j = 0; j < SHARE; ++j) cells[own / 32 * SHARE + j][own % 32] = slopes[j];
+    __syncthreads();
+    if (own < DIAGONALS) {
+        T total = 0;
+        for (int row = 0, column = own - (OWN - 1); row < OWN; ++row, ++column)
+            if (0 <= column && column < OTHER) total += cells[row][column];
+        totals[own] = total;
+    }
+    __syncthreads();
+    Int row = task.bias_row(first + own);
+    if (own >= DIAGONALS || (own && task.bias_row(first + own - 1) == row)) return;
+    T total = 0;
+    for (int at = own; at < DIAGONALS && task.bias_row(first + at) == row; ++at) total += totals[at];
+    sums[row * task.heads + task.head] += total;
+}
+
+// The first backward pass. It also fills `overlaps` [query rows, heads] with g . out, and adds to
+// `d_bias` [tiles, 2 * reach + 1, heads], if that is given. No sum has two writers.
+template <class T> __global__ void __launch_bounds__(BOUNDS(3)) attend_queries_backward(
+    T* d_query, T* d_bias, T* overlaps, const T* out, const T* g, const T* saved,
     const T* query, const T* key, const T* value, SHAPE_PARAMETERS
 ) {
-    Task task(owns_keys, SHAPE_ARGUMENTS);
+    Task<T> task(false, SHAPE_ARGUMENTS);
     if (task.rows <= 0) return;
     int lane = threadIdx.x % 32, share = threadIdx.x / 32 * SHARE;
-    Int row = (owns_keys ? task.first_key : task.first_query) + task.place;
-    for (int j = share; !owns_keys && j < smaller(share + SHARE, task.rows); ++j) {
-        Int at = (row + j) * heads + task.head;
+    int head = task.head, kv_head = head / (int(heads) / int(kv_heads));
+    Int row = task.first_query + task.place;
+    // In the order of `multiply`, so that a query that takes one value alone gets exactly no gradient.
+    if (lane < SHARE && share + lane < task.rows) {
+        Int at = (row + share + lane) * heads + head;
         T overlap = 0;
-        for (Int k = lane; k < value_width; k += 32)
-            overlap += g[at * value_width + k] * out[at * value_width + k];
-        overlap = warp_reduce(SUM, overlap);
-        if (lane == 0) overlaps[at] = overlap;
+#pragma unroll 8
+        for (int k = 0; k < value_width; ++k)
+            overlap = fma(g[at * value_width + k], out[at * value_width + k], overlap);
+        overlaps[at] = overlap;
     }
-    Int begin = owns_keys ? smaller(larger(task.place - task.lead, Int(0)), task.queries) : 0;
-    Int end = owns_keys ? task.queries : task.keys_seen();
-    const T keep[SHARE] = {1, 1, 1, 1};
-    for (Int start = begin; start == begin || start < end; start += OTHER) {
-        int others = smaller(end - start, Int(OTHER));
-        Int other_row = (owns_keys ? task.first_query : task.first_key) + start;
-        Tile<const T> scored(owns_keys ? query : key, other_row, others, heads, task.head, width);
-        Tile<const T> mixed(owns_keys ? g : value, other_row, others, heads, task.head, value_width);
-        T weights[SHARE], d_scores[SHARE];
-        multiply<T>(weights, {owns_keys ? key : query, row, task.rows, heads, task.head, width}, scored);
-        multiply<T>(d_scores, {owns_keys ? value : g, row, task.rows, heads, task.head, value_width}, mixed);
+    for (int base = 0; base < width; base += BAND) {
+        Band<T> band(Tile<T>(d_query, row, task.rows, heads, head, width), base);
+        for (int start = task.begin; start < task.end; start += OTHER) {
+            int others = smaller(task.end - start, int(OTHER));
+            Tile<const T> keys(key, task.first_key + start, others, kv_heads, kv_head, width);
+            Tile<const T> values(value, task.first_key + start, others, kv_heads, kv_head, value_width);
+            T dots[SHARE], slopes[SHARE];
+            multiply<T>(dots, Tile<const T>(query, row, task.rows, heads, head, width), keys);
+            multiply<T>(slopes, Tile<const T>(g, row, task.rows, heads, head, value_width), values);
 #pragma unroll
-        for (int j = 0; j < SHARE; ++j) {
-            Int own = task.place + share + j, other = start + lane;
-            Int query_at = owns_keys ? other : own, key_at = owns_keys ? own : other;
-            if (task.sees(query_at, key_at)) {
-                Int at = (task.first_query + query_at) * heads + task.head;
-                T weight = exp(weights[j] * T(scale) - saved[2 * at]) * saved[2 * at + 1];
-                T dropout = task.dropout<T>(query_at, key_at);
-                d_scores[j] = weight * (d_scores[j] * dropout - overlaps[at]) * T(scale);
-                weights[j] = weight * dropout;
-            } else {
-                d_scores[j] = weights[j] = 0;
+            for (int j = 0; j < SHARE; ++j)
+                task.differentiate(dots[j], slopes[j], head, task.place + share + j, start + lane, saved, overlaps);
+            if (d_bias && !base) add_to_bias(task, d_bias + task.tile * (2 * reach + 1) * heads, slopes, start);
+            band.add(slopes, keys);
+        }
+        for (int j = 0; j < SHARE; ++j) band.rescale(j, task.scale);
+        band.write();
+    }
+}
+
+// The second backward pass. A block takes the query heads that share its head one after another.
+template <class T> __global__ void __launch_bounds__(BOUNDS(3)) attend_keys_backward(
+    T* d_key, T* d_value, const T* overlaps, const T* g, const T* saved,
+    const T* query, const T* key, const T* value, SHAPE_PARAMETERS
+) {
+    Task<T> task(true, SHAPE_ARGUMENTS);
+    if (task.rows <= 0) return;
+    int lane = threadIdx.x % 32, share = threadIdx.x / 32 * SHARE, group = int(heads) / int(kv_heads);
+    Int row = task.first_key + task.place;
+    for (int base = 0; base < larger(width, value_width); base += BAND) {
+        Band<T> for_keys(Tile<T>(d_key, row, task.rows, kv_heads, task.head, width), base);
+        Band<T> for_values(Tile<T>(d_value, row, task.rows, kv_heads, task.head, value_width), base);
+        for (int head = task.head * group; head < (task.head + 1) * group; ++head) {
+            for (int start = task.begin; start < task.end; start += OTHER) {
+                int others = smaller(task.end - start, int(OTHER));
+                Tile<const T> queries(query, task.first_query + start, others, heads, head, width);
+                Tile<const T> given(g, task.first_query + start, others, heads, head, value_width);
+                T dots[SHARE], slopes[SHARE];
+                multiply<T>(dots, Tile<const T>(key, row, task.rows, kv_heads, task.head, width), queries);
+                multiply<T>(slopes, Tile<const T>(value, row, task.rows, kv_heads, task.head, value_width), given);
+#pragma unroll
+                for (int j = 0; j < SHARE; ++j)
+                    task.differentiate(dots[j], slopes[j], head, start + lane, task.place + share + j, saved, overlaps);
+                for_keys.add(slopes, queries);
+                for_values.add(dots, given);
             }
         }
-        bool is_first = start == begin;
-        accumulate<T>({d_own, row, task.rows, heads, task.head, width}, keep, d_scores, scored, is_first);
-        if (owns_keys)
-            accumulate<T>({d_value, row, task.rows, heads, task.head, value_width}, keep, weights,
-                          mixed, is_first);
+        for (int j = 0; j < SHARE; ++j) for_keys.rescale(j, task.scale);
+        for_keys.write(), for_values.write();
     }
 }

@@ -1,5 +1,5 @@
 // Prepended to every kernel file. No file includes a header, so NVRTC alone can compile them.
-// Arrays are C-contiguous, and a kernel's scalar arguments are Int or double.
+// Arrays are C-contiguous, and a kernel's scalar arguments are Int, double or Table.
 
 typedef long long Int;
 typedef unsigned long long Bits;
@@ -15,6 +15,11 @@ struct BrainHalf { unsigned short bits; };  // bfloat16: the upper half of a flo
 constexpr int THREADS = 256;  // of a block, unless the kernel's file says otherwise
 constexpr unsigned WARP = 0xffffffffu;
 
+// Sizes and addresses that travel with the launch, which saves an upload. All of a kernel's
+// arguments together may take 4 KB.
+constexpr int TABLE_WORDS = 448;
+struct Table { Int at[TABLE_WORDS]; };
+
 #ifdef __CUDACC_RTC__
 extern __shared__ __align__(16) unsigned char shared_memory[];
 DEVICE void spin_pause() {}
@@ -23,6 +28,11 @@ DEVICE float half_to_float(unsigned short bits) {
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
 }
+DEVICE unsigned short float_to_half(float value) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
 DEVICE unsigned short double_to_half(double value) {
     unsigned short bits;
     asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(value));
@@ -30,12 +40,37 @@ DEVICE unsigned short double_to_half(double value) {
 }
 #endif
 
+// Narrow floats are computed in float: `number` reads an element, and `stored` rounds to one.
+template <class T> DEVICE T number(T x) { return x; }
+DEVICE float number(Half x) { return half_to_float(x.bits); }
+DEVICE float number(BrainHalf x) { return __int_as_float(int(unsigned(x.bits) << 16)); }
+
+// Rounds to the nearest, and a tie to even.
+DEVICE unsigned short float_to_bfloat16(float x) {
+    unsigned bits = __float_as_int(x);
+    return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+template <class T> struct Widened { typedef T Type; };
+template <> struct Widened<Half> { typedef float Type; };
+template <> struct Widened<BrainHalf> { typedef float Type; };
+template <class T> using Wide = typename Widened<T>::Type;
+
+template <class T> DEVICE T stored(Wide<T> x) { return x; }
+template <> DEVICE Half stored<Half>(float x) { return {float_to_half(x)}; }
+template <> DEVICE BrainHalf stored<BrainHalf>(float x) { return {float_to_bfloat16(x)}; }
+
 template <class T> constexpr bool is_float = T(0.5) != T(0) && T(0.5) != T(1);
 template <class T> constexpr bool is_signed = T(-1) < T(0);
 
 template <class T> DEVICE T infinity() { return T(__int_as_float(0x7f800000)); }
 template <class T> DEVICE bool is_finite(T x) { return fabs(x) < infinity<T>(); }
 template <class T> DEVICE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
+
+// A product that is rounded by itself. The compiler fuses any other with the addition that follows,
+// so that a * b - c is not 0 where c is the same product, computed elsewhere.
+DEVICE float rounded_product(float a, float b) { return __fmul_rn(a, b); }
+DEVICE double rounded_product(double a, double b) { return __dmul_rn(a, b); }
 
 // Both give NaN if either value is NaN.
 template <class T> DEVICE T larger(T a, T b) { return a >= b || a != a ? a : b; }
@@ -139,12 +174,13 @@ struct Tiling {
     int team, member, gap;
     bool leads;                           // whether this thread writes the output
 
-    DEVICE Tiling(TILING_PARAMETERS) : team(team) {
+    // The blocks before `first_block` do other work.
+    DEVICE Tiling(TILING_PARAMETERS, Int first_block = 0) : team(team) {
         int teams = THREADS / this->team;
         // Neighbouring threads read neighbouring elements.
         gap = inner == 1 ? 1 : teams;
         member = inner == 1 ? threadIdx.x % this->team : threadIdx.x / teams;
-        output = (Int)blockIdx.x * teams
+        output = (blockIdx.x - first_block) * teams
                + (inner == 1 ? threadIdx.x / this->team : threadIdx.x % teams);
         Int span = quotient(output, inner), top = 0, bottom = 0;
         if (output < outputs && offsets) {

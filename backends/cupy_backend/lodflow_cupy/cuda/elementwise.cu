@@ -4,7 +4,8 @@
 enum Unary { NEGATIVE, ABS, SIGN, FLOOR, EXP, LOG, LOG1P, SQRT, SIN, COS, TANH, SIGMOID, ERF };
 enum Binary { ADD, SUBTRACT, MULTIPLY, DIVIDE, FLOOR_DIVIDE, REMAINDER, POWER, MAXIMUM, MINIMUM };
 enum Comparison { EQUAL, NOT_EQUAL, LESS, LESS_EQUAL, LOGICAL_AND, LOGICAL_OR };
-enum Activation { RELU, RELU_BACKWARD, GELU, GELU_BACKWARD, SOFTPLUS };
+enum Activation { RELU, RELU_BACKWARD, SOFTPLUS, GELU, GELU_BACKWARD, GELU_TANH, GELU_TANH_BACKWARD };
+enum Family { UNARY, BINARY, ACTIVATION };
 enum Type {
     BOOL, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, FLOAT16, FLOAT32, FLOAT64,
     BFLOAT16
@@ -78,15 +79,17 @@ template <class T> DEVICE T apply_binary(Int op, T a, T b) {
 }
 
 template <class T> __global__ void unary(T* out, Int count, Int op, const T* x) {
-    EACH(i, count) out[i] = apply_unary(op, x[i]);
+    EACH(i, count) out[i] = stored<T>(apply_unary(op, number(x[i])));
 }
 
 template <class T> __global__ void binary(
     T* out, Int count, Int op,
     const T* a, Int a_repeats, Int a_size, const T* b, Int b_repeats, Int b_size
 ) {
-    EACH(i, count)
-        out[i] = apply_binary(op, broadcast_at(a, i, a_repeats, a_size), broadcast_at(b, i, b_repeats, b_size));
+    EACH(i, count) {
+        T x = broadcast_at(a, i, a_repeats, a_size), y = broadcast_at(b, i, b_repeats, b_size);
+        out[i] = stored<T>(apply_binary(op, number(x), number(y)));
+    }
 }
 
 template <class T> __global__ void compare(
@@ -108,16 +111,6 @@ template <class T> __global__ void where(
     EACH(i, count)
         out[i] = broadcast_at(condition, i, repeats, size) ? broadcast_at(a, i, a_repeats, a_size)
                                                         : broadcast_at(b, i, b_repeats, b_size);
-}
-
-template <class T> DEVICE T number(T x) { return x; }
-DEVICE float number(Half x) { return half_to_float(x.bits); }
-DEVICE float number(BrainHalf x) { return __int_as_float(int(unsigned(x.bits) << 16)); }
-
-// Rounds to the nearest, and a tie to even.
-DEVICE unsigned short float_to_bfloat16(float x) {
-    unsigned bits = __float_as_int(x);
-    return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
 // A float stays within the limits of `To`, and NaN gives 0. An integer wraps around.
@@ -151,25 +144,78 @@ template <class T> __global__ void cast(void* out, Int count, Int type, const T*
     }
 }
 
-// `g`, the output's gradient, is given only for the backward ops.
+// `g`, the output's gradient, matters only to the backward ops.
+template <class T> DEVICE T apply_activation(Int op, T x, T g) {
+    T positive = x <= 0 ? T(0) : x;
+    if (op == RELU) return positive;
+    if (op == RELU_BACKWARD) return x > 0 ? g : T(0);
+    if (op == SOFTPLUS) return positive + log1p(exp(-fabs(x)));
+    if (op == GELU || op == GELU_BACKWARD) {
+        T below = T(0.5) * (1 + erf(x * T(0.70710678118654752)));
+        return op == GELU ? x * below : g * (below + x * T(0.39894228040143268) * exp(T(-0.5) * x * x));
+    }
+    // (1 + tanh(u)) / 2 is sigmoid(2u).
+    constexpr double SLOPE = 1.5957691216057308, CUBIC = 0.044715 * SLOPE;
+    T gate = sigmoid(x * (T(SLOPE) + T(CUBIC) * x * x)), steepness = gate * (1 - gate);
+    if (op == GELU_TANH) return x * gate;
+    return g * (steepness == 0 ? gate : gate + steepness * x * (T(SLOPE) + T(3 * CUBIC) * x * x));
+}
+
 template <class T> __global__ void activate(T* out, Int count, Int op, const T* x, const T* g) {
+    EACH(i, count) out[i] = stored<T>(apply_activation(op, number(x[i]), number(g ? g[i] : T())));
+}
+
+// A tree of elementwise ops, each rounded as if it had run alone. `code` holds (address, repeats,
+// size) for each operand, and then (family, op, first input, last input) for each term.
+constexpr int MAX_OPERANDS = 8, MAX_TERMS = 32;
+
+template <class T> __global__ void formula(T* out, Int count, Table code, Int operands, Int terms) {
     EACH(i, count) {
-        T value = x[i], positive = value <= 0 ? T(0) : value;
-        if (op == RELU) out[i] = positive;
-        else if (op == RELU_BACKWARD) out[i] = value > 0 ? g[i] : T(0);
-        else if (op == SOFTPLUS) out[i] = positive + log1p(exp(-fabs(value)));
-        else {
-            T below = T(0.5) * (1 + erf(value * T(0.70710678118654752)));
-            out[i] = op == GELU ? value * below
-                   : g[i] * (below + value * T(0.39894228040143268) * exp(T(-0.5) * value * value));
+        Wide<T> values[MAX_OPERANDS + MAX_TERMS];
+#pragma unroll
+        for (int at = 0; at < MAX_OPERANDS; ++at) {
+            const Int* operand = code.at + 3 * at;
+            if (at < operands) values[at] = number(broadcast_at((const T*)operand[0], i, operand[1], operand[2]));
+        }
+        T result = T();
+        for (int at = 0; at < terms; ++at) {
+            const Int* term = code.at + 3 * operands + 4 * at;
+            Wide<T> a = values[term[2]], b = values[term[3]];
+            result = stored<T>(term[0] == BINARY ? apply_binary(term[1], a, b)
+                             : term[0] == UNARY ? apply_unary(term[1], a) : apply_activation(term[1], b, a));
+            values[operands + at] = number(result);
+        }
+        out[i] = result;
+    }
+}
+
+// Finishes linear layers. `layers` holds (out, products, bias, count, width) for each.
+template <class T> __global__ void add_bias(Table layers, Int layer_count, Int relu) {
+    for (int at = 0; at < layer_count; ++at) {
+        const Int* layer = layers.at + 5 * at;
+        const T* bias = (const T*)layer[2];
+        EACH(i, layer[3]) {
+            Wide<T> value = ((const Wide<T>*)layer[1])[i];
+            if (bias) value += number(bias[modulo(i, layer[4])]);
+            ((T*)layer[0])[i] = stored<T>(relu && value <= 0 ? 0 : value);
         }
     }
 }
 
-template <class T> __global__ void add_bias(T* x, Int count, const T* bias, Int width, Int relu) {
+// Turns each pair of elements of `x` [rows, heads * 2 * pairs]. `count` is the number of pairs.
+// The angle is a product in the type of the frequencies.
+template <class T> __global__ void rotary(
+    T* out, Int count, const T* x, const Int* positions, const void* frequencies, Int are_double,
+    Int heads, Int pairs, Int interleaved
+) {
     EACH(i, count) {
-        T value = bias ? x[i] + bias[modulo(i, width)] : x[i];
-        x[i] = relu && value <= 0 ? T(0) : value;
+        Int head = i, pair = next_digit(head, pairs), position = positions[quotient(head, heads)];
+        Wide<T> angle;
+        if (are_double) angle = rounded_product(double(position), ((const double*)frequencies)[pair]);
+        else angle = rounded_product(float(position), ((const float*)frequencies)[pair]);
+        Int first = interleaved ? 2 * i : i + head * pairs, second = first + (interleaved ? 1 : pairs);
+        Wide<T> cosine = cos(angle), sine = sin(angle), a = number(x[first]), b = number(x[second]);
+        out[first] = stored<T>(a * cosine - b * sine), out[second] = stored<T>(b * cosine + a * sine);
     }
 }
 

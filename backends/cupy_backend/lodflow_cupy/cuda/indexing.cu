@@ -1,10 +1,13 @@
 // Gather, scatter-add and sorting. A failed range check is reported only at the end of the step, so
 // every kernel must stay in bounds for any id.
 
-template <class T> __global__ void check_range(
-    Int* flag, const T* ids, Int count, Int low, Int limit
-) {
-    EACH(i, count) if (ids[i] < low || ids[i] >= limit) *flag = 1;
+// `checks` holds (ids, count, low, limit) for each check.
+template <class T> __global__ void check_range(Int* flag, Table checks, Int check_count) {
+    for (int at = 0; at < check_count; ++at) {
+        const Int* check = checks.at + 4 * at;
+        const T* ids = (const T*)check[0];
+        EACH(i, check[1]) if (ids[i] < check[2] || ids[i] >= check[3]) *flag = 1;
+    }
 }
 
 template <class T> __global__ void take(
@@ -13,6 +16,17 @@ template <class T> __global__ void take(
     EACH(i, count) {
         Int row = quotient(i, width), id = ids[row];
         out[i] = 0 <= id && id < height ? x[id * width + i - row * width] : T();
+    }
+}
+
+// Writes row r of part p [*, width] to the row ids[r * pitch + p] of `out`. `parts` holds addresses.
+template <class T> __global__ void put_rows(
+    T* out, Int count, Int height, Int width, const Int* ids, Int pitch, Table parts, Int part_count
+) {
+    EACH(i, count) {
+        Int row = i, column = next_digit(row, width), part = next_digit(row, part_count);
+        Int id = ids[row * pitch + part];
+        if (0 <= id && id < height) out[id * width + column] = ((const T*)parts.at[part])[row * width + column];
     }
 }
 

@@ -1,15 +1,25 @@
-// Layer normalisation. See Tiling in common.cuh.
+// Layer and RMS normalisation; only the first is `centred`. See Tiling in common.cuh.
 
 // `saved` [rows, 2] gets each row's mean minus its first element, and its inverse standard
 // deviation. Subtracting the first element avoids cancellation when the mean is large.
+// Given `products`, `x` is first made of them, a `bias` if there is one, and a `residual`.
 template <class T> __global__ void layer_norm(
-    T* out, T* saved, const T* x, const T* scale, const T* shift, double epsilon, TILING_PARAMETERS
+    T* out, T* saved, T* x, const T* scale, const T* shift, double epsilon, Int centred,
+    const T* products, const T* bias, const T* residual, TILING_PARAMETERS
 ) {
     Tiling tiling(TILING_ARGUMENTS);
-    T origin = tiling.first < tiling.end ? x[tiling.first] : T(0);
+    auto input = [&](Int i) {
+        if (!products) return x[i];
+        return residual[i] + (bias ? products[i] + bias[i - tiling.first] : products[i]);
+    };
+    // From here on, a thread reads only the elements of `x` that it has written itself.
+    T origin = centred && tiling.first < tiling.end ? input(tiling.first) : T(0), mean = 0;
+    if (products) ALONG(i, tiling) x[i] = input(i);
     KahanSum<T> total, squares;
-    ALONG(i, tiling) total += x[i] - origin;
-    T mean = tiling.reduce_team(SUM, total.value) / length;
+    if (centred) {
+        ALONG(i, tiling) total += x[i] - origin;
+        mean = tiling.reduce_team(SUM, total.value) / length;
+    }
     ALONG(i, tiling) squares += (x[i] - origin - mean) * (x[i] - origin - mean);
     T inverse = 1 / sqrt(tiling.reduce_team(SUM, squares.value) / length + T(epsilon));
     ALONG(i, tiling) {
@@ -20,38 +30,31 @@ template <class T> __global__ void layer_norm(
     if (tiling.leads) saved[2 * tiling.output] = mean, saved[2 * tiling.output + 1] = inverse;
 }
 
+// The output's gradient is `g`, plus `other_g` if that is given. The first `row_blocks` write the
+// gradient of `x`. The others add up columns, in `sum_pieces`, for those of the scale and the shift.
 template <class T> __global__ void layer_norm_backward(
-    T* out, const T* g, const T* saved, const T* x, const T* scale, TILING_PARAMETERS
+    T* out, T* for_scale, T* for_shift, const T* g, const T* other_g, const T* saved, const T* x,
+    const T* scale, Int centred, Int row_blocks, Int sum_pieces, Int sum_team, TILING_PARAMETERS
 ) {
-    Tiling tiling(TILING_ARGUMENTS);
-    Int row = smaller(tiling.output, outputs - 1);
-    T mean = saved[2 * row], inverse = saved[2 * row + 1];
-    T origin = tiling.first < tiling.end ? x[tiling.first] : T(0);
+    auto given = [&](Int i) { return other_g ? g[i] + other_g[i] : g[i]; };
+    auto normal = [&](Int i, Int row) {
+        return (x[i] - (centred ? x[row * length] : T(0)) - saved[2 * row]) * saved[2 * row + 1];
+    };
     KahanSum<T> own_plain, own_weighted;
-    ALONG(i, tiling) {
-        T scaled = scale ? g[i] * scale[i - tiling.first] : g[i];
-        own_plain += scaled, own_weighted += scaled * (x[i] - origin - mean) * inverse;
+    if (blockIdx.x >= row_blocks) {
+        Tiling columns(nullptr, sum_pieces * length, outputs, sum_pieces, length, sum_team, row_blocks);
+        Int row = columns.start / length;
+        ALONG(i, columns) own_plain += given(i), own_weighted += given(i) * normal(i, row), row += sum_team;
+        T plain = columns.reduce_team(SUM, own_plain.value);
+        T weighted = columns.reduce_team(SUM, own_weighted.value);
+        if (columns.leads) for_scale[columns.output] = weighted, for_shift[columns.output] = plain;
+        return;
     }
-    T plain = tiling.reduce_team(SUM, own_plain.value) / length;
+    Tiling tiling(TILING_ARGUMENTS);
+    Int row = tiling.output;
+    auto scaled = [&](Int i) { return scale ? rounded_product(given(i), scale[i - tiling.first]) : given(i); };
+    ALONG(i, tiling) own_plain += scaled(i), own_weighted += scaled(i) * normal(i, row);
+    T plain = centred ? tiling.reduce_team(SUM, own_plain.value) / length : T(0);
     T weighted = tiling.reduce_team(SUM, own_weighted.value) / length;
-    ALONG(i, tiling) {
-        T scaled = scale ? g[i] * scale[i - tiling.first] : g[i];
-        out[i] = inverse * (scaled - plain - (x[i] - origin - mean) * inverse * weighted);
-    }
-}
-
-// Partial column sums for the gradients of the scale and the shift.
-template <class T> __global__ void layer_norm_sums(
-    T* for_scale, T* for_shift, const T* g, const T* saved, const T* x, TILING_PARAMETERS
-) {
-    Tiling tiling(TILING_ARGUMENTS);
-    KahanSum<T> own_plain, own_weighted;
-    Int row = tiling.start / inner;
-    ALONG(i, tiling) {
-        own_plain += g[i];
-        own_weighted += g[i] * (x[i] - x[row * inner] - saved[2 * row]) * saved[2 * row + 1];
-        row += team;
-    }
-    T plain = tiling.reduce_team(SUM, own_plain.value), weighted = tiling.reduce_team(SUM, own_weighted.value);
-    if (tiling.leads) for_scale[tiling.output] = weighted, for_shift[tiling.output] = plain;
+    ALONG(i, tiling) out[i] = saved[2 * row + 1] * (scaled(i) - plain - normal(i, row) * weighted);
 }

@@ -24,11 +24,11 @@ template <class T> __global__ void restride(
 // `parts` has a row (first column, columns, address) for each array, in ascending order. Columns of
 // `out` [*, width] that no part covers become zero.
 template <class T> __global__ void join(
-    T* out, Int count, Int width, const Int* parts, Int part_count
+    T* out, Int count, Int width, Table parts, Int part_count
 ) {
     EACH(i, count) {
         Int row = quotient(i, width), column = i - row * width;
-        const Int* part = parts + 3 * last_not_above(parts, part_count, 3, column);
+        const Int* part = parts.at + 3 * last_not_above(parts.at, part_count, 3, column);
         column -= part[0];
         out[i] = 0 <= column && column < part[1] ? ((const T*)part[2])[row * part[1] + column] : T();
     }

@@ -4,13 +4,17 @@
 // `before`, `saved` and `d_products` are time-major, a row for each (step, rank). The arrays that
 // the user sees are in their own order.
 //
-// A kernel has two modes. Given `products`, the step's state times the weight, it does one step's
-// elementwise work. Otherwise it is a persistent kernel: it runs many steps, and each block keeps
-// the weights of UNITS hidden units in shared memory. The blocks that together hold all units form
-// a group. Each group has its own sequences, and synchronises at a barrier after each step.
+// A kernel has two modes. Given its `products`, the step's state times the weight, it does one step's
+// elementwise work. Otherwise it is a persistent kernel, which runs many steps. The hidden units
+// are cut into slices of UNITS, and each block owns a `share` of the slices. Their weights stay in
+// shared memory if they fit; otherwise each step passes them through it, `held` slices at a time.
+// The blocks that together own all units form a group. Each group has its own sequences, and
+// synchronises at a barrier after each step.
+//
+// One launch serves several layers of one size over one LoD, such as the two directions.
 
 enum Cell { GRU, CLASSIC_GRU, LSTM };
-constexpr int UNITS = 8, RANKS = 4;  // a warp's tile, with one lane for each (unit, rank)
+constexpr int UNITS = 4, RANKS = 8;  // a warp's tile, with one lane for each (unit, rank)
 constexpr int TEAM = 128;            // a warp for each gate
 constexpr int MAX_TEAMS = 4;
 constexpr int COUNTER_PITCH = 32;    // a cache line for each group's barrier
@@ -237,20 +241,17 @@ template <class T, class Pass> DEVICE void run_step(
 }
 
 // Up to RANKS rows of `x` times `weights` [UNITS, size]. Lane l gets (l / UNITS, l % UNITS).
-template <class T> DEVICE T warp_product(const T* x, int rows, Int pitch, const T* weights, int size) {
+template <class T> DEVICE T warp_product(const T* x, int rows, int pitch, const T* weights, int size) {
     int lane = threadIdx.x % 32;
     T sums[32] = {};
-    const T* own[RANKS];
-#pragma unroll
-    for (int rank = 0; rank < RANKS; ++rank) own[rank] = x + smaller(rank, rows - 1) * pitch;
-    constexpr int AHEAD = 32 / sizeof(T);  // loads in flight for each row
+    constexpr int AHEAD = 16 / sizeof(T);  // loads in flight for each row
     for (int base = lane; base < size; base += 32 * AHEAD) {
         T values[AHEAD][RANKS];
 #pragma unroll
         for (int turn = 0; turn < AHEAD; ++turn)
 #pragma unroll
             for (int rank = 0; rank < RANKS; ++rank)
-                if (base + 32 * turn < size) values[turn][rank] = own[rank][base + 32 * turn];
+                values[turn][rank] = rank < rows && base + 32 * turn < size ? x[rank * pitch + base + 32 * turn] : T(0);
 #pragma unroll
         for (int turn = 0; turn < AHEAD; ++turn) {
             if (base + 32 * turn >= size) break;
@@ -290,74 +291,100 @@ DEVICE void group_barrier(unsigned* counter, unsigned arrivals) {
     __syncthreads();
 }
 
-template <class T, class Pass> DEVICE void run_persistent(
-    const Pass& pass, Int first_step, unsigned* counters
+// Fills `weights` [count, gates, UNITS, size] for the slices from `first`.
+template <class T, class Pass> DEVICE void load_slices(
+    const Pass& pass, T* weights, int first, int count, int first_gate, int end_gate
 ) {
-    int size = pass.size, members = (size + UNITS - 1) / UNITS, groups = gridDim.x / members;
-    int group = blockIdx.x / members, first_unit = blockIdx.x % members * UNITS;
-    int teams = blockDim.x / TEAM, team = threadIdx.x / TEAM;
-    int gate = threadIdx.x % TEAM / 32, lane = threadIdx.x % 32, unit = first_unit + lane % UNITS;
-    T* exchange = (T*)shared_memory;  // [2, teams, 4, 32]
-    T* weights = exchange + 2 * blockDim.x;  // [gates, UNITS, size]
-    for (int i = threadIdx.x; i < pass.gates() * UNITS * size; i += blockDim.x) {
-        // Read the weights in memory order, so that the loads coalesce.
-        int own = Pass::BACKWARD ? i / size % UNITS : i % UNITS, part = i / (UNITS * size);
-        int k = Pass::BACKWARD ? i % size : i / UNITS % size;
-        weights[(part * UNITS + own) * size + k] =
-            first_unit + own < size ? pass.weight_at(part, first_unit + own, k) : T(0);
+    int size = pass.size;
+    for (int slice = 0; slice < count; ++slice) {
+        for (int gate = first_gate; gate < end_gate; ++gate) {
+            T* part = weights + (slice * pass.gates() + gate) * UNITS * size;
+#pragma unroll 4
+            for (int i = threadIdx.x; i < UNITS * size; i += blockDim.x) {
+                // Read the weights in memory order, so that the loads coalesce.
+                int own = Pass::BACKWARD ? i / size : i % UNITS, k = Pass::BACKWARD ? i % size : i / UNITS;
+                int unit = (first + slice) * UNITS + own;
+                part[own * size + k] = unit < size ? pass.weight_at(gate, unit, k) : T(0);
+            }
+        }
     }
     __syncthreads();
+}
+
+// This is `block` of the layer's `blocks`.
+template <class T, class Pass> DEVICE void run_persistent(
+    const Pass& pass, int block, int blocks, int share, int held, int first_step, unsigned* counters
+) {
+    int size = pass.size, slices = (size + UNITS - 1) / UNITS, members = (slices + share - 1) / share;
+    int groups = blocks / members, group = block / members;
+    int first_slice = block % members * share, owned = smaller(share, slices - first_slice);
+    int teams = blockDim.x / TEAM, team = threadIdx.x / TEAM, gate = threadIdx.x % TEAM / 32, lane = threadIdx.x % 32;
+    T* exchange = (T*)shared_memory;  // [2, teams, 4, 32]
+    T* weights = exchange + 2 * blockDim.x;
+    if (owned <= held) load_slices(pass, weights, first_slice, owned, 0, pass.gates());
     unsigned arrivals = 0, rounds = 0;
-    for (Int turn = first_step; turn < pass.schedule.steps; ++turn) {
+    for (int turn = first_step; turn < pass.schedule.steps; ++turn) {
         Step step(pass.schedule, Pass::BACKWARD ? pass.schedule.steps - 1 - turn + first_step : turn);
-        if (step.active <= group * RANKS) continue;
-        for (int phase = 0; phase < pass.phases(); ++phase) {
-            if (rounds) group_barrier(counters + group * COUNTER_PITCH, arrivals += members);
+        int tiles = (int((step.active + RANKS - 1) / RANKS) + groups - 1 - group) / groups;  // of this group
+        for (int phase = 0; tiles && phase < pass.phases(); ++phase) {
+            if (rounds) group_barrier(counters + blockIdx.x / members * COUNTER_PITCH, arrivals += members);
             Factor<T> factor = pass.factor(step, phase);
-            for (Int base = group * RANKS; base < step.active; base += groups * teams * RANKS) {
-                Int first_rank = base + team * groups * RANKS, rank = first_rank + lane / UNITS;
-                // The last warp, which a GRU leaves idle, finishes the cells.
-                bool finishes = gate == 3 && rank < step.active && unit < size;
-                typename Pass::Loaded loaded;
-                if (finishes) loaded = pass.load(step, rank, unit);
-                T sum = 0;
-                if (first_rank < factor.rows && factor.first_gate <= gate && gate < factor.end_gate)
-                    sum = warp_product(
-                        factor.x + first_rank * factor.pitch + gate * factor.gate_pitch,
-                        smaller(factor.rows - first_rank, Int(RANKS)), factor.pitch,
-                        weights + gate * UNITS * size, size);
-                T* sums = exchange + rounds++ % 2 * blockDim.x + team * TEAM + lane;
-                sums[gate * 32] = rank < factor.rows ? sum : T(0);
-                __syncthreads();
-                if (finishes) {
-                    const T product[4] = {sums[0], sums[32], sums[64], sums[96]};
-                    pass.finish(step, phase, rank, unit, loaded, product);
+            for (int done = 0; done < owned; done += held) {
+                int count = smaller(held, owned - done);
+                // The barrier of the last round has followed every use of the earlier weights.
+                if (owned > held)
+                    load_slices(pass, weights, first_slice + done, count, factor.first_gate, factor.end_gate);
+                for (int base = 0; base < tiles * count; base += teams) {
+                    int slice = (base + team) % count, first_rank = ((base + team) / count * groups + group) * RANKS;
+                    int rank = first_rank + lane / UNITS, unit = (first_slice + done + slice) * UNITS + lane % UNITS;
+                    T sum = 0;
+                    if (first_rank < factor.rows && factor.first_gate <= gate && gate < factor.end_gate)
+                        sum = warp_product(
+                            factor.x + first_rank * factor.pitch + gate * factor.gate_pitch,
+                            smaller(factor.rows - first_rank, Int(RANKS)), factor.pitch,
+                            weights + (slice * pass.gates() + gate) * UNITS * size, size);
+                    T* sums = exchange + rounds++ % 2 * blockDim.x + team * TEAM + lane;
+                    sums[gate * 32] = rank < factor.rows ? sum : T(0);
+                    // The last warp, which a GRU leaves idle, finishes the cells.
+                    bool finishes = gate == 3 && rank < step.active && unit < size;
+                    typename Pass::Loaded loaded;
+                    if (finishes) loaded = pass.load(step, rank, unit);
+                    __syncthreads();
+                    if (finishes) {
+                        const T product[4] = {sums[0], sums[32], sums[64], sums[96]};
+                        pass.finish(step, phase, rank, unit, loaded, product);
+                    }
                 }
             }
         }
     }
 }
 
-#define LAYER_PARAMETERS \
-    Int cell, Int size, const Int* table, Int steps, Int count, Int reverse, const T* weight, \
-    const T* extra, const T* initial_cell, T* before, T* saved, T* cells
-#define LAYER {cell, size, {table, steps, count, reverse}, weight, extra, initial_cell, before, saved, cells}
+// `layers` holds LAYER_WORDS for each layer: its products, whether it runs in reverse, the arrays of
+// a `Layer`, and those of the pass. Given `counters`, the kernel runs all steps from `step` on.
+constexpr int LAYER_WORDS = 14;
+#define PASS_PARAMETERS \
+    Table layers, Int layer_count, Int cell, Int size, const Int* table, Int steps, Int count, \
+    Int step, Int phase, unsigned* counters, Int share, Int held
+#define RUN(Pass, ...) \
+    auto pass = [&](int layer) { \
+        const Int* own = layers.at + layer * LAYER_WORDS; \
+        auto at = [&](int word) { return (T*)own[word]; }; \
+        Schedule schedule{table, steps, count, own[1]}; \
+        return Pass<T>{{cell, size, schedule, at(2), at(3), at(4), at(5), at(6), at(7)}, __VA_ARGS__}; \
+    }; \
+    int blocks = gridDim.x / int(layer_count); \
+    if (counters) \
+        run_persistent<T>(pass(blockIdx.x / blocks), blockIdx.x % blocks, blocks, share, held, step, counters); \
+    for (int layer = 0; !counters && layer < layer_count; ++layer) \
+        run_step<T>(pass(layer), (const T*)layers.at[layer * LAYER_WORDS], step, phase)
 
-// In persistent mode, both kernels run all steps from `step` to the last.
-template <class T> __global__ void __launch_bounds__(MAX_TEAMS * TEAM) forward(
-    LAYER_PARAMETERS, const T* given, T* hidden,
-    const T* products, Int step, Int phase, unsigned* counters
-) {
-    Forward<T> pass{LAYER, given, hidden};
-    if (products) run_step<T>(pass, products, step, phase); else run_persistent<T>(pass, step, counters);
+template <class T> __global__ void __launch_bounds__(MAX_TEAMS * TEAM) forward(PASS_PARAMETERS) {
+    RUN(Forward, at(8), at(9));
 }
 
-template <class T> __global__ void __launch_bounds__(MAX_TEAMS * TEAM) backward(
-    LAYER_PARAMETERS, const T* d_hidden, const T* d_cells, T* d_given, T* d_products,
-    T* d_peepholes, T* carry, const T* products, Int step, Int phase, unsigned* counters
-) {
-    Backward<T> pass{LAYER, d_hidden, d_cells, d_given, d_products, d_peepholes, carry};
-    if (products) run_step<T>(pass, products, step, phase); else run_persistent<T>(pass, step, counters);
+template <class T> __global__ void __launch_bounds__(MAX_TEAMS * TEAM) backward(PASS_PARAMETERS) {
+    RUN(Backward, at(8), at(9), at(10), at(11), at(12), at(13));
 }
 
 // Converts between gate orders. Hex digit i of `sources`, from the right, is the block of `size`

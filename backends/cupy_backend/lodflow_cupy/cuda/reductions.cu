@@ -1,9 +1,21 @@
 // Reductions along an axis or within sequences. See Tiling in common.cuh.
 
-template <class T> __global__ void reduce(T* out, const T* x, Int op, TILING_PARAMETERS) {
+// Given `divisors`, each of them divides `repeats` outputs in a row.
+template <class T> __global__ void reduce(
+    T* out, const T* x, Int op, const T* divisors, Int repeats, TILING_PARAMETERS
+) {
     Tiling tiling(TILING_ARGUMENTS);
     T value = tiling.reduce_column(op, x);
-    if (tiling.leads) out[tiling.output] = offsets && tiling.first >= tiling.end ? T(0) : value;
+    if (offsets && tiling.first >= tiling.end) value = 0;
+    if (tiling.leads) out[tiling.output] = divisors ? value / divisors[quotient(tiling.output, repeats)] : value;
+}
+
+// Several sums in one launch. `sums` holds for each its first block, `out`, `x` and its tiling.
+template <class T> __global__ void sum_each(Table sums, Int count) {
+    const Int* own = sums.at + 8 * last_not_above(sums.at, count, 8, blockIdx.x);
+    Tiling tiling(nullptr, own[3], own[4], own[5], own[6], own[7], own[0]);
+    T value = tiling.reduce_column(SUM, (const T*)own[2]);
+    if (tiling.leads) ((T*)own[1])[tiling.output] = value;
 }
 
 // The index of the column's first element that equals `top` or is NaN.

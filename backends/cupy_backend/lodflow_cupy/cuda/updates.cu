@@ -1,4 +1,4 @@
-// Optimizers: one launch updates any number of parameters.
+// Optimizers: one launch updates many parameters.
 
 enum Rule { SGD, MOMENTUM, NESTEROV, ADAM };
 constexpr int SHARE = 2048;  // the elements of one block
@@ -8,14 +8,18 @@ template <class T> struct Entry {
     T *parameter, *mean, *square;
     const T *gradient, *rate;
     const Int* step;
+
+    DEVICE Entry(const Int* at)
+        : first_block(at[0]), size(at[1]), parameter((T*)at[2]), mean((T*)at[3]), square((T*)at[4]),
+          gradient((T*)at[5]), rate((T*)at[6]), step((Int*)at[7]) {}
 };
 
 // `beta1` is also the decay of momentum.
 template <class T> __global__ void update(
-    const Int* table, Int entries, Int rule, double beta1, double beta2, double epsilon,
+    Table table, Int entries, Int rule, double beta1, double beta2, double epsilon,
     double weight_decay
 ) {
-    Entry<T> entry = ((const Entry<T>*)table)[last_not_above(table, entries, 8, blockIdx.x)];
+    Entry<T> entry = {table.at + 8 * last_not_above(table.at, entries, 8, blockIdx.x)};
     __shared__ T corrections[2];
     if (rule == ADAM && threadIdx.x < 2)
         corrections[threadIdx.x] = 1 - pow(threadIdx.x ? beta2 : beta1, double(*entry.step));

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,28 @@ import numpy as np
 from lodflow_core.backend import is_floating
 from lodflow_cupy import sources
 from lodflow_cupy.kernels.layout import broadcast_to
-from lodflow_cupy.kernels.table import fused, primitive
+from lodflow_cupy.kernels.table import FUSED, PRIMITIVES, fused, is_any_float, primitive
 from lodflow_cupy.kernels.transfers import from_host
-from lodflow_cupy.launcher import ALL_TYPES, BOOL, FLOATS, INT64, NUMBERS, CudaKernel
+from lodflow_cupy.launcher import (
+    ALL_FLOATS,
+    ALL_TYPES,
+    BOOL,
+    FLOATS,
+    INT64,
+    NARROW_FLOATS,
+    NUMBERS,
+    CudaKernel,
+)
 from lodflow_cupy.memory import Array, empty
 
 _FILE = "elementwise"
-_UNARY, _BINARY = (CudaKernel(_FILE, name, NUMBERS) for name in ("unary", "binary"))
+_UNARY, _BINARY = (
+    CudaKernel(_FILE, name, (*NUMBERS, *NARROW_FLOATS)) for name in ("unary", "binary")
+)
 _COMPARE = CudaKernel(_FILE, "compare", (*NUMBERS, BOOL))
 _WHERE, _CAST = (CudaKernel(_FILE, name, ALL_TYPES) for name in ("where", "cast"))
-_ACTIVATE, _DROPOUT = (CudaKernel(_FILE, name, FLOATS) for name in ("activate", "dropout"))
+_ACTIVATE, _ROTARY = (CudaKernel(_FILE, name, ALL_FLOATS) for name in ("activate", "rotary"))
+_DROPOUT = CudaKernel(_FILE, "dropout", FLOATS)
 _IOTA, _UNIFORM = CudaKernel(_FILE, "iota", [INT64]), CudaKernel(_FILE, "uniform", FLOATS[:1])
 _TYPES = {np.dtype(name): number for name, number in sources.enum(_FILE, "Type").items()}
 _ACTIVATIONS = sources.enum(_FILE, "Activation")
@@ -40,14 +52,16 @@ def widened(x: Array) -> Array:
     return cast(x, dtype=FLOATS[0] if is_floating(x.dtype) else INT64)
 
 
-def for_any_type(operands: int = 1) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+def for_any_type(
+    operands: int = 1, native: Collection[np.dtype] = _NATIVE
+) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
     """Let a kernel take narrow dtypes, by widening its first `operands` and casting back."""
 
     def decorate(run: Callable[..., Array]) -> Callable[..., Array]:
         @functools.wraps(run)
         def run_wide(*inputs: Any, **attrs: Any) -> Array:
             dtype = inputs[0].dtype
-            if dtype in _NATIVE:
+            if dtype in native:
                 return run(*inputs, **attrs)
             result = run(*map(widened, inputs[:operands]), *inputs[operands:], **attrs)
             return cast(result, dtype=dtype)
@@ -57,7 +71,7 @@ def for_any_type(operands: int = 1) -> Callable[[Callable[..., Array]], Callable
     return decorate
 
 
-def _operand(x: Array, shape: tuple[int, ...]) -> tuple[Array, int, int]:
+def operand(x: Array, shape: tuple[int, ...]) -> tuple[Array, int, int]:
     """A broadcast operand as (array, repeats, size). See `broadcast_at` in the CUDA source."""
     own, size = x.shape, x.size
     if own == shape or size <= 1:
@@ -70,7 +84,7 @@ def _operand(x: Array, shape: tuple[int, ...]) -> tuple[Array, int, int]:
     return x, 1, x.size
 
 
-def _common_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+def common_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
     if a == b or not b:
         return a
     if len(a) < len(b):
@@ -80,14 +94,14 @@ def _common_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def _unary(op: int) -> Callable[..., Array]:
-    return for_any_type()(lambda x: _UNARY.fill(x.dtype, x.shape, op, x))
+    return for_any_type(1, _UNARY.dtypes)(lambda x: _UNARY.fill(x.dtype, x.shape, op, x))
 
 
 def _binary(op: int) -> Callable[..., Array]:
-    @for_any_type(2)
+    @for_any_type(2, _BINARY.dtypes)
     def run(a: Array, b: Array) -> Array:
-        shape = _common_shape(a.shape, b.shape)
-        return _BINARY.fill(a.dtype, shape, op, *_operand(a, shape), *_operand(b, shape))
+        shape = common_shape(a.shape, b.shape)
+        return _BINARY.fill(a.dtype, shape, op, *operand(a, shape), *operand(b, shape))
 
     return run
 
@@ -95,9 +109,9 @@ def _binary(op: int) -> Callable[..., Array]:
 def _compare(op: int, a: Array, b: Array) -> Array:
     if a.dtype not in _COMPARE.dtypes:
         a, b = widened(a), widened(b)
-    shape = _common_shape(a.shape, b.shape)
+    shape = common_shape(a.shape, b.shape)
     out = empty(shape, BOOL)
-    return _COMPARE.over(a.dtype, out, out.size, op, *_operand(a, shape), *_operand(b, shape))
+    return _COMPARE.over(a.dtype, out, out.size, op, *operand(a, shape), *operand(b, shape))
 
 
 for _name, _op in sources.enum(_FILE, "Unary").items():
@@ -106,7 +120,7 @@ for _name, _op in sources.enum(_FILE, "Binary").items():
     primitive(_name)(_binary(_op))
 for _name, _op in (_COMPARISONS := sources.enum(_FILE, "Comparison")).items():
     primitive(_name)(functools.partial(_compare, _op))
-add = _binary(sources.enum(_FILE, "Binary")["add"])
+add, divide = (PRIMITIVES.by_op[name].run for name in ("add", "divide"))
 
 
 @primitive("logical_not")
@@ -116,8 +130,8 @@ def logical_not(x: Array) -> Array:
 
 @primitive("where")
 def where(condition: Array, a: Array, b: Array) -> Array:
-    shape = _common_shape(_common_shape(condition.shape, a.shape), b.shape)
-    operands = (*_operand(condition, shape), *_operand(a, shape), *_operand(b, shape))
+    shape = common_shape(common_shape(condition.shape, a.shape), b.shape)
+    operands = (*operand(condition, shape), *operand(a, shape), *operand(b, shape))
     return _WHERE.fill(a.dtype, shape, *operands)
 
 
@@ -140,17 +154,31 @@ def _activate(name: str, x: Array, g: Array | None = None) -> Array:
     return _ACTIVATE.fill(x.dtype, x.shape, _ACTIVATIONS[name], x, g)
 
 
-def _gelu_gradient(
-    saved: None,
-    inputs: Sequence[Array],
-    outputs: Sequence[Array],
-    cotangents: Sequence[Array],
-    needs: Sequence[bool],
-) -> list[Array]:
-    return [_activate("gelu_backward", inputs[0], cotangents[0])]
+def _register_gelu(name: str) -> None:
+    def gradient(
+        saved: None,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        cotangents: Sequence[Array],
+        needs: Sequence[bool],
+    ) -> list[Array]:
+        return [_activate(f"{name}_backward", inputs[0], cotangents[0])]
+
+    _of_any_float(name, gradient=gradient)(lambda x, *, save: (_activate(name, x), None))
 
 
-fused("relu")(functools.partial(_activate, "relu"))
-fused("relu_backward")(lambda g, y: _activate("relu_backward", y, g))
-fused("softplus")(functools.partial(_activate, "softplus"))
-fused("gelu", gradient=_gelu_gradient)(lambda x, *, save: (_activate("gelu", x), None))
+_of_any_float = functools.partial(FUSED.add, accepts=is_any_float)
+_of_any_float("relu")(functools.partial(_activate, "relu"))
+_of_any_float("relu_backward")(lambda g, y: _activate("relu_backward", y, g))
+_of_any_float("softplus")(functools.partial(_activate, "softplus"))
+_register_gelu("gelu")
+_register_gelu("gelu_tanh")
+
+
+@_of_any_float("rotary")
+def rotary(x: Array, positions: Array, frequencies: Array, *, interleaved: bool) -> Array:
+    if positions.dtype != INT64:
+        positions = cast(positions, dtype=INT64)
+    pairs, are_double = len(frequencies), int(frequencies.dtype == FLOATS[1])
+    angles = positions, frequencies, are_double, x.shape[1] // (2 * pairs), pairs
+    return _ROTARY.over(x.dtype, empty(x.shape, x.dtype), x.size // 2, x, *angles, int(interleaved))

@@ -8,22 +8,21 @@ from typing import Any
 import numpy as np
 
 from lodflow_core.backend import LoD
+from lodflow_cupy.checks import RangeCheck
 from lodflow_cupy.kernels.elementwise import for_any_type, widened
 from lodflow_cupy.kernels.layout import transpose
-from lodflow_cupy.kernels.table import primitive
-from lodflow_cupy.launcher import ALL_TYPES, INT64, NUMBERS, CudaKernel, blocks_for
-from lodflow_cupy.memory import Array, current, empty, zeros
+from lodflow_cupy.kernels.table import FUSED, primitive
+from lodflow_cupy.launcher import ALL_TYPES, INT64, NUMBERS, CudaKernel, Table, tablefuls
+from lodflow_cupy.memory import Array, address, current, empty, zeros
 
-_TAKE = CudaKernel("indexing", "take", ALL_TYPES)
-_CHECK, _FIRST = (
-    CudaKernel("indexing", name, [INT64]) for name in ("check_range", "first_occurrence")
-)
+_TAKE, _PUT_ROWS = (CudaKernel("indexing", name, ALL_TYPES) for name in ("take", "put_rows"))
+_FIRST = CudaKernel("indexing", "first_occurrence", [INT64])
 _ORDER, _MERGE, _ADD_ROWS = (
     CudaKernel("indexing", name, NUMBERS) for name in ("order_runs", "merge_runs", "add_rows")
 )
 # Sorting by counting is quadratic in a run's length. Long runs save merge launches, which pays
 # while the GPU has idle threads.
-_FEW_KEYS, _LONG_RUN, _SHORT_RUN = 1 << 15, 512, 64
+_FEW_KEYS, _LONG_RUN, _SHORT_RUN = 1 << 15, 1024, 64
 
 
 @primitive("check_range", deferred=True)
@@ -43,14 +42,23 @@ def check_range(
             raise error from None
 
     if ids.size:
-        flag = device.defer(raise_if_outside)
-        _CHECK(INT64, blocks_for(ids.size), flag, ids, ids.size, low, limit)
+        device.thread.checks.append(RangeCheck(ids, low, limit, raise_if_outside))
 
 
 @primitive("take")
 def take(x: Array, ids: Array) -> Array:
     height, *row = x.shape
     return _TAKE.fill(x.dtype, (*ids.shape, *row), x, ids, height, math.prod(row))
+
+
+@FUSED.add("put_rows", in_place=True)
+def put_rows(table: Array, ids: Array, *parts: Array) -> Array:
+    places = ids.reshape(ids.size)
+    for run in tablefuls(parts, 1):
+        arguments = *table.shape, places, len(parts), Table.of([*map(address, run)]), len(run)
+        _PUT_ROWS.over(table.dtype, table, len(run) * run[0].size, *arguments)
+        places = places[len(run) :]
+    return table
 
 
 def _order(x: Array) -> Array:

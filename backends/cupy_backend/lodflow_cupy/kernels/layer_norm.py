@@ -1,4 +1,4 @@
-"""Layer normalisation."""
+"""Layer and RMS normalisation. A norm's inputs are `x`, a scale and, unless it is RMS, a shift."""
 
 from __future__ import annotations
 
@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from lodflow_cupy.kernels import tiles
-from lodflow_cupy.kernels.reductions import sum_rows
+from lodflow_cupy.kernels.products import matmul
+from lodflow_cupy.kernels.reductions import sum_each
 from lodflow_cupy.kernels.table import fused
 from lodflow_cupy.launcher import FLOATS, CudaKernel
 from lodflow_cupy.memory import Array, empty
 
-_NORM, _NORM_BACKWARD, _NORM_SUMS = (
-    CudaKernel("layer_norm", name, FLOATS)
-    for name in ("layer_norm", "layer_norm_backward", "layer_norm_sums")
+_NORM, _NORM_BACKWARD = (
+    CudaKernel("layer_norm", name, FLOATS) for name in ("layer_norm", "layer_norm_backward")
 )
 
 
-def _layer_norm_gradient(
+def norm_gradient(
     saved: Array,
     inputs: Sequence[Any],
     outputs: Sequence[Array],
@@ -26,23 +26,42 @@ def _layer_norm_gradient(
     *,
     epsilon: float,
 ) -> list[Array | None]:
-    (x, scale, _), (g,) = inputs, cotangents
-    found: list[Array | None] = [None] * 3
-    if needs[0]:
-        found[0] = empty(x.shape, x.dtype)
-        tiles.along_rows(x).launch(_NORM_BACKWARD, x.dtype, found[0], g, saved, x, scale)
-    if needs[1] or needs[2]:
-        tiling = tiles.in_pieces(1, *x.shape)
-        sums = [empty((tiling.pieces, x.shape[1]), x.dtype) for _ in range(2)]
-        tiling.launch(_NORM_SUMS, x.dtype, *sums, g, saved, x)
-        found[1:] = map(sum_rows, sums)
-    return found
+    """The output's gradient is the sum of the `cotangents`, which are one or two."""
+    (x, scale, *shift), (g, other_g, *_) = inputs, (*cotangents, None)
+    rows, columns = tiles.along_rows(x), tiles.in_pieces(1, *x.shape)
+    out, row_blocks = (empty(x.shape, x.dtype), rows.blocks()) if needs[0] else (None, 0)
+    sums: list[Any] = [None, None]
+    blocks = row_blocks
+    if any(needs[1:]):
+        sums = [empty((columns.pieces, x.shape[1]), x.dtype) for _ in sums]
+        blocks += columns.blocks()
+    arrays = out, *sums, g, other_g, saved, x, scale
+    _NORM_BACKWARD(
+        x.dtype, blocks, *arrays, len(shift), row_blocks, columns.pieces, columns.team, *rows
+    )
+    if not any(needs[1:]):
+        return [out]
+    return [out, *(sum_each(sums) if columns.pieces > 1 else [each[0] for each in sums])]
 
 
-@fused("layer_norm", gradient=_layer_norm_gradient)
-def layer_norm(
-    x: Array, scale: Array | None, shift: Array | None, *, epsilon: float, save: bool
+def _normalise(
+    x: Array, affine: Sequence[Array | None], epsilon: float, parts: Sequence[Array | None]
 ) -> tuple[Array, Array]:
     out, saved = empty(x.shape, x.dtype), empty((len(x), 2), x.dtype)
-    tiles.along_rows(x).launch(_NORM, x.dtype, out, saved, x, scale, shift, float(epsilon))
+    arguments = *(*affine, None)[:2], float(epsilon), len(affine) - 1, *parts
+    tiles.along_rows(x).launch(_NORM, x.dtype, out, saved, x, *arguments)
     return out, saved
+
+
+@fused("layer_norm", gradient=norm_gradient)
+@fused("rms_norm", gradient=norm_gradient)
+def norm(x: Array, *affine: Array | None, epsilon: float, save: bool) -> tuple[Array, Array]:
+    return _normalise(x, affine, epsilon, (None, None, None))
+
+
+def residual_norm(
+    residual: Array, x: Array, weight: Array, bias: Array | None, *affine: Array, epsilon: float
+) -> tuple[Array, ...]:
+    """`residual + linear(x, weight, bias)`, which have one shape, and then its `norm`."""
+    total = empty(residual.shape, residual.dtype)
+    return total, *_normalise(total, affine, epsilon, (matmul(x, weight), bias, residual))

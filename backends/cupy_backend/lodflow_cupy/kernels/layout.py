@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from lodflow_cupy.kernels.table import primitive
-from lodflow_cupy.launcher import ALL_TYPES, CudaKernel
-from lodflow_cupy.memory import Array, address, current, duplicate, empty
+from lodflow_cupy.launcher import ALL_TYPES, CudaKernel, Table, tablefuls
+from lodflow_cupy.memory import Array, address, duplicate, empty
 
 _RESTRIDE, _JOIN, _WIDEN = (
     CudaKernel("layout", name, ALL_TYPES) for name in ("restride", "join", "widen")
@@ -97,10 +95,12 @@ def pad(x: Array, start: int, size: int, *, axis: int) -> Array:
 
 @primitive("concat")
 def concat(*parts: Array, axis: int) -> Array:
+    if len(runs := tablefuls(parts, 3)) > 1:
+        return concat(*(concat(*run, axis=axis) for run in runs), axis=axis)
     shape, dtype = parts[0].shape, parts[0].dtype
-    inner, table, size = math.prod(shape[axis + 1 :]), [], 0
+    inner, size = math.prod(shape[axis + 1 :]), 0
+    words: list[int] = []
     for part in parts:
-        table.append((size * inner, part.shape[axis] * inner, address(part)))
+        words += size * inner, part.shape[axis] * inner, address(part)
         size += part.shape[axis]
-    sent = current.device.upload(np.array(table, np.int64))
-    return _JOIN.fill(dtype, _resized(shape, axis, size), size * inner, sent, len(parts))
+    return _JOIN.fill(dtype, _resized(shape, axis, size), size * inner, Table.of(words), len(parts))

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
+from lodflow_core.backend import accumulator
 from lodflow_cupy import blas
-from lodflow_cupy.kernels.elementwise import for_any_type
+from lodflow_cupy.kernels.elementwise import cast, widened
 from lodflow_cupy.kernels.layout import broadcast_to
-from lodflow_cupy.kernels.table import FUSED, fused, is_float, primitive
-from lodflow_cupy.launcher import FLOATS, CudaKernel
-from lodflow_cupy.memory import Array, empty, zeros
+from lodflow_cupy.kernels.table import FUSED, is_any_float, primitive
+from lodflow_cupy.launcher import ALL_FLOATS, CudaKernel, Table, blocks_for
+from lodflow_cupy.memory import Array, address, address_or_null, empty, zeros
 
-_ADD_BIAS = CudaKernel("elementwise", "add_bias", FLOATS)
+_ADD_BIAS = CudaKernel("elementwise", "add_bias", ALL_FLOATS)
 
 
 def _batched(x: Array, batch: tuple[int, ...], transposed: bool) -> blas.Matrix:
@@ -26,14 +28,18 @@ def _batched(x: Array, batch: tuple[int, ...], transposed: bool) -> blas.Matrix:
     )
 
 
-@primitive("matmul")
-@for_any_type(2)
-def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+def _product(
+    a: Array, b: Array, dtype: np.dtype, transpose_a: bool = False, transpose_b: bool = False
+) -> Array:
+    """`dtype` is that of the factors or of their sums."""
+    if not blas.takes(a.dtype):
+        wide = _product(widened(a), widened(b), accumulator(dtype), transpose_a, transpose_b)
+        return wide if wide.dtype == dtype else cast(wide, dtype=dtype)
     left, right = a.shape, b.shape
     rows, inner = left[:-3:-1] if transpose_a else left[-2:]
     columns = right[-2] if transpose_b else right[-1]
     batch = np.broadcast_shapes(left[:-2], right[:-2]) if len(left) > 2 else ()
-    out = (empty if inner else zeros)((*batch, rows, columns), a.dtype)
+    out = (empty if inner else zeros)((*batch, rows, columns), dtype)
     if not (inner and out.size):
         return out
     if not batch:
@@ -46,12 +52,39 @@ def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool =
     return out
 
 
-@fused("linear")
+@primitive("matmul")
+def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+    return _product(a, b, a.dtype, transpose_a, transpose_b)
+
+
+def weight_gradients(x: Array, gs: Sequence[Array]) -> list[Array]:
+    """`x.T @ g` for each of `gs`: one product, if they are the parts of a `stacked` array."""
+    whole, shape = gs[0].base, gs[0].shape
+    is_stack = whole is not None and whole.shape == (len(gs), *shape) and whole.size
+    if is_stack and all(g.base is whole and g.shape == shape for g in gs):
+        products = matmul(x.reshape(1, *x.shape), whole, transpose_a=True)
+        return [products[(address(g) - address(whole)) // g.nbytes] for g in gs]
+    return [matmul(x, g, transpose_a=True) for g in gs]
+
+
+def linears(layers: Sequence[Sequence[Array]], relu: bool = False) -> list[Array]:
+    """A few layers (x, weight, bias), of one type. One launch adds all the biases."""
+    dtype = layers[0][0].dtype
+    wide = accumulator(dtype)  # so that a narrow result is rounded once
+    products = [_product(x, weight, wide) for x, weight, _ in layers]
+    outs = products if wide == dtype else [empty(x.shape, dtype) for x in products]
+    words: list[int] = []
+    for out, product, (_, _, bias) in zip(outs, products, layers, strict=True):
+        words += address(out), address(product), address_or_null(bias), out.size, out.shape[1]
+    _ADD_BIAS(dtype, blocks_for(max(words[3::5])), Table.of(words), len(layers), int(relu))
+    return outs
+
+
+@FUSED.add("linear", accepts=is_any_float)
 def linear(x: Array, weight: Array, bias: Array | None, *, relu: bool = False) -> Array:
-    out = matmul(x, weight)
-    if bias is not None or relu:
-        _ADD_BIAS.over(out.dtype, out, out.size, bias, out.shape[1], int(relu))
-    return out
+    if bias is None and not relu:
+        return matmul(x, weight)
+    return linears([(x, weight, bias)], relu)[0]
 
 
-FUSED.fuse("linear", "relu", accepts=is_float)(partial(linear, relu=True))
+FUSED.fuse("linear", "relu", accepts=is_any_float)(partial(linear, relu=True))

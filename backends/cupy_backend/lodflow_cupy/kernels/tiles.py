@@ -25,8 +25,11 @@ class Tiling(NamedTuple):
     inner: int
     team: int
 
+    def blocks(self) -> int:
+        return -(-self.outputs * self.team // THREADS)
+
     def launch(self, kernel: CudaKernel, dtype: np.dtype, *arguments: Any) -> None:
-        kernel(dtype, -(-self.outputs * self.team // THREADS), *arguments, *self)
+        kernel(dtype, self.blocks(), *arguments, *self)
 
 
 def _power_of_two(least: int) -> int:

@@ -1,17 +1,15 @@
-"""Optimizers, in place. A compiled step updates all its dense parameters with one launch."""
+"""Optimizers, in place. A compiled step updates dozens of dense parameters with one launch."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from lodflow_cupy import sources
 from lodflow_cupy.kernels.indexing import add_rows
 from lodflow_cupy.kernels.table import fused
-from lodflow_cupy.launcher import FLOATS, CudaKernel
-from lodflow_cupy.memory import Array, address, current, empty
+from lodflow_cupy.launcher import FLOATS, CudaKernel, Table, tablefuls
+from lodflow_cupy.memory import Array, address, address_or_null, empty
 
 _UPDATE, _ADAM_RATE = (CudaKernel("updates", name, FLOATS) for name in ("update", "adam_rate"))
 _RULES = sources.enum("updates", "Rule")
@@ -20,17 +18,15 @@ _SHARE = sources.constant("updates", "SHARE")
 Calls = Sequence[Sequence[Array]]
 
 
-def _launch(rule: str, entries: Sequence[Sequence[Array | None]], *settings: float) -> None:
+def _launch(rule: str, entries: Sequence[Sequence[Any]], *settings: float) -> None:
     """Each entry has the arrays of an `Entry`, in its order."""
-    table, blocks, parameter = [], 0, None
-    for entry in entries:
-        parameter = entry[0]
-        assert parameter is not None
-        table += [blocks, parameter.size, *[0 if x is None else address(x) for x in entry]]
-        blocks += -(-parameter.size // _SHARE)
-    assert parameter is not None
-    sent = current.device.upload(np.array(table, np.int64))
-    _UPDATE(parameter.dtype, blocks, sent, len(entries), _RULES[rule], *map(float, settings))
+    for run in tablefuls(entries, 8):
+        words, blocks = [], 0
+        for parameter, *rest in run:
+            words += [blocks, parameter.size, address(parameter), *map(address_or_null, rest)]
+            blocks += -(-parameter.size // _SHARE)
+        arguments = Table.of(words), len(run), _RULES[rule], *map(float, settings)
+        _UPDATE(run[0][0].dtype, blocks, *arguments)
 
 
 def _register(name: str, state_count: int) -> Callable[..., Any]:

@@ -13,14 +13,25 @@ from lodflow_core.backend import BackendError, BackendInfo, Device, Kernels, Ker
 _CACHE_LINE, _MIN_ALIGNED_BYTES = 64, 1 << 16
 
 
-# NumPy keeps its error settings in a context variable. Running in a copy of this context takes a
-# tenth of the time of `np.errstate`.
+# NumPy keeps its error settings in a context variable. Setting that to a value that is made once,
+# or running in a copy of this context, takes a fraction of the time of `np.errstate`.
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
+((_ERROR_SETTINGS, _IGNORE_ALL),) = _QUIET.items()
+
+
+class _Session:
+    __slots__ = ("_token",)
+
+    def __enter__(self) -> None:
+        self._token = _ERROR_SETTINGS.set(_IGNORE_ALL)
+
+    def __exit__(self, *exception: object) -> None:
+        _ERROR_SETTINGS.reset(self._token)
 
 
 class _Cpu(Device):
-    scope = staticmethod(_QUIET.copy)
+    session, scope = staticmethod(_Session), staticmethod(_QUIET.copy)
 
     def copy(self, data: Any) -> Any:
         """Align large arrays to a cache line, so that no vector load straddles two lines."""

@@ -137,9 +137,10 @@ def _generate_for(
         if backend.formula is not None:
             fusion.join(block, backend.formula, passes.count_uses(block), make)
         positions = partial(passes.steady_positions, backend=backend)
-        prepack.prepack(
-            block, roots, positions, lambda view: generate(view, make, device), remember
-        )
+        function_of = partial(generate, make=make, device=device)
+        prepack.prepack(block, roots, positions, function_of, remember)
+        if remember is prepack.across_runs:
+            prepack.gather(block, roots, function_of)
     return generate(block, partial(make, used=passes.count_uses(block)), device)
 
 

@@ -7,6 +7,7 @@ loop's body counts as unchanged while it is the same array, until the run ends.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from operator import is_
 from typing import Any
 
 from lodflow_core import dtypes
@@ -20,6 +21,7 @@ from lodflow_core.tracing.builder import STOP_GRADIENT, VIEW, keep
 
 Function = Callable[..., Any]
 PREPACK = "prepack"  # the name of the ops that give a `Steady`
+_MIN_GATHERED = 4  # fewer views are made again as fast as they are looked up
 _MAX_VIEWS = 16  # in a chain; each prepacked value recomputes the views from its root
 
 
@@ -60,12 +62,14 @@ def _is_fixed_view(op: Op) -> bool:
     return (is_view or is_widening) and not any(isinstance(x, Value) for x in op.inputs[1:])
 
 
-def _prepack_op(root: Tensor, value: Tensor, run: Function, user: Op) -> Op:
+def _prepack_op(
+    inputs: Sequence[Any], outputs: Sequence[Any], run: Function, user: Op, many: bool = False
+) -> Op:
     def runner(op: Op, backend: Backend) -> Function:
         return run
 
-    definition = OpDef(PREPACK, Kind.RUNTIME, runner, runner=runner)
-    return Op(definition, (root,), {}, (value.clone(keep),), user.site)
+    definition = OpDef(PREPACK, Kind.RUNTIME, runner, runner=runner, many=many)
+    return Op(definition, inputs, {}, outputs, user.site)
 
 
 def _without_unused(ops: list[Op], results: Sequence[Any], views: Collection[Any]) -> list[Op]:
@@ -103,9 +107,41 @@ def prepack(
                     root, path = views[value]
                     view = function_of(Block((root,), path, (value,)))
                     run = remember(lambda array, view=view: Steady(*view(array)))
-                    ops.append(_prepack_op(root, value, run, op))
+                    ops.append(_prepack_op([root], [value.clone(keep)], run, op))
                     prepacked[value] = ops[-1].outputs[0]
                 inputs[at] = prepacked[value]
         op.inputs = tuple(inputs)
         ops.append(op)
     block.ops = _without_unused(ops, block.results, views) if prepacked else ops
+
+
+def gather(block: Block, roots: Collection[Any], function_of: Callable[[Block], Function]) -> None:
+    """Replace the views and the prepacking of the state `roots` by one op that keeps its results.
+
+    A large model has hundreds of them, and as a rule none has changed since the last run.
+    """
+    known, own, rest = set(roots), [], []
+    for op in block.ops:
+        is_derived = op.definition.name == PREPACK or (
+            op.definition.aliases and op.inputs and _is_fixed_view(op)
+        )
+        if is_derived and isinstance(op.inputs[0], Value) and op.inputs[0] in known:
+            known.update(op.outputs)
+            own.append(op)
+        else:
+            rest.append(op)
+    if len(own) < _MIN_GATHERED:
+        return
+    outputs = [op.outputs[0] for op in own]
+    inputs = list(dict.fromkeys(op.inputs[0] for op in own).keys() - set(outputs))
+    derive = function_of(Block(inputs, own, outputs))
+    latest: tuple[Any, ...] = ((), None, None)
+
+    def run(*arrays: Any) -> Any:
+        nonlocal latest
+        cached = latest
+        if cached[1] is not updates.latest or not all(map(is_, cached[0], arrays)):
+            cached = latest = arrays, updates.latest, derive(*arrays)
+        return cached[2]
+
+    block.ops = [_prepack_op(inputs, outputs, run, own[0], many=True), *rest]

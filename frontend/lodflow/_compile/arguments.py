@@ -16,7 +16,6 @@ from lodflow_core.ir import Value, symbolic_misuse
 from lodflow_core.lod import MAX_DEPTH, LoD
 from lodflow_core.primitives import as_tensor, importer_of
 from lodflow_core.tensor import Tensor, Variable
-from lodflow_core.tracing import abstract
 
 
 def _is_data_list(node: object) -> bool:
@@ -62,8 +61,9 @@ def is_feed(leaf: object) -> bool:
 
 
 def _signature(leaf: Any) -> Any:
-    if is_feed(leaf):
-        return type(leaf), leaf.dtype, len(leaf.shape), abstract.depth_of(leaf.lod), leaf.needs_grad
+    if type(leaf) is Tensor or is_feed(leaf):
+        depth = 0 if leaf.lod is None else leaf.lod.depth
+        return type(leaf), leaf.dtype, len(leaf.shape), depth, leaf.needs_grad
     if isinstance(leaf, Value) or not isinstance(leaf, Hashable):
         return id(leaf)
     return type(leaf), leaf
@@ -142,8 +142,8 @@ class Arguments:
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._args, self._kwargs = args, kwargs
         self.leaves: list[Any]
-        if not kwargs and all(type(x) is Tensor and x.block is None for x in args):
-            self.leaves = self.feeds = list(args)
+        if not kwargs and {Tensor}.issuperset(map(type, args)):  # the usual call
+            self.leaves = self.feeds = list(map(_as_argument, args))
             self.tree = _positional_tree(len(args))
         else:
             leaves, self.tree = trees.flatten((args, kwargs), _is_data_list)

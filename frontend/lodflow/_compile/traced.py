@@ -50,6 +50,12 @@ class Traced:
         shapes: list[tuple[Any, ...]],
     ) -> None:
         self.program, self.shapes = Program(), shapes
+        self._static_sizes = [
+            (at, axis, size)
+            for at, shape in enumerate(shapes)
+            for axis, size in enumerate(shape)
+            if size is not None
+        ]
         self._fixed = [
             leaf for leaf in leaves if not is_feed(leaf)
         ]  # kept alive: keys hold their ids
@@ -97,10 +103,9 @@ class Traced:
 
     def fits(self, feeds: Sequence[Tensor]) -> bool:
         """Whether the feeds have the sizes that this trace took as static."""
-        for shape, x in zip(self.shapes, feeds, strict=True):
-            for want, have in zip(shape, x.shape, strict=True):
-                if want is not None and want != have:
-                    return False
+        for at, axis, size in self._static_sizes:  # noqa: SIM110 (`all` is slower)
+            if feeds[at].shape[axis] != size:
+                return False
         return True
 
     def is_valid(self) -> bool:
@@ -141,8 +146,8 @@ class Traced:
         if not self._is_differentiable:
             return runner(arguments)
         # State that the run replaces, such as the random counter, is kept for the gradient.
-        with backend.device.session():
-            before = {v: backend.device.copy(v.data_on(backend.device)) for v in runner.written}
+        device = backend.device
+        before = {v: device.scope().run(device.copy, v.data_on(device)) for v in runner.written}
         results = runner(arguments)
         start = len(arguments) - len(runner.variables)
         arguments[start:] = [

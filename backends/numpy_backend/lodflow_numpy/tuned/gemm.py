@@ -23,7 +23,13 @@ from lodflow_numpy.tuned.jit.target import (
     TILE_VECTORS,
     VECTOR_BYTES,
 )
-from lodflow_numpy.tuned.jit.tiles import SQUARE, multiply_tile, transpose_square
+from lodflow_numpy.tuned.jit.tiles import (
+    ROW_VECTORS,
+    SQUARE,
+    multiply_row,
+    multiply_tile,
+    transpose_square,
+)
 from lodflow_numpy.tuned.jit.vectors import load, prefetch, store
 
 # A block of the right operand stays in the second-level cache while the left streams by.
@@ -57,7 +63,14 @@ def product(
     b_column = depth if b_row == PACKED else 1
     b_stride = panel if b_row == PACKED else b_row
     span = panel * max(1, _BLOCK_BYTES // (max(depth, 1) * PANEL_BYTES))
-    for first in range(0, columns, span):
+    wide = ROW_VECTORS * lanes(a)
+    done = columns - columns % wide if rows == 1 else 0
+    for column in range(0, done, wide):
+        multiply_row(
+            panel * b_column, depth, a, a_row, a_step, b + column * b_column, b_stride,
+            out + column, out_row, addend + (column if is_given(addend) else 0), addend_row, relu,
+        )
+    for first in range(done, columns, span):
         for row in range(0, rows, TILE_ROWS):
             for column in range(first, min(columns, first + span), panel):
                 multiply_tile(

@@ -117,11 +117,12 @@ def _count_outside(count: int, ids: Ints, low: int, limit: int, out: Ints) -> No
 
 @KERNELS.add("check_range", accepts=lambda ids, *rest, report: ids.dtype == INT64)
 def check_range(ids: Array, low: int, limit: int, lod: LoD | None, *, report: Any) -> None:
-    outside = np.ones(1, INT64)
     if abs(low) < 1 << 62 and abs(limit) < 1 << 62:
+        outside = np.empty(1, INT64)
         _count_outside[INT64](ids.size, arrays.dense(ids, INT64), low, limit, outside)
-    if outside[0]:
-        plain.check_range(ids, low, limit, lod, report=report)
+        if not outside[0]:
+            return
+    plain.check_range(ids, low, limit, lod, report=report)
 
 
 @Loop

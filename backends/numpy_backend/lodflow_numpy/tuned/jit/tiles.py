@@ -25,12 +25,21 @@ from lodflow_numpy.tuned.jit.ir_values import (
 from lodflow_numpy.tuned.jit.target import MASKS_ARE_FREE, TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
 
 SQUARE = 8  # the side of the block that `transpose_square` transposes
+ROW_VECTORS = 8  # with fewer sums than this, each multiply-add of a lone row waits for the last
 
 
 def _emit_tile(
-    builder: ir.IRBuilder, rows: int, masks: list[Any], depth: Any, *operands: Any
+    builder: ir.IRBuilder,
+    rows: int,
+    masks: list[Any],
+    depth: Any,
+    *operands: Any,
+    b_panel: Any = None,
 ) -> None:
-    """Emit a tile of `rows` rows and one vector for each of `masks`. None means a full vector."""
+    """Emit a tile of `rows` rows and one vector for each of `masks`. None means a full vector.
+
+    A tile of several panels needs `b_panel`, the distance from one to the next in `b`.
+    """
     a, a_row, a_step, b, b_row, out, out_row, addend, addend_row, relu, *streamed = operands
     vector = vector_of(a.type.pointee)
 
@@ -59,7 +68,10 @@ def _emit_tile(
     with cgutils.for_range(builder, depth) as loop:
         for line in range(0, len(masks) * VECTOR_BYTES, 64) if streamed else ():
             fetch(builder, cgutils.pointer_add(builder, row_of(*streamed[2:], loop.index), line))
-        rights, column = vectors(row_of(b, b_row, loop.index)), row_of(a, a_step, loop.index)
+        right, column = row_of(b, b_row, loop.index), row_of(a, a_step, loop.index)
+        rights = vectors(right)[:TILE_VECTORS]
+        for panel in range(1, len(masks) // TILE_VECTORS):
+            rights += vectors(row_of(right, b_panel, INT64(panel)))[:TILE_VECTORS]
         for row, slots in enumerate(sums):
             scalar = builder.load(row_of(column, a_row, INT64(row)), align=1)
             left = Lanes(builder, repeat(builder, scalar, vector.count))
@@ -101,6 +113,12 @@ def multiply_tile(
             _emit_tile(builder, height, masks, depth, *operands)
             builder.branch(done)
     builder.position_at_end(done)
+
+
+@instruction(gives_nothing)
+def multiply_row(builder: ir.IRBuilder, b_panel: Any, depth: Any, *operands: Any) -> None:
+    """`multiply_tile` for one row and ROW_VECTORS whole vectors, in panels `b_panel` apart."""
+    _emit_tile(builder, 1, [None] * ROW_VECTORS, depth, *operands, b_panel=b_panel)
 
 
 @instruction(gives_nothing)

@@ -148,12 +148,14 @@ class OpType:
                 fix="in dygraph, use Python's own loops, branches and lists.",
             )
         self.check_slots(inputs)
-        arguments = {}
+        arguments: dict[str, Any] = {}
         for name, values in inputs.items():
             if len(values):
                 slot = self.inputs[name]
-                listed = list(values if slot.takes_sparse else map(dense, values))
-                arguments[name] = listed if slot.takes_many else listed[0]
+                if slot.takes_many:
+                    arguments[name] = list(values if slot.takes_sparse else map(dense, values))
+                else:
+                    arguments[name] = values[0] if slot.takes_sparse else dense(values[0])
         result: Any = folded(self.name, arguments, attrs)
         if result is None:
             result = self.function(**arguments, **self.settings(attrs))

@@ -6,7 +6,6 @@ from typing import Any
 
 from lodflow_core.base import flag, real_number
 from lodflow_core.dispatch import replayed
-from lodflow_core.errors import api
 from lodflow_core.ir import compound
 from lodflow_core.primitives import random_state, require_float, uniform, where
 from lodflow_core.tensor import Tensor
@@ -27,11 +26,6 @@ def _dropout(x: Tensor, key: Tensor, *, rate: float) -> Tensor:
 masked_by_key.gradient(lambda g, y, x, key, rate: lambda: masked_by_key(g, key, rate=rate))
 
 
-@replayed
-def _masked(x: Tensor, key: Tensor, rate: float) -> Tensor:
-    return masked_by_key(x, key, rate=rate)
-
-
 def keep_scale(rate: float) -> float:
     """The factor for the elements that dropout keeps."""
     return 1 / (1 - rate) if rate < 1 else 0.0
@@ -42,9 +36,9 @@ def dropout_rate(op_name: str, rate: Any) -> float:
     return real_number(op_name, "the dropout rate", rate, 0, 1)
 
 
-@api
+@replayed
 def dropout(x: Any, rate: float = 0.5, *, training: bool = True) -> Tensor:
     """Zero each element of `x` with probability `rate`, and scale the rest by 1 / (1 - rate)."""
     x, rate = require_float("dropout", x), dropout_rate("dropout", rate)
     drops = flag("dropout", "training", training) and rate > 0
-    return snapshot(_masked(x, random_state.next_key(), rate) if drops else x)
+    return snapshot(masked_by_key(x, random_state.next_key(), rate=rate) if drops else x)

@@ -29,3 +29,8 @@ def test_the_table_and_the_chart(tmp_path):
     table = output_of("compare.py", "--only=tiny_step", "--rounds=1", f"--chart={chart}")
     assert "| tiny_step | 0." in table
     assert "tiny_step" in "".join(ElementTree.parse(chart).getroot().itertext())
+
+
+def test_the_eager_table():
+    table = output_of("eager.py", "--steps=1", "--rounds=1")
+    assert "| ragged, native against torch | " in table and "| cell, dygraph against" in table

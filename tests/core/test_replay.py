@@ -213,7 +213,7 @@ def test_dygraph_gives_the_same_values_gradients_and_names(patience):
                 (linear.eval if step == 4 else linear.train)()
                 linear.bias.stop_gradient = step == 3
                 ids = to_variable(np.array([step % 5, 1]))
-                x = norm(linear(tables[0](ids) + tables[step % 2](ids)))
+                x = norm(linear(tables[0](ids) + layers.dropout(tables[step % 2](ids), 0.3)))
                 first, second = layers.split(x, 2)
                 second.stop_gradient = step == 2
                 flag = layers.zeros([1], "bool")

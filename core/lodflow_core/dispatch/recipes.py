@@ -48,6 +48,7 @@ def make_recipe(call: Callable[[], Any], params: Sequence[Any], backend: Backend
     try:
         # The override undoes `with builder` even if Ctrl-C strikes as that ends.
         with override(builder=None, pending=None, recorder=None), BlockBuilder() as builder:
+            builder.trace.is_recipe = True
             builder.add_params(dict.fromkeys(y for x in values for y in (*x.symbols(), x)))
             result = call()
         if builder.writes or builder.trace.closers:

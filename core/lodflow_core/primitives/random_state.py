@@ -10,7 +10,8 @@ import numpy as np
 
 from lodflow_core.base.thread_state import context, override, updates
 from lodflow_core.errors import ArgumentError, api
-from lodflow_core.plugins.discovery import installed
+from lodflow_core.ir.registry import Kind, OpDef
+from lodflow_core.plugins.discovery import current_backend, installed
 from lodflow_core.primitives import methods  # noqa: F401 (it binds Variable.__init__)
 from lodflow_core.primitives.conversion import from_data
 from lodflow_core.tensor import Tensor, Variable
@@ -84,11 +85,18 @@ def next_key() -> Tensor:
     """A key, int64 [2], that no other random op gets."""
     if context.seeds is not None and context.builder is None:
         return Tensor.wrap(np.array([context.seeds(), 0], np.int64))
+    builder = context.builder
+    if builder is not None and builder.trace.is_recipe:  # each replay draws its own
+        builder.append(_DRAW, (), {}, (key := Tensor.spec(STATE.dtype, STATE.shape),))
+        return key
     _initialize_seed()
     with updates.lock:
-        key = leaf(STATE) if context.builder is None else context.builder.read(STATE)
+        key = leaf(STATE) if builder is None else builder.read(STATE)
         STATE.assign(key + _ADVANCE)
     return key
+
+
+_DRAW = OpDef("next_key", Kind.HOST, lambda: next_key().data_on(current_backend().device))
 
 
 @contextlib.contextmanager

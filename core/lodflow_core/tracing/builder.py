@@ -52,6 +52,7 @@ class Trace:
         self.reads: dict[Variable, Tensor] = {}
         self.trained: set[Variable] = set()  # by an optimizer, even if the loss misses them
         self.closers: dict[Hashable, Callable[[], None]] = {}  # called as the program closes
+        self.is_recipe = False  # whether it is of one eager call, and so has no state of its own
 
 
 class BlockBuilder:

@@ -80,9 +80,14 @@ class Tracer:
         """Run one op, and give its results to the variables in `outputs`."""
         entry, is_recorded = op_table.lookup(type), self._train_mode and not stop_gradient
         inputs, outputs = self._slots(type, inputs), self._slots(type, outputs)
-        values = {slot: [each._read() for each in given] for slot, given in inputs.items()}
-        taken = {id(value) for listed in values.values() for value in listed}
-        stops = not is_recorded or all(x._stop_gradient for xs in inputs.values() for x in xs)
+        values: dict[str, list[Any]] = {}
+        taken, stops = set(), True
+        for slot, given in inputs.items():
+            values[slot] = listed = []
+            for each in given:
+                listed.append(value := each._read())
+                taken.add(id(value))
+                stops = stops and (each._stop_gradient or not is_recorded)
         if attrs.get("is_sparse"):
             for table in inputs.get("W", ()):
                 table._has_sparse_gradient = True
@@ -114,7 +119,10 @@ class Tracer:
     def _slots(op_type: str, slots: Mapping[str, Any]) -> dict[str, list[VarBase]]:
         filled = {}
         for slot, given in slots.items():
-            listed = given if isinstance(given, list) else as_list(given)
+            if isinstance(given, VarBase):
+                filled[slot] = [given]
+                continue
+            listed = as_list(given)
             for each in listed:
                 if not isinstance(each, VarBase):
                     require_eager(f"{op_type}: its {slot}", each)

@@ -20,10 +20,6 @@ if TYPE_CHECKING:
 Slots = Mapping[str, Any] | None
 
 
-def _filled(slots: Slots) -> dict[str, list[Any]]:
-    return {slot: listed for slot, given in (slots or {}).items() if (listed := as_list(given))}
-
-
 def _require_same(old: Variable, new: Variable) -> None:
     for field, was, now in (("shape", old._shape, new._shape), ("type", old._dtype, new._dtype)):
         if None not in (was, now) and was != now:
@@ -215,9 +211,7 @@ class Block:
     ) -> Any:
         if building.tracer is not None:
             plain = plain_attributes(type, attrs)
-            return building.tracer.trace_op(
-                type, _filled(inputs), _filled(outputs), plain, stop_gradient
-            )
+            return building.tracer.trace_op(type, inputs or {}, outputs or {}, plain, stop_gradient)
         op = Operator(self, None, type, inputs, outputs, attrs)
         if infer:
             op_table.lookup(type).check_slots(op.inputs)

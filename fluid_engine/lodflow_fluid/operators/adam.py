@@ -45,7 +45,7 @@ def _corrected(
     is_plain = isinstance(parameter, EagerState) and all(isinstance(x, float) for x in betas)
     if is_plain and rate.shape == (1,):
         # These stay on the host, where NumPy is far cheaper than eager ops.
-        size, first, second = map(np.asarray, (rate, *powers))
+        size, first, second = rate.numpy(), powers[0].numpy(), powers[1].numpy()
         size = (size * np.sqrt(1 - second) / (1 - first)).astype(parameter.dtype).reshape(())
         return Tensor.wrap(size), Tensor.wrap(first * betas[0]), Tensor.wrap(second * betas[1])
     rate = rate_for("adam", parameter, rate)

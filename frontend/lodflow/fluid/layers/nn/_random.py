@@ -50,9 +50,10 @@ def dropout(
         "seed": seed or 0,
         "dropout_implementation": dropout_implementation,
     }
+    if tracer is not None:
+        return helper.emit("dropout", {"X": x}, attrs)
     out, mask = helper.temporary(getattr(x, "dtype", None)), helper.temporary("uint8", True)
-    outputs = {"Out": out} if tracer is not None else {"Out": out, "Mask": mask}
-    helper.write("dropout", {"X": x}, outputs, attrs)
+    helper.write("dropout", {"X": x}, {"Out": out, "Mask": mask}, attrs)
     return out
 
 

@@ -9,6 +9,7 @@ from agreement import plain
 import lodflow as lf
 from lodflow import nn, ops
 from lodflow.errors import IndexRangeError, LoDError
+from lodflow_core.dispatch import replay
 
 
 class Model(nn.Module):
@@ -159,3 +160,15 @@ def test_a_feed_may_change_as_soon_as_it_is_sent(cuda):
     sent = cuda.device.from_host(array.T[::-1])
     wanted, array[...] = array.T[::-1].copy(), 0
     np.testing.assert_array_equal(cuda.device.to_host(sent), wanted, strict=True)
+
+
+def test_replayed_eager_calls_keep_their_values_and_errors(cuda, monkeypatch):
+    monkeypatch.setattr(replay.cache, "patience", 1)
+    with lf.use_backend(cuda):
+        table = lf.nn.Parameter(np.ones((3, 2), "float32"))
+        for count in (1, 2, 3):
+            rows = lf.ops.embedding(lf.tensor([[0] * count, [2]], lod_depth=1), table) * 2.0
+            assert lf.grad(rows.sum(), table).tolist() == [[2 * count] * 2, [0, 0], [2, 2]]
+        assert rows.node.origin is not None
+        with pytest.raises(lf.errors.IndexRangeError, match="id 3 is outside"):
+            lf.ops.embedding(lf.tensor([[0, 1], [3]]), table)

@@ -37,9 +37,11 @@ def _log_likelihood(call: Call, layout: str, tags_layout: str, reduction: str) -
             fix="give one tag for each row of emissions.",
         )
     tags, scores = call.tape.read(-1, given, False, own), map(call.read, (1, 2, 3))
-    each = -ops.crf_loss(call.read(0, packing), tags, *scores, reduction="none")
+    loss = ops.crf_loss(
+        call.read(0, packing), tags, *scores, reduction="none" if reduction == "none" else "sum"
+    )
     count = {"mean": packing.lod.count(), "token_mean": packing.lod.rows}.get(reduction, 1)
-    return [call.tape.write(each if reduction == "none" else (each / max(count, 1)).sum())]
+    return [call.tape.write(-loss if count <= 1 else loss / -count)]
 
 
 def _shapes(values: Tensors, indices: Any, layout: str, tags_layout: str, reduction: str) -> Any:

@@ -46,7 +46,10 @@ class Batch(NamedTuple):
         if self.layout == "packed":
             return PackedSequence(values, *self.given[1:])
         if self.layout == "jagged":
-            return torch.nested.nested_tensor_from_jagged(values, *self.indices)
+            # Without the longest length, to_padded_tensor would pad to the number of rows.
+            least, most = self.given._maybe_min_seqlen, self.given._maybe_max_seqlen
+            jagged = torch.nested.nested_tensor_from_jagged
+            return jagged(values, *self.indices, min_seqlen=least, max_seqlen=most)
         return values
 
 

@@ -15,6 +15,7 @@ import torch
 from lodflow.torch._layouts import Index, Packing
 from lodflow.torch._tape import Tape, refuse_second_derivative
 from lodflow_core.base import override
+from lodflow_core.errors import user_site
 from lodflow_core.tensor import Tensor
 
 Tensors = list[torch.Tensor]
@@ -68,7 +69,7 @@ class Operator:
         self, values: Tensors, indices: Any, needs: Any, *options: Any
     ) -> tuple[Tape, Tensors]:
         call = Call(values, indices, needs)
-        with override(grad_enabled=any(needs)):
+        with override(grad_enabled=any(needs), site=user_site()):  # one search serves every op
             return call.tape, self._compute(call, *options)
 
     def _forward(self, *arguments: Any) -> Tensors:

@@ -6,10 +6,12 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from lodflow._torch_gradients import is_crossing
+from lodflow.exchange import to_torch
 from lodflow.nn.module import Module, members, uncompiled
 from lodflow.torch._checks import checked, widened
 from lodflow.torch._layouts import Batch, Packing, as_batch, is_ragged, packing_of
@@ -130,8 +132,10 @@ class _Crossing:
                 f"wrap: a result has {y.lod.depth} LoD levels, but a jagged tensor has one.",
                 fix="return its .values, and its lengths as tensors of their own.",
             )
-        offsets = torch.tensor(y.lod.offsets[0], device="cpu")
-        return None, lambda values: torch.nested.nested_tensor_from_jagged(values, offsets)
+        # An empty stand-in with these sequences, whose offsets later results will share.
+        empty = to_torch(Tensor.wrap(np.empty((y.lod.rows, 0), np.float32), y.lod))
+        self._batches.append((as_batch("wrap", "a result", empty), Packing(y.lod, (y.lod.rows,))))
+        return self._form_of(y)
 
 
 def _require_no_lost_gradient(outputs: list[Tensor], variables: Sequence[Variable]) -> None:
@@ -188,6 +192,11 @@ class Wrapped(Part):
             else:
                 self._part(path)._module = member
         self._bind()
+
+    @property
+    def unwrapped(self) -> Any:
+        """The lodflow module or function. That of a copy has the copy's weights."""
+        return self._holder.code
 
     def _tensors(self) -> list[torch.Tensor]:
         return [self._part(path[:-1])._held(path[-1]) for _, path in self._slots]

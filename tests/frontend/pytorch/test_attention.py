@@ -49,9 +49,9 @@ def test_keys_of_other_lengths_in_another_form_and_heads_in_one_axis(form, forms
     assert_same([own.rows(found)], [expected], sources)
 
 
-def test_a_jagged_result_adds_to_its_query(forms):
-    x = forms("jagged", [2, 0, 1]).of(randn(3, 4))
-    assert (x + lt.attention(x, x, x, heads=2)).values().shape == (3, 4)
+def test_a_jagged_result_has_the_structure_of_its_query():
+    x = torch.nested.as_nested_tensor([randn(rows, 4) for rows in (2, 0, 1)], layout=torch.jagged)
+    assert (lt.attention(x, x, x, heads=2) + x).to_padded_tensor(0).shape == (3, 2, 4)
 
 
 def test_gradcheck_with_dropout_that_follows_pytorchs_seed():

@@ -194,8 +194,8 @@ def test_sequences_and_nests_cross(run, kind, forms, assert_same):
 
 def test_new_sequences_are_jagged():
     x = torch.randn(3, 2, requires_grad=True)
-    y = lt.wrap(lambda x: ops.with_lod(2 * x, lf.LoD([0, 0, 1, 3])))(x)
-    assert y.offsets().tolist() == [0, 0, 1, 3]
+    y = torch.add(*lt.wrap(lambda x: [ops.with_lod(x, lf.LoD([0, 0, 1, 3])) for _ in "ab"])(x))
+    assert y.offsets().tolist() == [0, 0, 1, 3] and y.to_padded_tensor(0).shape == (3, 2, 2)
     assert torch.equal(torch.autograd.grad(y.values().sum(), x)[0], torch.full((3, 2), 2.0))
 
 
@@ -209,6 +209,7 @@ def test_copies_have_weights_of_their_own(run, x):
         clone(x).sum().backward()
         torch.optim.SGD(clone.eval().parameters(), lr=1).step()
         assert not torch.equal(clone(x), expected)
+        assert torch.equal(torch.tensor(clone.unwrapped(x.detach()).numpy()), clone(x))
         assert net.training and torch.equal(modules[0](x), expected)
 
 

@@ -93,7 +93,9 @@ class Part(torch.nn.Module):
     def _part(self, path: list[str]) -> Part:
         part = self
         for key in path:  # not by add_module, which refuses names such as `type` and `forward`
-            part = part._modules.setdefault(key, Part())
+            if key not in part._modules:
+                part._modules[key] = Part()
+            part = part._modules[key]
         return part
 
     def _hold(self, key: str, tensor: torch.Tensor) -> None:

@@ -344,6 +344,16 @@ class Marked(Tensor):
         return new
 
 
+class Owner(Protocol):
+    """Another library's tensor, on whose memory a variable lies."""
+
+    def read(self) -> np.ndarray:
+        """The array that holds the value now."""
+
+    def write(self, value: np.ndarray) -> None:
+        """Take a new value."""
+
+
 class Variable(Tensor):
     """Dense state that outlives a step: a parameter, an optimizer's moment, a counter.
 
@@ -356,8 +366,7 @@ class Variable(Tensor):
     __init__: ClassVar[Callable[..., None]]
     assign: ClassVar[Callable[..., None]]
     version: int  # counts writes, so that a stale gradient is refused
-    # Set if the memory is another library's. It takes each new value, and returns its new array.
-    owner: Callable[[np.ndarray], np.ndarray] | None
+    owner: Owner | None  # set if the memory is another library's
 
     @property
     def requires_grad(self) -> bool:
@@ -379,7 +388,7 @@ class Variable(Tensor):
     def data_on(self, device: Device) -> Any:
         if self.owner is not None:
             # The owner writes unseen. A new array object keeps a packed copy from being reused.
-            return device.from_host(np.asarray(self.storage, order="C").view())
+            return device.from_host(np.asarray(self._host(), order="C").view())
         if self.device is not device:  # a copy, because updates write into it
             self.adopt(device.from_host(np.array(self._host(), order="C")), device, changed=False)
         return self.storage
@@ -387,12 +396,14 @@ class Variable(Tensor):
     def adopt(self, data: Any, device: Device | None, changed: bool = True) -> None:
         """Take `data`, which nothing else refers to, as the new value."""
         if self.owner is not None:
-            data, device = self.owner(data if device is None else device.to_host(data)), None
+            self.owner.write(data if device is None else device.to_host(data))
+            data, device = self.owner.read(), None
         self.storage, self.device = data, device
         self.version += changed
 
-    def lend(self, array: np.ndarray, owner: Callable[[np.ndarray], np.ndarray]) -> None:
-        """Lie on `array` from now on, which has this shape and which `owner` may change."""
+    def lend(self, owner: Owner) -> None:
+        """Lie on the memory of `owner` from now on, which has this shape and any type."""
+        array = owner.read()
         self.storage, self.device, self.owner, self._dtype = array, None, owner, array.dtype
 
     def _host(self) -> np.ndarray:
@@ -400,6 +411,8 @@ class Variable(Tensor):
             raise unknown_yet(
                 "This variable's value", "compute with the variable itself, or read it outside."
             )
+        if self.owner is not None:
+            self.storage = self.owner.read()
         return super()._host()
 
     @api
@@ -407,7 +420,8 @@ class Variable(Tensor):
         return np.array(self._host(), dtype=dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore_variable, (type(self), super()._host(), self.needs_grad)
+        array = super()._host() if self.owner is None else self.owner.read()
+        return _restore_variable, (type(self), array, self.needs_grad)
 
 
 def _restore_tensor(array: np.ndarray, lod: LoD | None, needs_grad: bool) -> Tensor:

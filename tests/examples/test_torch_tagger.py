@@ -13,7 +13,7 @@ def main():
 def test_it_learns_to_tag_names(main, tmp_path):
     choose = random.Random(0).choices
     phrases = ["Ada B-PER\nKing I-PER", "King B-LOC\nRoad I-LOC", "left O", "the O\nking O"]
-    sentences = ["\n".join(choose(phrases, k=1 + at % 4)) for at in range(160)]
+    sentences = ["\n".join(choose(phrases, k=1 + at % 4)) for at in range(110)]
     (tmp_path / "train.conll").write_text("\n\n".join(sentences) + "\n")
     assert main([str(tmp_path / "train.conll"), "--epochs=8", "--width=48"]) > 0.95
 

@@ -271,7 +271,7 @@ def _apply_identity(definition: OpDef, value: Any, output: Any) -> Any:
         raise symbolic_misuse(value)
     if isinstance(value, Variable):  # updates write into a variable's own array
         device = value.device
-        output.storage = np.array(value.storage) if device is None else device.copy(value.storage)
+        output.storage = value.numpy() if device is None else device.copy(value.storage)
     else:
         output.storage = value.storage
     output.device = value.device

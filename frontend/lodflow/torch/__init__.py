@@ -9,7 +9,3 @@ from lodflow.torch._recurrent import GRU, LSTM
 from lodflow.torch._wrapped import Wrapped, wrap
 
 __all__ = ["CRF", "GRU", "LSTM", "Wrapped", "attention", "wrap"]
-
-# Pickles hold these names, and so do not depend on the files below.
-for _class in (CRF, GRU, LSTM, Wrapped):
-    _class.__module__ = __name__

@@ -9,7 +9,13 @@ import torch
 from torch.autograd import forward_ad
 
 from lodflow_core.dtypes import bfloat16, is_bfloat16
-from lodflow_core.errors import ArgumentTypeError, BackendError, DTypeError, GradientError
+from lodflow_core.errors import (
+    ArgumentTypeError,
+    BackendError,
+    DTypeError,
+    GradientError,
+    UnsupportedError,
+)
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
@@ -51,6 +57,12 @@ def checked(caller: str, role: str, x: Any, dtypes: tuple[Any, ...] = FLOATS) ->
         raise DTypeError(
             f"{caller}: {role} is {x.dtype}, which it cannot take.",
             fix=f"convert it with {'.bool()' if dtypes[0] is torch.bool else wanted}.",
+        )
+    if torch.jit.is_tracing():  # which would record the result as a constant
+        raise UnsupportedError(
+            f"{caller}: torch.jit.trace cannot record lodflow's work.",
+            fix="for export, load the state dict into PyTorch's own layer, or use "
+            "lodflow.io.save_program.",
         )
     if not torch.compiler.is_compiling() and forward_ad.unpack_dual(x).tangent is not None:
         raise GradientError(

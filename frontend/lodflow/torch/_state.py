@@ -17,29 +17,35 @@ DTYPES = (*FLOATS, *INTEGERS, torch.bool, torch.uint16, torch.uint32, torch.uint
 
 
 class _Owner:
-    """The PyTorch tensor on whose memory a variable lies. See `Variable.owner`."""
+    """The PyTorch tensor on whose memory a variable lies."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor, self.address = tensor, _address(tensor)
+        self.tensor, self.kind = tensor, _kind(tensor)
         self.requires_grad = tensor.requires_grad  # as both sides last had it
+        self._array, self._address = array_of(tensor), (tensor.data_ptr(), tensor.stride())
 
-    def __call__(self, new: np.ndarray) -> np.ndarray:
+    def read(self) -> np.ndarray:
+        tensor = self.tensor  # `.data = ...` moves it. For another kind, `bind` makes a new owner.
+        address = tensor.data_ptr(), tensor.stride()
+        if address != self._address and _kind(tensor) == self.kind:
+            self._array, self._address = array_of(tensor), address
+        return self._array
+
+    def write(self, value: np.ndarray) -> None:
         # The old memory is left as it is, since a backward pass may still need those values.
-        if new.ctypes.data != self.tensor.data_ptr():
+        if value.ctypes.data != self.tensor.data_ptr():
             with torch.inference_mode(self.tensor.is_inference()):
-                self.tensor.data = tensor_on(np.array(new))
-            self.address = _address(self.tensor)
-        return array_of(self.tensor)
+                self.tensor.data = tensor_on(np.array(value))
 
 
-def _address(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
+def _kind(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.shape, tensor.device
 
 
 def bind(variable: Variable, tensor: torch.Tensor, name: str) -> None:
     """Put `variable` on the memory of `tensor`, and give both one `requires_grad`."""
     owner: Any = variable.owner
-    if owner is None or owner.tensor is not tensor or owner.address != _address(tensor):
+    if owner is None or owner.tensor is not tensor or owner.kind != _kind(tensor):
         if checked("wrap", name, tensor, DTYPES).shape != variable.shape:
             raise ShapeError(
                 f"wrap: {name} has the shape {tuple(tensor.shape)}, but the module was made with "
@@ -47,7 +53,7 @@ def bind(variable: Variable, tensor: torch.Tensor, name: str) -> None:
                 fix="build the lodflow module in the new size, and wrap that.",
             )
         owner = _Owner(tensor)
-        variable.lend(array_of(tensor), owner)
+        variable.lend(owner)
     elif variable.needs_grad != owner.requires_grad:  # it was set on lodflow's side
         tensor.requires_grad_(variable.needs_grad)
     owner.requires_grad = tensor.requires_grad

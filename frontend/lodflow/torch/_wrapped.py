@@ -22,23 +22,23 @@ from lodflow_core.base import override, require_callable, trees
 from lodflow_core.errors import ArgumentTypeError, GradientError, LoDError, api
 from lodflow_core.tensor import Tensor, Variable
 
-Binding = tuple[Variable, Any, Any, bool]  # a variable, its array and owner, and if it is trained
+Binding = tuple[Variable, Any, bool]  # a variable, its owner, and whether it is trained
 
 
 def _bindings(variables: Sequence[Variable]) -> list[Binding]:
-    return [(x, x.storage, x.owner, x.needs_grad) for x in variables]
+    return [(x, x.owner, x.needs_grad) for x in variables]
 
 
 def _restore(bindings: Sequence[Binding]) -> None:
-    for variable, array, owner, is_trained in bindings:
-        variable.lend(array, owner)
+    for variable, owner, is_trained in bindings:
+        variable.lend(owner)
         variable.needs_grad = is_trained
 
 
 @contextlib.contextmanager
 def _bound_as(bindings: Sequence[Binding]) -> Iterator[None]:
     """Put variables back where they lay, in case a later call has given them other tensors."""
-    moved = [x for x in bindings if x[0].storage is not x[1] or x[0].needs_grad != x[3]]
+    moved = [x for x in bindings if x[0].owner is not x[1] or x[0].needs_grad != x[2]]
     present = _bindings([variable for variable, *_ in moved])
     try:
         _restore(moved)
@@ -192,6 +192,7 @@ class Wrapped(Part):
             else:
                 self._part(path)._module = member
         self._bind()
+        self.register_load_state_dict_post_hook(Wrapped._follow)
 
     @property
     def unwrapped(self) -> Any:
@@ -210,13 +211,17 @@ class Wrapped(Part):
 
     def _apply(self, *args: Any, **kwargs: Any) -> Self:
         super()._apply(*args, **kwargs)
-        if all(x.device.type == "cpu" and x.dtype in DTYPES for x in self._tensors()):
-            self._bind()  # or else the next call says why not
+        self._follow()
         return self
+
+    def _follow(self, *_: Any) -> None:
+        """Bind now, so that lodflow's side sees new tensors too. A call says why if it cannot."""
+        if all(x.device.type == "cpu" and x.dtype in DTYPES for x in self._tensors()):
+            self._bind()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._apply(lambda tensor: tensor)
+        self._follow()
 
     def _get_name(self) -> str:
         code = uncompiled(self._holder.code)
@@ -233,7 +238,7 @@ class Wrapped(Part):
         passing = [
             old
             for old, x in zip(before, tensors, strict=True)
-            if isinstance(old[2].tensor, torch.nn.Parameter) and type(x) is torch.Tensor
+            if old[1] and isinstance(old[1].tensor, torch.nn.Parameter) and type(x) is torch.Tensor
         ]
         try:
             for variable, tensor in zip(variables, tensors, strict=True):

@@ -71,8 +71,10 @@ def test_weights_are_shared_and_every_change_is_seen(run, backend, x, assert_sam
             expected = by_hand(module, x)
             assert change == module.share_memory or not torch.equal(expected, before)
             with torch.no_grad():
-                torch.testing.assert_close(module(x), expected)
+                state = {name: torch.tensor(y.numpy()) for name, y in net.state_dict().items()}
+                torch.testing.assert_close(state, dict(module.state_dict()))
                 torch.testing.assert_close(torch.tensor(code(x.detach()).numpy()), expected)
+                torch.testing.assert_close(module(x), expected)
             assert_same([module(x).mean(0)], [expected.mean(0)], [x, *module.parameters()])
 
 
@@ -268,6 +270,12 @@ def test_mistakes(call, error, message, x):
     with pytest.raises(error, match=message) as caught:
         call(x)
     assert caught.value.site.filename == __file__
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_a_torchscript_trace_is_refused(x):
+    with pytest.raises(errors.UnsupportedError, match="cannot record"):
+        torch.jit.trace(lt.wrap(Net()), x)
 
 
 def test_pytorch_is_imported_only_on_request():

@@ -272,7 +272,7 @@ def test_mistakes(call, error, message, x):
     assert caught.value.site.filename == __file__
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "ignore:Converting a tensor")
 def test_a_torchscript_trace_is_refused(x):
     with pytest.raises(errors.UnsupportedError, match="cannot record"):
         torch.jit.trace(lt.wrap(Net()), x)

@@ -30,6 +30,11 @@ class Text(str):
     __slots__ = ()
 
 
+def is_numeral(cell: str) -> bool:
+    """Whether the cell is a number and nothing else, which no spreadsheet would run."""
+    return bool(_FLOAT.fullmatch(cell) or _COMMA_NUMBER.fullmatch(cell))
+
+
 def unescape(cell: str) -> str:
     return Text(cell.removeprefix(ESCAPE)) if cell.startswith(ESCAPE) else cell
 

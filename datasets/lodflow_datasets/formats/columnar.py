@@ -210,31 +210,42 @@ class ColumnarRows(Node):
             return pyarrow.parquet.ParquetFile(buffer, page_checksum_verification=True)
         return pa.ipc.open_file(buffer) if start == ARROW_MAGIC else pa.ipc.open_stream(buffer)
 
-    def _key_paths_in(self, path: Path) -> list[_KeyPath]:
-        with _reading(path):
+    def schema(self, path: Path | None = None) -> Any:
+        """Arrow's schema of a file, by default the first."""
+        with _reading(path := path or self.paths[0]):
             file = self._open(path)
-            schema = file.schema_arrow if hasattr(file, "schema_arrow") else file.schema
-            return [keys for field in schema for keys in _key_paths(field.type, (field.name,))]
+            return file.schema_arrow if hasattr(file, "schema_arrow") else file.schema
 
-    def _batches(self, path: Path, columns: Sequence[str]) -> Iterator[Any]:
-        key_paths = {".".join(keys): keys for keys in self._key_paths_in(path)}
-        if missing := set(self.columns) - set(key_paths):
-            raise DataError(f"{path} lacks the columns {listed(sorted(missing))}.")
-        chosen = {name: key_paths[name] for name in columns}
+    def _key_paths_in(self, path: Path) -> list[_KeyPath]:
+        return [keys for x in self.schema(path) for keys in _key_paths(x.type, (x.name,))]
+
+    def _stored_batches(self, path: Path, fields: list[str] | None) -> Iterator[Any]:
         with _reading(path):
             file = self._open(path)
             if hasattr(file, "iter_batches"):
-                tops = list(dict.fromkeys(keys[0] for keys in chosen.values()))
-                file = file.iter_batches(_ROWS_AT_ONCE, columns=tops, use_threads=False)
+                file = file.iter_batches(_ROWS_AT_ONCE, columns=fields, use_threads=False)
             elif hasattr(file, "get_batch"):
                 file = map(file.get_batch, range(file.num_record_batches))
             for batch in file:
                 batch.validate(full=True)
                 for start in range(0, batch.num_rows, _ROWS_AT_ONCE):
-                    part = batch.slice(start, _ROWS_AT_ONCE)
-                    yield pa.record_batch(
-                        {name: _follow(part[keys[0]], keys[1:]) for name, keys in chosen.items()}
-                    )
+                    yield batch.slice(start, _ROWS_AT_ONCE)
+
+    def whole_batches(self) -> Iterator[Any]:
+        """Every file's batches, with all their fields as they are stored."""
+        return (batch for path in self.paths for batch in self._stored_batches(path, None))
+
+    def batches(self, path: Path, columns: Sequence[str]) -> Iterator[Any]:
+        key_paths = {".".join(keys): keys for keys in self._key_paths_in(path)}
+        if missing := set(self.columns) - set(key_paths):
+            raise DataError(f"{path} lacks the columns {listed(sorted(missing))}.")
+        chosen = {name: key_paths[name] for name in columns}
+        tops = list(dict.fromkeys(keys[0] for keys in chosen.values()))
+        with _reading(path):
+            for part in self._stored_batches(path, tops):
+                yield pa.record_batch(
+                    {name: _follow(part[keys[0]], keys[1:]) for name, keys in chosen.items()}
+                )
 
     @cached_property
     def _sizes(self) -> list[int]:
@@ -247,7 +258,7 @@ class ColumnarRows(Node):
                 # Some writers leave the footer's own total at 0.
                 groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
                 return sum(group.num_rows for group in groups)
-        return sum(batch.num_rows for batch in self._batches(path, self.columns))
+        return sum(batch.num_rows for batch in self.batches(path, self.columns))
 
     def size(self) -> int:
         return sum(self._sizes)
@@ -263,7 +274,7 @@ class ColumnarRows(Node):
         # Damage is reported with its row, after the rows before it.
         with contextlib.suppress(DataError, TypeError, *ARROW_ERRORS):
             for path in self.paths:
-                for batch in self._batches(path, undecided) if undecided else ():
+                for batch in self.batches(path, undecided) if undecided else ():
                     for name in undecided:
                         found = _axis_sizes(batch[name])
                         axes = zip_longest(sizes[name], found, fillvalue=set[int]())
@@ -279,7 +290,7 @@ class ColumnarRows(Node):
     def stream(self, run: Run, start: int) -> Iterator[Row]:
         for path, size in zip(self.paths, self._sizes, strict=True):
             first = 0
-            for batch in self._batches(path, self.columns) if start < size else ():
+            for batch in self.batches(path, self.columns) if start < size else ():
                 if start < first + batch.num_rows:
                     columns = [self._column(batch, name, path, first) for name in self.columns]
                     yield from islice(zip(*columns, strict=True), max(0, start - first), None)

@@ -76,7 +76,7 @@ class TextLimits:
 
 
 @contextlib.contextmanager
-def _text_file(path: Path, is_compressed: bool) -> Iterator[IO[str]]:
+def text_file(path: Path, is_compressed: bool) -> Iterator[IO[str]]:
     with open(path, "wb") as file:
         stream: Any = gzip.GzipFile("", "wb", 6, file, mtime=0) if is_compressed else file
         with io.TextIOWrapper(stream, "utf-8", newline="") as text:
@@ -90,7 +90,7 @@ def write_text(
     path: Path, columns: Sequence[str], blocks: Iterable[Block], file_type: str, is_compressed: bool
 ) -> None:
     rows = ([to_nested_lists(value) for value in row] for row in unpack(blocks))
-    with _text_file(path, is_compressed) as file:
+    with text_file(path, is_compressed) as file:
         if file_type == "jsonl":
             file.writelines(_to_json(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
             return
@@ -144,7 +144,7 @@ class _TableWriter:
                 value = _to_json(value)
             elif not isinstance(value, str):
                 return str(value)
-            elif _is_unsafe(value, is_quoted) or (may_be_mistaken and needs_escape(value)):
+            elif is_unsafe(value, is_quoted) or (may_be_mistaken and needs_escape(value)):
                 value = ESCAPE + value
             return _quote(value) if is_quoted else value
 
@@ -160,7 +160,7 @@ class _TableWriter:
             is_doubtful |= bool(re.search(r"[,;|]", self._columns[0]))
         return [
             ESCAPE + name
-            if _is_unsafe(name, is_quoted)
+            if is_unsafe(name, is_quoted)
             or name != name.strip()
             or (name.startswith('"') and not is_quoted)
             or (place == 0 and is_doubtful)
@@ -177,7 +177,7 @@ def _looks_like_a_value(cell: str) -> bool:
     return vote(cell) > 0
 
 
-def _is_unsafe(text: str, is_quoted: bool) -> bool:
+def is_unsafe(text: str, is_quoted: bool) -> bool:
     """Whether a spreadsheet could run the text, or a reader would change it."""
     if text.startswith(ESCAPE) or _FORMULA.match(text):
         return True

@@ -32,7 +32,7 @@ class JsonLinesRows(TextRows):
     ) -> None:
         super().__init__(paths, "json lines")
         self._encoding, self._has_chosen_columns = encoding, has_chosen_columns
-        records = [record for *_, record in peek(self._objects(), _LINES_FOR_KEYS)[0]]
+        records = [record for *_, record in peek(self.objects(), _LINES_FOR_KEYS)[0]]
         counts = Counter(key for record in records for key in record)
         if not counts:
             raise DataError(f"{paths[0]} holds no object with keys, so it has no columns.")
@@ -52,7 +52,7 @@ class JsonLinesRows(TextRows):
         self._key_paths = dict(zip(self.columns, offered, strict=True))
         self.unread_keys: dict[str, None] = {}  # those met so far, in order
 
-    def _objects(self) -> Iterator[tuple[Path, int, dict[str, Any]]]:
+    def objects(self) -> Iterator[tuple[Path, int, dict[str, Any]]]:
         for path in self.paths:
             for line, text in file_lines(path, self._encoding):
                 text = text.removeprefix(BOM)  # files that were joined have several
@@ -62,7 +62,7 @@ class JsonLinesRows(TextRows):
     def records(self) -> Iterator[Cells]:
         key_paths = [self._key_paths[name] for name in self.columns]
         wanted = dict.fromkeys(keys[0] for keys in key_paths)
-        for path, line, record in self._objects():
+        for path, line, record in self.objects():
             if record.keys() != wanted.keys():
                 extra = [key for key in record if key not in wanted]
                 for key in wanted:

@@ -13,6 +13,7 @@ from lodflow_core.base import listed, nearest, shorten
 from lodflow_core.errors import ArgumentError, DataError, plural
 
 _MOST_LABELS_ALL_RARE = 50
+_WHOLE = re.compile(r"(-?[0-9]+)\.0")
 _FRACTION = re.compile(r"-?[0-9]*\.[0-9]*[1-9][0-9]*")
 
 
@@ -76,9 +77,9 @@ class Labelled:
 
 
 def _label(where: str, value: Any) -> str:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
     label = str(value).strip()
+    if whole := _WHOLE.fullmatch(label):  # as pandas writes a column that once had a gap
+        value = label = whole[1]
     if not label or label == "nan":
         raise DataError(f"{where}: the label is missing.", fix="give it one, or drop the row.")
     if not isinstance(value, str | int) or _FRACTION.fullmatch(label):
@@ -103,17 +104,16 @@ def _label_column(table: Table) -> str:
 
 def read(path: str, arguments: argparse.Namespace) -> Labelled:
     """Read and check all of a file's texts and labels."""
-    table = Table.open(path, arguments)
+    table = Table(path, arguments, plain_type="conll")
     label_name = _label_column(table)
     names = table.text_columns(taken=[label_name])
     if label_name in names:
         raise ArgumentError(
             f"--text and --label both name {shorten(label_name)}.", fix="name two columns."
         )
-    columns, items, labels = [*names, label_name], [], []
-    dataset = table.dataset(table.columns).project(columns)
-    for at, (*cells, cell) in enumerate(dataset.create_tuple_iterator(output_numpy=True)):
-        where, value = f"{path}, row {at + 1}", cell.tolist() if hasattr(cell, "tolist") else cell
+    items, labels = [], []
+    for at, (*cells, value) in enumerate(table.values([*names, label_name])):
+        where = f"{path}, row {at + 1}"
         is_tagged = isinstance(value, list)
         parts = [table.text(at, x, y, is_tagged) for x, y in zip(names, cells, strict=True)]
         if is_tagged and not (len(parts) == 1 and isinstance(parts[0], list)):

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice, starmap
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,8 +36,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "chat": bool,
     },
 }
-# A function from items to the values of each one's new columns, and those columns' types.
-_Predictor = tuple[Callable[[list[Any]], list[Any]], dict[str, str]]
+Columns = dict[str, np.ndarray]  # for each new column, a value of its type and rank
+# A function from items to the values of each one's new columns, and those columns.
+_Predictor = tuple[Callable[[list[Any]], list[Any]], Columns]
+_TEXT, _SCORE = np.array(""), np.array(0, "float32")
 
 
 def _flag(name: str) -> str:
@@ -72,18 +76,18 @@ def _options(task: str, arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _predictor(runner: Any, options: dict[str, Any], has_words: bool) -> _Predictor:
     if runner.TASK == "embed":
-        return lambda items: [[x] for x in runner(items, **options)], {"embedding": "float32"}
+        return lambda items: [[x] for x in runner(items, **options)], {"embedding": _SCORE[None]}
     if runner.TASK == "generate":
-        return lambda items: [[x] for x in runner(items, **options)], {"generated": "str"}
+        return lambda items: [[x] for x in runner(items, **options)], {"generated": _TEXT}
     if runner.TASK == "classify":
-        return runner, {"label": "str", "score": "float32"}
+        return runner, {"label": _TEXT, "score": _SCORE}
     if has_words:
-        return lambda items: [[x] for x in runner.tag_words(items)], {"tags": "str"}
+        return lambda items: [[x] for x in runner.tag_words(items)], {"tags": _TEXT[None]}
 
     def entities(items: list[str]) -> list[Any]:
         return [[[getattr(x, key) for x in own] for key in _ENTITY_TYPES] for own in runner(items)]
 
-    return entities, {f"entities.{key}": kind for key, kind in _ENTITY_TYPES.items()}
+    return entities, {f"entities.{key}": np.zeros(1, kind) for key, kind in _ENTITY_TYPES.items()}
 
 
 def _free_names(wanted: list[str], taken: list[str]) -> list[str]:
@@ -122,55 +126,91 @@ def _runner(arguments: argparse.Namespace, is_pair: bool) -> tuple[Any, dict[str
     return kind(model, max_length=arguments.max_length), options
 
 
+def _target_type(arguments: argparse.Namespace) -> str:
+    from lodflow_datasets.formats.detect import check_file_type, type_from_name
+
+    check_file_type(arguments.to)
+    file_type = arguments.to or type_from_name(Path(arguments.out))
+    if file_type in (None, "conll"):
+        raise ArgumentError(
+            f"The name {arguments.out} does not tell a format that can be written.",
+            fix="end it with .parquet, .jsonl, .csv, .tsv or .record, or give --to.",
+        )
+    return str(file_type)
+
+
+def _write(
+    table: Table, texts: list[str], examples: Columns, new: Iterator[list[Any]]
+) -> list[str]:
+    """Write each row with its `new` values, and return the names that these got."""
+    from lodflow import datasets
+    from lodflow_datasets.formats import extended
+
+    arguments, file_type = table.arguments, _target_type(table.arguments)
+    source = table.dataset(table.columns)._node
+    if extended.can_extend(source, file_type) and arguments.columns is None:
+        names = _free_names(list(examples), extended.own_names(source))
+        examples = dict(zip(names, examples.values(), strict=True))
+        extended.write(source, Path(arguments.out), file_type, examples, new, arguments.overwrite)
+        return names
+    dataset, names = table.dataset(texts), _free_names(list(examples), table.columns)
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        own = dataset.create_tuple_iterator(num_epochs=1, output_numpy=True)
+        return ((*row, *values) for row, values in zip(own, new, strict=True))
+
+    output = datasets.GeneratorDataset(rows, [*table.columns, *names])
+    output.save(arguments.out, 1, file_type, overwrite=arguments.overwrite)
+    report_unread_keys(dataset)
+    return names
+
+
 def _predict(arguments: argparse.Namespace) -> None:
-    from lodflow import datasets, distributed
+    from lodflow import distributed
     from lodflow.distributed.ranks import rendezvous
 
-    table = Table.open(arguments.source, arguments)
-    names = table.text_columns()
-    dataset, places = table.dataset(names), [table.columns.index(name) for name in names]
+    _target_type(arguments)
+    table = Table(arguments.source, arguments, plain_type="lines")
+    names, is_first = table.text_columns(), distributed.rank() == 0
+    cells, total = table.values(names), table.dataset(names, only=names).get_dataset_size()
+    first = list(islice(cells, 1))
+    has_words = len(names) == 1 and any(isinstance(row[0], list) for row in first)
     runner, options = _runner(arguments, is_pair=len(names) == 2)
-    total, is_first = dataset.get_dataset_size(), distributed.rank() == 0
-    has_words = total > 0 and len(names) == 1 and bool(dataset.output_shapes()[places[0]])
-    predict, types = _predictor(runner, options, has_words)
+    predict, examples = _predictor(runner, options, has_words)
     predict([])  # a wrong option fails before anything is written
-    new_names = _free_names(list(types), table.columns)
-    bar = progress_bar(is_first)
+    bar, seed = progress_bar(is_first), options.get("seed")
     progress = bar.add_task("Predicting", total=total)
 
     def item(at: int, row: list[Any]) -> Any:
-        parts = [table.text(at, x, row[y], has_words) for x, y in zip(names, places, strict=True)]
+        parts = [table.text(at, x, y, has_words) for x, y in zip(names, row, strict=True)]
         if has_words and runner.TASK != "tag":
             return " ".join(parts[0])
         return parts[0] if len(parts) == 1 else tuple(parts)
 
-    def rows() -> Iterator[tuple[Any, ...]]:
-        numbered = enumerate(dataset.create_tuple_iterator(num_epochs=1, output_numpy=True))
-        while chunk := list(islice(numbered, ROWS_AT_ONCE * distributed.size())):
-            results = _on_all_ranks(predict, [item(at, row) for at, row in chunk])
-            for (_, row), values in zip(chunk, results, strict=True):
-                yield *row, *map(np.asarray, values, types.values())
-            bar.advance(progress, len(chunk))
+    def new_values() -> Iterator[list[Any]]:
+        items, done = starmap(item, enumerate(chain(first, cells))), 0
+        while chunk := list(islice(items, ROWS_AT_ONCE * distributed.size())):
+            if seed is not None:  # or a prompt that comes again would repeat its sample
+                options["seed"] = (seed + ((done + distributed.rank()) << 32)) % 2**63
+            for values in _on_all_ranks(predict, chunk):
+                yield [
+                    np.asarray(x, y.dtype.type)
+                    for x, y in zip(values, examples.values(), strict=True)
+                ]
+            bar.update(progress, completed=(done := done + len(chunk)))
 
     with bar:
-        if is_first:
-            output = datasets.GeneratorDataset(rows, [*table.columns, *new_names])
-            output.save(arguments.out, 1, arguments.to, overwrite=arguments.overwrite)
-        else:
-            for _ in rows():
-                pass
-    cut = sum(rendezvous("predict's end", runner.cut_count))
-    if is_first:
-        if cut:
-            print(
-                f"Warning: {cut} of {plural(total, 'text')} had to be cut to the model's "
-                f"{runner.max_length} tokens.",
-                file=sys.stderr,
-            )
-        report_unread_keys(dataset)
+        new = new_values()
+        added = _write(table, names, examples, new) if is_first else []
+        deque(new, 0)  # the other ranks only compute
+    cut, rows = sum(rendezvous("predict's end", runner.cut_count)), plural(total, "row")
+    if is_first and cut:
+        limit = f"the model's {runner.max_length} tokens"
         print(
-            printable(f"Wrote {plural(total, 'row')} to {arguments.out}, with {listed(new_names)}")
+            f"Warning: {cut} of {plural(total, 'text')} had to be cut to {limit}.", file=sys.stderr
         )
+    if is_first:
+        print(printable(f"Wrote {rows} to {arguments.out}, with {listed(added)}"))
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -8,10 +8,10 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from lodflow.commands.common import add_reader_arguments, open_data, plain_warnings
+from lodflow.commands.common import READER_OPTIONS, add_reader_arguments, open_data, plain_warnings
 from lodflow_core.base import listed, nearest, shorten
 from lodflow_core.errors import ArgumentError, DataError, LodflowError
 
@@ -73,28 +73,68 @@ def usual_column(columns: Sequence[str], names: Sequence[str]) -> str | None:
     return next((by_name[name] for name in names if name in by_name), None)
 
 
-@dataclass(frozen=True)
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _lines(path: Path, encoding: str | None) -> Any:
+    """The lines of a plain text file that are not blank, as the column "text"."""
+    from lodflow_datasets.formats.lines import check_encoding, file_lines
+    from lodflow_datasets.sources import GeneratorDataset
+
+    def rows() -> Iterator[tuple[str]]:
+        lines = file_lines(path, check_encoding(encoding))
+        return ((line.rstrip("\r\n"),) for _, line in lines if line.strip())
+
+    return GeneratorDataset(rows, ["text"])
+
+
 class Table:
-    """A data file, before its columns are chosen."""
+    """A data file, before its columns are chosen. One named `.txt` has the format `plain_type`."""
 
-    path: str
-    arguments: argparse.Namespace
-    columns: list[str]
-    has_cells: bool  # in CSV and TSV, a column's type is a guess
-
-    @classmethod
-    def open(cls, path: str, arguments: argparse.Namespace) -> Table:
+    def __init__(self, path: str, arguments: argparse.Namespace, plain_type: str) -> None:
         from lodflow_datasets.file_sources import file_and_type
 
-        has_cells = file_and_type(path, arguments.source_type)[1] in ("csv", "tsv")
-        dataset, _ = open_data(path, arguments, infer_types=False if has_cells else None)
-        return cls(path, arguments, dataset.get_col_names(), has_cells)
+        self.path, self.arguments = path, argparse.Namespace(**vars(arguments))
+        is_plain = path.lower().removesuffix(".gz").endswith(".txt") and not arguments.source_type
+        self._file, file_type = file_and_type(path, "conll" if is_plain else arguments.source_type)
+        self.arguments.source_type = plain_type if is_plain else file_type
+        self._has_cells = self.arguments.source_type in ("csv", "tsv")  # whose types are guesses
+        self.columns: list[str] = self.dataset([]).get_col_names()
 
-    def dataset(self, as_text: Sequence[str], **options: Any) -> Any:
-        """The rows. The cells of the columns `as_text` stay text, however they look."""
-        kept = [*(self.arguments.text or ()), *(as_text if self.has_cells else ())]
-        types = dict.fromkeys(kept, "str") or None
-        return open_data(self.path, self.arguments, column_types=types, **options)[0]
+    def dataset(self, as_text: Sequence[str], only: Sequence[str] | None = None) -> Any:
+        """The rows, or `only` some columns. The cells of `as_text` stay text, however they look."""
+        arguments = self.arguments
+        if arguments.source_type == "lines":
+            for name in READER_OPTIONS.keys() - {"encoding"}:
+                if getattr(arguments, name) is not None:
+                    raise ArgumentError(
+                        f"{self.path} is read as one text a line, which has no columns to set.",
+                        fix="name its format with --from.",
+                    )
+            return _lines(self._file, arguments.encoding)
+        kept = [*(arguments.text or ()), *(as_text if self._has_cells else ())]
+        options: dict[str, Any] = {"column_types": dict.fromkeys(kept, "str") or None}
+        options |= {} if only is None else {"columns_list": list(dict.fromkeys(only))}
+        return open_data(self.path, arguments, **options)[0]
+
+    def values(self, columns: Sequence[str]) -> Iterator[list[Any]]:
+        """These columns of each row, as Python's text, numbers and lists. None may be null."""
+        from lodflow_datasets.formats.extended import first_null
+
+        dataset = self.dataset(columns, only=columns)
+        if null := first_null(dataset._node):
+            raise DataError(
+                f"{self.path}, row {null[0] + 1}, column {shorten(null[1])}: the value is null.",
+                fix="fill it in, or drop the row.",
+            )
+        rows = dataset.create_dict_iterator(num_epochs=1, output_numpy=True)
+        return ([_plain(row[name]) for name in columns] for row in rows)
+
+    def _holds_text(self, column: str) -> bool:
+        with contextlib.suppress(DataError):  # such as a column of times
+            return any(kind.kind in "UTO" for kind in self.dataset([], [column]).output_types())
+        return False
 
     def text_columns(self, taken: Sequence[str] = ()) -> list[str]:
         """The column of texts, or the two of pairs. It is not one of `taken`."""
@@ -111,8 +151,7 @@ class Table:
         if usual := usual_column(free, TEXT_NAMES):
             return [usual]
         if len(free) > 1:
-            types = dict(zip(self.columns, self.dataset([]).output_types(), strict=True))
-            free = [name for name in free if types[name].kind in "UTO"]
+            free = list(filter(self._holds_text, free))
         if len(free) != 1:
             raise ArgumentError(
                 f"It is not clear which column of {self.path} holds the texts.",
@@ -125,7 +164,6 @@ class Table:
         """The text in a cell, or its list of words."""
         from lodflow.models.texts import is_text
 
-        value = value.tolist() if hasattr(value, "tolist") else value
         if is_text(value) or (
             may_be_words and isinstance(value, list) and all(map(is_text, value))
         ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
@@ -12,6 +13,8 @@ from lodflow.models.folder import optional_package
 from lodflow.models.texts import require_text
 from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentError, ArgumentTypeError
+
+_MARK = re.compile(r"\{%(-?)\s*(?:end)?generation\s*(-?)%\}")
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -50,7 +53,8 @@ def _compiled(template: str) -> Any:
     )
     environment.filters["tojson"] = _to_json
     environment.globals.update(raise_exception=_refuse, strftime_now=lambda x: time.strftime(x))
-    return environment.from_string(template)
+    # These tags only mark the answers, for training.
+    return environment.from_string(_MARK.sub(r"{%\1 if false %}{% endif \2%}", template))
 
 
 def render(name: str, template: Any, messages: Messages, tokens: Mapping[str, str]) -> str:

@@ -95,7 +95,7 @@ class Generator(Task):
             (encoded,) = self.tokenizer.encode(
                 [texts.require_text("Generator", role, item)],
                 limit,
-                add_special_tokens=not is_chat,  # a template writes its own
+                with_special=not is_chat,  # a template writes its own
                 side="right" if has_encoder else "left",
             )
             if not (encoded.ids or start):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from lodflow.models import sentence_head
@@ -86,6 +87,16 @@ class Source:
             raise self.folder.damaged("config.json", "id2label does not number the labels from 0")
         return [str(names[str(at)]) for at in range(len(names))]
 
+    def cross_encoder_settings(self) -> dict[str, Any]:
+        """The settings in sentence-transformers' own file, as it would read them in a config."""
+        own = self.top.json(name := sentence_head.MODEL_CONFIG)
+        if own.get("default_prompt_name"):
+            raise unsupported(
+                self.top.describe(name), "default_prompt_name", own["default_prompt_name"]
+            )
+        activation = own.get("activation_fn")
+        return {ACTIVATION_KEYS[0]: {"activation_fn": activation}} if activation else {}
+
     def require_head(self, task: str) -> None:
         """Refuse a task whose head the files do not have."""
         has = _CLASSES.get(self.task, "Embedder")
@@ -136,6 +147,8 @@ def build(source: Source, task: str, labels: Sequence[str] | None, precision: st
         head = make(weights.for_head(is_new=labels is not None), len(names))
         for key in () if labels is None else ("problem_type", *ACTIVATION_KEYS):
             config.pop(key, None)
+        if labels is None:
+            config |= source.cross_encoder_settings()
     elif task == "generate":
         head = body.generator_head(weights)
     elif task == "embed":
@@ -146,6 +159,11 @@ def build(source: Source, task: str, labels: Sequence[str] | None, precision: st
         tokenizer = Tokenizer(folder, config["model_type"], body.max_length)
         if task == "embed" and (length := head.body_settings.max_seq_length):
             tokenizer.max_length = min(length, body.max_length or length)
+        if labels is not None and getattr(body.config, "pad_token_id", 0) is None:
+            # Without one, transformers classifies only one text at a time.
+            pad = tokenizer.token_id("pad")
+            config["pad_token_id"] = tokenizer.token_id("eos") if pad is None else pad
+            body.config = replace(body.config, pad_token_id=config["pad_token_id"])
     except MissingFileError as error:
         tokenizer = error.with_traceback(None)
     generation = folder.json("generation_config.json") if task == "generate" else {}

@@ -123,7 +123,7 @@ class Model(nn.Module):
             )
         }
         if isinstance(self._tokenizer, Tokenizer):
-            contents |= self._tokenizer.files()
+            contents |= self._tokenizer.files(self.task == "generate")
         if self.task == "embed":
             contents |= self.head.files(getattr(self._tokenizer, "max_length", None))
         if self.generation_config:

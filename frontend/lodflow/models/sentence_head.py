@@ -15,11 +15,11 @@ from lodflow.models.weights import WEIGHTS, Weights, stored_arrays
 from lodflow_core.errors import CheckpointError
 from lodflow_core.tensor import Tensor
 
-MODULES, _MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
+MODULES, MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
 BODY_CONFIGS = [
     f"sentence_{x}_config.json" for x in ("bert", "roberta", "distilbert", "xlm-roberta")
 ]
-FILES = (MODULES, _MODEL_CONFIG, *BODY_CONFIGS)
+FILES = (MODULES, MODEL_CONFIG, *BODY_CONFIGS)
 
 _PACKAGE = "sentence_transformers"
 # sentence-transformers' name of each mode, the flag of its older files, and ours.
@@ -115,8 +115,8 @@ class SentenceHead(nn.Module):
     def __init__(self, folder: Folder, body_folder: Folder, width: int, default_mode: str) -> None:
         name = next(filter(body_folder.find, BODY_CONFIGS), BODY_CONFIGS[0])
         self.body_settings = BodySettings.parse(body_folder.json(name), body_folder.describe(name))
-        values = folder.json(_MODEL_CONFIG)
-        self.settings = ModelSettings.parse(values, folder.describe(_MODEL_CONFIG))
+        values = folder.json(MODEL_CONFIG)
+        self.settings = ModelSettings.parse(values, folder.describe(MODEL_CONFIG))
         self.modes, self.include_prompt = [default_mode], True
         self.layers: list[Any] = []
         # For saving, as JSON, so that nothing looks for layers in it.
@@ -200,7 +200,7 @@ class SentenceHead(nn.Module):
             "include_prompt": self.include_prompt,
         }
         body = {"max_seq_length": max_length, "do_lower_case": self.body_settings.do_lower_case}
-        found: dict[str, Any] = {BODY_CONFIGS[0]: json.dumps(body), _MODEL_CONFIG: self._written}
+        found: dict[str, Any] = {BODY_CONFIGS[0]: json.dumps(body), MODEL_CONFIG: self._written}
         entries = [("Transformer", "")]
         for kind, config, place in [("Pooling", json.dumps(pooling), None), *self._parts]:
             entries.append((kind, path := f"{len(entries)}_{kind}"))

@@ -52,6 +52,7 @@ class Settings:
         kinds, found = typing.get_type_hints(cls), {}
         for each in fields(cls)[1:]:
             name, value, kind = each.name, values.get(each.name), kinds[each.name]
+            value = None if name.endswith("_id") and value == -1 else value  # "there is none"
             if value is None and (each.default is not MISSING or callable(each.default_factory)):
                 continue
             if not any(_fits(value, one, name) for one in typing.get_args(kind) or [kind]):

@@ -69,10 +69,14 @@ class Tokenizer:
             token = config.get(f"{role}_token")
             token = token.get("content") if isinstance(token, dict) else token
             self._roles |= {role: token} if isinstance(token, str) else {}
+        self._kind = str(config.get("tokenizer_class") or model_type).lower().replace("-", "")
+        names = config.get("model_input_names")
+        is_bert = self._kind.startswith(("bert", "ernie", "electra"))
+        self._has_types = "token_type_ids" in names if isinstance(names, list) else is_bert
         is_whole = folder.find(_FILE) is not None
         try:
             self._inner = self._read(folder) if is_whole else self._assemble(folder, model_type)
-            self._apply_settings(folder, model_type)
+            self._apply_settings(folder)
         except (MissingFileError, CheckpointError, NotImplementedError, ImportError):
             raise
         except Exception as error:  # tokenizers raises bare exceptions
@@ -121,7 +125,7 @@ class Tokenizer:
             )
         return inner
 
-    def _apply_settings(self, folder: Folder, model_type: str) -> None:
+    def _apply_settings(self, folder: Folder) -> None:
         library, inner, config = optional_package("tokenizers"), self._inner, self._config
         # tokenizer.json may hold the padding and the cut of its author's last call.
         inner.no_padding()
@@ -133,13 +137,7 @@ class Tokenizer:
         if isinstance(inner.pre_tokenizer, library.pre_tokenizers.ByteLevel):
             wanted = config.get("add_prefix_space", inner.pre_tokenizer.add_prefix_space)
             inner.pre_tokenizer.add_prefix_space = bool(wanted)
-        kind, splitters = str(config.get("tokenizer_class") or model_type), library.pre_tokenizers
-        is_bare = isinstance(inner.pre_tokenizer, splitters.Metaspace)
-        if is_bare and kind.lower().replace("-", "").startswith(("t5", "xlmroberta")):
-            # SentencePiece drops spare white space, which some of these files forgot.
-            inner.pre_tokenizer = splitters.Sequence(
-                [splitters.WhitespaceSplit(), inner.pre_tokenizer]
-            )
+        self._split_as_sentencepiece(library.pre_tokenizers)
         added = {at: {"content": x} for x, at in folder.json("added_tokens.json").items()}
         added |= {int(at): x for at, x in (config.get("added_tokens_decoder") or {}).items()}
         known = {token.content for token in inner.get_added_tokens_decoder().values()}
@@ -150,6 +148,20 @@ class Tokenizer:
                 known.add(token["content"])
         missing = (x for x in self._roles.values() if x not in known)
         inner.add_special_tokens([x for x in missing if inner.token_to_id(x) is not None])
+
+    def _split_as_sentencepiece(self, splitters: Any) -> None:
+        """Mend what older files get wrong about spaces, as transformers does."""
+        inner, config = self._inner, self._config
+        is_bare = isinstance(inner.pre_tokenizer, splitters.Metaspace)
+        if is_bare and self._kind.startswith(("t5", "xlmroberta")):
+            inner.pre_tokenizer = splitters.Sequence(
+                [splitters.WhitespaceSplit(), inner.pre_tokenizer]
+            )
+        elif self._kind.startswith("llama") and "Prepend" in repr(inner.normalizer):
+            scheme = "always" if config.get("legacy") else "first"
+            scheme = "never" if config.get("add_prefix_space") is False else scheme
+            inner.normalizer = None
+            inner.pre_tokenizer = splitters.Metaspace(prepend_scheme=scheme, split=False)
 
     def token_id(self, role: str) -> int | None:
         """The id of the special token with this role, such as "eos"."""
@@ -169,15 +181,16 @@ class Tokenizer:
         return type(self._inner.pre_tokenizer).__name__ == "BertPreTokenizer"
 
     def encode(
-        self, items: Sequence[texts.Text], limit: int | None, **options: Any
+        self,
+        items: Sequence[texts.Text],
+        limit: int | None,
+        *,
+        with_special: bool = True,
+        side: str | None = None,
     ) -> list[Encoded]:
-        """Tokenize checked texts, and cut them to `limit` tokens.
-
-        The options are `add_special_tokens` and `side`, the end that is cut.
-        """
-        with_special = options.get("add_special_tokens", True)
-        is_left = options.get("side", self._config.get("truncation_side")) == "left"
-        has_types = "token_type_ids" in self._config.get("model_input_names", ["token_type_ids"])
+        """Tokenize checked texts, and cut them to `limit` tokens, at the "left" or "right" side."""
+        is_left = (side or self._config.get("truncation_side")) == "left"
+        has_types = self._has_types
         found = []
         encodings = self._inner.encode_batch_fast(items, add_special_tokens=with_special)
         for item, encoding in zip(items, encodings, strict=True):
@@ -231,15 +244,22 @@ class Tokenizer:
         tokens = {f"{role}_token": token for role, token in self._roles.items()}
         return chat.render(self._name, template, messages, tokens)
 
-    def files(self) -> dict[str, str]:
+    def files(self, is_for_generating: bool) -> dict[str, str]:
         """The text of each file that transformers needs, by name."""
-        config: dict[str, Any] = {
-            f"{role}_token": x for role, x in self._roles.items() if self.token_id(role) is not None
+        roles = {role: x for role, x in self._roles.items() if self.token_id(role) is not None}
+        config = {k: v for k, v in self._config.items() if not k.endswith(("_file", "_path"))}
+        found, names = {_FILE: self._inner.to_str()}, ["token_type_ids"] * self._has_types
+        if is_for_generating:
+            found |= {_TEMPLATE: self._template} if self._template else {}
+        else:  # sentence-transformers pads, and would put pairs in a chat template
+            roles = ({"pad": roles["eos"]} if "eos" in roles else {}) | roles
+            config.pop("chat_template", None)
+        config |= {f"{role}_token": token for role, token in roles.items()}
+        config |= {"model_input_names": ["input_ids", *names, "attention_mask"]}
+        return {
+            **found,
+            _CONFIG: json.dumps({**config, "model_max_length": self.max_length}, indent=2),
         }
-        config = {**self._config, **config, "model_max_length": self.max_length}
-        kept = {k: v for k, v in config.items() if not k.endswith(("_file", "_path"))}
-        found = {_FILE: self._inner.to_str(), _CONFIG: json.dumps(kept, indent=2)}
-        return found | ({_TEMPLATE: self._template} if self._template else {})
 
 
 def packed_with_types(batch: Sequence[Encoded]) -> tuple[Tensor, Tensor]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -48,41 +51,58 @@ class Words:
                 yield Window(ids[:begin] + inner + ids[end:], own, self.firsts[own] - start + begin)
 
 
+@functools.cache
 def _stands_alone(character: str) -> bool:
     """Punctuation and ideographs are words, whether or not spaces surround them."""
-    category = unicodedata.category(character)
-    return category[0] in "PS" or (
-        category == "Lo"
-        and unicodedata.east_asian_width(character) == "W"
-        and not "\uac00" <= character <= "\ud7a3"
-    )
+    category, is_hangul = unicodedata.category(character), "\uac00" <= character <= "\ud7a3"
+    is_ideograph = category == "Lo" and unicodedata.east_asian_width(character) == "W"
+    return category[0] in "PS" or (is_ideograph and not is_hangul)
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
+    for run in re.finditer(r"\S+", text):
+        alone = (at for at, x in enumerate(run[0], run.start()) if _stands_alone(x))
+        yield from pairwise(sorted({*run.span(), *(x for at in alone for x in (at, at + 1))}))
+
+
+def _by_characters(text: str, encoding: Any) -> Words:
+    """For vocabularies whose own words hold punctuation, or end between a letter and a digit."""
+    offsets, owners = encoding.offsets, encoding.word_ids
+    tokens = [at for at, owner in enumerate(owners) if owner is not None]
+    ends = [offsets[at][1] for at in tokens]
+    spans: list[tuple[int, int]] = []
+    firsts: list[int] = []
+    for start, end in _spans(text):
+        place, before = bisect.bisect_right(ends, start), spans[-1][1] if spans else 0
+        if place == len(tokens) or offsets[first := tokens[place]][0] >= end:
+            continue  # the tokenizer has dropped it
+        if offsets[first][0] < before:  # one token, such as "'s", cannot have two tags
+            spans[-1] = spans[-1][0], end
+            continue
+        has_marker = (
+            place and owners[first - 1] == owners[first] and offsets[first - 1][0] >= before
+        )
+        spans.append((start, end))
+        firsts.append(first - bool(has_marker))  # a word's space may be a token of its own
+    return Words(encoding, spans, np.array(firsts, np.int64))
+
+
+def _by_tokenizer(encoding: Any) -> Words:
+    spans: dict[int, tuple[int, int]] = {}
+    firsts = []
+    for at, (word, span) in enumerate(zip(encoding.word_ids, encoding.offsets, strict=True)):
+        if word is not None:
+            firsts += [] if word in spans else [at]
+            spans[word] = spans.get(word, span)[0], span[1]
+    return Words(encoding, list(spans.values()), np.array(firsts, np.int64))
 
 
 def found_in(tokenizer: Tokenizer, texts: Sequence[str]) -> Iterator[Words]:
     """The words of raw texts."""
-    splits_words = tokenizer.splits_words
-    for text, encoding in zip(texts, tokenizer.analyse(texts), strict=True):
-        found: list[list[int]] = []  # the first token, the start and the end of each word
-        last_word = None
-        for at, (word, (start, end)) in enumerate(
-            zip(encoding.word_ids, encoding.offsets, strict=True)
-        ):
-            if word is None:
-                continue
-            is_new = word != last_word
-            if not (is_new or splits_words) and found[-1][2] <= start < end:
-                before = text[max(found[-1][1], found[-1][2] - 1) : found[-1][2]].strip()
-                is_new = bool(before) and (_stands_alone(before) or _stands_alone(text[start]))
-            if is_new:
-                found.append([at, start, end])
-            found[-1][2], last_word = max(found[-1][2], end), word
-        spans, firsts = [], []
-        for at, start, end in found:
-            if bare := (whole := text[start:end]).strip():
-                start += len(whole) - len(whole.lstrip())
-                spans.append((start, start + len(bare)))
-                firsts.append(at)
-        yield Words(encoding, spans, np.array(firsts, np.int64))
+    encodings = tokenizer.analyse(texts)
+    if tokenizer.splits_words:
+        return map(_by_tokenizer, encodings)
+    return map(_by_characters, texts, encodings)
 
 
 def given_as(tokenizer: Tokenizer, sentences: Sequence[Sequence[str]]) -> Iterator[Words]:

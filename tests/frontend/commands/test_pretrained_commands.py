@@ -1,12 +1,14 @@
 """`lodflow predict` and `lodflow finetune`."""
 
 import csv
+import datetime
 import json
 import re
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
 
 from lodflow import cli, datasets, models
@@ -97,6 +99,52 @@ def test_predict_generates(table, lodflow):
     assert column(read("out.parquet"), "generated") == wanted
 
 
+def test_predict_keeps_cells_as_they_are_spelled(lodflow):
+    rows = [["+49", "1.10", "TRUE", "7", "-5", "fog"], ["007", "1e3", "n/a", "", "=A1", "the"]]
+    lodflow(
+        "predict", "bert-classify", write_csv("in.csv", [*"abcde", "text"], rows), "--out", "o.csv"
+    )
+    with open("o.csv", encoding="utf-8", newline="") as file:
+        found = [row[:6] for row in csv.reader(file)]
+    rows[1][4] = "'\u2060=A1"
+    assert found[1:] == rows
+
+
+def test_predict_keeps_nulls_objects_and_rare_keys(lodflow):
+    lines = [{"text": "fog", "n": None, "meta": {"x": 1}}, {"text": "the", "n": 2, "label": "own"}]
+    Path("in.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    for out in ("o.jsonl", "o.parquet", "o.csv"):
+        lodflow("predict", "bert-classify", "in.jsonl", "--out", out)
+    found = list(map(json.loads, Path("o.jsonl").read_text().splitlines()))
+    assert [x | {"predicted_label": 0, "score": 0} for x in lines] == [
+        x | {"predicted_label": 0, "score": 0} for x in found
+    ]
+    table = pyarrow.parquet.read_table("o.parquet").to_pydict()
+    assert (table["n"], table["meta"]) == ([None, 2], [{"x": 1}, None])
+    assert Path("o.csv").read_text().splitlines()[1].startswith('fog,,"{""x"":1}",,')
+
+
+def test_parquet_columns_that_no_tensor_holds_are_kept_or_passed_over(lodflow):
+    times = [datetime.datetime(2020, 1, 2, 3), None]
+    table = pyarrow.table({"body": ["fog", "the"], "at": times, "n": [1, None], "class": [0, 1]})
+    pyarrow.parquet.write_table(table, "in.parquet")
+    for out in ("o.parquet", "o.jsonl"):
+        lodflow("predict", "bert-embed", "in.parquet", "--out", out)
+    assert pyarrow.parquet.read_table("o.parquet").drop_columns("embedding") == table
+    assert '"at":"2020-01-02T03:00:00"' in Path("o.jsonl").read_text()
+    lodflow("finetune", "bert-embed", "in.parquet", "--out", "tuned", "--epochs", 1)
+    assert models.Classifier("tuned").labels == ["0", "1"]
+
+
+def test_predict_reads_plain_lines_and_samples_each_anew(lodflow, monkeypatch):
+    monkeypatch.setattr(predict, "ROWS_AT_ONCE", 2)
+    Path("in.txt").write_bytes(b"the, fog\r\n\r\n" * 5)
+    options = "--temperature", 9, "--seed", 1, "--max-new-tokens", 6
+    lodflow("predict", "gpt2-generate", "in.txt", "--out", "o.jsonl", *options)
+    assert column(read("o.jsonl"), "text") == ["the, fog"] * 5
+    assert len(set(column(read("o.jsonl"), "generated"))) == 5
+
+
 def test_predict_on_no_rows_writes_no_rows(lodflow):
     lodflow("predict", "bert-embed", write_csv("in.csv", ["text"], []), "--out", "out.parquet")
     assert read("out.parquet") == []
@@ -118,6 +166,8 @@ def test_predict_takes_no_more_memory_for_ten_times_the_rows(lodflow):
     ("lines", "arguments", "message"),
     [
         ([{"text": 5}], [], "row 1, column 'text': 5 is not text"),
+        ([{"text": "a"}, {"text": None}], [], "row 2, column 'text': the value is null"),
+        ([{"text": "a"}], ["--out", "o.npy"], "does not tell a format"),
         ([{"a": "x", "b": "y"}], [], "not clear which column"),
         ([{"text": "x"}], ["--text", "txet"], "Did you mean 'text'"),
         ([{"a": "x", "b": "y"}], ["--text", "a,b"], "takes single texts"),
@@ -175,9 +225,9 @@ def test_finetune_trains_a_tagger_from_conll(lodflow):
     for name in ("train", "test"):
         sentences = (random.choice(["ferry", "jazz", "the", "left"], 5) for _ in range(96))
         lines = ("".join(f"{x} {tags.get(x, 'O')}\n" for x in words) for words in sentences)
-        Path(f"{name}.conll").write_text("\n".join(lines))
-    options = "--test", "test.conll", "--out", "out", "--epochs", 12, "--lr", 0.01
-    last = lodflow("finetune", "bert-embed", "train.conll", *options).out.splitlines()[-1]
+        Path(f"{name}.txt").write_text("\n".join(lines))
+    options = "--test", "test.txt", "--out", "out", "--epochs", 12, "--lr", 0.01
+    last = lodflow("finetune", "bert-embed", "train.txt", *options).out.splitlines()[-1]
     assert float(re.fullmatch(r"F1: (.*)%", last)[1]) > 95
     found = models.Tagger("out")("the jazz left the ferry")
     assert [(x.text, x.label) for x in found] == [("jazz", "ART"), ("ferry", "BOAT")]

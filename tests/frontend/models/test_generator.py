@@ -86,6 +86,13 @@ def test_a_chat_goes_through_the_template(llama, recorded, tiny):
         models.Generator(tiny("t5-generate"))("a", chat=True)
 
 
+def test_the_marks_of_answers_in_a_template_are_passed_over(changed):
+    template = "a {%- generation %}{{ messages[0].content }}{% endgeneration -%} c"
+    (changed("gpt2-generate") / "chat_template.jinja").write_text(template)
+    tokenizer = models.load(changed("gpt2-generate")).tokenizer
+    assert tokenizer.chat_prompt([{"role": "user", "content": "b"}]) == "abc"
+
+
 def test_a_template_cannot_reach_python(changed, tmp_path):
     folder, marker = changed("gpt2-generate"), tmp_path / "made"
     template = f"{{{{ cycler.__init__.__globals__.os.mkdir({str(marker)!r}) }}}}"

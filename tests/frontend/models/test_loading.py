@@ -84,6 +84,33 @@ def test_padding_and_cuts_in_the_tokenizers_file_do_not_count(tiny, changed):
     assert found.tolist() == wanted.tolist()
 
 
+def test_only_berts_tokenizers_tell_the_parts_of_a_pair(changed):
+    folder = changed("bert-classify", "tokenizer_config.json", tokenizer_class="TokenizersBackend")
+    assert not models.load(folder).tokenizer([("a", "b")])[1].numpy().any()
+
+
+def test_an_older_llama_tokenizer_adds_no_space_after_a_special_token(changed):
+    from tokenizers import Tokenizer, normalizers
+    from tokenizers.models import BPE
+
+    folder = changed("llama-generate", "tokenizer_config.json", tokenizer_class="LlamaTokenizer")
+    inner = Tokenizer(BPE({"▁": 0, "a": 1, "</s>": 2}, []))
+    inner.normalizer = normalizers.Sequence(
+        [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    )
+    inner.save(str(folder / "tokenizer.json"))
+    assert models.load(folder).tokenizer(["a</s>a a"])[0].tolist() == [[0, 1, 2, 1, 0, 1]]
+
+
+def test_a_decoder_with_a_new_head_is_saved_ready_for_padded_batches(changed, tmp_path):
+    changed("gpt2-generate", "tokenizer_config.json", pad_token=None)
+    folder, saved = changed("gpt2-generate", pad_token_id=None), tmp_path / "saved"
+    models.load(folder, "classify", labels=["a", "b"]).save(saved)
+    assert json.loads((saved / "config.json").read_text())["pad_token_id"] == 2
+    assert json.loads((saved / "tokenizer_config.json").read_text())["pad_token"] == "</s>"
+    assert not (saved / "chat_template.jinja").exists()
+
+
 def test_a_folder_without_a_tokenizer_runs_on_ids(changed):
     folder = changed("bert-tag")
     (folder / "tokenizer.json").unlink()
@@ -99,6 +126,7 @@ def test_a_folder_without_a_tokenizer_runs_on_ids(changed):
         ("bert-tag", {"model_type": ["bert"]}, "architecture"),
         ("bert-tag", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("bert-tag", {"is_decoder": True}, "is_decoder"),
+        ("gpt2-generate", {"is_causal": False}, "is_causal"),
         ("bert-tag", {"hidden_act": "mish"}, "hidden_act to 'mish'"),
         ("bert-tag", {"pruned_heads": {"0": [1]}}, "pruned_heads"),
         ("bert-tag", {"quantization_config": {"bits": 4}}, "quantization_config"),

@@ -139,6 +139,17 @@ def test_a_cross_encoder_ranks_with_its_own_activation(tiny, changed):
     assert raw.rank("where", passages)[0][1] == pytest.approx(logits.max(), abs=1e-6)
 
 
+def test_a_cross_encoders_own_file_counts_and_is_not_lost(changed, tmp_path):
+    path = changed("roberta-classify") / "config_sentence_transformers.json"
+    path.write_text(json.dumps({"activation_fn": "torch.nn.modules.linear.Identity"}))
+    models.Classifier(path.parent).save(tmp_path / "saved")
+    again = models.Classifier(tmp_path / "saved")
+    assert again.scores("fog") == again.logits("fog")
+    path.write_text(json.dumps({"default_prompt_name": "query"}))
+    with pytest.raises(errors.UnsupportedError, match="default_prompt_name"):
+        models.Classifier(path.parent)
+
+
 def test_entities_are_those_of_transformers(tiny, recorded):
     results = recorded("bert-tag")
     found = models.Tagger(tiny("bert-tag"))(texts_of(results))
@@ -151,9 +162,9 @@ def test_entities_are_those_of_transformers(tiny, recorded):
 
 @pytest.mark.parametrize("name", ["bert-tag", "xlm-roberta-tag", "roberta-classify"])
 def test_words_are_whole_with_every_kind_of_tokenizer(name, tiny):
-    tokenizer, text = models.load(tiny(name)).tokenizer, "  the harbours,  (Bern) crew. "
+    tokenizer, text = models.load(tiny(name)).tokenizer, "  the harbours,  (B2b) crew. "
     (found,) = words.found_in(tokenizer, [text])
-    wanted = ["the", "harbours", ",", "(", "Bern", ")", "crew", "."]
+    wanted = ["the", "harbours", ",", "(", "B2b", ")", "crew", "."]
     assert [text[start:end] for start, end in found.spans] == wanted
     (given,) = words.given_as(tokenizer, [["the", "harbours", "it's", "crew"]])
     pieces = np.split(given.encoding.ids[:-1], given.firsts)[1:]

@@ -18,6 +18,7 @@ class BertConfig(Settings):
     FIXED: ClassVar = {
         "position_embedding_type": "absolute",
         "is_decoder": False,
+        "is_causal": False,
         "add_cross_attention": False,
     }
 
@@ -123,6 +124,7 @@ class Bert(Body):
         return nn.Sequential(pooler, ops.tanh, *self.tagger_head(weights, labels))
 
     def tagger_head(self, weights: Weights, labels: int) -> nn.Sequential:
+        self.pooler = None  # transformers' tagger has none
         return nn.Sequential(self.head_dropout(), weights.linear("classifier", self.width, labels))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from lodflow import nn, ops
 from lodflow.models.architectures import blocks
@@ -16,6 +17,8 @@ _EPSILON = 1e-12
 
 @dataclass(frozen=True, kw_only=True)
 class DistilBertConfig(Settings):
+    FIXED: ClassVar = {"is_causal": False}
+
     vocab_size: int = 30522
     dim: int = 768
     n_layers: int = 6

@@ -16,7 +16,7 @@ from lodflow_core.tensor import Tensor
 
 @dataclass(frozen=True, kw_only=True)
 class GPT2Config(Settings):
-    FIXED: ClassVar = {"add_cross_attention": False}
+    FIXED: ClassVar = {"add_cross_attention": False, "is_causal": True}
 
     vocab_size: int = 50257
     n_embd: int = 768

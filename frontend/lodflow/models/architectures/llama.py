@@ -33,6 +33,7 @@ class LlamaConfig(Settings):
     rope_parameters: dict | None = None
     attention_bias: bool = False
     mlp_bias: bool = False
+    token_classification_bias: bool = True
     tie_word_embeddings: bool = False
     attention_dropout: float = 0.0
     pad_token_id: int | None = None
@@ -106,4 +107,7 @@ class Llama(Decoder):
         return weights.linear("score", self.width, labels, bias=False)
 
     def tagger_head(self, weights: Weights, labels: int) -> nn.Module:
-        return nn.Sequential(nn.Dropout(0.1), weights.linear("score", self.width, labels))
+        score = weights.linear(
+            "score", self.width, labels, bias=self.config.token_classification_bias
+        )
+        return nn.Sequential(nn.Dropout(0.1), score)

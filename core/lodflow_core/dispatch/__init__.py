@@ -1,7 +1,7 @@
 """The one entry point of every op, and the writing of state."""
 
 from lodflow_core.dispatch.ops import record
-from lodflow_core.dispatch.replay import HOLDERS, replayed, replayed_if_dense
+from lodflow_core.dispatch.replay import HOLDERS, replayed, with_replay
 from lodflow_core.dispatch.state import assign_all, transaction, update
 
 __all__ = [
@@ -9,7 +9,7 @@ __all__ = [
     "assign_all",
     "record",
     "replayed",
-    "replayed_if_dense",
     "transaction",
     "update",
+    "with_replay",
 ]

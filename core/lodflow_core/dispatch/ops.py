@@ -118,7 +118,7 @@ def record(
     # The op holds new wrappers of the outputs, since a reference cycle would keep arrays alive.
     wrappers = []
     for x in outputs:
-        wrappers.append(Tensor.wrap(x.storage, x._lod, x.device) if isinstance(x, Tensor) else x)
+        wrappers.append(Tensor.wrap(x.storage, x.lod, x.device) if isinstance(x, Tensor) else x)
     op = Op(definition, inputs, attrs, wrappers, context.site or user_site())
     for x in inputs:
         if isinstance(x, Variable):

@@ -141,19 +141,17 @@ def _traced(
     return make_recipe(lambda: function(*args, **kwargs), params, backend)
 
 
-def replayed(
+def with_replay(
     function: _F,
     *,
     packed: bool = True,
     mode: Callable[[], Hashable] | None = None,
     as_traced: Callable[..., Any] | None = None,
 ) -> _F:
-    """Like `api`, and eager calls whose signature keeps coming skip the function's Python.
+    """`replayed`, with options. Without `packed`, a call that has a LoD is never replayed.
 
-    What the function does must follow from its arguments' types and plain values alone. Tensors
-    with a LoD are traced for any lengths; without `packed`, calls that have one are not replayed.
-    `mode()` gives whatever else it depends on, or None to forbid a replay. `as_traced` is traced in
-    its place.
+    `mode()` gives whatever else the function depends on, or None to forbid a replay. `as_traced`
+    is traced in its place.
     """
     checked, recipes = api(function), cache.recipes
 
@@ -186,6 +184,15 @@ def replayed(
     return cast(_F, entry)
 
 
+def replayed(function: _F) -> _F:
+    """Like `api`, and eager calls whose signature keeps coming skip the function's Python.
+
+    What the function does must follow from its arguments' types and plain values alone. Tensors
+    with a LoD are traced for any lengths.
+    """
+    return with_replay(function)
+
+
 def replayed_if_dense(function: _F) -> _F:
     """`replayed` for a function that may act otherwise once it knows the row count under a LoD."""
-    return replayed(function, packed=False)
+    return with_replay(function, packed=False)

@@ -19,8 +19,8 @@ from lodflow_fluid.eager import gradients
 from lodflow_fluid.eager.state_dicts import checked_array
 from lodflow_fluid.graph.arithmetic import _bound, _emit, _subscripts
 from lodflow_fluid.graph.context import building
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Parameter, Variable, declared_shape
-from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.lod_tensor import LoDTensor
 from lodflow_fluid.operators._updates import EagerState
 from lodflow_fluid.results import as_result

@@ -9,7 +9,7 @@ import numpy as np
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, DTypeError, IndexRangeError, api
 from lodflow_fluid import unique_name
 from lodflow_fluid.graph.context import building
-from lodflow_fluid.layer_replay import replayed_layer
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.var_types import FLOAT_TYPES, VarType, var_type
 
 _TO_THE_END = 10_000_000  # how Fluid writes an open end of a slice

@@ -21,10 +21,10 @@ from lodflow_fluid.eager.conversion import to_variable
 from lodflow_fluid.graph.block import Block
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.default_programs import program_guard
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.operator import as_list
 from lodflow_fluid.graph.program import Program
 from lodflow_fluid.graph.variable import Parameter, Variable
-from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import FLOAT_TYPES, VarType, VarTypeLike, var_type
 
 

@@ -285,8 +285,8 @@ def multiply(
     result = out, out.strides[0] // dtype.itemsize, bias, relu
     if work < 2 * threads.MIN_WORK_PER_THREAD:  # here Python's share counts
         block = _block_for(rows, columns, depth, b_row, b_step, dtype)
-        problem = depth, *left, b, b_row, b_step, *result, *_routines(dtype)
-        _multiply_part[dtype](0, rows, 0, columns, block, *problem)
+        whole = depth, *left, b, b_row, b_step, *result, *_routines(dtype)
+        _multiply_part[dtype](0, rows, 0, columns, block, *whole)
         return out
     is_streamed = b.nbytes > MAX_CACHED_BYTES and 0 < rows <= _FEW_ROWS
     if is_streamed and b_step == 1:

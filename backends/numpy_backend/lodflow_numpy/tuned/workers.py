@@ -68,7 +68,7 @@ def new_board() -> np.ndarray:
         give_way = ctypes.windll.kernel32.SwitchToThread
     else:
         give_way = ctypes.CDLL(None).sched_yield
-    board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+    board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
     board[_FINISHED_LOCK] = _held_lock()
     return board
 

@@ -8,8 +8,8 @@ from typing import Any
 from lodflow.fluid._arguments import require_variable
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow_fluid.graph.default_programs import in_dygraph_mode
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 
 
 def apply(op_type: str, x: Any, name: str | None = None, **attrs: Any) -> Variable:

@@ -6,8 +6,8 @@ from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._common import apply, unary
 from lodflow_core.base import real_number
 from lodflow_core.errors import api
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = [
     "abs",

@@ -14,8 +14,8 @@ from lodflow_core.errors import ArgumentError, api
 from lodflow_fluid.eager.variable import VarBase
 from lodflow_fluid.graph.context import building
 from lodflow_fluid.graph.default_programs import default_main_program, in_dygraph_mode
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import VarTypeLike
 from lodflow_ops import functional as ops
 

@@ -14,8 +14,8 @@ from lodflow.fluid.layers.ops import square
 from lodflow_core.errors import api
 from lodflow_fluid.eager.tracer import require_eager
 from lodflow_fluid.graph.default_programs import in_dygraph_mode
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.lowering.paired_rows import require_paired_rows
 
 __all__ = [

@@ -14,8 +14,8 @@ from lodflow.fluid.layers.tensor._creation import assign
 from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import one_of
 from lodflow_core.errors import api
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import VarTypeLike, var_type
 
 __all__ = [

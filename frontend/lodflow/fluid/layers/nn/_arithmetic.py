@@ -11,8 +11,8 @@ from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._common import generated, named, variable_or
 from lodflow.fluid.layers.tensor._reductions import sums
 from lodflow_core.errors import ArgumentError, api
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = [
     "addcmul",

@@ -14,8 +14,8 @@ from lodflow.fluid.layers.nn._normalization import channels_of
 from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import one_of, whole_number
 from lodflow_core.errors import ArgumentError, ShapeError, api
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = [
     "adaptive_pool2d",

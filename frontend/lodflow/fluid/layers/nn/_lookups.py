@@ -12,8 +12,8 @@ from lodflow.fluid.layers.tensor._creation import zeros
 from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, IndexRangeError, api
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import VarTypeLike
 
 __all__ = [

@@ -11,8 +11,8 @@ from lodflow.fluid.layers._common import named
 from lodflow.fluid.param_attr import ParamAttrLike
 from lodflow_core.base import whole_number
 from lodflow_core.errors import ShapeError, api
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = ["addmm", "bilinear_tensor_product", "bmm", "cos_sim", "dot", "fc", "matmul", "mul"]
 

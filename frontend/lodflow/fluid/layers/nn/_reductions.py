@@ -9,8 +9,8 @@ from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.layers._common import apply, generated, variable_or
 from lodflow.fluid.layers.ops import exp
 from lodflow_core.errors import api
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import VarTypeLike, var_type
 
 __all__ = [

@@ -16,8 +16,8 @@ from lodflow_core.base import whole_number
 from lodflow_core.errors import ArgumentError, ShapeError, api
 from lodflow_core.primitives import as_axis
 from lodflow_fluid.graph.default_programs import in_dygraph_mode
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = [
     "crop",

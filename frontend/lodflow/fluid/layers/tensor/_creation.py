@@ -13,8 +13,8 @@ from lodflow.fluid.initializer import Constant
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow.fluid.param_attr import ParamAttr
 from lodflow_core.errors import ArgumentError, ArgumentTypeError, api
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 from lodflow_fluid.var_types import VarType, VarTypeLike, var_type
 
 __all__ = [

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from lodflow.fluid._arguments import require_variables
 from lodflow.fluid.layer_helper import LayerHelper
 from lodflow_core.errors import api
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = ["argmax", "argmin", "argsort", "has_inf", "has_nan", "isfinite", "sums"]
 

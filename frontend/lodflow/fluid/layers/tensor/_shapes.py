@@ -18,8 +18,8 @@ from lodflow_core.errors import (
     api,
 )
 from lodflow_fluid.graph.default_programs import in_dygraph_mode
+from lodflow_fluid.graph.layer_replay import replayed_layer
 from lodflow_fluid.graph.variable import Variable
-from lodflow_fluid.layer_replay import replayed_layer
 
 __all__ = ["concat", "reverse", "tensor_array_to_tensor", "tril", "triu"]
 

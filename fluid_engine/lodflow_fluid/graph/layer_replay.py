@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
-from lodflow_core.dispatch import replayed
+from lodflow_core.dispatch import with_replay
 from lodflow_core.errors import TraceError
 from lodflow_fluid import unique_name
 from lodflow_fluid.graph.context import building
@@ -54,4 +54,4 @@ def replayed_layer(layer: _F) -> _F:
             raise TraceError("This call changes a variable, or gives one that is not new.")
         return partial(_after_naming, _remade(result), *keys) if keys else _remade(result)
 
-    return replayed(layer, packed=False, mode=_mode, as_traced=as_traced)
+    return with_replay(layer, packed=False, mode=_mode, as_traced=as_traced)

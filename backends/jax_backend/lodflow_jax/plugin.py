@@ -39,6 +39,7 @@ def lodflow_kernel_sets(backend_name: str) -> list[KernelSet] | None:
     return [
         _kernel_set("primitives", "primitives", 0, "every primitive, on padded arrays"),
         _kernel_set("lanes", "recurrent", 10, "GRU and LSTM on sequences packed into slots"),
+        _kernel_set("tiles", "attention", 10, "attention in tiles, and its cache"),
         _kernel_set("images", "images", 10, "convolutions as XLA's own"),
     ]
 

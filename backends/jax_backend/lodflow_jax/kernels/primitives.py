@@ -19,7 +19,7 @@ from lodflow_jax.tables import Table, TableMaker, with_tables
 
 KERNELS = Kernels()
 kernel = KERNELS.add
-_DROPPED = np.iinfo(np.int32).max  # an index that scatters drop
+DROPPED = np.iinfo(np.int32).max  # an index that scatters drop
 _MAX_REPEATS = 1024  # rows that a scatter may add to one row without losing precision
 _MAX_TERMS = 1 << 14  # the largest inner size whose summation order is left to XLA
 _CHUNK = 1 << 12  # a larger inner size is summed in chunks of this many terms
@@ -93,12 +93,17 @@ def _mix(bits: Array) -> Array:
     return bits ^ (bits >> 31)
 
 
-@kernel("uniform")
-def uniform(call: Call, key: Array, *shape: Any) -> Array:
+def uniform_at(key: Array, places: Array) -> Array:
+    """The random numbers of `key` at these flat places."""
     key = key.astype(np.uint64)
     stream = _mix(_mix(key[0] + _GOLDEN) + key[1])
-    bits = _mix(stream + _GOLDEN * (call.flat_places(call.shape) + 1).astype(np.uint64))
+    bits = _mix(stream + _GOLDEN * (places + 1).astype(np.uint64))
     return (bits >> 40).astype(np.int32).astype(np.float32) / (1 << 24)
+
+
+@kernel("uniform")
+def uniform(call: Call, key: Array, *shape: Any) -> Array:
+    return uniform_at(key, call.flat_places(call.shape))
 
 
 @kernel("transpose")
@@ -238,7 +243,7 @@ def take(call: Call, x: Array, ids: Array) -> Array:
 def _targets(call: Call, ids: Array, position: int, count: int) -> Array:
     """`count` indices for a scatter, which drops the padding and the negative ids."""
     ids = resize(call.masked(ids, call.op.inputs[position].shape, [0], -1), (count,), -1)
-    return jnp.where(ids < 0, _DROPPED, ids)
+    return jnp.where(ids < 0, DROPPED, ids)
 
 
 def _first_places(targets: Array) -> Array:
@@ -261,7 +266,7 @@ def _coalesced(rows: Array, targets: Array) -> Array:
     if rows.dtype != np.float32 or len(rows) <= _MAX_REPEATS:
         return rows
     counts = jnp.zeros(len(rows), np.int32)
-    counts = counts.at[targets % len(rows)].add((targets != _DROPPED).astype(np.int32))
+    counts = counts.at[targets % len(rows)].add((targets != DROPPED).astype(np.int32))
     return lax.cond(counts.max() > _MAX_REPEATS, _merged, lambda rows, _: rows, rows, targets)
 
 
@@ -277,7 +282,7 @@ def sgd_rows(call: Call, parameter: Array, ids: Array, rows: Array, rate: Array)
     """Not a primitive, but its decomposition would touch the whole table."""
     targets = _targets(call, ids, 1, len(rows))
     if call.failed is not None:
-        targets = jnp.where(call.failed, _DROPPED, targets)
+        targets = jnp.where(call.failed, DROPPED, targets)
     rows = resize(rows, (len(rows), *parameter.shape[1:]))
     return parameter.at[targets].add(-rate * _coalesced(rows, targets), mode="drop")
 
@@ -302,7 +307,7 @@ def _segment_tables(x: None, lod: LoD) -> list[np.ndarray]:
 
 _with_segments = with_tables(
     _segment_tables,
-    Table("the rows of a LoD", fill=_DROPPED),
+    Table("the rows of a LoD", fill=DROPPED),
     Table("the sequences of a LoD", fill=0),
 )
 
@@ -310,7 +315,7 @@ _with_segments = with_tables(
 def _segments(call: Call, x: Array, fill: Any) -> Any:
     """An output full of `fill`, indexed by each row's sequence."""
     result = jnp.full((call.padded_shape(call.shape)[0], *x.shape[1:]), fill, x.dtype)
-    return result.at[resize(call.tables[0], x.shape[:1], _DROPPED)]
+    return result.at[resize(call.tables[0], x.shape[:1], DROPPED)]
 
 
 @kernel("segment_sum")
@@ -323,11 +328,11 @@ def segment_sum(call: Call, x: Array, lod: Any) -> Array:
         )
     # Sum in chunks that start at each sequence and every `_RUN` rows. Only the chunks' sums are
     # added in float64.
-    count, owners = call.padded_shape(call.shape)[0], resize(call.tables[0], x.shape[:1], _DROPPED)
-    runs = jnp.where(owners == _DROPPED, _DROPPED, owners + places(owners.shape, 0) // _RUN)
+    count, owners = call.padded_shape(call.shape)[0], resize(call.tables[0], x.shape[:1], DROPPED)
+    runs = jnp.where(owners == DROPPED, DROPPED, owners + places(owners.shape, 0) // _RUN)
     sums = jnp.zeros((count + len(x) // _RUN, *x.shape[1:]), np.float32)
     sums = sums.at[runs].add(wide, mode="drop", indices_are_sorted=True)
-    owners = jnp.full(len(sums), _DROPPED, owners.dtype).at[runs].min(owners, mode="drop")
+    owners = jnp.full(len(sums), DROPPED, owners.dtype).at[runs].min(owners, mode="drop")
     totals = jnp.zeros((count, *x.shape[1:]), np.float64)
     return totals.at[owners].add(sums.astype(np.float64), mode="drop").astype(x.dtype)
 

@@ -183,6 +183,42 @@ def test_a_second_process_finds_the_code_in_the_persistent_cache(tmp_path):
     assert runs[1][1].startswith("lodflow compiled") and runs[1][1].count("\n") == 1
 
 
+def test_a_cache_entry_that_was_cut_short_is_replaced(tmp_path, monkeypatch):
+    def is_from_cache():
+        lf.compile(ops.sin)([1.0]).numpy()
+        jax.clear_caches()
+        return lf.compilations()[-1].from_cache
+
+    monkeypatch.setenv("LODFLOW_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("lodflow_jax.cache._SHORTEST_SECONDS", 0)
+    is_from_cache()
+    (entry,) = (tmp_path / "xla").iterdir()
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert [is_from_cache(), is_from_cache()] == [False, True]
+
+
+def test_the_profiler_waits_for_the_result():
+    x, work = ops.ones((600, 600)), lf.compile(lambda x: ops.sin(ops.sin(x @ x) @ x))
+    with lf.profile(quiet=True):
+        assert work(x).storage.buffer.is_ready()
+
+
+def test_sums_are_compiled_to_be_deterministic(monkeypatch):
+    seen, real = [], jax.stages.Lowered.compile
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda *x: seen.append(x[1]) or real(*x))
+    lf.compile(ops.cos)([1.0])
+    assert seen == [{"xla_gpu_exclude_nondeterministic_ops": True}]
+
+
+def test_running_out_of_memory_is_an_error_that_keeps_the_state():
+    total, x = lf.Variable([1.0]), ops.ones((1 << 23, 1))
+    with pytest.raises(errors.SizeError, match="out of memory"):
+        (x @ x.T).numpy()
+    with pytest.raises(errors.SizeError, match="out of memory"):
+        lf.compile(lambda x: (total.assign(total + 1), x @ x.T))(x)
+    assert total.tolist() == [1]
+
+
 def test_state_lives_on_the_chosen_device_and_products_keep_full_precision():
     code = (
         "import jax, lodflow as lf; w = lf.Variable([[1.0]]); seen = [];"

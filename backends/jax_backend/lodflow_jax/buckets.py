@@ -11,7 +11,7 @@ PaddedSizes = tuple[int, ...]
 SMALLEST = 8
 MAX_SIZE = 3 << 29  # the largest bucket whose places fit the int32 tables
 _MAX_WASTE = 2  # code is reused until a size would be padded to more than this multiple
-_ALWAYS_ACCEPTED = 24  # below this, padding costs less than compiling
+ALWAYS_ACCEPTED = 24  # below this, padding costs less than compiling
 
 
 def bucket(size: int) -> int:
@@ -26,7 +26,7 @@ def bucket(size: int) -> int:
 
 
 def is_wasteful(padded_size: int, size: int) -> bool:
-    return padded_size > max(_MAX_WASTE * size, _ALWAYS_ACCEPTED)
+    return padded_size > max(_MAX_WASTE * size, ALWAYS_ACCEPTED)
 
 
 def best_fit(compiled: Iterable[PaddedSizes], sizes: Sequence[int]) -> PaddedSizes | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
@@ -29,22 +30,32 @@ def hit_count() -> int:
     return getattr(_hits, "count", 0)
 
 
-@contextmanager
-def persistent_cache() -> Iterator[None]:
-    """Use the user's JAX cache if there is one, and otherwise ours, leaving JAX as it was."""
+def through_cache(compile: Callable[[], Any]) -> Any:
+    """`compile()` with the user's JAX cache if there is one, else ours, leaving JAX as it was."""
     with _lock:
         folder = None if jax.config.values["jax_compilation_cache_dir"] else cache_folder("xla")
         if folder is None:
-            yield
-            return
+            return compile()
         ours = {
             "jax_compilation_cache_dir": str(folder),
             "jax_persistent_cache_min_compile_time_secs": _SHORTEST_SECONDS,
+            "jax_raise_persistent_cache_errors": True,
         }
         theirs = {name: jax.config.values[name] for name in ours}
         try:
             _configure(ours)
-            yield
+            try:
+                return compile()
+            except jax.errors.JaxRuntimeError:
+                pass  # XLA's own; below, it is raised again unless it was about an entry
+            except Exception:
+                # An entry was cut short, by a kill or a full disk. JAX would never replace it, and
+                # does not say which it is.
+                for entry in folder.glob("*-cache"):
+                    with suppress(OSError):
+                        entry.unlink()
+            _configure({"jax_raise_persistent_cache_errors": False})
+            return compile()
         finally:
             _configure(theirs)
 

@@ -1,4 +1,4 @@
-"""`scan` as `lax.scan` and `cond` as `lax.cond`."""
+"""Which ops XLA runs and as what steps, with `cond` as `lax.cond`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -20,15 +19,15 @@ from lodflow_core.compiler import (
     VIEW,
     Block,
     Kind,
-    Layout,
     Op,
     Tensor,
 )
 from lodflow_core.errors import LodflowError
 from lodflow_jax.blocks import KernelStep, Staged, StagedBlock, Step, lookup
 from lodflow_jax.calls import Call
-from lodflow_jax.padding import Array, places, resize, resize_axis
-from lodflow_jax.tables import Table, stacked
+from lodflow_jax.padding import resize
+from lodflow_jax.scans import ScanStep
+from lodflow_jax.tables import Table
 
 _TRIVIAL = (CONSTANT, STOP_GRADIENT, VIEW)
 
@@ -53,108 +52,13 @@ def staged_block(block: Block, backend: Backend, checks: Iterator[int]) -> Stage
     def step_for(op: Op) -> Step:
         if op.definition in _TRIVIAL:
             return Step(op)
-        kind = {SCAN: ScanStep, COND: CondStep}.get(op.definition, KernelStep)
-        return kind(op, backend, checks)
+        if op.definition is SCAN:
+            return ScanStep(op, lambda body: staged_block(body, backend, checks), checks)
+        return (CondStep if op.definition is COND else KernelStep)(op, backend, checks)
 
     return StagedBlock(
         block, [step_for(op) for op in block.ops if op.definition.kind is not Kind.HOST]
     )
-
-
-class ScanStep(Step):
-    """A `lax.scan`. All steps are padded to the largest, and padding steps change nothing."""
-
-    def __init__(self, op: Op, backend: Backend, checks: Iterator[int]) -> None:
-        super().__init__(op)
-        self.layout: Layout = op.attrs["layout"]
-        first = next(checks)
-        self.body = staged_block(op.attrs["body"], backend, checks)
-        self.checks = range(first, next(checks))
-        steps = f"the steps of the scan at {op.site.place}" if op.site else "the steps of a scan"
-        self.forms = [
-            Table(steps),  # the active sequences
-            *[Table(steps, fill=0)] * self.layout.sliced,  # where each slice starts
-            *[Table(f"the rows of {steps}", fill=0)] * (2 * self.layout.gathered),
-            *(form._replace(label=steps, rank=form.rank + 1) for form in self.body.forms),
-        ]
-        self.size_labels, self.depth = self.body.size_labels, self.body.depth + 1
-
-    def stage(self, staged: Staged) -> None:
-        inputs = [lookup(staged.host, value) for value in self.op.inputs]
-        batch, input_steps, output_steps, carried, sliced, captured = self.layout.split(inputs)
-        sizes = zip(*(steps.lengths().tolist() for steps in (batch, *input_steps)), strict=True)
-        steps = staged.inner[self] = [
-            self.body.stage([step, *each, *carried, *sliced, *captured])
-            for step, each in enumerate(sizes)
-        ]
-        staged.tables += [batch.lengths(), *(each.offsets[0][:-1] for each in input_steps)]
-        staged.tables += [
-            table for each in output_steps for table in (each.row_ids(), each.positions())
-        ]
-        for at, form in enumerate(self.body.forms):
-            staged.tables.append(stacked([step.tables[at] for step in steps], form))
-        staged.sizes += map(
-            max, zip(self.body.blank().sizes, *(step.sizes for step in steps), strict=True)
-        )
-
-    def trace(self, call: Call, inputs: list[Any], padded_sizes: Iterator[int]) -> Sequence[Any]:
-        layout, body, outer = self.layout, self.body, call.frame
-        *_, initial, sliced, captured = layout.split(inputs)
-        inner_padded_sizes = list(islice(padded_sizes, len(self.size_labels)))
-        lead = 2 + layout.sliced  # the body's host params
-        params = body.block.inputs[lead:]
-        first_output, first_inner = 1 + layout.sliced, 1 + layout.sliced + 2 * layout.gathered
-
-        def rows_of(param: Tensor) -> int:
-            return dict(zip(body.dims, inner_padded_sizes, strict=False))[param.shape[0]]
-
-        start = list(initial)
-        for at, typed in enumerate(layout.split(self.op.inputs)[3][: layout.rowwise]):
-            x = call.masked(start[at], typed.shape, [0])
-            start[at] = resize_axis(x, 0, max(x.shape[0], rows_of(params[at])))
-        windows = [rows_of(param) for param in params[layout.carried :][: layout.sliced]]
-        # Pad after the last row, since XLA shifts a dynamic slice that does not fit.
-        sliced = [
-            resize_axis(x, 0, x.shape[0] + rows) for x, rows in zip(sliced, windows, strict=True)
-        ]
-
-        def run_step(state: Any, given: Any) -> Any:
-            (carried, failure), (step, active, starts, tables) = state, given
-            slices = map(lax.dynamic_slice_in_dim, sliced, starts, windows)
-            frame = body.frame(outer, tables, inner_padded_sizes)
-            frame.failure, frame.steps = failure, (*outer.steps, step)
-            results = body.trace(
-                frame, [*[None] * lead, *carried, *slices, *captured], tables, inner_padded_sizes
-            )
-            following = []
-            for at, (old, new) in enumerate(zip(carried, results, strict=False)):
-                new = resize(new, old.shape)
-                if at < layout.rowwise:
-                    new = jnp.where(places(new.shape, 0) < active, new, jnp.zeros((), new.dtype))
-                following.append(jnp.where(active < 0, old, new))
-            return (following, jnp.where(active < 0, failure, frame.failure)), results[
-                layout.carried :
-            ]
-
-        count, tables = call.tables[0].shape[0], call.tables
-        given = jnp.arange(count), tables[0], tables[1:first_output], tables[first_inner:]
-        (finals, outer.failure), stacks = lax.scan(
-            run_step, (start, outer.failure), given, reverse=self.op.attrs["reverse"]
-        )
-        steps, positions = (
-            tables[first_output:first_inner:2],
-            tables[first_output + 1 : first_inner : 2],
-        )
-        return [*finals, *map(_at, stacks, steps, positions)]
-
-    def error(self, number: int, facts: Sequence[int], staged: Staged) -> LodflowError | None:
-        if number not in self.checks:
-            return None
-        return self.body.error(number, [*facts[:2], *facts[3:]], staged.inner[self][facts[2]])
-
-
-def _at(stack: Array, steps: Array, positions: Array) -> Array:
-    return stack.at[steps, positions].get(mode="clip")
 
 
 class CondStep(Step):

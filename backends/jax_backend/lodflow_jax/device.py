@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable, Hashable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ import numpy as np
 
 from lodflow_core.backend import Backend, BackendError, Compilation, Device
 from lodflow_core.compiler import Op
+from lodflow_core.errors import SizeError
 from lodflow_jax import cache, control
 from lodflow_jax.arrays import DeviceArray
 from lodflow_jax.eager import EagerOps
@@ -20,6 +22,9 @@ from lodflow_jax.padding import resize
 from lodflow_jax.tables import padded
 
 _PRECISIONS = ("highest", "high", "default")
+# Otherwise a GPU adds the rows of a scatter in whatever order its threads arrive.
+_COMPILER_OPTIONS = {"xla_gpu_exclude_nondeterministic_ops": True}
+_MAX_UNTRIED_BYTES = 1 << 27
 
 
 def _choose_device(which: str | None) -> Any:
@@ -42,6 +47,22 @@ def _sharding_on(device: Any) -> Any:
     return (make or jax.sharding.SingleDeviceSharding)(device)
 
 
+@contextlib.contextmanager
+def _memory_errors() -> Iterator[None]:
+    """XLA works on after a call returns, so this may also arise where a result is awaited."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        _, found, rest = str(error).partition("Out of memory")
+        if not found and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        detail = (rest.splitlines() or [""])[0].rstrip(".")[:100]
+        raise SizeError(
+            f"The backend 'jax' ran out of memory{detail}.",
+            fix="use smaller batches, or a smaller model.",
+        ) from None
+
+
 class XlaDevice(Device):
     compiles = True
 
@@ -57,15 +78,31 @@ class XlaDevice(Device):
         self.compilations: list[Compilation] = []
         self._eager = EagerOps()
         self._resizers: dict[Hashable, Any] = {}
+        self._latest: Callable[[], Any] = lambda: None  # a weak reference to the last result
 
-    def session(self) -> contextlib.AbstractContextManager[Any]:
-        return jax.enable_x64(True)  # only for this thread and inside the block
+    @contextlib.contextmanager
+    def session(self) -> Iterator[None]:
+        with jax.enable_x64(True), _memory_errors():  # only for this thread and inside the block
+            yield
+
+    def note_launch(self, outputs: Sequence[Any]) -> None:
+        """Remember what `synchronize` must wait for. A device runs its calls in order."""
+        for output in outputs:
+            if isinstance(output, jax.Array):
+                self._latest = weakref.ref(output)
+                break
+
+    def synchronize(self) -> None:
+        if (latest := self._latest()) is not None and not latest.is_deleted():
+            with _memory_errors():
+                latest.block_until_ready()
 
     def from_host(self, array: np.ndarray) -> DeviceArray:
         return DeviceArray(array, array.shape)
 
     def to_host(self, data: DeviceArray) -> np.ndarray:
-        array = np.asarray(data.buffer)
+        with _memory_errors():  # reading a failed result without this wait would abort Python
+            array = np.asarray(jax.block_until_ready(data.buffer))
         return array if array.shape == data.shape else array[tuple(map(slice, data.shape))]
 
     def copy(self, data: DeviceArray) -> DeviceArray:
@@ -110,11 +147,19 @@ class XlaDevice(Device):
             jax.disable_jit(False),
         ):
             lowered = jax.jit(function, donate_argnums=0, out_shardings=place).lower(*forms)
-        with cache.persistent_cache():
-            executable = lowered.compile()
+        executable = cache.through_cache(lambda: lowered.compile(_COMPILER_OPTIONS))
+        if jax.tree.leaves(inputs[0]):
+            self._require_room(executable)
         seconds = time.perf_counter() - started
         Compilation(label, reason, seconds, cache.hit_count() > hits).record(self.compilations)
         return executable
+
+    def _require_room(self, executable: Any) -> None:
+        """Allocate what a large call will need, since one that fails loses what was donated."""
+        if (needs := executable.memory_analysis()) is not None:
+            size = needs.temp_size_in_bytes + needs.output_size_in_bytes - needs.alias_size_in_bytes
+            if size > _MAX_UNTRIED_BYTES:
+                jax.numpy.zeros(size, np.uint8, device=self.device).block_until_ready()
 
     def can_compile(self, op: Op) -> bool:
         return control.can_compile(op)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,10 +19,17 @@ from lodflow_core.compiler import (
     Tensor,
     Variable,
 )
+from lodflow_jax.arrays import DeviceArray
+from lodflow_jax.buckets import bucket
+from lodflow_jax.padding import Array
 from lodflow_jax.regions import RegionProgram
+
+if TYPE_CHECKING:
+    from lodflow_jax.device import XlaDevice
 
 # Each executable holds memory mappings, of which a process gets only so many.
 _MAX_PROGRAMS = 1024
+_MOST_JOINED_AT_ONCE = 3
 
 
 def _row_counts(op: Op) -> list[int]:
@@ -51,11 +58,36 @@ def _symbolic(value: Any, sizes: dict[int, Scalar]) -> Any:
     return None if value is None else Residuals() if isinstance(value, Residuals) else Symbol()
 
 
+def _placed(out: Array, part: Array, start: Array) -> Array:
+    return out.at[start + np.arange(len(part))].set(part, mode="drop")
+
+
 class EagerOps:
     def __init__(self) -> None:
         self._programs: OrderedDict[Hashable, RegionProgram] = OrderedDict()
+        self._placers: dict[Hashable, Any] = {}
+
+    def _joined(self, device: XlaDevice, like: Tensor, parts: Sequence[DeviceArray]) -> DeviceArray:
+        """Write the parts one by one, or each number of them, as of a scan's steps, is compiled."""
+        tail, start = like.shape[1:], 0
+        out: Any = np.zeros((bucket(like.shape[0]), *tail), like.dtype)
+        for part in parts:
+            # The next part overwrites this one's padding.
+            is_on_host = isinstance(part.buffer, np.ndarray)
+            rows = bucket(part.shape[0]) if is_on_host else len(part.buffer)
+            inputs = out, device.buffer(part, (rows, *tail)), np.int64(start)
+            key = like.dtype, out.shape, inputs[1].shape
+            if key not in self._placers:
+                reason = f"rows of {inputs[1].shape} are to be placed in {out.shape}"
+                self._placers[key] = device.compile(_placed, inputs, "concat", reason)
+            out, start = self._placers[key](*inputs), start + part.shape[0]
+        device.note_launch([out])
+        return DeviceArray(out, like.shape)
 
     def run(self, backend: Backend, op: Op, arguments: Sequence[Any]) -> Sequence[Any]:
+        is_many = op.definition.name == "concat" and len(arguments) > _MOST_JOINED_AT_ONCE
+        if is_many and op.attrs["axis"] == 0:
+            return [self._joined(cast("XlaDevice", backend.device), op.outputs[0], arguments)]
         rows = _row_counts(op)
         forms = tuple(_form(value, rows) for value in (*op.inputs, *op.outputs))
         key = (backend, op.definition, tuple(op.attrs.items()), forms)

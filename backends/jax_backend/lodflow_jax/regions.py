@@ -94,6 +94,7 @@ class RegionProgram:
 
         def launch() -> tuple[Sequence[Any], LodflowError | None]:
             outputs, failure = compiled[padded_sizes](*inputs)
+            self.device.note_launch(outputs)
             results = [
                 DeviceArray(data, tuple(lookup(staged.host, size) for size in x.shape))
                 if isinstance(x, Tensor)
@@ -102,7 +103,7 @@ class RegionProgram:
             ]
             if failure is None:
                 return results, None
-            number, *facts = np.asarray(failure).tolist()
+            number, *facts = np.asarray(failure.block_until_ready()).tolist()
             return results, None if number == NO_FAILURE else self.staged.error(
                 number, facts, staged
             )

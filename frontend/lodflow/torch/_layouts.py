@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from lodflow_core.errors import ArgumentError, LoDError, ShapeError
 from lodflow_core.host import spans
 from lodflow_core.lod import LoD
 
-Index = torch.Tensor | None
+Index: TypeAlias = torch.Tensor | None
 
 
 class Batch(NamedTuple):

@@ -24,7 +24,7 @@ Tensors = list[torch.Tensor]
 class Call:
     """The inputs of one call of an operator: `values` may have gradients, `indices` have none."""
 
-    def __init__(self, values: Tensors, indices: Sequence[Index], needs: Sequence[bool]) -> None:
+    def __init__(self, values: Tensors, indices: Sequence[Any], needs: Sequence[bool]) -> None:
         self.values, self.indices, self._needs, self.tape = values, indices, needs, Tape()
 
     def read(self, position: int, packing: Packing | None = None) -> Tensor:

@@ -14,6 +14,7 @@ from lodflow_core.ir.values import (
     SymbolicLoD,
     Value,
     identical,
+    same_shape,
 )
 from lodflow_core.plugins.kernels import split_gradient_inputs
 from lodflow_core.tensor import Tensor, Variable
@@ -43,5 +44,6 @@ __all__ = [
     "as_tuple",
     "blame",
     "identical",
+    "same_shape",
     "split_gradient_inputs",
 ]

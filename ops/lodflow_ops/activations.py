@@ -79,10 +79,20 @@ def gelu(x: Any, approximate: str = "none") -> Tensor:
     return (_gelu if is_exact else _gelu_tanh)(require_float("gelu", x))
 
 
+_silu = compound("silu")(_like_first)
+wide_decomposition(_silu)(lambda x: x * sigmoid(x))
+
+
+@_silu.gradient
+def _silu_gradient(g: Tensor, y: Tensor, x: Tensor) -> Any:
+    gate = sigmoid(wide := widened(x))
+    return lambda: cast(widened(g) * (gate + wide * (gate * (1 - gate))), x.dtype)
+
+
 @replayed
 def silu(x: Any) -> Tensor:
     """x * sigmoid(x), elementwise."""
-    return in_float32(lambda x: x * sigmoid(x))(require_float("silu", x))
+    return _silu(require_float("silu", x))
 
 
 _softplus = compound("softplus")(_like_first)

@@ -143,8 +143,50 @@ def test_mistakes_in_a_config():
         create_paddle_predictor(AnalysisConfig(MODELS / "textcnn"))
     with pytest.raises(ArgumentTypeError, match="AnalysisConfig"):
         create_paddle_predictor(str(MODELS / "text_cnn"))
-    with pytest.raises(ArgumentError, match="quantise"):
-        AnalysisConfig().enable_quantizer()
+    with pytest.raises(ArgumentTypeError, match="set of names"):
+        AnalysisConfig().quantizer_config().set_enabled_op_types("mul")
+
+
+def quantized(folder, op_types=()):
+    files = [folder / "__model__", folder / "params"] if exchange.params_name(folder) else [folder]
+    config = AnalysisConfig(*files)
+    config.enable_quantizer()
+    config.quantizer_config().set_enabled_op_types(op_types)
+    predictor = create_paddle_predictor(AnalysisConfig(config))
+    return predictor, {op.type for block in predictor._model.program.blocks for op in block.ops}
+
+
+@pytest.mark.parametrize("folder", sorted(MODELS.iterdir()), ids=lambda folder: folder.name)
+def test_a_quantised_model_keeps_its_results(folder):
+    predictor, types = quantized(folder)
+    assert "quantized_mul" in types and not types & {"mul", "lookup_table"}
+    found = exchange.run_with_predictor(fluid, folder, predictor)
+    for at, (array, offsets) in enumerate(found):
+        want, want_offsets = exchange.recorded(folder, "fetch")[str(at)]
+        assert (array.dtype, [list(level) for level in offsets]) == (want.dtype, want_offsets)
+        # These weights are nearly random, so the ids that a search picks are often close to ties.
+        assert np.isclose(array, want, 0.05, 0.05).mean() > (0.9 if want.dtype.kind == "f" else 0.6)
+
+
+def test_only_the_enabled_op_types_are_quantised():
+    assert {"quantized_mul", "lookup_table"} <= quantized(MODELS / "text_cnn", {"fc"})[1]
+
+
+def test_a_tied_table_is_quantised_once_and_a_weight_with_other_users_is_kept(tmp_path):
+    main, startup, exe = fluid.Program(), fluid.Program(), fluid.Executor(fluid.CPUPlace())
+    with fluid.program_guard(main, startup), fluid.scope_guard(fluid.Scope()):
+        x = fluid.embedding(fluid.data("ids", [None, 3], "int64"), [40, 24], param_attr="table")
+        x = fluid.layers.fc(x, 24, num_flatten_dims=2, param_attr="w")
+        table, w = map(main.global_block().var, ("table", "w"))
+        y = fluid.layers.matmul(x, table, transpose_y=True) + fluid.layers.mean(w)
+        exe.run(startup)
+        (expected,) = exe.run(main, {"ids": (ids := np.arange(6).reshape(2, 3))}, [y])
+        fluid.io.save_inference_model(str(tmp_path), ["ids"], [y], exe, main)
+    predictor, types = quantized(tmp_path)
+    assert {"quantized_mul", "quantized_lookup_table", "mul"} <= types
+    assert np.array(predictor.scope().find_var("table").get_tensor()).dtype == np.uint8
+    found = predictor.run([PaddleTensor(ids)])[0].as_ndarray()
+    np.testing.assert_allclose(found, expected, 0, 0.05 * np.abs(expected).max())
 
 
 def test_a_model_is_a_function_of_lodflow_tensors():

@@ -83,6 +83,8 @@ def cases(data, width):
         "sample": (new(rows, 9 * width), np.abs(new(rows))),
         "cast": (x.astype("float32"),),
         "relu_backward": (x, x),
+        "silu": (x,),
+        "silu+multiply": (x, x),
         "dropout": (x, key),
         "concat": (new(2100, 2 * width), new(2100, width)),
         "check_range": (np.arange(rows), 0, rows, None),

@@ -121,6 +121,16 @@ def test_weights_are_packed_once_and_again_when_they_change(packings, recurrent,
     check()
 
 
+def test_a_gate_and_its_product_are_one_kernel(agree):
+    def gated(x):
+        gate, value = ops.split(x, 2)
+        return ops.silu(gate) * value, ops.silu(gate) * value.values[0]
+
+    x = lf.tensor(np.random.default_rng(0).normal(0, 9, (7, 42)).astype("f"), lengths=[3, 4])
+    agree(gated, x, compiled=True)
+    assert {"silu+multiply", "silu"} <= ops_run_by(gated, x)
+
+
 def test_a_large_weight_is_held_once(packings):
     layer = nn.Linear(400, 400)
     infer = lf.no_grad(lf.compile(layer))

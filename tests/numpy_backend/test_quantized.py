@@ -1,9 +1,17 @@
 """The kernels on 8-bit weights, against sums in int64."""
 
+import re
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
+from llvmlite import binding, ir
 
 from lodflow_numpy.tuned import quantized, threads
+from lodflow_numpy.tuned.jit.byte_tiles import ByteTile
+from lodflow_numpy.tuned.jit.ir_values import Lanes
 from lodflow_ops.quantized import rounded, values_shape
 
 
@@ -75,3 +83,47 @@ def test_weights_are_expanded_and_looked_up():
         np.testing.assert_array_equal(quantized.dequantize(values, scale, depth), matrix)
         found = quantized.dequantize_columns(values, scale, ids, depth)
         np.testing.assert_array_equal(found, matrix.T[ids] * (ids >= 0)[..., None])
+
+
+def tile_module(tile):
+    """A function with the tile and a function with the rounding of a chunk."""
+    module, words, size = ir.Module(), ir.IntType(32).as_pointer(), ir.IntType(64)
+    kinds = size, size, size, words, size, words, words, size, words, size
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), kinds), "tile")
+    tile.emit(builder := ir.IRBuilder(function.append_basic_block()), *function.args)
+    builder.ret_void()
+    kinds = ir.VectorType(ir.FloatType(), 16), words, words, size
+    function = ir.Function(module, ir.FunctionType(size, kinds), "chunk")
+    builder = ir.IRBuilder(function.append_basic_block())
+    builder.ret(tile.emit_chunk(builder, Lanes(builder, function.args[0]), *function.args[1:]))
+    return module
+
+
+@pytest.mark.parametrize(
+    ("processor", "instruction", "size", "mnemonic"),
+    [
+        ("x86_64 skylake-avx512", "vpmaddubsw", 64, "vpmaddubsw.*zmm"),
+        ("x86_64 icelake-server", "vpdpbusd", 64, "vpdpbusd.*zmm"),
+        ("x86_64 alderlake", "vpdpbusd", 32, "vex.*vpdpbusd.*ymm"),
+        ("aarch64 neoverse-n1", "sdot", 16, "sdot"),
+        ("aarch64 cortex-a72", "portable", 16, "mla"),
+    ],
+)
+def test_each_tile_compiles_for_its_processor(processor, instruction, size, mnemonic):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    family, name = processor.split()
+    machine = binding.Target.from_triple(f"{family}-linux-gnu").create_target_machine(name)
+    module = binding.parse_assembly(str(tile_module(ByteTile(instruction, size))))
+    module.verify()
+    assert re.search(mnemonic, machine.emit_assembly(module))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "tile", ["vpmaddubsw 64", "vpdpbusd 64", "vpdpbusd 32", "sdot 16", "portable 16"]
+)
+def test_each_processor_gets_exact_sums(tile):
+    command = [sys.executable, Path(__file__).with_name("other_processors.py"), *tile.split()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -26,6 +26,7 @@ from lodflow_fluid.operators import (  # noqa: F401
     optimizers,
     print_op,
     products,
+    quantized,
     randomness,
     readers,
     recurrent,

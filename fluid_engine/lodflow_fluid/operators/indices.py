@@ -205,7 +205,7 @@ def _crop_tensor(
     return _cropped(op_name, X, corner, sizes_from(op_name, shape, Shape, ShapeTensor))
 
 
-def _without_last_axis(op_name: str, ids: Tensor) -> Tensor:
+def without_last_axis(op_name: str, ids: Tensor) -> Tensor:
     """Drop the trailing axis of size 1 that the older op types put on ids. Flat ids pass too."""
     if ids.ndim == 1:
         return ids
@@ -243,7 +243,7 @@ def _lookup_table(
     is_distributed: bool = False,
     padding_idx: Long = -1,
 ) -> Tensor:
-    ids = _without_last_axis("embedding", Ids)
+    ids = without_last_axis("embedding", Ids)
     return ops.embedding(ids, W, padding_id=None if padding_idx == -1 else padding_idx)
 
 
@@ -276,7 +276,7 @@ def _one_hot_replacing(
     dtype: int = 5,
     allow_out_of_range: bool = False,
 ) -> Tensor:
-    ids = _without_last_axis("one_hot", X)
+    ids = without_last_axis("one_hot", X)
     return _one_hot(ids, depth_tensor, depth, dtype, allow_out_of_range)
 
 

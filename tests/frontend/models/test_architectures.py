@@ -121,3 +121,12 @@ def test_buckets_change_exactly_at_the_powers_of_two():
 def test_wrong_inputs_are_refused(name, call, error, words, tiny):
     with pytest.raises(error, match=words):
         call(models.load(tiny(name)))
+
+
+@pytest.mark.parametrize("name", ["bert-embed", "llama-generate", "gpt2-generate"])
+def test_int8_keeps_the_states_with_narrow_weights(tiny, name):
+    wide, narrow = (models.load(tiny(name), "encode", precision=x) for x in ("float32", "int8"))
+    ids = lf.tensor([[5, 9, 11, 6], [7]])
+    expected, found = wide(ids).numpy(), narrow(ids).numpy()
+    assert 0 < np.linalg.norm(found - expected) < 0.1 * np.linalg.norm(expected)
+    assert any(x.dtype == np.uint8 for x in narrow.state_dict().values())

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from lodflow_core.compiler import Tensor, same_shape
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.jit import maths
 from lodflow_numpy.tuned.jit.compiler import Loop
-from lodflow_numpy.tuned.jit.extension import Floats, lanes
+from lodflow_numpy.tuned.jit.extension import Floats, is_given, lanes
 from lodflow_numpy.tuned.jit.vectors import load, store, where
-from lodflow_numpy.tuned.table import KERNELS, is_float
+from lodflow_numpy.tuned.table import FLOAT32, KERNELS, is_float
 from lodflow_ops.activations import GELU_CUBIC, GELU_SLOPE
 
 _ROOT_HALF, _NORMAL_PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
@@ -115,3 +116,37 @@ def _gelu_tanh_backward(begin: int, end: int, g: Floats, x: Floats, out: Floats)
 @KERNELS.add("gelu_tanh", accepts=is_float, gradient=partial(_gelu_gradient, _gelu_tanh_backward))
 def gelu_tanh(x: Array, *, save: bool) -> tuple[Array, None]:
     return _mapped(_gelu_tanh, threads.TRANSCENDENTAL, x), None
+
+
+@Loop
+def _gated_silu(
+    begin: int, end: int, width: int, x: Floats, x_row: int, y: Floats, y_row: int, out: Floats
+) -> None:
+    for row in range(begin, end):
+        for at in range(0, width, lanes(x)):
+            value = load(x + (row * x_row + at), width - at)
+            value *= maths.sigmoid(value)
+            if is_given(y):
+                value *= load(y + (row * y_row + at), width - at)
+            store(out + (row * width + at), width - at, value)
+
+
+def _are_like_matrices(x: Tensor, *others: Tensor) -> bool:
+    is_alike = all(y.dtype == x.dtype and same_shape(y.shape, x.shape) for y in others)
+    return x.dtype == FLOAT32 and x.ndim == 2 and is_alike
+
+
+@KERNELS.add("silu", accepts=_are_like_matrices)
+@KERNELS.fuse("silu", "multiply", accepts=_are_like_matrices)
+def gated_silu(x: Array, y: Array | None = None) -> Array:
+    """The two are usually the halves of one product's rows, and are read where they lie."""
+    dtype, shape = x.dtype, x.shape
+    out, other = (
+        arrays.empty(shape, dtype),
+        (None, 0) if y is None else arrays.spaced_rows(y, dtype, shape),
+    )
+    threads.run_range(
+        *(_gated_silu[dtype], len(x), x.size * threads.TRANSCENDENTAL, shape[1]),
+        *(*arrays.spaced_rows(x, dtype, shape), *other, out),
+    )
+    return out

@@ -1,4 +1,4 @@
-"""Where a predictor's model is and where it runs.
+"""Where a predictor's model is, where it runs, and whether it is quantised.
 
 The other settings steer optimisers and libraries that lodflow does not use. They change no result,
 so they are only remembered.
@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lodflow.fluid._inference.quantizer import MkldnnQuantizerConfig
 from lodflow.fluid.io._inference_models import program_file
 from lodflow_core import files
 from lodflow_core.base import whole_number
@@ -121,6 +122,7 @@ class AnalysisConfig:
     ) -> None:
         self._native, self._passes = NativeConfig(), PassStrategy()
         self._hints: dict[str, Any] = {}
+        self._quantizer: MkldnnQuantizerConfig | None = None
         if isinstance(model, AnalysisConfig):
             vars(self).update(copy.deepcopy(vars(model)))
         elif model is not None and model != "":
@@ -215,14 +217,12 @@ class AnalysisConfig:
     def to_native_config(self) -> NativeConfig:
         return copy.copy(self._native)
 
-    @api
     def enable_quantizer(self) -> None:
-        raise ArgumentError(
-            "lodflow does not quantise models.",
-            fix="leave out enable_quantizer, to run in float32.",
-        )
+        self.quantizer_config()
 
-    quantizer_config = enable_quantizer
+    def quantizer_config(self) -> MkldnnQuantizerConfig:
+        self._quantizer = self._quantizer or MkldnnQuantizerConfig()
+        return self._quantizer
 
     switch_ir_optim, ir_optim = _switch("ir"), _reading("ir", True)
     switch_use_feed_fetch_ops, use_feed_fetch_ops_enabled = _switch("ends"), _reading("ends", True)

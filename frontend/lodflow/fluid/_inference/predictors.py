@@ -10,6 +10,7 @@ import numpy as np
 
 from lodflow.fluid._inference.config import AnalysisConfig, NativeConfig
 from lodflow.fluid._inference.models import Runnable
+from lodflow.fluid._inference.quantizer import quantize
 from lodflow.fluid._inference.tensors import Offsets, PaddleTensor, ZeroCopyTensor
 from lodflow.fluid.io._inference_models import load_model
 from lodflow_core.base import shorten
@@ -63,6 +64,8 @@ class PaddlePredictor:
         program, record = load_model(model, weights, scope)
         for name in record.feeds:  # Fluid's predictors take any shape that the ops can work on
             program.global_block().var(name).need_check_feed = False
+        if isinstance(config, AnalysisConfig) and config._quantizer is not None:
+            quantize(program, scope, record.fetches, config._quantizer.op_types)
         place = CUDAPlace(native.device) if native.use_gpu else CPUPlace()
         self._model = Runnable(program, record, scope, place, folders.label(model))
         self._binds_by_name = native.specify_input_name

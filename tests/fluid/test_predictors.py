@@ -164,8 +164,9 @@ def test_a_quantised_model_keeps_its_results(folder):
     for at, (array, offsets) in enumerate(found):
         want, want_offsets = exchange.recorded(folder, "fetch")[str(at)]
         assert (array.dtype, [list(level) for level in offsets]) == (want.dtype, want_offsets)
-        # These weights are nearly random, so the ids that a search picks are often close to ties.
-        assert np.isclose(array, want, 0.05, 0.05).mean() > (0.9 if want.dtype.kind == "f" else 0.6)
+        # The weights are nearly random, so a beam search meets ties and then goes another way.
+        share = 0.6 if "beam" in folder.name else 0.9
+        assert np.isclose(array, want, 0.05, 0.05).mean() > share
 
 
 def test_only_the_enabled_op_types_are_quantised():

@@ -6,10 +6,12 @@ itself, or `run_calls`. A Python function has to wait for the GIL, so it needs f
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from itertools import pairwise
 from queue import SimpleQueue
 from typing import Any
 
@@ -26,6 +28,8 @@ MIN_WORK_PER_THREAD = 250_000
 _PYTHON_FACTOR = 16  # and a part that starts in Python, this many times more
 # The cost of one element in a memory-bound pass, and in a pass with exp or tanh.
 STREAMED, TRANSCENDENTAL = 12, 30
+
+Spans = tuple[tuple[int, int], ...]
 
 
 def configured_count() -> int:
@@ -159,16 +163,17 @@ def run_parts(task: Callable[[int], Any], parts: int, threads: int) -> None:
     job.task = None  # an idle worker still holds the job, so release the task's arrays
 
 
-def spans(count: int, work: int, unit: int = 1, compiled: bool = True) -> list[tuple[int, int]]:
+def spans(count: int, work: int, unit: int = 1, compiled: bool = True) -> Spans:
     """One (begin, end) for each thread that `work` is worth, cut at multiples of `unit`."""
     if work < 2 * MIN_WORK_PER_THREAD or pool.size == 1:
-        return [(0, count)]
-    units, found, begin = -(-count // unit), [], 0
-    parts = count_for(work, units, compiled)
-    for part in range(1, parts):
-        found.append((begin, begin := units * part // parts * unit))
-    found.append((begin, count))
-    return found
+        return ((0, count),)
+    return _cut(count, count_for(work, -(-count // unit), compiled), unit)
+
+
+@functools.lru_cache(1024)
+def _cut(count: int, parts: int, unit: int) -> Spans:
+    units = -(-count // unit)
+    return tuple(pairwise([*(units * part // parts * unit for part in range(parts)), count]))
 
 
 def run_range(loop: Callable[..., None], count: int, work: int, *rest: Any, unit: int = 1) -> None:

@@ -132,7 +132,7 @@ class LoD:
     def __init__(self, offsets: Any) -> None:
         level = _single_level(offsets)
         if level and level[0] == 0 and level[-1] < 2**62 and level == sorted(level):
-            self._fill([level], user_site())
+            self._fill([level], user_site(2))  # past this method and its `api`
             return
         levels = list(offsets.offsets) if isinstance(offsets, LoD) else None
         levels = levels or _parse_levels(offsets, "offsets")
@@ -203,11 +203,9 @@ class LoD:
 
     def derived(self, key: Hashable, make: Callable[[], _T]) -> _T:
         """Return `make()`, computed once for this LoD. Backends keep device copies here."""
-        try:
-            return self._derived[key]
-        except KeyError:
-            value = self._derived[key] = make()
-            return value
+        if key not in self._derived:  # most are asked for once, and a KeyError takes long
+            self._derived[key] = make()
+        return self._derived[key]
 
     @api
     def count(self, level: int = -1) -> int:

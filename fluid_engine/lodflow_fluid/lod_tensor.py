@@ -19,7 +19,7 @@ from lodflow_fluid.var_types import VarType, numpy_dtype, var_type
 
 
 def _is_blank(levels: Any) -> bool:
-    return levels is None or (isinstance(levels, list | tuple) and not levels)
+    return levels is None or (isinstance(levels, (list, tuple)) and not levels)
 
 
 class LoDTensor:

@@ -11,6 +11,8 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from lodflow_core.base.thread_state import context, override
 from lodflow_core.dispatch.ops import note_state
 from lodflow_core.errors import user_site
@@ -23,6 +25,7 @@ from lodflow_core.tracing.builder import CONSTANT, STOP_GRADIENT, VIEW, BlockBui
 from lodflow_core.tracing.rewrite import Renaming
 
 Recipe = Callable[..., Any]
+_MAX_KEPT_BYTES = 1 << 14  # of a constant or an index map, which the recipe would keep alive
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -112,6 +115,8 @@ class _Writer:
         self.lines.append(f" {text}")
 
     def _literal(self, value: Any) -> str:
+        if isinstance(value, np.ndarray) and value.nbytes > _MAX_KEPT_BYTES:
+            raise _Unfit
         self.scope[name := f"c{len(self.scope)}"] = value
         return name
 
@@ -171,7 +176,7 @@ class _Writer:
         definition, device = op.definition, self.backend.device
         if definition is CONSTANT:
             (output,), data = op.outputs, device.from_host(op.attrs["value"])
-            if output.needs_grad:
+            if output.needs_grad or op.attrs["value"].nbytes > _MAX_KEPT_BYTES:
                 raise _Unfit
             self.raw[output] = self._literal(data)
             self.objects[output] = self._literal(Tensor.wrap(data, output.lod, device))

@@ -100,7 +100,8 @@ class Runner:
 
         If the run writes anything, hold `updates.lock` from reading the arguments until it ends.
         """
-        device, raw = self._device, iter(self.plan(arguments, (*self.written, *written)))
+        state = (*self.written, *written) if self.written else written
+        device, raw = self._device, iter(self.plan(arguments, state))
         results: list[Any] = []
         for value in self.fetches:
             if isinstance(value, Tensor):

@@ -180,11 +180,14 @@ class Request:
             for variable in self.fed:
                 x = feed[variable.name]
                 if type(x) is np.ndarray and x.ndim and x.dtype in USUAL_TYPES:
-                    x = Tensor.wrap(x, None, self._host_device)
-                else:
-                    x = as_feed(variable, x)
-                tensors.append(x)
-                key += x.shape, x.dtype, x.lod and x.lod.depth
+                    tensors.append(Tensor.wrap(x, None, self._host_device))
+                    key += x.shape, x.dtype, None
+                    continue
+                tensors.append(x := as_feed(variable, x))
+                shape, lod = x.shape, x.lod
+                if lod is not None and variable.shape[:1] == (-1,):  # one step serves any rows
+                    shape = (-1, *shape[1:])
+                key += shape, x.dtype, lod and lod.depth
         # Readers have been read by now, so nothing waits for another thread under the lock.
         with updates.lock if self.written else _NO_LOCK:
             for name in self._state_names:

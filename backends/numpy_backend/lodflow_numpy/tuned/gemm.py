@@ -243,7 +243,7 @@ class Prepared:
             bias = arrays.dense(bias, dtype, (columns,))
         left = _with_strides(a, dtype)
         problem = None, depth, *left, *self.operand, out, columns, bias, relu, *self.routines
-        if work < 2 * threads.MIN_WORK_PER_THREAD:
+        if work < 2 * threads.MIN_WORK_PER_THREAD or threads.pool.size == 1:
             self.loop(0, rows, 0, columns, *problem)
         else:
             parts = _parts(rows, columns, work, dtype)

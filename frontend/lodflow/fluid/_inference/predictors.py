@@ -15,6 +15,7 @@ from lodflow.fluid._inference.tensors import Offsets, PaddleTensor, ZeroCopyTens
 from lodflow.fluid.io._inference_models import load_model
 from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentTypeError, FeedError, LoDError, api
+from lodflow_core.tensor import Tensor
 from lodflow_fluid.feed_conversion import LOD_FIX
 from lodflow_fluid.formats import folders
 from lodflow_fluid.lod_tensor import LoDTensor
@@ -23,8 +24,7 @@ from lodflow_fluid.scope import Scope
 
 
 def _holder(name: str, array: np.ndarray, offsets: Offsets) -> LoDTensor:
-    holder = LoDTensor()
-    holder.set(array)
+    holder = LoDTensor.of(Tensor.wrap(array if array.ndim else array.reshape(1)))
     try:
         holder.set_lod(offsets)
     except LoDError as error:
@@ -42,7 +42,7 @@ def _as_array(name: str, result: Any) -> np.ndarray:
             f"The output {name!r} is a tensor array, which a predictor cannot return.",
             fix="run the model with load_inference_model and an Executor.",
         )
-    return np.array(result)
+    return np.array(result._host())
 
 
 class PaddlePredictor:

@@ -59,6 +59,8 @@ def paddle_dtype_size(dtype: PaddleDType) -> int:
 
 def as_array(op_name: str, data: Any, copy: bool = True) -> np.ndarray:
     """Read an array, or a list in which floats mean float32."""
+    if type(data) is np.ndarray and data.dtype in _PADDLE_TYPES:
+        return data.astype(data.dtype, order="C", copy=copy)
     try:
         array = np.asarray(data)
     except ValueError:

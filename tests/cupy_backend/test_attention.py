@@ -53,6 +53,13 @@ def test_bias_window_and_shared_heads(cuda, floats, seed):
     agree(cuda, lambda bias, *x: ops.attention(*x, bias=bias, **options), bias, *inputs)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_floats(cuda, dtype):
+    floats = Inputs(dtype)
+    inputs = *operands(floats, [20, 3], [40, 3], 2, 1, 6, 6), floats(5, 2)
+    agree(cuda, lambda q, k, v, b: ops.attention(q, k, v, heads=2, kv_heads=1, bias=b), *inputs)
+
+
 @pytest.mark.parametrize("size", [1e2, 1e5])
 @pytest.mark.parametrize("has_bias", [False, True])
 def test_large_scores_have_the_right_gradient(cuda, size, has_bias):

@@ -102,6 +102,14 @@ def test_patterns(cuda, floats, pattern, lengths):
     agree(cuda, pattern, *inputs, compiled=True, slack=1 + len(lengths) // 30)
 
 
+@pytest.mark.parametrize("pattern", [post_norm, pre_norm, projections])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_patterns_of_narrow_floats(cuda, dtype, pattern):
+    floats = Inputs(dtype)
+    inputs = floats([3, 0, 4], 9), floats(9, 9, scale=0.3), floats(9), floats(9)
+    agree(cuda, pattern, *inputs, compiled=True, slack=3)
+
+
 @pytest.mark.parametrize("rows", [0, 5000])
 def test_the_biases_of_no_rows_and_of_many(cuda, rows):
     def run(x, weight, first, second):

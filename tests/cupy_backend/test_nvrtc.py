@@ -41,7 +41,7 @@ def check_compiles(file, names, architecture):
 def test_every_kernel_compiles(file):
     dtype = launcher.FLOATS[0]
     names = [x.instantiation(dtype if dtype in x.dtypes else x.dtypes[0]) for x in declared(file)]
-    narrow = [f"add_bias<{name}>" for name in ("Half", "BrainHalf")] * (file == "elementwise")
+    narrow = ["add_bias<Half>", "add_bias<BrainHalf>"] * (file == "elementwise")
     check_compiles(file, names + narrow, 90)
 
 

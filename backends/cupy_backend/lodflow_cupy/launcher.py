@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import cupy
 import numpy as np
 
-from lodflow_core.backend import Compilation, bfloat16
+from lodflow_core.backend import Compilation, accumulator, bfloat16
 from lodflow_cupy import sources
 from lodflow_cupy.compiler import cached_kernel
 from lodflow_cupy.memory import Array, current, empty
@@ -136,7 +136,7 @@ class CudaKernel:
         )
         module = cupy.cuda.function.Module()
         module.load(image)
-        types = {**_DTYPES, "T": dtype, "void": None}
+        types = {**_DTYPES, "T": dtype, "Wide<T>": accumulator(dtype), "void": None}
         arrays = [
             (at, types[each.type]) for at, each in enumerate(self._parameters) if each.is_pointer
         ]

@@ -33,7 +33,7 @@ C_TYPES = {
 
 class Parameter(NamedTuple):
     name: str
-    type: str  # "T", "void" or one of C_TYPES
+    type: str  # "T", "Wide<T>", "void", "Table" or one of C_TYPES
     is_pointer: bool
 
 
@@ -55,7 +55,7 @@ def parameters(file: str, kernel: str) -> list[Parameter]:
         listed = listed.replace(macro, body)
     return [
         Parameter(name, kind, bool(star))
-        for kind, star, name in re.findall(r"(?:const )?(\w+)(\*?) (\w+)", listed)
+        for kind, star, name in re.findall(r"(?:const )?([\w<>]+)(\*?) (\w+)", listed)
     ]
 
 

@@ -5,13 +5,15 @@
 // block's rows, and each lane scores one row of the other side. The sums for a band of BAND
 // columns stay in registers; a wider head is scored again for each band.
 //
+// T is the type of the arrays, and W, which is Wide<T>, that of all arithmetic.
+//
 // The backward pass subtracts the forward pass's maximum from scores that it computes again, and
 // exponentiates the difference. So every pass must round a score in exactly the same way.
 
 constexpr int SHARE = 4, WARPS = 4, OWN = SHARE * WARPS, OTHER = 32, COLUMNS = 64;
 constexpr int TURNS = 4, BAND = 32 * TURNS;
 // The blocks that a multiprocessor must have registers for: as many as fit without spilling.
-#define BOUNDS(blocks) 32 * WARPS, sizeof(T) == 4 ? blocks : 2
+#define BOUNDS(blocks) 32 * WARPS, sizeof(T) == 8 ? 2 : blocks
 
 // Some rows of one head of an array [rows, heads * width].
 template <class T> struct Tile {
@@ -37,11 +39,11 @@ template <class T> struct CachedTile : Tile<const T> {
 };
 
 // The dot products of this warp's own rows with this lane's other row.
-template <class T, class Other> DEVICE void multiply(
-    T (&dots)[SHARE], const Tile<const T>& own, const Other& other
+template <class T, class W, class Other> DEVICE void multiply(
+    W (&dots)[SHARE], const Tile<const T>& own, const Other& other
 ) {
-    __shared__ __align__(16) T ours[COLUMNS][OWN + SHARE];
-    __shared__ T theirs[OTHER][COLUMNS + 1];
+    __shared__ __align__(16) W ours[COLUMNS][OWN + SHARE];
+    __shared__ W theirs[OTHER][COLUMNS + 1];
     int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     for (int j = 0; j < SHARE; ++j) dots[j] = 0;
     for (int base = 0; base < own.width; base += COLUMNS) {
@@ -50,16 +52,16 @@ template <class T, class Other> DEVICE void multiply(
         for (int k = lane; k < columns; k += 32) {
 #pragma unroll
             for (int turn = 0, row = warp; turn < OWN / WARPS; ++turn, row += WARPS)
-                ours[k][row] = row < own.rows ? own[row][base + k] : T(0);
+                ours[k][row] = row < own.rows ? number(own[row][base + k]) : W(0);
 #pragma unroll
             for (int turn = 0, row = warp; turn < OTHER / WARPS; ++turn, row += WARPS)
-                theirs[row][k] = row < other.rows ? other[row][base + k] : T(0);
+                theirs[row][k] = row < other.rows ? number(other[row][base + k]) : W(0);
         }
         __syncthreads();
         if (warp * SHARE >= own.rows) continue;
 #pragma unroll 4
         for (int k = 0; k < columns; ++k) {
-            T value = theirs[lane][k];
+            W value = theirs[lane][k];
 #pragma unroll
             for (int j = 0; j < SHARE; ++j) dots[j] = fma(ours[k][warp * SHARE + j], value, dots[j]);
         }
@@ -68,21 +70,22 @@ template <class T, class Other> DEVICE void multiply(
 
 // The sums for this warp's rows of `out`, in the band that starts at the column `base`.
 template <class T> struct Band {
+    typedef Wide<T> W;
     Tile<T> out;
     int base;
-    T sums[TURNS][SHARE] = {};
+    W sums[TURNS][SHARE] = {};
 
     DEVICE Band(Tile<T> out, int base) : out(out), base(base) {}
     DEVICE int column(int turn) const { return base + 32 * turn + threadIdx.x % 32; }
 
-    DEVICE void rescale(int j, T factor) {
+    DEVICE void rescale(int j, W factor) {
 #pragma unroll
         for (int turn = 0; turn < TURNS; ++turn) sums[turn][j] *= factor;
     }
 
     // Adds weights @ other. Each lane brings the weights of one row of `other`.
-    template <class Other> DEVICE void add(const T (&weights)[SHARE], const Other& other) {
-        __shared__ __align__(16) T posted[WARPS][OTHER][SHARE];
+    template <class Other> DEVICE void add(const W (&weights)[SHARE], const Other& other) {
+        __shared__ __align__(16) W posted[WARPS][OTHER][SHARE];
         int warp = threadIdx.x / 32;
         if (warp * SHARE >= out.rows) return;
         __syncwarp();
@@ -94,7 +97,7 @@ template <class T> struct Band {
 #pragma unroll
             for (int turn = 0; turn < TURNS; ++turn) {
                 if (column(turn) >= out.width) continue;
-                T value = values[column(turn)];
+                W value = number(values[column(turn)]);
 #pragma unroll
                 for (int j = 0; j < SHARE; ++j) sums[turn][j] += posted[warp][row][j] * value;
             }
@@ -107,7 +110,7 @@ template <class T> struct Band {
             int row = threadIdx.x / 32 * SHARE + j;
 #pragma unroll
             for (int turn = 0; turn < TURNS; ++turn)
-                if (row < out.rows && column(turn) < out.width) out[row][column(turn)] = sums[turn][j];
+                if (row < out.rows && column(turn) < out.width) out[row][column(turn)] = stored<T>(sums[turn][j]);
         }
     }
 };
@@ -125,16 +128,17 @@ template <class T> struct Band {
 
 // The tile that a block works on. The tiles of sequence s start at index offsets[s] / OWN + s.
 template <class T> struct Task {
+    typedef Wide<T> W;
     Int first_query, first_key = 0, first_slot = 0, longest_query, longest_key;
     int tile, sequence, head, place, queries, keys = 0, cached = 0;
     int rows;        // in this block's tile; 0 or less if it has none
     int begin, end;  // the rows of the other side that meet one of them
     int heads, left, right, reach;
-    T scale;
+    W scale;
     const T* bias;
     Random random;
     float rate;
-    T kept;
+    W kept;
 
     DEVICE Task(bool owns_keys, SHAPE_PARAMETERS)
         : longest_query(longest_query), longest_key(longest_key), heads(heads), left(left),
@@ -165,37 +169,38 @@ template <class T> struct Task {
         return query < queries && key < keys && -left <= distance(query, key) && distance(query, key) <= right;
     }
     DEVICE Int bias_row(int distance) const { return Int(reach) + larger(-reach, smaller(distance, reach)); }
-    DEVICE T score(T dot, int head, int query, int key) const {
-        T scaled = rounded_product(dot, scale);
-        return bias ? scaled + bias[bias_row(distance(query, key)) * heads + head] : scaled;
+    DEVICE W score(W dot, int head, int query, int key) const {
+        W scaled = rounded_product(dot, scale);
+        return bias ? scaled + number(bias[bias_row(distance(query, key)) * heads + head]) : scaled;
     }
-    DEVICE T dropout(int head, int query, int key) const {
+    DEVICE W dropout(int head, int query, int key) const {
         if (!rate) return kept;
         Int at = ((Int(sequence) * heads + head) * longest_query + query) * longest_key + key;
-        return random.at(at) >= rate ? kept : T(0);
+        return random.at(at) >= rate ? kept : W(0);
     }
 
     // Turns a dot product into the weight that the forward pass used, and `slope`, which is
     // g . value, into the score's gradient.
     DEVICE void differentiate(
-        T& dot, T& slope, int head, int query, int key, const T* saved, const T* overlaps
+        W& dot, W& slope, int head, int query, int key, const W* saved, const W* overlaps
     ) const {
         if (!sees(query, key)) {
             dot = slope = 0;
             return;
         }
         Int at = (first_query + query) * heads + head;
-        T weight = exp(score(dot, head, query, key) - saved[2 * at]) * saved[2 * at + 1];
-        T factor = dropout(head, query, key);
+        W weight = exp(score(dot, head, query, key) - saved[2 * at]) * saved[2 * at + 1];
+        W factor = dropout(head, query, key);
         slope = weight * (rounded_product(slope, factor) - overlaps[at]), dot = weight * factor;
     }
 };
 
 // `saved` [query rows, heads, 2], if given, gets each softmax's maximum and the inverse of its sum.
 template <class T> __global__ void __launch_bounds__(BOUNDS(4)) attend(
-    T* out, T* saved, const T* query, const T* key, const T* value, const T* storage, Int height,
+    T* out, Wide<T>* saved, const T* query, const T* key, const T* value, const T* storage, Int height,
     const Int* slots, Int key_start, Int value_start, SHAPE_PARAMETERS
 ) {
+    typedef Wide<T> W;
     Task<T> task(false, SHAPE_ARGUMENTS);
     if (task.rows <= 0) return;
     int lane = threadIdx.x % 32, share = threadIdx.x / 32 * SHARE;
@@ -210,19 +215,19 @@ template <class T> __global__ void __launch_bounds__(BOUNDS(4)) attend(
     };
     for (int base = 0; base == 0 || base < value_width; base += BAND) {
         Band<T> band(Tile<T>(out, row, task.rows, heads, head, value_width), base);
-        T tops[SHARE], totals[SHARE], weights[SHARE];
-        for (int j = 0; j < SHARE; ++j) tops[j] = -infinity<T>(), totals[j] = 0;
+        W tops[SHARE], totals[SHARE], weights[SHARE];
+        for (int j = 0; j < SHARE; ++j) tops[j] = -infinity<W>(), totals[j] = 0;
         for (int start = task.begin; start < task.end; start += OTHER) {
             multiply<T>(weights, own, others(key, start, width, key_start));
             if (share >= task.rows) continue;
 #pragma unroll
             for (int j = 0; j < SHARE; ++j) {
                 int place = task.place + share + j, other = start + lane;
-                T score = task.sees(place, other) ? task.score(weights[j], head, place, other) : -infinity<T>();
-                T top = larger(tops[j], warp_reduce(MAX, score)), weight = exp(score - max_or_zero(top));
-                T earlier = totals[j] * exp(tops[j] - max_or_zero(top));
+                W score = task.sees(place, other) ? task.score(weights[j], head, place, other) : -infinity<W>();
+                W top = larger(tops[j], warp_reduce(MAX, score)), weight = exp(score - max_or_zero(top));
+                W earlier = totals[j] * exp(tops[j] - max_or_zero(top));
                 tops[j] = top, totals[j] = earlier + warp_reduce(SUM, weight);
-                T inverse = totals[j] == 0 ? T(0) : 1 / totals[j];
+                W inverse = totals[j] == 0 ? W(0) : 1 / totals[j];
                 band.rescale(j, earlier * inverse);
                 weights[j] = weight * inverse * task.dropout(head, place, other);
             }
@@ -232,22 +237,24 @@ template <class T> __global__ void __launch_bounds__(BOUNDS(4)) attend(
 #pragma unroll
         for (int j = 0; j < SHARE; ++j) {
             if (!saved || lane || share + j >= task.rows) continue;
-            T* stats = saved + 2 * ((row + share + j) * heads + head);
-            stats[0] = max_or_zero(tops[j]), stats[1] = totals[j] == 0 ? T(0) : 1 / totals[j];
+            W* stats = saved + 2 * ((row + share + j) * heads + head);
+            stats[0] = max_or_zero(tops[j]), stats[1] = totals[j] == 0 ? W(0) : 1 / totals[j];
         }
     }
 }
 
 // Adds a tile of the scores' gradients to this block's own column of `sums` [2 * reach + 1, heads].
 // Each diagonal has one distance, and the first of those that share a row of the bias adds them all.
-template <class T> DEVICE void add_to_bias(const Task<T>& task, T* sums, const T (&slopes)[SHARE], int start) {
+template <class T, class W> DEVICE void add_to_bias(
+    const Task<T>& task, W* sums, const W (&slopes)[SHARE], int start
+) {
     constexpr int DIAGONALS = OWN + OTHER - 1;
-    __shared__ T cells[OWN][OTHER], totals[DIAGONALS];
+    __shared__ W cells[OWN][OTHER], totals[DIAGONALS];
     int own = threadIdx.x, first = task.distance(task.place + OWN - 1, start);
     for (int j = 0; j < SHARE; ++j) cells[own / 32 * SHARE + j][own % 32] = slopes[j];
     __syncthreads();
     if (own < DIAGONALS) {
-        T total = 0;
+        W total = 0;
         for (int row = 0, column = own - (OWN - 1); row < OWN; ++row, ++column)
             if (0 <= column && column < OTHER) total += cells[row][column];
         totals[own] = total;
@@ -255,7 +262,7 @@ template <class T> DEVICE void add_to_bias(const Task<T>& task, T* sums, const T
     __syncthreads();
     Int row = task.bias_row(first + own);
     if (own >= DIAGONALS || (own && task.bias_row(first + own - 1) == row)) return;
-    T total = 0;
+    W total = 0;
     for (int at = own; at < DIAGONALS && task.bias_row(first + at) == row; ++at) total += totals[at];
     sums[row * task.heads + task.head] += total;
 }
@@ -263,9 +270,10 @@ template <class T> DEVICE void add_to_bias(const Task<T>& task, T* sums, const T
 // The first backward pass. It also fills `overlaps` [query rows, heads] with g . out, and adds to
 // `d_bias` [tiles, 2 * reach + 1, heads], if that is given. No sum has two writers.
 template <class T> __global__ void __launch_bounds__(BOUNDS(3)) attend_queries_backward(
-    T* d_query, T* d_bias, T* overlaps, const T* out, const T* g, const T* saved,
+    T* d_query, Wide<T>* d_bias, Wide<T>* overlaps, const T* out, const T* g, const Wide<T>* saved,
     const T* query, const T* key, const T* value, SHAPE_PARAMETERS
 ) {
+    typedef Wide<T> W;
     Task<T> task(false, SHAPE_ARGUMENTS);
     if (task.rows <= 0) return;
     int lane = threadIdx.x % 32, share = threadIdx.x / 32 * SHARE;
@@ -274,10 +282,10 @@ template <class T> __global__ void __launch_bounds__(BOUNDS(3)) attend_queries_b
     // In the order of `multiply`, so that a query that takes one value alone gets exactly no gradient.
     if (lane < SHARE && share + lane < task.rows) {
         Int at = (row + share + lane) * heads + head;
-        T overlap = 0;
+        W overlap = 0;
 #pragma unroll 8
         for (int k = 0; k < value_width; ++k)
-            overlap = fma(g[at * value_width + k], out[at * value_width + k], overlap);
+            overlap = fma(number(g[at * value_width + k]), number(out[at * value_width + k]), overlap);
         overlaps[at] = overlap;
     }
     for (int base = 0; base < width; base += BAND) {
@@ -286,7 +294,7 @@ template <class T> __global__ void __launch_bounds__(BOUNDS(3)) attend_queries_b
             int others = smaller(task.end - start, int(OTHER));
             Tile<const T> keys(key, task.first_key + start, others, kv_heads, kv_head, width);
             Tile<const T> values(value, task.first_key + start, others, kv_heads, kv_head, value_width);
-            T dots[SHARE], slopes[SHARE];
+            W dots[SHARE], slopes[SHARE];
             multiply<T>(dots, Tile<const T>(query, row, task.rows, heads, head, width), keys);
             multiply<T>(slopes, Tile<const T>(g, row, task.rows, heads, head, value_width), values);
 #pragma unroll
@@ -302,9 +310,10 @@ template <class T> __global__ void __launch_bounds__(BOUNDS(3)) attend_queries_b
 
 // The second backward pass. A block takes the query heads that share its head one after another.
 template <class T> __global__ void __launch_bounds__(BOUNDS(3)) attend_keys_backward(
-    T* d_key, T* d_value, const T* overlaps, const T* g, const T* saved,
+    T* d_key, T* d_value, const Wide<T>* overlaps, const T* g, const Wide<T>* saved,
     const T* query, const T* key, const T* value, SHAPE_PARAMETERS
 ) {
+    typedef Wide<T> W;
     Task<T> task(true, SHAPE_ARGUMENTS);
     if (task.rows <= 0) return;
     int lane = threadIdx.x % 32, share = threadIdx.x / 32 * SHARE, group = int(heads) / int(kv_heads);
@@ -317,7 +326,7 @@ template <class T> __global__ void __launch_bounds__(BOUNDS(3)) attend_keys_back
                 int others = smaller(task.end - start, int(OTHER));
                 Tile<const T> queries(query, task.first_query + start, others, heads, head, width);
                 Tile<const T> given(g, task.first_query + start, others, heads, head, value_width);
-                T dots[SHARE], slopes[SHARE];
+                W dots[SHARE], slopes[SHARE];
                 multiply<T>(dots, Tile<const T>(key, row, task.rows, kv_heads, task.head, width), queries);
                 multiply<T>(slopes, Tile<const T>(value, row, task.rows, kv_heads, task.head, value_width), given);
 #pragma unroll

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lodflow_core.backend import LoD
+from lodflow_core.backend import LoD, accumulator
 from lodflow_cupy import sources
+from lodflow_cupy.kernels.elementwise import as_type
 from lodflow_cupy.kernels.layout import pad
 from lodflow_cupy.kernels.reductions import sum_rows
-from lodflow_cupy.kernels.table import fused
+from lodflow_cupy.kernels.table import for_floats
 from lodflow_cupy.kernels.transfers import offsets_of
-from lodflow_cupy.launcher import FLOATS, CudaKernel
+from lodflow_cupy.launcher import ALL_FLOATS, CudaKernel
 from lodflow_cupy.memory import Array, empty, stacked, zeros
 from lodflow_ops.attention_ops import Window, visible_span
 
 _ATTEND, _QUERIES_BACKWARD, _KEYS_BACKWARD = (
-    CudaKernel("attention", name, FLOATS)
+    CudaKernel("attention", name, ALL_FLOATS)
     for name in ("attend", "attend_queries_backward", "attend_keys_backward")
 )
 _WARPS = sources.constant("attention", "WARPS")
@@ -97,19 +98,22 @@ def _gradient(
     else:
         d_query, d_key, d_value = (empty(x.shape, dtype) for x in (query, key, value))
     if any(needs[6:]):
-        d_bias = zeros((_tiles(query, shape), 2 * shape.reach + 1, heads), dtype)
-    overlaps, given = empty((len(query), heads), dtype), (cotangents[0], stats, query, key, value)
+        d_bias = zeros((_tiles(query, shape), 2 * shape.reach + 1, heads), stats.dtype)
+    overlaps, given = (
+        empty((len(query), heads), stats.dtype),
+        (cotangents[0], stats, query, key, value),
+    )
     _launch(_QUERIES_BACKWARD, shape, heads, d_query, d_bias, overlaps, outputs[0], *given)
     if needs[1] or needs[2]:
         _launch(_KEYS_BACKWARD, shape, shape.kv_heads, d_key, d_value, overlaps, *given)
     if d_bias is not None:
-        d_bias, height = sum_rows(d_bias), len(bias[0])
+        d_bias, height = as_type(sum_rows(d_bias), dtype), len(bias[0])
         if len(d_bias) < height:
             d_bias = pad(d_bias, height // 2 - shape.reach, height, axis=0)
     return d_query, d_key, d_value, None, None, None, d_bias
 
 
-@fused("attention", gradient=_gradient)
+@for_floats("attention", gradient=_gradient)
 def attention(
     query: Array,
     key: Array,
@@ -129,12 +133,12 @@ def attention(
         shape = shape._replace(random_key=random_key, rate=float(dropout), **longest)
     rows, heads = len(query), shape.heads
     out = empty((rows, heads * shape.value_width), query.dtype)
-    stats = empty((rows, heads, 2), query.dtype) if save else None
+    stats = empty((rows, heads, 2), accumulator(query.dtype)) if save else None
     _launch(_ATTEND, shape, heads, out, stats, query, key, value, None, 0, None, 0, 0)
     return out, (stats, shape)
 
 
-@fused("cached_attention")
+@for_floats("cached_attention")
 def cached_attention(
     query: Array,
     key: Array | None,

@@ -12,7 +12,7 @@ import numpy as np
 from lodflow_core.backend import is_floating
 from lodflow_cupy import sources
 from lodflow_cupy.kernels.layout import broadcast_to
-from lodflow_cupy.kernels.table import FUSED, PRIMITIVES, fused, is_any_float, primitive
+from lodflow_cupy.kernels.table import PRIMITIVES, for_floats, fused, primitive
 from lodflow_cupy.kernels.transfers import from_host
 from lodflow_cupy.launcher import (
     ALL_FLOATS,
@@ -43,6 +43,11 @@ _NATIVE = frozenset(NUMBERS)
 @primitive("cast")
 def cast(x: Array, *, dtype: np.dtype) -> Array:
     return _CAST.over(x.dtype, empty(x.shape, dtype), x.size, _TYPES[dtype], x)
+
+
+def as_type(x: Array, dtype: np.dtype) -> Array:
+    """`x` as `dtype`; itself if it has that type."""
+    return x if x.dtype == dtype else cast(x, dtype=dtype)
 
 
 def widened(x: Array) -> Array:
@@ -164,21 +169,18 @@ def _register_gelu(name: str) -> None:
     ) -> list[Array]:
         return [_activate(f"{name}_backward", inputs[0], cotangents[0])]
 
-    _of_any_float(name, gradient=gradient)(lambda x, *, save: (_activate(name, x), None))
+    for_floats(name, gradient=gradient)(lambda x, *, save: (_activate(name, x), None))
 
 
-_of_any_float = functools.partial(FUSED.add, accepts=is_any_float)
-_of_any_float("relu")(functools.partial(_activate, "relu"))
-_of_any_float("relu_backward")(lambda g, y: _activate("relu_backward", y, g))
-_of_any_float("softplus")(functools.partial(_activate, "softplus"))
+for_floats("relu")(functools.partial(_activate, "relu"))
+for_floats("relu_backward")(lambda g, y: _activate("relu_backward", y, g))
+for_floats("softplus")(functools.partial(_activate, "softplus"))
 _register_gelu("gelu")
 _register_gelu("gelu_tanh")
 
 
-@_of_any_float("rotary")
+@for_floats("rotary")
 def rotary(x: Array, positions: Array, frequencies: Array, *, interleaved: bool) -> Array:
-    if positions.dtype != INT64:
-        positions = cast(positions, dtype=INT64)
     pairs, are_double = len(frequencies), int(frequencies.dtype == FLOATS[1])
-    angles = positions, frequencies, are_double, x.shape[1] // (2 * pairs), pairs
+    angles = as_type(positions, INT64), frequencies, are_double, x.shape[1] // (2 * pairs), pairs
     return _ROTARY.over(x.dtype, empty(x.shape, x.dtype), x.size // 2, x, *angles, int(interleaved))

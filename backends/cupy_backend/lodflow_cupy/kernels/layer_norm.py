@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from lodflow_core.backend import accumulator
 from lodflow_cupy.kernels import tiles
-from lodflow_cupy.kernels.products import matmul
+from lodflow_cupy.kernels.elementwise import as_type
+from lodflow_cupy.kernels.products import product_in
 from lodflow_cupy.kernels.reductions import sum_each
-from lodflow_cupy.kernels.table import fused
-from lodflow_cupy.launcher import FLOATS, CudaKernel
+from lodflow_cupy.kernels.table import for_floats
+from lodflow_cupy.launcher import ALL_FLOATS, CudaKernel
 from lodflow_cupy.memory import Array, empty
 
 _NORM, _NORM_BACKWARD = (
-    CudaKernel("layer_norm", name, FLOATS) for name in ("layer_norm", "layer_norm_backward")
+    CudaKernel("layer_norm", name, ALL_FLOATS) for name in ("layer_norm", "layer_norm_backward")
 )
 
 
@@ -33,7 +35,7 @@ def norm_gradient(
     sums: list[Any] = [None, None]
     blocks = row_blocks
     if any(needs[1:]):
-        sums = [empty((columns.pieces, x.shape[1]), x.dtype) for _ in sums]
+        sums = [empty((columns.pieces, x.shape[1]), saved.dtype) for _ in sums]
         blocks += columns.blocks()
     arrays = out, *sums, g, other_g, saved, x, scale
     _NORM_BACKWARD(
@@ -41,20 +43,21 @@ def norm_gradient(
     )
     if not any(needs[1:]):
         return [out]
-    return [out, *(sum_each(sums) if columns.pieces > 1 else [each[0] for each in sums])]
+    totals = sum_each(sums) if columns.pieces > 1 else [each[0] for each in sums]
+    return [out, *(as_type(each, x.dtype) for each in totals[: len(inputs) - 1])]
 
 
 def _normalise(
     x: Array, affine: Sequence[Array | None], epsilon: float, parts: Sequence[Array | None]
 ) -> tuple[Array, Array]:
-    out, saved = empty(x.shape, x.dtype), empty((len(x), 2), x.dtype)
+    out, saved = empty(x.shape, x.dtype), empty((len(x), 2), accumulator(x.dtype))
     arguments = *(*affine, None)[:2], float(epsilon), len(affine) - 1, *parts
     tiles.along_rows(x).launch(_NORM, x.dtype, out, saved, x, *arguments)
     return out, saved
 
 
-@fused("layer_norm", gradient=norm_gradient)
-@fused("rms_norm", gradient=norm_gradient)
+@for_floats("layer_norm", gradient=norm_gradient)
+@for_floats("rms_norm", gradient=norm_gradient)
 def norm(x: Array, *affine: Array | None, epsilon: float, save: bool) -> tuple[Array, Array]:
     return _normalise(x, affine, epsilon, (None, None, None))
 
@@ -64,4 +67,5 @@ def residual_norm(
 ) -> tuple[Array, ...]:
     """`residual + linear(x, weight, bias)`, which have one shape, and then its `norm`."""
     total = empty(residual.shape, residual.dtype)
-    return total, *_normalise(total, affine, epsilon, (matmul(x, weight), bias, residual))
+    products = product_in(x, weight, accumulator(x.dtype))
+    return total, *_normalise(total, affine, epsilon, (products, bias, residual))

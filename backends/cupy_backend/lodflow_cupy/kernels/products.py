@@ -10,9 +10,9 @@ import numpy as np
 
 from lodflow_core.backend import accumulator
 from lodflow_cupy import blas
-from lodflow_cupy.kernels.elementwise import cast, widened
+from lodflow_cupy.kernels.elementwise import as_type, widened
 from lodflow_cupy.kernels.layout import broadcast_to
-from lodflow_cupy.kernels.table import FUSED, is_any_float, primitive
+from lodflow_cupy.kernels.table import FUSED, for_floats, is_any_float, primitive
 from lodflow_cupy.launcher import ALL_FLOATS, CudaKernel, Table, blocks_for
 from lodflow_cupy.memory import Array, address, address_or_null, empty, zeros
 
@@ -28,13 +28,13 @@ def _batched(x: Array, batch: tuple[int, ...], transposed: bool) -> blas.Matrix:
     )
 
 
-def _product(
+def product_in(
     a: Array, b: Array, dtype: np.dtype, transpose_a: bool = False, transpose_b: bool = False
 ) -> Array:
     """`dtype` is that of the factors or of their sums."""
     if not blas.takes(a.dtype):
-        wide = _product(widened(a), widened(b), accumulator(dtype), transpose_a, transpose_b)
-        return wide if wide.dtype == dtype else cast(wide, dtype=dtype)
+        wide = product_in(widened(a), widened(b), accumulator(dtype), transpose_a, transpose_b)
+        return as_type(wide, dtype)
     left, right = a.shape, b.shape
     rows, inner = left[:-3:-1] if transpose_a else left[-2:]
     columns = right[-2] if transpose_b else right[-1]
@@ -54,7 +54,7 @@ def _product(
 
 @primitive("matmul")
 def matmul(a: Array, b: Array, *, transpose_a: bool = False, transpose_b: bool = False) -> Array:
-    return _product(a, b, a.dtype, transpose_a, transpose_b)
+    return product_in(a, b, a.dtype, transpose_a, transpose_b)
 
 
 def weight_gradients(x: Array, gs: Sequence[Array]) -> list[Array]:
@@ -71,7 +71,7 @@ def linears(layers: Sequence[Sequence[Array]], relu: bool = False) -> list[Array
     """A few layers (x, weight, bias), of one type. One launch adds all the biases."""
     dtype = layers[0][0].dtype
     wide = accumulator(dtype)  # so that a narrow result is rounded once
-    products = [_product(x, weight, wide) for x, weight, _ in layers]
+    products = [product_in(x, weight, wide) for x, weight, _ in layers]
     outs = products if wide == dtype else [empty(x.shape, dtype) for x in products]
     words: list[int] = []
     for out, product, (_, _, bias) in zip(outs, products, layers, strict=True):
@@ -80,7 +80,7 @@ def linears(layers: Sequence[Sequence[Array]], relu: bool = False) -> list[Array
     return outs
 
 
-@FUSED.add("linear", accepts=is_any_float)
+@for_floats("linear")
 def linear(x: Array, weight: Array, bias: Array | None, *, relu: bool = False) -> Array:
     if bias is None and not relu:
         return matmul(x, weight)

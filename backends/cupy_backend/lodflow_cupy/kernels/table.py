@@ -24,3 +24,8 @@ def is_any_float(first: Tensor, *rest: Any, **attrs: Any) -> bool:
 def fused(name: str, **options: Any) -> Callable[..., Any]:
     """Register a compound's kernel for float32 and float64; narrow floats are widened for it."""
     return FUSED.add(name, accepts=is_float, **options)
+
+
+def for_floats(name: str, **options: Any) -> Callable[..., Any]:
+    """Like `fused`, for a kernel that reads and writes narrow floats itself."""
+    return FUSED.add(name, accepts=is_any_float, **options)

@@ -46,6 +46,17 @@ def _library(source):
         return ctypes.CDLL(str(built.replace(cache / built.name) if cache else built))
 
 
+def build(package, source, planted=None):
+    """A library of every instantiation that `package`, the backend, declares in `source`."""
+    exports = [
+        f"EXPORT({stand_in.symbol_of(name)}, {name})"
+        for kernel in package.launcher.DECLARED
+        if package.sources.text(kernel.file) == source
+        for name in map(kernel.instantiation, kernel.dtypes)
+    ]
+    return _library("\n".join([source.replace(*planted or ("", "")), *exports]))
+
+
 def _is_private(name):
     return name.partition(".")[0] in ("cupy", "lodflow_cupy")
 
@@ -58,8 +69,7 @@ class Emulation:
     """
 
     def __init__(self, planted=None, **options):
-        self.planted = planted
-        self.machine = stand_in.Machine(self._build, **options)
+        self.machine = stand_in.Machine(lambda x: build(self.package, x, planted), **options)
         self.cupy = stand_in.cupy_module(self.machine)
         real = {name: sys.modules.pop(name) for name in list(sys.modules) if _is_private(name)}
         try:
@@ -79,12 +89,3 @@ class Emulation:
 
     def open(self, spec="cupy", kernels=None):
         return self.plugins.open(spec, kernels)
-
-    def _build(self, source):
-        exports = [
-            f"EXPORT({stand_in.symbol_of(name)}, {name})"
-            for kernel in self.package.launcher.DECLARED
-            if self.package.sources.text(kernel.file) == source
-            for name in map(kernel.instantiation, kernel.dtypes)
-        ]
-        return _library("\n".join([source.replace(*self.planted or ("", "")), *exports]))

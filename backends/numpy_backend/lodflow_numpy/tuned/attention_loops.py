@@ -10,18 +10,22 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
+from llvmlite import ir
+
 from lodflow_numpy.tuned.gemm import PACKED
 from lodflow_numpy.tuned.jit.compiler import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import (
     Floats,
     Floatx,
     Ints,
+    gives_vector,
+    instruction,
     invoke,
     is_given,
     lanes,
     null_like,
 )
-from lodflow_numpy.tuned.jit.maths import exp
+from lodflow_numpy.tuned.jit.ir_values import INT32, Lanes, constants
 from lodflow_numpy.tuned.jit.random_bits import uniform_at
 from lodflow_numpy.tuned.jit.rows import RUN, clear, exponentiate, length_of
 from lodflow_numpy.tuned.jit.target import MASKS_ARE_FREE, TILE_VECTORS
@@ -40,6 +44,25 @@ from lodflow_numpy.tuned.jit.vectors import (
 Rows: TypeAlias = tuple[int, Ints, int, Floats, int, int, Floats, int]
 
 _AHEAD = 8  # how many rows ahead of their use are prefetched
+# Adding this leaves the nearest integer, plus the exponent's bias, in a float32's low bits.
+_ROUNDER = 1.5 * 2**23 + 127
+# A minimax fit of 2 ** x for x from -0.5 to 0.5, highest power first. Relative error: 1e-7.
+_POWER_OF_TWO = (1.32647274e-3, 9.67151297e-3, 5.55073375e-2, 0.240222421, 0.693146978, 1.0)
+
+
+@instruction(gives_vector)
+def _exp_up_to_one(builder: ir.IRBuilder, x: Lanes) -> Lanes:
+    """exp(x) for x <= 0, in two thirds of the steps that any x takes. Below -88 it is 0."""
+    if not x.is_single:
+        return x.each("exp")
+    power = x.at_least(-88) * math.log2(math.e)
+    rounded = power + _ROUNDER
+    rest, result = power - (rounded - _ROUNDER), x.like(_POWER_OF_TWO[0])
+    for coefficient in _POWER_OF_TWO[1:]:
+        result = result * rest + coefficient
+    places = constants(INT32, [23] * x.count)
+    whole = builder.shl(builder.bitcast(rounded.value, places.type), places)
+    return result * x.like(builder.bitcast(whole, x.value.type))
 
 
 @inlined
@@ -147,7 +170,7 @@ def _exponentiate(scores: Floats, pitch: int, count: int, peak: Floatx) -> Float
     for first in range(0, count, RUN):
         part = splat(scores, 0.0)
         for at in range(first, min(count, first + RUN)):
-            weight = exp(load(scores + at * pitch, whole) - peak)
+            weight = _exp_up_to_one(load(scores + at * pitch, whole) - peak)
             store(scores + at * pitch, whole, weight)
             part += weight
         total += part

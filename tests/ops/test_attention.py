@@ -1,5 +1,6 @@
 """Attention's options and its cache: kernels against the decomposition and a loop, and misuse."""
 
+import copy
 import dataclasses
 import tracemalloc
 
@@ -188,6 +189,15 @@ def test_one_trace_serves_other_caches():
         out = step(lf.tensor([[value % 2.0]], lengths=[1]), caches[value % 2].extend([1]))
         assert out.item() == pytest.approx(value % 2)
     assert step.trace_count == 1
+
+
+def test_a_copy_has_rows_of_its_own():
+    cache, one = nn.KeyValueCache(1, 1), lf.tensor([[1.0]], lengths=[1])
+    cache.extend([1])[0].store(one, one)
+    other, many = copy.copy(cache), lf.tensor(np.zeros((128, 1), "float32"), lengths=[128])
+    other.clear()
+    other.extend([128])[0].store(many, many)
+    assert ops.attention(one, None, None, past=cache.extend([0])[0]).item() == 1
 
 
 def test_a_layer_decodes_as_it_attends():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from typing import Any
 
@@ -235,6 +236,9 @@ class KeyValueCache:
         if self._step is not None:
             self._step.ended_by = method
         self._lod, self._slots, self._step = lod, slots, step
+
+    def __copy__(self) -> KeyValueCache:
+        return copy.deepcopy(self)  # two caches on one storage would overwrite each other's rows
 
     def __repr__(self) -> str:
         return (

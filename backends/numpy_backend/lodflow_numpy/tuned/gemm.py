@@ -292,7 +292,7 @@ def multiply(
     if is_streamed and b_step == 1:
         span, panel = min(columns, _STREAMED_COLUMNS), PANEL_BYTES // dtype.itemsize
         # Memory is fastest in few streams, and tiles are in long ones.
-        step = 8 if rows <= _FEWEST_ROWS else 16 if rows <= 2 * TILE_ROWS else 32
+        step = 8 if rows <= _FEWEST_ROWS else 32
         sums_row = span + panel  # or the rows would share their sets in the cache
         problem = (
             sums_row,

@@ -21,11 +21,12 @@ def sweep(
     start: Floats, start_row: int, ahead: Floats, ahead_step: int, ahead_tile: int,
 ) -> None:
     """`gemm.product`, going on from the sums `start`. `ahead` moves at each step and each tile."""
-    panel = TILE_VECTORS * lanes(a)
-    for row in range(0, rows, TILE_ROWS):
+    panel, passes, row = TILE_VECTORS * lanes(a), (rows + TILE_ROWS - 1) // TILE_ROWS, 0
+    for left in range(passes, 0, -1):
+        height = (rows - row) // left  # even shares, since a tile of one row waits on its sums
         for column in range(0, columns, panel):
             multiply_tile(
-                min(TILE_ROWS, rows - row), min(panel, columns - column), depth,
+                height, min(panel, columns - column), depth,
                 a + row * a_row, a_row, a_step, b + column, b_row,
                 out + (row * out_row + column), out_row,
                 addend + (row * addend_row + column if is_given(addend) else 0), addend_row, relu,
@@ -33,6 +34,7 @@ def sweep(
                 ahead, ahead_step,
             )
             ahead += ahead_tile
+        row += height
 
 
 @Loop

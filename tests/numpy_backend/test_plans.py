@@ -134,7 +134,7 @@ def test_a_gate_and_its_product_are_one_kernel(agree):
 def test_a_large_weight_is_held_once(packings):
     layer = nn.Linear(400, 400)
     infer = lf.no_grad(lf.compile(layer))
-    for rows in (40, 40, 40, 3):
+    for rows in (40, 40, 40, 3, 3, 9):
         found = infer(ops.ones((rows, 400))).numpy()
         expected = layer.weight.numpy().sum(0) + layer.bias.numpy()
         np.testing.assert_allclose(found, [expected] * rows, 0, 1e-5)

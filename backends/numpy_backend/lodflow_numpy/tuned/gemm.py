@@ -37,7 +37,7 @@ _BLOCK_ROW_BYTES = 1536
 _BLOCK_BYTES = BLOCK_DEPTH * _BLOCK_ROW_BYTES
 _READING = 3  # reading the right operand takes as long as multiplying it by this many rows
 MAX_CACHED_BYTES = 1 << 19  # a larger right operand is streamed, and never kept packed
-_FEW_ROWS = 32  # with more, packing it block by block pays
+FEW_ROWS = 32  # with more, packing it block by block pays
 _FEWEST_ROWS = 4  # up to here, memory alone sets the pace
 _STREAMED_COLUMNS = 4096
 PACKED = 1 << 62  # in place of a row stride
@@ -251,6 +251,38 @@ class Prepared:
         return out
 
 
+class Streamed:
+    """A large right operand with contiguous rows, for products with up to `FEW_ROWS` rows."""
+
+    __slots__ = ("dtype", "loop", "operand", "panel", "shape", "span", "sweep")
+
+    def __init__(self, b: Array, dtype: np.dtype) -> None:
+        self.dtype, self.shape, self.operand = dtype, b.shape, arrays.spaced_rows(b, dtype, b.shape)
+        self.span, self.panel = min(b.shape[1], _STREAMED_COLUMNS), PANEL_BYTES // dtype.itemsize
+        self.loop, self.sweep = streaming.by_rows[dtype], streaming.sweep[dtype]
+
+    def multiply(self, a: Array, bias: Array | None, relu: bool, out: Array | None = None) -> Array:
+        """As the function `multiply`."""
+        (depth, columns), rows, dtype = self.shape, len(a), self.dtype
+        if a.shape[1] != depth:
+            raise ValueError(f"A kernel was asked to multiply {a.shape} by {depth} rows.")
+        if out is None:
+            out = arrays.empty((rows, columns), dtype)
+        if bias is not None:
+            bias = arrays.dense(bias, dtype, (columns,))
+        step = 8 if rows <= _FEWEST_ROWS else 32  # memory likes few streams, and tiles long ones
+        sums_row = self.span + self.panel  # or the rows would share their sets in the cache
+        problem = (
+            *(sums_row, self.span, step, rows, depth, *_with_strides(a, dtype), *self.operand),
+            *(out, out.strides[0] // dtype.itemsize, bias, relu, self.sweep),
+        )
+        parts = threads.spans(columns, (rows + _READING) * columns * depth, self.panel)
+        threads.run_calls(
+            self.loop, [(*part, np.empty((rows, sums_row), dtype), *problem) for part in parts]
+        )
+        return out
+
+
 def _block_for(
     rows: int, columns: int, depth: int, b_row: int, b_step: int, dtype: np.dtype
 ) -> Array | None:
@@ -281,42 +313,22 @@ def multiply(
     if b.shape != (depth, columns) or out.shape != (rows, columns):
         raise ValueError(f"A kernel was asked for the product of {a.shape} and {b.shape}.")
     (b, b_row, b_step), work = _with_strides(b, dtype), (rows + _READING) * columns * depth
-    left, bias = _with_strides(a, dtype), arrays.optional(bias, dtype, (columns,))
-    result = out, out.strides[0] // dtype.itemsize, bias, relu
-    if work < 2 * threads.MIN_WORK_PER_THREAD:  # here Python's share counts
-        block = _block_for(rows, columns, depth, b_row, b_step, dtype)
-        whole = depth, *left, b, b_row, b_step, *result, *_routines(dtype)
-        _multiply_part[dtype](0, rows, 0, columns, block, *whole)
-        return out
-    is_streamed = b.nbytes > MAX_CACHED_BYTES and 0 < rows <= _FEW_ROWS
+    bias = arrays.optional(bias, dtype, (columns,))
+    is_streamed = b.nbytes > MAX_CACHED_BYTES and 0 < rows <= FEW_ROWS
     if is_streamed and b_step == 1:
-        span, panel = min(columns, _STREAMED_COLUMNS), PANEL_BYTES // dtype.itemsize
-        # Memory is fastest in few streams, and tiles are in long ones.
-        step = 8 if rows <= _FEWEST_ROWS else 32
-        sums_row = span + panel  # or the rows would share their sets in the cache
-        problem = (
-            sums_row,
-            span,
-            step,
-            rows,
-            depth,
-            *left,
-            b,
-            b_row,
-            *result,
-            streaming.sweep[dtype],
-        )
-        parts = threads.spans(columns, work, panel)
-        calls = [(*part, arrays.empty((rows, sums_row), dtype), *problem) for part in parts]
-        threads.run_calls(streaming.by_rows[dtype], calls)
-    elif is_streamed and b_row == 1 and bias is None and not relu:
+        return Streamed(b, dtype).multiply(a, bias, relu, out)
+    if is_streamed and b_row == 1 and bias is None and not relu:
         _multiply_transposed(a, b, b_step, work, out)
-    else:
-        problem, calls = (depth, *left, b, b_row, b_step, *result, *_routines(dtype)), []
-        for top, bottom, first, last in _parts(rows, columns, work, dtype):
-            block = _block_for(bottom - top, last - first, depth, b_row, b_step, dtype)
-            calls.append((top, bottom, first, last, block, *problem))
-        threads.run_calls(_multiply_part[dtype], calls)
+        return out
+    problem = (
+        *(depth, *_with_strides(a, dtype), b, b_row, b_step),
+        *(out, out.strides[0] // dtype.itemsize, bias, relu, *_routines(dtype)),
+    )
+    calls = []
+    for top, bottom, first, last in _parts(rows, columns, work, dtype):
+        block = _block_for(bottom - top, last - first, depth, b_row, b_step, dtype)
+        calls.append((top, bottom, first, last, block, *problem))
+    threads.run_calls(_multiply_part[dtype], calls)
     return out
 
 

@@ -22,6 +22,7 @@ from lodflow_numpy.tuned.table import KERNELS, is_float
 # With AVX our product keeps up with BLAS until all three sides are large. Other processors may have
 # matrix units that only their BLAS can reach.
 _MIN_BLAS_SIDE = 1536 if VECTOR_BYTES > 16 else 64
+_STREAMED = "streamed"
 _ROWS_SUMMED_AT_ONCE = 8
 _ROWS_PER_PIECE = RUN * _ROWS_SUMMED_AT_ONCE
 _MAX_TINY_SUMS = 256  # elements; up to here, NumPy's setup costs more than our loop
@@ -41,6 +42,9 @@ def _multiply(
     matrix = matrix.T if transpose_b else matrix
     if a.itemsize == 2:
         return narrow_products.multiply(a, matrix, bias, _multiply)
+    if known and 0 < len(a) <= gemm.FEW_ROWS and (streamed := known.get((_STREAMED, transpose_b))):
+        return streamed.multiply(a, bias, relu)
+    is_large = matrix.nbytes > gemm.MAX_CACHED_BYTES
     if len(a) * matrix.size <= _MAX_TINY_PRODUCTS:
         out = a.dot(matrix)
     elif len(matrix) > plain.MAX_DEPTH:
@@ -48,13 +52,15 @@ def _multiply(
     elif _suits_blas(len(a), *matrix.shape):
         out = blas.multiply(a, matrix)
     # A weight is prepacked once it is used a second time, unless its copy would be large.
-    elif known is not None and transpose_b in known and matrix.nbytes <= gemm.MAX_CACHED_BYTES:
+    elif known is not None and transpose_b in known and not is_large:
         if (prepared := known[transpose_b]) is None:
             prepared = known[transpose_b] = gemm.Prepared(matrix, a.dtype)
         return prepared.multiply(a, bias, relu)
     else:
         if known is not None:
             known[transpose_b] = None
+            if 0 < len(a) <= gemm.FEW_ROWS and matrix.flags.c_contiguous and is_large:
+                known[_STREAMED, transpose_b] = gemm.Streamed(matrix, a.dtype)
         return gemm.multiply(a, matrix, bias, relu)
     if bias is not None:
         out += bias

@@ -71,6 +71,18 @@ class Step(Protocol):
     def write(self, rows: NewRows) -> None: ...
 
 
+@dataclasses.dataclass
+class _Fields:
+    """What `lodflow.compile` sees of a `Past`, in which two of these are properties."""
+
+    layers: int
+    storage: Tensor
+    slots: Tensor  # of the earlier rows, followed by padding
+    cached: AnyLoD  # the earlier rows of each sequence
+    positions: Tensor
+    stored: NewRows | None
+
+
 class Past:
     """What `KeyValueCache.extend` returns. `past[layer]` is for `ops.attention(..., past=)`.
 
@@ -79,9 +91,7 @@ class Past:
     """
 
     __slots__ = ("_step", "_storage", "_stored", "cached", "layers", "positions", "slots")
-    __dataclass_fields__ = dataclasses.make_dataclass(
-        "Fields", ["layers", "storage", "slots", "cached", "positions", "stored"]
-    ).__dataclass_fields__
+    __dataclass_fields__ = _Fields.__dataclass_fields__
 
     def __init__(
         self, step: Step, layers: int, slots: Tensor, cached: AnyLoD, positions: Tensor

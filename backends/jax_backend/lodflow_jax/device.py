@@ -23,7 +23,7 @@ from lodflow_jax.tables import padded
 
 _PRECISIONS = ("highest", "high", "default")
 # Otherwise a GPU adds the rows of a scatter in whatever order its threads arrive.
-_COMPILER_OPTIONS = {"xla_gpu_exclude_nondeterministic_ops": True}
+_COMPILER_OPTIONS: dict[str, Any] = {"xla_gpu_exclude_nondeterministic_ops": True}
 _MAX_UNTRIED_BYTES = 1 << 27
 
 

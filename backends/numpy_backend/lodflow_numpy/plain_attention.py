@@ -159,7 +159,8 @@ def attention_gradient(
     dropout: float,
     **settings: Any,
 ) -> tuple[Array | None, ...]:
-    query, key, value, query_lod, key_lod, random_key, bias = (*inputs, None)[:7]
+    query, key, value, query_lod, key_lod, random_key, *biases = inputs
+    bias = biases[0] if biases else None
     call, (d_out,) = _Attention(query, bias, **settings), cotangents
     d_query, d_key, d_value = (np.zeros(x.shape, x.dtype) for x in (query, key, value))
     d_bias = np.zeros(bias.shape) if bias is not None and needs[6] else None

@@ -292,7 +292,7 @@ def _has_fixed_widths(*inputs: Any, **settings: Any) -> bool:
 
 
 @KERNELS.add("attention", accepts=_has_fixed_widths, gradient=_gradient)
-@with_tables(lambda *inputs, **settings: _table(*inputs[3:5], None), _FORM)
+@with_tables(lambda *inputs, **settings: _table(inputs[3], inputs[4], None), _FORM)
 def attention(
     call: Call,
     query: Array,
@@ -317,7 +317,7 @@ def attention(
 
 
 @KERNELS.add("cached_attention", accepts=_has_fixed_widths)
-@with_tables(lambda *inputs, **settings: _table(*inputs[3:5], inputs[7]), _FORM)
+@with_tables(lambda *inputs, **settings: _table(inputs[3], inputs[4], inputs[7]), _FORM)
 def cached_attention(
     call: Call,
     query: Array,

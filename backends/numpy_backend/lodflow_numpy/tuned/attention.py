@@ -143,7 +143,8 @@ def _gradient(
     dropout: float,
     **settings: Any,
 ) -> tuple[Array | None, ...]:
-    query, key, value, _, _, random_key, bias = (*inputs, None)[:7]
+    query, key, value, _, _, random_key, *biases = inputs
+    bias = biases[0] if biases else None
     (spans, size, arguments), dtype, kv_heads = plan.backward, plan.dtype, plan.kv_heads
     gradients = [arrays.empty(each.shape, dtype) for each in (query, key, value)]
     d_bias = np.zeros(bias.shape, dtype) if bias is not None and needs[6] else None

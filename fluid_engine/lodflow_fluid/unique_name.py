@@ -45,7 +45,7 @@ def generate(key: str) -> str:
 def rehearsal() -> Iterator[list[str]]:
     """List the keys that this thread asks for inside the block, and count none of them."""
     try:
-        _rehearsal.keys = keys = []
+        _rehearsal.keys = keys = list[str]()
         yield keys
     finally:
         _rehearsal.keys = None

@@ -14,7 +14,7 @@ from lodflow_core.plugins import discovery as plugins
 recorded = runpy.run_path(str(Path(__file__).parents[1] / "fluid" / "test_cases.py"))
 
 
-@pytest.mark.parametrize("name", recorded["sampled"](5))
+@pytest.mark.parametrize("name", recorded["sampled"](20))
 def test_recorded_case(cuda, name):
     if name == "dygraph_variables/shared_memory":
         pytest.skip("a variable on a GPU cannot share its NumPy array's memory, in Fluid either")

@@ -69,7 +69,8 @@ BUGS = {
         conformance("classic_gru-eager-float64"),
     ),
 }
-ALWAYS_RUN = ("barrier-missing-after-a-write", "score-fused-with-its-maximum")
+# A bug in the common header is dearer, since every file must then be compiled again.
+ALWAYS_RUN = ("no-barrier-between-blocks", "score-fused-with-its-maximum")
 
 
 @pytest.mark.parametrize(

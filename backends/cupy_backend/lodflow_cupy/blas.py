@@ -88,5 +88,5 @@ def multiply(
         handle.library.gemmEx(*head, *matrices, compute, _DEFAULT_ALGORITHM)
     else:
         factors = (*b.arguments(), b.batch_pitch, *a.arguments(), a.batch_pitch)
-        matrices = (*factors, zero, *out.arguments(), out.batch_pitch)
-        handle.library.gemmStridedBatchedEx(*head, *matrices, batch, compute, _DEFAULT_ALGORITHM)
+        batches = (*factors, zero, *out.arguments(), out.batch_pitch)
+        handle.library.gemmStridedBatchedEx(*head, *batches, batch, compute, _DEFAULT_ALGORITHM)

@@ -66,8 +66,9 @@ def _shape(
         reach = min(middle, sum(lod.longest() for lod in lods if lod is not None))
         bias = bias[middle - reach : middle + reach + 1]
     left, right = visible_span(causal, window)
+    keys, cached = (None if lod is None else offsets_of(lod) for lod in lods[1:])
     return _Shape(
-        *(None if lod is None else offsets_of(lod) for lod in lods),
+        *(offsets_of(lods[0]), keys, cached),
         *(lods[0].count(), heads, kv_heads, width, value.shape[1] // kv_heads),
         *(min(left, _FARTHEST), min(right, _FARTHEST)),
         *(float(width**-0.5 if scale is None else scale), bias, reach),

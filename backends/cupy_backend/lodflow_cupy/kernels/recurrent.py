@@ -160,8 +160,8 @@ class _Pass:
             words += address_or_null(products), each.reverse
             words += map(address_or_null, (*each.arrays, *own))
             words += [0] * (-len(words) % _LAYER_WORDS)
-        self._common = Table.of(words), len(runs), _CELLS[run.cell], run.size, run.table
-        self._common += schedule.steps, schedule.count
+        steps = run.table, schedule.steps, schedule.count
+        self._common = Table.of(words), len(runs), _CELLS[run.cell], run.size, *steps
 
     def finish_step(self, step: int, phase: int, active: int) -> None:
         blocks = blocks_for(active * self._run.size)

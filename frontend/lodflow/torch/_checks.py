@@ -64,10 +64,17 @@ def checked(caller: str, role: str, x: Any, dtypes: tuple[Any, ...] = FLOATS) ->
             fix="for export, load the state dict into PyTorch's own layer, or use "
             "lodflow.io.save_program.",
         )
-    if not torch.compiler.is_compiling() and forward_ad.unpack_dual(x).tangent is not None:
+    if torch.compiler.is_compiling():
+        return x
+    if forward_ad.unpack_dual(x).tangent is not None:
         raise GradientError(
             f"{caller}: {role} has a tangent, but lodflow has no forward-mode derivatives.",
             fix="use backward() or torch.autograd.grad.",
+        )
+    if torch._C._are_functorch_transforms_active():
+        raise UnsupportedError(
+            f"{caller}: torch.func's transforms, such as grad and vmap, do not work on lodflow.",
+            fix="use backward() or torch.autograd.grad, and a loop in place of vmap.",
         )
     return x
 

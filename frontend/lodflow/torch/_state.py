@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from lodflow.nn.module import Module, Parameter
 from lodflow.torch._checks import FLOATS, INTEGERS, array_of, checked, tensor_on
 from lodflow_core.base import set_guarded
-from lodflow_core.errors import ShapeError
+from lodflow_core.errors import ShapeError, UnsupportedError, api
 from lodflow_core.tensor import Variable
 
 DTYPES = (*FLOATS, *INTEGERS, torch.bool, torch.uint16, torch.uint32, torch.uint64)
@@ -91,10 +92,42 @@ class Part(torch.nn.Module):
 
     def __getitem__(self, key: Any) -> Any:
         """An item of what is a list or a dict in the lodflow module."""
-        items = {**self._parameters, **self._buffers, **self._modules}
-        if isinstance(key, int) and not -len(items) <= key < len(items):
-            raise IndexError(key)
-        return items[str(key % len(items) if isinstance(key, int) else key)]
+        items = self._items()
+        if str(key) in items:
+            return items[str(key)]
+        if isinstance(key, slice) or (isinstance(key, int) and key < 0):
+            return list(self)[key]
+        raise (IndexError if isinstance(key, int) else KeyError)(f"{key!r} is not in {[*items]}.")
+
+    def __iter__(self) -> Iterator[Any]:
+        """The layers and variables of a list, in order. Its other items have no part."""
+        items = self._items()
+        if not all(map(str.isdecimal, items)):
+            raise TypeError(f"{self._get_name()} is not a list; use .children().")
+        return (items[key] for key in sorted(items, key=int))
+
+    def _items(self) -> dict[str, Any]:
+        return {**self._parameters, **self._buffers, **self._modules}
+
+    @api
+    def __setattr__(self, name: str, value: Any) -> None:
+        own = getattr(self._module, "__dict__", {})
+        is_setting = name in own and name != "training" and not name.startswith("_")
+        if is_setting and not isinstance(own[name], Variable):
+            raise UnsupportedError(
+                f"wrap: setting {self._get_name()}.{name} here would not reach the lodflow code.",
+                fix="set it on the lodflow module, which is the wrapper's .unwrapped; after "
+                "replacing a layer there, wrap that again.",
+            )
+        super().__setattr__(name, value)
+
+    @api
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Only the wrapper itself runs code."""
+        raise UnsupportedError(
+            f"wrap: the {self._get_name()} inside a wrapper only holds weights and modes.",
+            fix="wrap that lodflow layer too, and call the result. The two share their weights.",
+        )
 
     def _part(self, path: list[str]) -> Part:
         part = self
@@ -114,7 +147,7 @@ class Part(torch.nn.Module):
         tensor = self._parameters.get(key, self._buffers.get(key))
         if tensor is not None:
             return tensor
-        if type(self).forward is torch.nn.Module.forward:  # never called, yet pruning needs a call
+        if type(self).forward is Part.forward:  # never called, yet pruning needs a call
             for hook in self._forward_pre_hooks.values():
                 hook(self, ())
         return getattr(self, key)

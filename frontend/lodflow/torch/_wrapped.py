@@ -19,7 +19,8 @@ from lodflow.torch._state import DTYPES, Part, bind, tensor_of
 from lodflow.torch._tape import Tape, draw_seed, refuse_second_derivative
 from lodflow_core.autodiff import history
 from lodflow_core.base import override, require_callable, trees
-from lodflow_core.errors import ArgumentTypeError, GradientError, LoDError, api
+from lodflow_core.errors import ArgumentTypeError, GradientError, LoDError, UnsupportedError, api
+from lodflow_core.ir import Op
 from lodflow_core.tensor import Tensor, Variable
 
 Binding = tuple[Variable, Any, bool]  # a variable, its owner, and whether it is trained
@@ -110,6 +111,8 @@ class _Crossing:
             self._batches.append((batch, packing))
         needs_grad = torch.is_grad_enabled() and values.requires_grad
         self.inputs.append(values)
+        if not isinstance(values, torch.nn.Parameter):
+            values = values.detach().clone()  # the code may keep it, and the caller refill it
         return self.tape.read(len(self.inputs) - 1, values, needs_grad, packing)
 
     def leave(self, outputs: list[Tensor]) -> list[Any]:
@@ -138,8 +141,10 @@ class _Crossing:
         return self._form_of(y)
 
 
-def _require_no_lost_gradient(outputs: list[Tensor], variables: Sequence[Variable]) -> None:
-    known, recorded = set(map(id, variables)), history(outputs)
+def _require_no_lost_gradient(
+    outputs: list[Tensor], recorded: Sequence[Op], variables: Sequence[Variable]
+) -> None:
+    known = set(map(id, variables))
     if any(map(is_crossing, recorded)):
         raise GradientError(
             "wrap: the code uses a PyTorch tensor that needs a gradient and is not an argument.",
@@ -191,6 +196,7 @@ class Wrapped(Part):
                 self._slots.append((member, path))
             else:
                 self._part(path)._module = member
+        self._layout = [(x, key, y) for x in self.modules() for key, y in x._modules.items()]
         self._bind()
         self.register_load_state_dict_post_hook(Wrapped._follow)
 
@@ -200,6 +206,14 @@ class Wrapped(Part):
         return self._holder.code
 
     def _tensors(self) -> list[torch.Tensor]:
+        for parent, key, part in self._layout:
+            if parent._modules.get(key) is not part:
+                raise UnsupportedError(
+                    f"wrap: the layer {key!r} was replaced or removed inside the wrapper, but the "
+                    "lodflow code still calls its own.",
+                    fix="replace it in the lodflow module and wrap that again, or put PyTorch's "
+                    "layer after the wrapper.",
+                )
         return [self._part(path[:-1])._held(path[-1]) for _, path in self._slots]
 
     def _bind(self) -> list[torch.Tensor]:
@@ -231,6 +245,11 @@ class Wrapped(Part):
     @api
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """Call the code with lodflow's tensors in place of PyTorch's, and convert its results."""
+        if torch.compiler.is_exporting():
+            raise UnsupportedError(
+                "wrap: torch.export cannot record lodflow's work.",
+                fix="save the lodflow code with lodflow.io.save_program.",
+            )
         variables = [variable for variable, _ in self._slots]
         before, tensors = _bindings(variables), self._bind()
         crossing = _Crossing(tensors)
@@ -253,7 +272,12 @@ class Wrapped(Part):
                 leaves, tree = trees.flatten(self._holder.code(*args, **kwargs))
             outputs = [y for y in leaves if isinstance(y, Tensor)]
             if torch.is_grad_enabled():
-                _require_no_lost_gradient(outputs, variables)
+                recorded = history(outputs)
+                _require_no_lost_gradient(outputs, recorded, variables)
+                # PyTorch must also refuse a change to a buffer that the backward pass reads.
+                read = {id(x) for op in recorded for x, _ in op.versions if not x.needs_grad}
+                pairs = zip(variables, tensors, strict=True)
+                crossing.inputs += (tensor for x, tensor in pairs if id(x) in read)
             results = iter(crossing.leave(outputs))
         finally:
             _restore(passing)

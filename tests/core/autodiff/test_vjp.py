@@ -119,7 +119,9 @@ product.defvjp(lambda a, b: (product(a, b), (a, b)), lambda ab, g: (g * ab[1] * 
 
 
 @pytest.mark.parametrize("backend", ["numpy", pytest.param("jax", marks=pytest.mark.full)])
-@pytest.mark.parametrize("how", ["eager", "inside", "around", "saved"])
+@pytest.mark.parametrize(
+    "how", ["eager", "inside", pytest.param("around", marks=pytest.mark.full), "saved"]
+)
 @pytest.mark.parametrize("where", ["top", "scan", "while", "cond"])
 def test_the_rule_is_used_wherever_the_function_is(backend, how, where, tmp_path):
     def function(a, b):

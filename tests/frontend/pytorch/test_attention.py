@@ -25,7 +25,10 @@ def one_sequence(query, key, value, causal=False, window=None, bias=None, scale=
     return mixed.transpose(0, 1)
 
 
-@pytest.mark.parametrize("options", [{}, {"causal": True, "scale": 0.3}, {"window": (1, 1)}])
+@pytest.mark.parametrize(
+    "options",
+    [pytest.param({}, marks=pytest.mark.full), {"causal": True, "scale": 0.3}, {"window": (1, 1)}],
+)
 def test_every_form_agrees_with_pytorch(form, options, assert_same):
     rows = int(form.lengths.sum())
     sources = [randn(rows, 4, 3), randn(rows, 2, 3), randn(rows, 2, 5)]

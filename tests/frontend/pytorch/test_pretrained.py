@@ -45,6 +45,9 @@ def test_pytorchs_optimizer_trains_it_as_lodflows_does(name, ids, tmp_path):
     assert abs(found - before).max() > 1e-3
 
 
+@pytest.mark.parametrize(
+    "run", ["compiled", pytest.param("eager", marks=pytest.mark.full)], indirect=True
+)
 def test_a_change_to_quantised_weights_is_seen(run, ids):
     model, twin = (models.load(FIXTURES / "bert-tag", precision="int8") for _ in range(2))
     wrapped = lt.wrap(run(model))

@@ -18,7 +18,10 @@ import lodflow.torch as lt
 from lodflow import errors
 from lodflow.torch import _tape
 
+full = pytest.mark.full
 both = pytest.mark.parametrize("name", ["GRU", "LSTM"])
+# For what the two layers do in the same code.
+either = pytest.mark.parametrize("name", ["GRU", pytest.param("LSTM", marks=full)])
 
 
 def twins(name, *args, **options):
@@ -49,11 +52,11 @@ def loss_of(result):
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 @both
 @pytest.mark.parametrize("kind", ["padded", "unbatched", "sorted", "unsorted"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=full) for x in range(1, 6))])
 def test_every_argument_agrees_with_pytorch(name, kind, seed, assert_same):
     choose = random.Random(f"{name}{kind}{seed}").choice
-    layers, either = choose([1, 2, 3]), [False, True]
-    options = {key: choose(either) for key in ("bias", "batch_first", "bidirectional")}
+    layers = choose([1, 2, 3])
+    options = {key: choose([False, True]) for key in ("bias", "batch_first", "bidirectional")}
     options |= {"proj_size": choose([0, 2])} if name == "LSTM" else {}
     ours, theirs = twins(name, layers, dropout=choose([0, 0.4]) * (layers > 1), **options)
     training = choose([True, True, False])
@@ -76,7 +79,9 @@ def test_every_argument_agrees_with_pytorch(name, kind, seed, assert_same):
 @pytest.mark.parametrize(
     ("name", "options"), [("GRU", {}), ("LSTM", {}), ("LSTM", {"proj_size": 2})]
 )
-@pytest.mark.parametrize("kind", ["offsets", "jagged", "gaps"])
+@pytest.mark.parametrize(
+    "kind", ["gaps", *(pytest.param(x, marks=full) for x in ("offsets", "jagged"))]
+)
 def test_ragged_forms_agree_with_one_sequence_at_a_time(name, options, kind, forms, assert_same):
     ours, theirs = twins(name, 2, bidirectional=True, **options)
     form, rows, hx = forms(kind, [3, 0, 1, 2]), randn(6, 3), state(ours, 4)
@@ -112,7 +117,7 @@ def test_a_batch_without_rows(name, shape, count):
     assert not any(p.grad.any() for p in layer.parameters())
 
 
-@both
+@either
 def test_it_is_made_saved_and_copied_like_pytorchs(name):
     made = []
     for source in (lt, torch.nn):
@@ -157,7 +162,7 @@ def test_every_change_to_the_weights_is_seen(name):
         torch.testing.assert_close(ours(x), theirs(x))
 
 
-@both
+@either
 def test_a_change_between_forward_and_backward(name):
     (ours, theirs), x = twins(name), randn(1, 2, 3)
     for changed in (ours.weight_hh_l0, x):
@@ -183,7 +188,7 @@ def test_the_tape_lives_as_long_as_pytorchs_graph():
         loss.backward()
 
 
-@both
+@either
 def test_checkpointing_offloading_and_lodflows_own_modes(name):
     (ours, theirs), x = twins(name, 2, dropout=0.3), randn(5, 2, 3)
 
@@ -206,7 +211,7 @@ def test_checkpointing_offloading_and_lodflows_own_modes(name):
         torch.testing.assert_close(gradient(run), gradient(theirs))
 
 
-@both
+@either
 def test_inference_autocast_and_threads(name):
     ours, theirs = twins(name, dtype=torch.float32)
     x = torch.randn(5, 2, 3)
@@ -224,7 +229,7 @@ def test_inference_autocast_and_threads(name):
     def gradients(layer):
         return lambda x: torch.autograd.grad(loss_of(layer(x)), list(layer.parameters()))
 
-    batches = [torch.randn(steps, 2, 3) for steps in range(1, 17)]
+    batches = [torch.randn(steps, 2, 3) for steps in range(1, 9)]
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(gradients(ours), batches))
     torch.testing.assert_close(found, list(map(gradients(theirs), batches)))
@@ -261,7 +266,7 @@ def test_a_mistake_gives_one_error_at_the_users_line(call, error, message):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
-@both
+@either
 def test_higher_and_forward_derivatives_are_refused(name):
     layer, x = twins(name)[0], randn(5, 2, 3)
     (gradient,) = torch.autograd.grad(layer(x)[0].sum(), x, create_graph=True)

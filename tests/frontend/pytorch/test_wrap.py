@@ -138,7 +138,15 @@ def test_modes_and_seeds(run, x):
             assert not module(x).requires_grad
 
 
-def test_frozen_unused_and_tied_weights(run, x):
+def test_a_tied_weight_gets_the_sum_of_its_gradients(run, x, assert_same):
+    first, second = nn.Linear(16, 16), nn.Linear(16, 16)
+    second.weight = first.weight
+    module = lt.wrap(run(nn.Sequential(first, second)))
+    weight, *biases = module.parameters()
+    assert_same([module(x[:2])], [(x[:2] @ weight + biases[0]) @ weight + biases[1]], [weight])
+
+
+def test_frozen_and_unused_weights(run, x):
     net = Net()
     net.unused = nn.Linear(2, 2)
     net.layers[0].weight.requires_grad = False
@@ -251,9 +259,64 @@ def test_a_gradient_is_never_lost_or_stale(x):
             loss.backward()
 
 
+def test_a_buffer_that_the_gradient_needs_may_not_change(run, x):
+    scale, calls = lf.Variable([2.0]), lf.Variable(0)
+    module = lt.wrap(run(lambda x: (calls.assign(calls + 1), x * scale)[1]))
+    loss = module(x).sum()
+    module.calls.zero_()
+    assert (torch.autograd.grad(loss, x, retain_graph=True)[0] == 2).all()
+    module.scale.mul_(5)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_an_argument_that_the_code_keeps_is_its_own():
+    kept, x = [], torch.ones(2)
+    module = lt.wrap(lambda x: kept.append(x) or x - kept[0])
+    module(x)
+    assert module(x.add_(1)).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("read", [lambda x: x.weight.detach(), lambda x: x.weight.data])
+def test_compiled_code_follows_pytorchs_own_weights(read):
+    layer, x = torch.nn.LayerNorm(2), torch.ones(2)
+    module = lt.wrap(lf.compile(lambda x: x * read(layer)))
+    for change in (
+        lambda: layer.weight.data.mul_(2),
+        lambda: setattr(layer.weight, "data", torch.randn(2)),
+        lambda: setattr(layer, "weight", torch.nn.Parameter(torch.randn(2))),
+    ):
+        module(x), module(x), change()
+        assert torch.equal(module(x), layer.weight)
+    with torch.inference_mode():
+        made = torch.full((2,), 3.0)
+        assert lt.wrap(lf.compile(lambda x: x * made))(x).tolist() == [3, 3]
+
+
+def test_a_list_of_layers_with_functions_between():
+    net = Net()
+    net.layers = [nn.Linear(1, 1), ops.relu, nn.Linear(1, 2), nn.Linear(2, 3)]
+    layers = lt.wrap(net).layers
+    assert [len(layer.bias) for layer in layers] == [1, 2, 3]
+    assert layers[-1] is layers[3] and layers[1:] == [layers[2], layers[3]]
+    with pytest.raises(IndexError):
+        layers[1]
+
+
+def replaced(name):
+    module = lt.wrap(Net())
+    module.get_submodule(name.rpartition(".")[0]).add_module(name.split(".")[-1], torch.nn.ReLU())
+    return module
+
+
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
+        (lambda x: replaced("drop")(x), errors.UnsupportedError, "'drop' was replaced"),
+        (lambda x: replaced("layers.1")(x), errors.UnsupportedError, "'1' was replaced"),
+        (lambda x: setattr(lt.wrap(Net()), "drop", None), errors.UnsupportedError, "Net.drop"),
+        (lambda x: setattr(lt.wrap(Net()).drop, "rate", 0), errors.UnsupportedError, "not reach"),
+        (lambda x: lt.wrap(Net()).drop(x), errors.UnsupportedError, "only holds weights"),
         (lambda x: lt.wrap(Net), errors.ArgumentTypeError, "a class"),
         (lambda x: lt.wrap(torch.nn.ReLU()), errors.ArgumentTypeError, "PyTorch module"),
         (lambda x: lt.wrap(Net())(x.cfloat()), errors.DTypeError, "complex64"),
@@ -278,6 +341,20 @@ def test_a_torchscript_trace_is_refused(x):
         torch.jit.trace(lt.wrap(Net()), x)
 
 
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.vmap])
+def test_function_transforms_are_refused(transform, x):
+    for layer in (lt.wrap(Net()), lt.GRU(16, 1)):
+        with pytest.raises(errors.UnsupportedError, match="transforms"):
+            transform(layer)(x)
+
+
+@pytest.mark.full
+def test_export_is_refused(x):
+    with pytest.raises(errors.UnsupportedError, match="cannot record"):
+        torch.export.export(lt.wrap(Net()), (x,))
+
+
+@pytest.mark.full
 def test_pytorch_is_imported_only_on_request():
     code = "from lodflow import *; import sys; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

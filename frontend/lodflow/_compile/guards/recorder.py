@@ -373,7 +373,7 @@ class Recorder:
             if not _is_immutable_array(value):
                 self._condition(id(value), lambda: ArrayContents(value)).is_read = True
         elif kind.__module__.startswith("torch") and hasattr(kind, "_version"):
-            self.computed(id(value), lambda: value._version)
+            self.computed(id(value), lambda: sources.torch_state(value))
         elif sources.is_generator(owner):
             self._watch_generator(owner, self.label)
         elif sources.is_volatile(owner) or sources.is_volatile(value):

@@ -82,6 +82,19 @@ def generator_state(generator: Any) -> bytes:
     return pickle.dumps(generator.getstate() if isinstance(generator, random.Random) else generator)
 
 
+def torch_state(value: Any) -> Any:
+    """What changes when one of PyTorch's tensors does, in a form that can be compared."""
+    torch = sys.modules["torch"]
+    if not isinstance(value, torch.Tensor):
+        return value._version
+    if value.is_nested or value.is_quantized or not value.is_cpu or value.layout != torch.strided:
+        return None if value.is_inference() else value._version
+    # The version misses writes through `.data` or NumPy, and a new `.data`.
+    flat = torch.empty(value.numel(), dtype=value.dtype, device="cpu")
+    flat.view(value.shape).copy_(value.detach())
+    return str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy().tobytes()
+
+
 def is_volatile(value: Any, without_arguments: bool = False) -> bool:
     """Whether `value` is a clock, a source of entropy or an iterator."""
     kind = type(value)

@@ -196,7 +196,7 @@ class Wrapped(Part):
                 self._slots.append((member, path))
             else:
                 self._part(path)._module = member
-        self._layout = [(x, key, y) for x in self.modules() for key, y in x._modules.items()]
+        self._layout = [(x._modules, *item) for x in self.modules() for item in x._modules.items()]
         self._bind()
         self.register_load_state_dict_post_hook(Wrapped._follow)
 
@@ -206,8 +206,8 @@ class Wrapped(Part):
         return self._holder.code
 
     def _tensors(self) -> list[torch.Tensor]:
-        for parent, key, part in self._layout:
-            if parent._modules.get(key) is not part:
+        for siblings, key, part in self._layout:
+            if siblings.get(key) is not part:
                 raise UnsupportedError(
                     f"wrap: the layer {key!r} was replaced or removed inside the wrapper, but the "
                     "lodflow code still calls its own.",

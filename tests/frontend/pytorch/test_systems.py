@@ -105,7 +105,8 @@ def test_opcheck():
         torch.library.opcheck(op, torch.utils._pytree.tree_map_only(torch.Tensor, fresh, args))
 
 
-@pytest.mark.parametrize("dtype", [pytest.param(torch.float16, marks=full), torch.bfloat16])
+@full
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_narrow_floats(dtype):
     narrow = Tagger().to(dtype)
     wide, found = copy.deepcopy(narrow).float(), []

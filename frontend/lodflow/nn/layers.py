@@ -43,7 +43,8 @@ class Linear(Module):
     def from_weights(cls, weight: TensorLike, bias: TensorLike | None = None) -> Self:
         """A layer that starts from copies of `weight` [inputs, outputs] and `bias` [outputs]."""
         layer = cls.__new__(cls)
-        layer.weight = weight if isinstance(weight, Quantized) else Parameter(weight)
+        held: Any = weight if isinstance(weight, Quantized) else Parameter(weight)
+        layer.weight = held
         layer.bias = None if bias is None else Parameter(bias)
         if isinstance(layer.weight, Parameter):
             require_rank("Linear", "the weight", layer.weight, "inputs", "outputs")

@@ -64,10 +64,13 @@ def _emit_tile(
                     builder.store(combine(held(slot), x).value, slot)
 
     if streamed:
-        update(*streamed[:2], lambda zero, x: x)
+        start, start_row, ahead, ahead_step = streamed
+        update(start, start_row, lambda zero, x: x)
     with cgutils.for_range(builder, depth) as loop:
         for line in range(0, len(masks) * VECTOR_BYTES, 64) if streamed else ():
-            fetch(builder, cgutils.pointer_add(builder, row_of(*streamed[2:], loop.index), line))
+            fetch(
+                builder, cgutils.pointer_add(builder, row_of(ahead, ahead_step, loop.index), line)
+            )
         right, column = row_of(b, b_row, loop.index), row_of(a, a_step, loop.index)
         rights = vectors(right)[:TILE_VECTORS]
         for panel in range(1, len(masks) // TILE_VECTORS):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -110,7 +111,8 @@ def _checked_group(caller: str, at: int, given: Mapping[str, Any], names: Sequen
     members = [members] if isinstance(members, Variable) else _as_list(caller, members)
     if not all(isinstance(x, Variable) and dtypes.is_float(x.dtype) for x in members):
         raise _no_parameters(caller)
-    return {**given, "params": tuple(dict.fromkeys(members))}
+    chosen = {key: value for key, value in given.items() if value is not None}
+    return {**chosen, "params": tuple(dict.fromkeys(members))}
 
 
 def as_groups(caller: str, parameters: Any, names: Sequence[str]) -> list[dict[str, Any]]:
@@ -131,6 +133,14 @@ def as_groups(caller: str, parameters: Any, names: Sequence[str]) -> list[dict[s
     if not owners:
         raise _no_parameters(caller)
     return groups
+
+
+def rate_name(members: Sequence[str], at: int) -> str:
+    """The stored name of the rate of group `at`, which has the parameters of these names.
+
+    It follows from the members, so that a rate is never loaded into a group of other parameters.
+    """
+    return f"lr.{zlib.crc32(repr(sorted(members)).encode()):08x}" if members else f"lr.{at}"
 
 
 def is_rate(name: object) -> bool:

@@ -12,7 +12,7 @@ from lodflow import _state
 from lodflow.nn import strays
 from lodflow.optim import reach
 from lodflow.optim.clipping import clip_by_global_norm, clip_by_value
-from lodflow.optim.groups import ParameterGroup, as_groups, fixed_setting, is_rate
+from lodflow.optim.groups import ParameterGroup, as_groups, fixed_setting, is_rate, rate_name
 from lodflow.optim.master_weights import MasterWeights, update_with
 from lodflow.optim.missed_steps import MissedSteps
 from lodflow.optim.schedules import Schedule
@@ -272,11 +272,12 @@ class Optimizer:
     def named_variables(self, names: Mapping[Variable, str] | None = None) -> dict[str, Variable]:
         """The optimizer's variables, named after `names[parameter]` or else after its position."""
         state = {"step": self._step}
+        prefixes = {x: (names or {}).get(x, f"#{at}") for at, x in enumerate(self._parameters)}
         for at, group in enumerate(self._groups):
             if group.schedule is None:
-                state[f"lr.{at}" if at else "lr"] = group.rate
-        for at, (parameter, slots) in enumerate(zip(self._parameters, self._slots, strict=True)):
-            prefix = (names or {}).get(parameter, f"#{at}")
+                members = [prefixes[x] for x in group.parameters]
+                state[rate_name(members, at) if len(self._groups) > 1 else "lr"] = group.rate
+        for prefix, slots in zip(prefixes.values(), self._slots, strict=True):
             state.update({f"{prefix}/{name}": variable for name, variable in slots.items()})
         return state
 

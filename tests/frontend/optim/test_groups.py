@@ -87,3 +87,19 @@ def test_a_setting_that_nothing_would_read_is_refused():
         optimizer.lr = 0.5
     with pytest.raises(errors.UnknownAttributeError, match="fixed"):
         optimizer.param_groups[0]["weight_decay"] = 0.5
+
+
+def test_a_saved_rate_reaches_only_a_group_of_the_same_parameters(tmp_path):
+    a, b = model = list(pair())
+    saved = optim.Adam([{"params": [a], "lr": 0.3}, {"params": [b]}], 0.2)
+    lf.io.save_checkpoint(tmp_path / "state", model, saved)
+    for groups, expected in (([[b], [a]], [0.2, 0.3]), ([[a, b]], [1]), ([[a, b], []], [1, 1])):
+        optimizer = optim.Adam([{"params": each} for each in groups], 1)
+        lf.io.load_checkpoint(tmp_path / "state", model, optimizer)
+        assert [group["lr"] for group in optimizer.param_groups] == expected
+
+
+def test_a_group_s_none_is_the_optimizer_s_setting():
+    groups = [{"params": pair(), "lr": None, "weight_decay": None}]
+    (group,) = optim.AdamW(groups, 0.1, weight_decay=0.5).param_groups
+    assert (group["lr"], group["weight_decay"]) == (0.1, 0.5)

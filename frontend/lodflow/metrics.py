@@ -49,8 +49,8 @@ def _spans(caller: str, tags: list[Any]) -> list[tuple[int, int, str]]:
         if tag == "O":
             open_label = None
             continue
-        prefix, _, label = tag.partition("-")
-        prefix, label = (prefix, label) if prefix in _PREFIXES else ("I", str(tag))
+        has_prefix = tag[:1] in _PREFIXES and tag[1:2] in ("-", "_", "")
+        prefix, label = (tag[0], tag[2:]) if has_prefix else ("I", str(tag))
         opens, closes = _PREFIXES[prefix]
         start = at if opens or label != open_label else found.pop()[0]
         found.append((start, at + 1, label))
@@ -63,7 +63,8 @@ def spans(tags: Iterable[str]) -> list[tuple[int, int, str]]:
     """The (start, end, label) of each span in one sentence's tags; it covers `tags[start:end]`.
 
     Tags are IOB1, IOB2, BIOES or BILOU, read as conlleval reads them: an "I-" that continues
-    nothing starts a span. A tag without a prefix, such as "PER", is read as "I-PER".
+    nothing starts a span. A tag without a prefix, such as "PER", is read as "I-PER", and "B_PER"
+    as "B-PER".
     """
     return _spans("spans", _as_list("spans", tags, "tags"))
 

@@ -114,3 +114,9 @@ def test_the_command_line_knows_the_suffixes(file, tmp_path, capsys, suffix):
     assert json.loads(last) == {"words": ["#lodflow", "I"], "tags": ["NNP", "NNP"]}
     with pytest.raises(errors.ArgumentError, match="not written"):
         ds.open_dataset(path).save(tmp_path / f"b.{suffix}")
+
+
+def test_tags_with_underscores_are_told_from_other_columns(tmp_path):
+    (path := tmp_path / "a.conll").write_text("Ada NNP B_PER\nKing NNP I_PER\nleft VBD O\n")
+    (row,) = ds.CoNLLDataset(path).create_dict_iterator(output_numpy=True)
+    assert row["tags"].tolist() == ["B_PER", "I_PER", "O"]

@@ -12,6 +12,7 @@ from lodflow import metrics
         "B-A I-A B-A O B-b-c I-b-c I-b-c B-A",
         "B-A E-A S-A O B-b-c I-b-c E-b-c S-A",
         "B-A L-A U-A O B-b-c I-b-c L-b-c U-A",
+        "B_A I_A B_A O B_b-c I_b-c I_b-c B_A",
         "I-A E-A I-A O b-c b-c b-c E-A",
     ],
 )

@@ -20,7 +20,7 @@ from lodflow_datasets.values import Row
 
 _SAMPLE_LINES = 20_000  # how many lines tell the columns apart
 _CONLLU_WIDTH, _CONLLU_TAG = 10, 3
-_SPAN_TAG = re.compile(r"O|[BIESLUM](-.+)?")
+_SPAN_TAG = re.compile(r"O|[BIESLUM]([-_].+)?")
 _NUMBER = re.compile(r"[0-9]+")
 _NOT_A_WORD = re.compile(r"[0-9]+[-.][0-9]+")  # CoNLL-U's contractions and empty nodes
 _QUOTED = re.compile(r'".+"')

@@ -29,6 +29,13 @@ def test_it_passes_the_sample_when_found_by_its_entry_point(conformance):
     assert done.stdout.endswith(f"\n{sum(x.in_sample for x in suite.checks())} passed, 0 failed\n")
 
 
+def test_it_takes_bfloat16_for_a_float(conformance):
+    done = conformance.install({"toy": "lodflow_toy.plugin"}, EXAMPLE)(
+        "--backend=toy", "-kprecision/cast and bfloat16"
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
 def test_the_guide_names_every_primitive():
     guide = (ROOT / "docs" / "writing-a-backend.md").read_text("utf-8")
     assert not set(primitives()) - set(re.findall(r"`(\w+)", guide))

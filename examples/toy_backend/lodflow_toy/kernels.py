@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lodflow_core.backend import Kernels, LoD
+from lodflow_core.backend import Kernels, LoD, is_floating
 from lodflow_toy.device import Buffer
 
 Array = np.ndarray
@@ -31,7 +31,7 @@ def adding(function: Callable[..., Array]) -> Callable[..., Array]:
 
     @functools.wraps(function)
     def run(x: Array, *rest: Any, **attrs: Any) -> Array:
-        wide = x.astype("float64") if x.dtype.kind == "f" else x
+        wide = x.astype("float64") if is_floating(x.dtype) else x
         return function(wide, *rest, **attrs).astype(x.dtype)
 
     return run
@@ -52,7 +52,7 @@ kernel(lambda x: np.vectorize(math.erf, [x.dtype])(x), "erf")
 @kernel
 def cast(x: Array, *, dtype: np.dtype) -> Array:
     """A float stays within an integer type's limits, and NaN gives 0."""
-    if x.dtype.kind != "f" or dtype.kind not in "iu":
+    if not is_floating(x.dtype) or dtype.kind not in "iu":
         return x.astype(dtype)
     low, high = limits(dtype)
     whole = [0 if math.isnan(v) else int(min(max(v, low), high)) for v in x.ravel().tolist()]

@@ -68,10 +68,19 @@ def _shape(
     left, right = visible_span(causal, window)
     keys, cached = (None if lod is None else offsets_of(lod) for lod in lods[1:])
     return _Shape(
-        *(offsets_of(lods[0]), keys, cached),
-        *(lods[0].count(), heads, kv_heads, width, value.shape[1] // kv_heads),
-        *(min(left, _FARTHEST), min(right, _FARTHEST)),
-        *(float(width**-0.5 if scale is None else scale), bias, reach),
+        query_offsets=offsets_of(lods[0]),
+        key_offsets=keys,
+        cache_offsets=cached,
+        sequences=lods[0].count(),
+        heads=heads,
+        kv_heads=kv_heads,
+        width=width,
+        value_width=value.shape[1] // kv_heads,
+        left=min(left, _FARTHEST),
+        right=min(right, _FARTHEST),
+        scale=float(width**-0.5 if scale is None else scale),
+        bias=bias,
+        reach=reach,
     )
 
 

@@ -230,8 +230,8 @@ def stored_arrays(
 ) -> dict[str, np.ndarray]:
     """The weights of `module` as a checkpoint holds them. `prefix` goes before the body's names."""
     arrays, unsaved = {}, {x: name for name, x in module.named_variables().items()}
-    for variable in () if leave_out is None else leave_out.named_variables().values():
-        del unsaved[variable]
+    for other in () if leave_out is None else leave_out.named_variables().values():
+        del unsaved[other]
     for layer in module.modules():
         stored: Any = getattr(layer, "stored", None)
         for key in ("weight", "bias") if stored else ():

@@ -82,7 +82,8 @@ CASES = [
         _handed_on_without_gradient,
         [-3, 0, 6],
     ),
-    _gradient_case("custom_vjp", _AROUND_ZERO, lambda x: 2 * _square(x), [18, 20, 24]),
+    # This gradient needs the result too, so a compiled function cannot drop the op.
+    _gradient_case("custom_vjp", _AROUND_ZERO, lambda x: ops.square(_square(x)), [18, 0, 96]),
     Case("vjp", lambda d: d.sequences(3), _pulled_back, _scaled_by_sums, gradient=False),
     _gradient_case("kinks/relu", _AROUND_ZERO, ops.relu, [0, 0, 1]),
     _gradient_case("kinks/abs", _AROUND_ZERO, ops.abs, [-1, 0, 1]),

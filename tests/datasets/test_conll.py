@@ -120,3 +120,8 @@ def test_tags_with_underscores_are_told_from_other_columns(tmp_path):
     (path := tmp_path / "a.conll").write_text("Ada NNP B_PER\nKing NNP I_PER\nleft VBD O\n")
     (row,) = ds.CoNLLDataset(path).create_dict_iterator(output_numpy=True)
     assert row["tags"].tolist() == ["B_PER", "I_PER", "O"]
+
+
+def test_words_that_are_numbers_do_not_number_the_rows(file):
+    path = file("1 CD B-N\n1999 CD B-N\n7 CD O\n\n42 CD B-N\nkg NN O\n")
+    assert [words for words, _ in read(ds.CoNLLDataset(path))] == [["1", "1999", "7"], ["42", "kg"]]

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +59,13 @@ def _split(line: str) -> Cells:
 
 def _filled(cells: Cells) -> Cells:
     return [cell for cell in cells if cell]
+
+
+def _counts_up(cells: Iterable[str]) -> bool:
+    """Whether numbers number their rows, and are not words that happen to be numbers."""
+    numbers = [int(cell[:18]) for cell in cells if _NUMBER.fullmatch(cell)]
+    fits = [later in (0, 1, earlier + 1) for earlier, later in pairwise(numbers)]
+    return 10 * sum(fits) >= 9 * len(fits)
 
 
 def _mostly(pattern: re.Pattern[str], cells: Iterable[str]) -> bool:
@@ -117,6 +124,7 @@ class _Sample:
             self.width > 2
             and _mostly(_NUMBER, self.columns[0])
             and not {"0", "1"}.isdisjoint(self.columns[0])
+            and _counts_up(self.columns[0])
         )
 
     def _unclear(self, problem: str, role: str, places: Iterable[int]) -> DataError:

@@ -229,3 +229,13 @@ def test_dygraph_gives_the_same_values_gradients_and_names(patience):
             return found, names, [x.numpy().tobytes() for x in parameters]
 
     with_and_without(patience, run)
+
+
+def test_a_result_that_its_layer_stops_passes_no_gradient():
+    with fluid.dygraph.guard():
+        for _ in range(3):
+            x = fluid.dygraph.to_variable(np.array([[1, 2]], "float32"))
+            x.stop_gradient = False
+            largest, _ = fluid.layers.topk(x, 1)
+            (fluid.layers.reduce_sum(x) + largest).backward()
+            assert x.gradient().tolist() == [[1, 1]]

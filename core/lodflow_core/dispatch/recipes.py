@@ -182,6 +182,8 @@ class _Writer:
             self.objects[output] = self._literal(Tensor.wrap(data, output.lod, device))
             self.shared.add(output)
             return
+        if any(x.node is op and not x.needs_grad for x in op.outputs):
+            raise _Unfit  # the call has switched a result's gradient off, at an unknown point
         is_recorded = any(x.node is op for x in op.outputs)
         call = ", ".join(map(self._raw, op.inputs))
         if definition.kind is Kind.HOST:

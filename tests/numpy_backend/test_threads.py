@@ -112,6 +112,22 @@ gemm.multiply(x, x)
     assert subprocess.run([sys.executable, "-c", code], timeout=120).returncode == 0
 
 
+def test_green_threads_leave_all_parts_to_the_caller(monkeypatch):
+    class Green(threading.Thread):
+        """As under gevent, it runs on the system's thread that starts it, until it gives way."""
+
+        def start(self):
+            self._native_id = threading.get_native_id()
+            self.run()
+
+    monkeypatch.setattr(threading, "Thread", Green)
+    monkeypatch.setattr(threads.workers, "serve", {threads.INT64: lambda *_: pytest.fail("hangs")})
+    monkeypatch.setattr(threads, "pool", threads._Pool())
+    meet(3, 0, 3)
+    threads.run_parts((done := []).append, 4, 2)
+    assert (done, threads.pool.size) == ([0, 1, 2, 3], 1)
+
+
 def test_small_work_stays_on_the_calling_thread(monkeypatch):
     monkeypatch.setattr(threads.pool, "size", 3)
     seen = []

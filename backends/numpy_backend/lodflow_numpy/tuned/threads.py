@@ -65,9 +65,11 @@ class _Job:
                 self.outcomes.put(None)
 
 
-def _serve(wait: Callable[..., None], board: np.ndarray, number: int, jobs: deque[_Job]) -> None:
+def _serve(starter: int, wait: Callable[[], None], jobs: deque[_Job]) -> None:
+    if threading.get_native_id() == starter:  # a green thread's wait would stop its starter too
+        return
     while True:
-        wait(board, number)
+        wait()
         while jobs:
             jobs.popleft().help()
 
@@ -86,7 +88,7 @@ class _Pool:
         """Start workers until there are `wanted`, and say how many of those there are."""
         if len(self._jobs) >= wanted:
             return wanted
-        wait = workers.serve[INT64]
+        serve, starter = workers.serve[INT64], threading.get_native_id()
         # No mailbox may get two readers, so Ctrl-C must not come between a start and its record.
         with self._lock, uninterrupted():
             if self.board is None:
@@ -94,10 +96,14 @@ class _Pool:
             while (number := len(self._jobs)) < min(wanted, workers.MAX_WORKERS):
                 workers.add_mailbox(self.board, number)
                 jobs: deque[_Job] = deque()
-                arguments = wait, self.board, number, jobs
+                arguments = starter, functools.partial(serve, self.board, number), jobs
+                thread = threading.Thread(None, _serve, "lodflow", arguments, daemon=True)
                 try:
-                    threading.Thread(None, _serve, "lodflow", arguments, daemon=True).start()
+                    thread.start()
                 except RuntimeError:  # the system has no more threads, or Python is exiting
+                    break
+                if thread.native_id == starter:  # gevent or eventlet has replaced the threads
+                    self.size = 1
                     break
                 self._jobs.append(jobs)
             return min(wanted, len(self._jobs))

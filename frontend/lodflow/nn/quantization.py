@@ -24,6 +24,8 @@ class QuantizedWeight(Quantized, Module):
     def __init__(self, matrix: np.ndarray, is_table: bool) -> None:
         values, scale = rounded(matrix.T if is_table else matrix)
         super().__init__(Variable(values), Variable(scale, matrix.dtype), matrix.shape, is_table)
+        # It holds no data. `values` is padded, so a checkpoint of another size could pass for it.
+        self.sizes = Variable(np.empty((0, *matrix.shape), np.uint8))
 
     @api
     def assign(self, value: Any) -> NoReturn:
@@ -54,7 +56,7 @@ def quantize(module: _Model) -> _Model:
 
     >>> import lodflow as lf
     >>> list(lf.quantize(lf.nn.Linear(64, 32)).state_dict())
-    ['weight.values', 'weight.scale', 'bias']
+    ['weight.values', 'weight.scale', 'weight.sizes', 'bias']
     """
     model = uncompiled(module)
     if not isinstance(model, Module):

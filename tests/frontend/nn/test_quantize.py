@@ -119,6 +119,14 @@ def test_what_is_not_finite_stays_visible(kernels):
     assert found.tolist() == [[True] * 3, [True] * 3, [False, True, False]]
 
 
+def test_weights_of_another_size_are_refused_though_they_pad_alike():
+    for make in (lambda size: nn.Linear(size, 4), lambda size: nn.Embedding(4, size)):
+        for saved, own in (64, 50), (50, 64):
+            state = lf.quantize(make(saved)).state_dict()
+            with pytest.raises(lf.errors.CheckpointError, match=f"{saved}.*{own}"):
+                lf.quantize(make(own)).load_state_dict(state)
+
+
 def test_mistakes():
     layer = lf.quantize(nn.Linear(4, 2))
     with pytest.raises(lf.errors.ArgumentTypeError, match="not a module"):

@@ -1,13 +1,14 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
 import lodflow as lf
-from lodflow import errors, nn, ops
+from lodflow import errors, models, nn, ops
 from lodflow_jax import regions
 
 
@@ -183,7 +184,8 @@ def test_a_second_process_finds_the_code_in_the_persistent_cache(tmp_path):
     assert runs[1][1].startswith("lodflow compiled") and runs[1][1].count("\n") == 1
 
 
-def test_a_cache_entry_that_was_cut_short_is_replaced(tmp_path, monkeypatch):
+@pytest.mark.parametrize("size", [0, 100])
+def test_a_cache_entry_that_was_cut_short_is_replaced(tmp_path, monkeypatch, size):
     def is_from_cache():
         lf.compile(ops.sin)([1.0]).numpy()
         jax.clear_caches()
@@ -193,8 +195,21 @@ def test_a_cache_entry_that_was_cut_short_is_replaced(tmp_path, monkeypatch):
     monkeypatch.setattr("lodflow_jax.cache._SHORTEST_SECONDS", 0)
     is_from_cache()
     (entry,) = (tmp_path / "xla").iterdir()
-    entry.write_bytes(entry.read_bytes()[:100])
+    entry.write_bytes(entry.read_bytes()[:size])
+    others = [entry.with_name(name) for name in ("notes-cache", f"jit_step-{'0' * 64}-cache")]
+    for other in others:
+        other.write_text("not lodflow's")
     assert [is_from_cache(), is_from_cache()] == [False, True]
+    assert all(other.exists() for other in others)
+
+
+def test_minilms_architecture_gives_the_cpus_embeddings():
+    folder = Path(__file__).parents[1] / "fixtures" / "models" / "bert-embed"
+    texts = ["the ferry left late.", "fog", "", "where is my parcel? it"]
+    found = models.Embedder(folder)(texts)
+    assert lf.compilations()
+    with lf.use_backend("numpy", kernels=["plain"]):
+        np.testing.assert_allclose(found, models.Embedder(folder)(texts), 0, 1e-5)
 
 
 def test_the_profiler_waits_for_the_result():

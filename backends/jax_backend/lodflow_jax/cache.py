@@ -13,6 +13,8 @@ from jax.experimental.compilation_cache import compilation_cache
 from lodflow_core.backend import cache_folder
 
 _SHORTEST_SECONDS = 0.1  # anything quicker is not worth a file
+# JAX names an entry after its function and a SHA-256. Anything else in the folder is not ours.
+_OWN_ENTRIES = f"jit_lodflow-{'[0-9a-f]' * 64}-cache"
 _lock = threading.RLock()
 _hits = threading.local()
 
@@ -28,6 +30,15 @@ jax.monitoring.register_event_listener(_count_hit)
 def hit_count() -> int:
     """How often this thread has found an executable in the cache."""
     return getattr(_hits, "count", 0)
+
+
+def named_as_ours(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, under the name by which lodflow knows its own entries."""
+
+    def lodflow(*inputs: Any) -> Any:
+        return function(*inputs)
+
+    return lodflow
 
 
 def through_cache(compile: Callable[[], Any]) -> Any:
@@ -51,7 +62,7 @@ def through_cache(compile: Callable[[], Any]) -> Any:
             except Exception:
                 # An entry was cut short, by a kill or a full disk. JAX would never replace it, and
                 # does not say which it is.
-                for entry in folder.glob("*-cache"):
+                for entry in folder.glob(_OWN_ENTRIES):
                     with suppress(OSError):
                         entry.unlink()
             _configure({"jax_raise_persistent_cache_errors": False})

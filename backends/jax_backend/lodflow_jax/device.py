@@ -137,7 +137,7 @@ class XlaDevice(Device):
     ) -> Any:
         """Compile `function` for inputs like these. The first input's buffers are donated."""
         started, hits = time.perf_counter(), cache.hit_count()
-        place = _sharding_on(self.device)
+        function, place = cache.named_as_ours(function), _sharding_on(self.device)
         forms = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), inputs
         )

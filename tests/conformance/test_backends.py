@@ -1,15 +1,29 @@
 """The suite itself, on every backend. tests/cupy_backend runs it on emulated CUDA."""
 
+import zlib
+
 import pytest
 
 from lodflow_conformance import suite
 from lodflow_core.plugins import discovery as plugins
 
+# Each takes seconds to compile, and is a scan as `gru` is.
+SLOW_TO_COMPILE = (
+    "update_first_gru",
+    "classic_gru",
+    "candidate_first_lstm",
+    "peephole_lstm",
+    "lstm",
+)
+
 
 def _runs_always(configuration, check):
-    """The default CPU configuration gets every check. Each other has a sample with every op."""
+    """The default CPU configuration gets every check, and XLA a fixed half of the sample."""
     if configuration.backend.device.compiles:
-        return configuration.takes(check, sample=True)
+        is_chosen = zlib.crc32(check.name.encode()) % 2 and not check.name.startswith(
+            SLOW_TO_COMPILE
+        )
+        return is_chosen and configuration.takes(check, sample=True)
     return configuration.is_default or check.in_sample or "-eager" in check.name
 
 

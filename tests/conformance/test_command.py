@@ -11,6 +11,7 @@ from lodflow_conformance import scenario_checks, suite
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
+@pytest.mark.full
 def test_it_ignores_the_users_settings_and_modules_and_writes_nothing(conformance):
     (conformance.folder / "pytest.ini").write_text("[pytest]\naddopts = --no-such-option\n")
     (conformance.folder / "conftest.py").write_text("raise SystemExit('the conftest was read')\n")
@@ -47,6 +48,7 @@ def test_asking_for_a_backend_that_cannot_run_is_a_failure(conformance):
     assert (result.returncode, result.stdout.splitlines()[-1]) == (1, "0 passed, 0 failed")
 
 
+@pytest.mark.full
 def test_the_listed_parts_together_are_the_whole_sample(conformance):
     options = ["--backend=numpy", "--list", "--sample", "-k", "lstm"]
     first, second = (conformance(*options, f"--part={n}/2").stdout.split() for n in (1, 2))
@@ -54,6 +56,7 @@ def test_the_listed_parts_together_are_the_whole_sample(conformance):
     assert first and second and sorted(first + second) == sorted(whole)
 
 
+@pytest.mark.full
 def test_show_prints_the_story_the_code_and_the_message(conformance):
     result = conformance("--show", "scenario/lengths_given_as_offsets-mistake")
     assert result.returncode == 0, result.stderr

@@ -21,6 +21,7 @@ SELECTED = (
 )
 
 
+@pytest.mark.full
 def test_it_passes_the_sample_when_found_by_its_entry_point(conformance):
     project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text("utf-8"))["project"]
     conformance.install(project["entry-points"]["lodflow.backends"], EXAMPLE)

@@ -76,6 +76,7 @@ def test_a_backends_text_stays_text(faulty):
     assert all(spelt in text for text in (done.stdout, "".join(texts), xml))
 
 
+@pytest.mark.full
 def test_known_failures_alone_do_not_fail_the_run(conformance):
     chosen = pattern("sqrt-eager-float64", "add-eager-float64")
     done = conformance.install({"faulty": "faulty"})("--backend=faulty", "-k", chosen)
@@ -100,6 +101,7 @@ def test_known_failures_under_a_packages_own_pytest(conformance):
     assert re.search(r"2 failed, 1 passed, \d+ deselected, 1 xfailed", done.stdout), done.stdout
 
 
+@pytest.mark.full
 def test_a_hang_fails_its_case_alone(conformance):
     chosen = pattern("sign-eager-float64", "reshape-eager-float64")
     done = conformance.install({"faulty": "faulty"})(
@@ -111,6 +113,7 @@ def test_a_hang_fails_its_case_alone(conformance):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends SIGINT")
+@pytest.mark.full
 def test_ctrl_c_ends_the_worker_and_reports_the_rest_as_not_run(conformance):
     chosen = pattern("scenario/missing_feed-mistake", "sign-eager-float64", "reshape-eager-float64")
     conformance.install({"faulty": "faulty"})
@@ -131,9 +134,9 @@ def test_ctrl_c_ends_the_worker_and_reports_the_rest_as_not_run(conformance):
 @pytest.mark.parametrize(
     ("module", "reason"),
     [
-        ("raises_on_import", "ImportError: libmissing.so"),
+        pytest.param("raises_on_import", "ImportError: libmissing.so", marks=pytest.mark.full),
         ("aborts_on_import", "the process that imported it (was killed|ended)"),
-        ("aborts_on_open", "the process that opened it (was killed|ended)"),
+        pytest.param("aborts_on_open", "that opened it (was killed|ended)", marks=pytest.mark.full),
         pytest.param("raises_in_hook", "kernel_sets failed: KeyError", marks=pytest.mark.full),
         pytest.param("hangs_on_import", "imported it gave no answer", marks=pytest.mark.full),
     ],

@@ -303,6 +303,7 @@ assert [x.item() for (x,) in data] == [0, 0, 1, 3]
 
 @posix_only
 @pytest.mark.parametrize("library", ["jax", "torch", "numba"])
+@pytest.mark.full
 def test_workers_do_not_hang_after_a_library_has_started_threads(library):
     if importlib.util.find_spec(library) is None:
         pytest.skip(f"needs {library}")

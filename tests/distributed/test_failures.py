@@ -61,6 +61,7 @@ def test_mpi_is_needed_only_by_several_ranks(launch, tmp_path):
     assert 'pip install ".[mpi]"' in result.stderr
 
 
+@pytest.mark.full
 def test_ranks_share_a_fresh_seed_and_say_for_whom_they_wait(launch, tmp_path):
     first = launch(2, tmp_path, "unseeded.py", "named")
     second = launch(3, tmp_path, "unseeded.py", "unnamed", LODFLOW_MPI_WAIT_SECONDS="1")

@@ -35,6 +35,7 @@ def saved(folder, name):
         return list(arrays.values())
 
 
+@pytest.mark.full
 def test_two_launched_trainers_equal_one_on_the_joined_batch(tmp_path):
     if not importlib.util.find_spec("mpi4py"):
         pytest.skip("needs mpi4py and mpiexec")

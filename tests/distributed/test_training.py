@@ -53,9 +53,9 @@ def assert_close(found, wanted):
 @pytest.mark.parametrize(
     ("backend", "ranks"),
     [
-        ("numpy", 1),
+        pytest.param("numpy", 1, marks=full),
         ("numpy", 2),
-        ("numpy", 3),
+        pytest.param("numpy", 3, marks=full),
         pytest.param("jax", 2, marks=full),
         pytest.param("emulated", 2, marks=full),
     ],
@@ -72,7 +72,7 @@ def test_ranks_match_one_process(launch, tmp_path, backend, ranks):
             compare(saved(tmp_path, way, rank), first)
 
 
-@pytest.mark.parametrize("ranks", [pytest.param(2, marks=full), 3])
+@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=full)])
 def test_a_killed_job_resumes_as_if_it_had_not_stopped(launch, tmp_path, ranks):
     result = launch(ranks, tmp_path, "resume.py", "killed", fails=True)
     assert "rank 1" in result.stderr and not list(tmp_path.glob("killed.*"))
@@ -99,6 +99,7 @@ def test_the_calls_among_ranks(launch, tmp_path, backend, ranks):
     assert launch(ranks, tmp_path, "calls.py", backend, *checks).stdout.split() == checks
 
 
+@pytest.mark.full
 def test_fluids_trainers_match_one(launch, tmp_path):
     for ranks in (2, 1):
         launch(ranks, tmp_path, "fluid_trainers.py")

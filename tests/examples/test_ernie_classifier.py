@@ -25,6 +25,7 @@ def test_crlf_reads_like_lf(tmp_path):
     assert list(map(len, found[0])) == [8, 2]
 
 
+@pytest.mark.full
 def test_it_learns_from_a_file_of_ones_own(tmp_path):
     lines = [f"{label}\t这 {word} {n}" for n in range(10) for label, word in ("a好", "b坏")]
     (tmp_path / "own.tsv").write_bytes("\r\n".join(["\ufefflabel\ttext", *lines, ""]).encode())

@@ -30,6 +30,7 @@ def test_text_that_cannot_be_rendered_is_refused_before_training(capsys):
 
 
 @pytest.mark.parametrize("backend", ["numpy", pytest.param("jax", marks=pytest.mark.full)])
+@pytest.mark.full
 def test_it_learns_to_read_short_lines(backend, capsys):
     with lf.use_backend(backend):
         ocr.main(["--steps", "250", "--longest", "2", "ok"])

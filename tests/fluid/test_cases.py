@@ -50,7 +50,7 @@ def test_interpreted(name, monkeypatch):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("jax"), reason="JAX is not installed")
-@pytest.mark.parametrize("name", sampled(40))
+@pytest.mark.parametrize("name", sampled(120))
 def test_on_jax(name, traced):
     with lf.use_backend("jax"):
         check(name)

@@ -170,6 +170,7 @@ def python(code, **environment):
     return done.stdout.strip(), done.stderr
 
 
+@pytest.mark.full
 def test_a_second_process_finds_the_code_in_the_persistent_cache(tmp_path):
     code = (
         "import lodflow as lf, lodflow_jax.cache as cache; cache._SHORTEST_SECONDS = 0;"
@@ -234,6 +235,7 @@ def test_running_out_of_memory_is_an_error_that_keeps_the_state():
     assert total.tolist() == [1]
 
 
+@pytest.mark.full
 def test_state_lives_on_the_chosen_device_and_products_keep_full_precision():
     code = (
         "import jax, lodflow as lf; w = lf.Variable([[1.0]]); seen = [];"

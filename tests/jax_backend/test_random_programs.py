@@ -78,7 +78,7 @@ def random_batch(rng, rows):
     return lf.tensor(rng.normal(size=(rows, WIDTH)), offsets=offsets, requires_grad=True)
 
 
-SAMPLE = len(STEPS) // 3  # these seeds take every step once
+SAMPLE = 1  # the first len(STEPS) // 3 seeds take every step once
 
 
 @pytest.mark.parametrize(

@@ -68,6 +68,7 @@ def flipped(data):
     return data[:at] + bytes(255 - byte for byte in data[at : at + 32]) + data[at + 32 :]
 
 
+@pytest.mark.full
 def test_a_damaged_cache_entry_is_replaced(tmp_path):
     settings = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
     python("-c", ERF, **settings)

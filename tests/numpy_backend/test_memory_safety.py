@@ -284,7 +284,7 @@ def test_sizes_that_do_not_fit_are_refused(data):
         "fold",
         "pool2d",
     }
-    free = {"linear", "linear+relu", "layer_norm", "take+segment_sum", "sgd_rows"}
+    free = {"linear", "linear+relu", "layer_norm", "rms_norm", "take+segment_sum", "sgd_rows"}
     free |= {"conv2d", "conv2d_transpose", "batch_norm"}
     free = {("matmul", 1), ("conv2d_weight_backward", 2), *((name, 0) for name in free)}
     free.add(("cached_attention", 5))

@@ -14,7 +14,6 @@ from lodflow.models.architectures import ARCHITECTURES
 from lodflow.models.architectures.positions import distance_buckets
 
 NAMES = sorted(x.parent.name for x in Path(__file__).parents[2].glob("fixtures/models/*/rec*"))
-ON_XLA = ("mpnet-classify",)
 
 
 def inputs_of(model, cases):
@@ -41,7 +40,7 @@ def test_every_architecture_has_a_checkpoint(tiny):
 @pytest.mark.parametrize(
     ("name", "backend"),
     [(name, "numpy") for name in NAMES]
-    + [pytest.param(x, "jax", marks=() if x in ON_XLA else pytest.mark.full) for x in NAMES],
+    + [pytest.param(name, "jax", marks=pytest.mark.full) for name in NAMES],
 )
 def test_outputs_and_gradients_are_those_of_transformers(name, backend, tiny, recorded, tmp_path):
     if backend == "jax":

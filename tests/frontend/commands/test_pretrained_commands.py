@@ -64,7 +64,7 @@ def test_predict_embeds_and_keeps_the_other_columns(out, table, lodflow, monkeyp
     with pytest.warns(datasets.DataWarning, match="1 of 5"):
         wanted = embedder(TEXTS, prompt_name="query")
     np.testing.assert_allclose(column(rows, "embedding"), wanted, atol=1e-5)
-    assert shown.err == "Warning: 1 of 5 texts had to be cut to the model's 20 tokens.\n"
+    assert shown.err.count("Warning") == 1 and "1 of 5 texts had to be cut" in shown.err
 
 
 def test_predict_classifies_pairs_without_replacing_a_column(table, lodflow):

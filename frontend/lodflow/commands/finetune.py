@@ -10,7 +10,7 @@ from typing import Any
 
 from lodflow.commands import labelled
 from lodflow.commands.common import printable, progress_bar
-from lodflow.commands.pretrained import add_common_arguments, as_rank
+from lodflow.commands.pretrained import add_common_arguments, as_rank, on_all_ranks
 from lodflow_core.base import real_number, whole_number
 from lodflow_core.errors import ExistingFileError, plural
 
@@ -88,16 +88,18 @@ def _train(training: Any, checkpoint: Path) -> None:
 def _measure(runner: Any, test: labelled.Labelled) -> str:
     """The last line: F1 if the tags mark spans, and else accuracy."""
     from lodflow import distributed, metrics
-    from lodflow.distributed.ranks import rendezvous
     from lodflow.models.texts import chunks
 
-    rank, size = distributed.rank(), distributed.size()
-    own: list[list[str]] = []
-    with progress_bar(rank == 0) as bar:
-        for chunk in bar.track(list(chunks(test.items[rank::size])), description="Testing"):
-            own += runner.tag_words(chunk) if test.is_tagged else [[x.label] for x in runner(chunk)]
-    shares = rendezvous("finetune's test", own)
-    found = [shares[at % size][at // size] for at in range(len(test.items))]
+    def predict(items: list[Any]) -> list[list[str]]:
+        own: list[list[str]] = []
+        with progress_bar(distributed.rank() == 0) as bar:
+            for part in bar.track(list(chunks(items)), description="Testing"):
+                own += (
+                    runner.tag_words(part) if test.is_tagged else [[x.label] for x in runner(part)]
+                )
+        return own
+
+    found = on_all_ranks("finetune's test", predict, test.items)
     gold = test.labels if test.is_tagged else [[label] for label in test.labels]
     if test.is_tagged and any(x == "O" or x[:2] in ("B-", "I-") for x in runner.labels):
         precision, recall, f1 = metrics.span_f1(found, gold)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from lodflow.commands.common import printable, progress_bar, report_unread_keys
-from lodflow.commands.pretrained import Table, add_common_arguments, as_rank
+from lodflow.commands.pretrained import Table, add_common_arguments, as_rank, on_all_ranks
 from lodflow_core.base import listed
 from lodflow_core.errors import ArgumentError, plural
 
@@ -94,18 +94,6 @@ def _free_names(wanted: list[str], taken: list[str]) -> list[str]:
     while set(wanted) & set(taken):
         wanted = [f"predicted_{name}" if name in taken else name for name in wanted]
     return wanted
-
-
-def _on_all_ranks(predict: Callable[[list[Any]], list[Any]], items: list[Any]) -> list[Any]:
-    """Each rank predicts for its share, and all get every result."""
-    from lodflow.distributed.ranks import job, rendezvous
-
-    rank, size = job().rank, job().size
-    if size == 1:
-        return predict(items)
-    own = [[np.asarray(x).tolist() for x in values] for values in predict(items[rank::size])]
-    shares = rendezvous("predict", own)
-    return [shares[at % size][at // size] for at in range(len(items))]
 
 
 def _runner(arguments: argparse.Namespace, is_pair: bool) -> tuple[Any, dict[str, Any]]:
@@ -192,7 +180,7 @@ def _predict(arguments: argparse.Namespace) -> None:
         while chunk := list(islice(items, ROWS_AT_ONCE * distributed.size())):
             if seed is not None:  # or a prompt that comes again would repeat its sample
                 options["seed"] = (seed + ((done + distributed.rank()) << 32)) % 2**63
-            for values in _on_all_ranks(predict, chunk):
+            for values in on_all_ranks("predict", predict, chunk):
                 yield [
                     np.asarray(x, y.dtype.type)
                     for x, y in zip(values, examples.values(), strict=True)

@@ -7,7 +7,7 @@ import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,17 @@ def as_rank() -> Iterator[None]:
             error.site = None
             sys.excepthook(type(error), error.with_traceback(None), None)  # this ends the job
             raise
+
+
+def on_all_ranks(call: str, work: Callable[[list[Any]], list[Any]], items: list[Any]) -> list[Any]:
+    """Each rank does `work` on its share of `items`, and all get each item's values, in order."""
+    from lodflow.distributed.ranks import job, rendezvous
+
+    rank, size = job().rank, job().size
+    if size == 1:
+        return work(items)
+    shares = rendezvous(call, [list(map(_plain, values)) for values in work(items[rank::size])])
+    return [shares[at % size][at // size] for at in range(len(items))]
 
 
 def column_named(path: str, wanted: str, columns: Sequence[str], flag: str) -> str:

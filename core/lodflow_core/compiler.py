@@ -2,7 +2,8 @@
 
 from lodflow_core.control.branches import COND
 from lodflow_core.control.scan_op import SCAN, Layout
-from lodflow_core.execution.plans import blame
+from lodflow_core.execution.passes import count_uses, kernel_of
+from lodflow_core.execution.plans import blame, joined
 from lodflow_core.ir.graph import Block, Op
 from lodflow_core.ir.registry import OPS, Kind, OpDef
 from lodflow_core.ir.values import (
@@ -43,7 +44,10 @@ __all__ = [
     "Variable",
     "as_tuple",
     "blame",
+    "count_uses",
     "identical",
+    "joined",
+    "kernel_of",
     "same_shape",
     "split_gradient_inputs",
 ]

@@ -1,3 +1,8 @@
+import ctypes
+import math
+import mmap
+import sys
+
 import numpy as np
 import pytest
 
@@ -63,3 +68,22 @@ def agree(monkeypatch):
             np.testing.assert_allclose(one, want, 0, tolerance, err_msg=note, strict=True)
 
     return check
+
+
+def _fenced(shape, dtype, at_end):
+    """An array full of NaN that touches a page which cannot be read or written."""
+    size, page = math.prod(shape) * dtype.itemsize, mmap.PAGESIZE
+    inner = -(-size // page) * page
+    pages = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    pages[:] = 255
+    for start in (0, page + inner):
+        address = ctypes.c_void_p(pages.ctypes.data + start)
+        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
+    return np.ndarray(shape, dtype, pages, page + inner - size if at_end else page)
+
+
+@pytest.fixture
+def fenced():
+    if sys.platform == "win32":
+        pytest.skip("needs mprotect")
+    return _fenced

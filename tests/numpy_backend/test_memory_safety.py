@@ -1,10 +1,6 @@
 """Kernels called directly: on every layout, between unreadable pages, with bad ids and sizes."""
 
-import ctypes
 import itertools
-import math
-import mmap
-import sys
 
 import numpy as np
 import pytest
@@ -210,22 +206,9 @@ def test_numpy_scalars(data):
     assert KERNELS["take"].run(np.array([1, x]), np.int64(1)) == x
 
 
-def fenced(shape, dtype, at_end):
-    """An array full of NaN that touches a page which cannot be read or written."""
-    size, page = math.prod(shape) * dtype.itemsize, mmap.PAGESIZE
-    inner = -(-size // page) * page
-    pages = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
-    pages[:] = 255
-    for start in (0, page + inner):
-        address = ctypes.c_void_p(pages.ctypes.data + start)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(page), 0) == 0
-    return np.ndarray(shape, dtype, pages, page + inner - size if at_end else page)
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @pytest.mark.parametrize("at_end", [False, True])
 @pytest.mark.parametrize("width", [1, 8, 21, 67])
-def test_nothing_outside_the_arrays_is_touched(data, monkeypatch, width, at_end):
+def test_nothing_outside_the_arrays_is_touched(data, monkeypatch, fenced, width, at_end):
     """A stray access ends the process; a read of memory that was never written gives NaN."""
 
     def place(x):
@@ -242,9 +225,8 @@ def test_nothing_outside_the_arrays_is_touched(data, monkeypatch, width, at_end)
         assert_same(run(name, *case, place), expected[name], name)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @pytest.mark.parametrize("at_end", [False, True])
-def test_streamed_products(monkeypatch, at_end):
+def test_streamed_products(monkeypatch, fenced, at_end):
     def placed(*shape):
         result = fenced(shape, np.dtype("float32"), at_end)
         result[...] = rng.normal(size=shape)
@@ -370,9 +352,8 @@ def test_narrow_products_in_parts_on_every_layout(dtype, layout, monkeypatch):
     check_products(dtype, LAYOUTS[layout])
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 @pytest.mark.parametrize("at_end", [False, True])
-def test_narrow_products_touch_nothing_outside_their_arrays(dtype, monkeypatch, at_end):
+def test_narrow_products_touch_nothing_outside_their_arrays(dtype, monkeypatch, fenced, at_end):
     def place(x):
         result = fenced(x.shape, x.dtype, at_end)
         result[...] = x

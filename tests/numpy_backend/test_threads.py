@@ -198,7 +198,7 @@ def test_blas_has_one_thread_only_while_it_works_for_us(monkeypatch):
 
 
 def test_products_that_go_to_blas(agree, data, monkeypatch):
-    monkeypatch.setattr(products, "_MIN_BLAS_SIDE", 8)
+    monkeypatch.setattr(products, "MIN_BLAS_SIDE", 8)
     monkeypatch.setattr(blas, "_MIN_PART_WORK", 1)
     inputs = data.dense(600, 9), data.dense(9, 11), data.dense(11)
     agree(lambda *x: ops.relu(ops.linear(*x)), *inputs, compiled=True)

@@ -109,15 +109,19 @@ def _fusion_op(name: str, kernel: Kernel) -> OpDef:
     return definition
 
 
-def steady_positions(op: Op, backend: Backend) -> Sequence[int]:
-    """Which of the op's inputs its kernel can take as `Steady`."""
+def kernel_of(op: Op, backend: Backend) -> Kernel | None:
+    """The kernel whose `run` is called for an op of a plan, if there is one."""
     definition = op.definition
     if isinstance(definition, _FusedOp):
-        return definition.kernel.steady
+        return definition.kernel
     if definition.kind not in (Kind.PRIMITIVE, Kind.COMPOUND) or definition.forward_op:
-        return ()
-    kernel = backend.find(definition, op.inputs, op.attrs)
-    return kernel.steady if kernel else ()
+        return None
+    return backend.find(definition, op.inputs, op.attrs)
+
+
+def steady_positions(op: Op, backend: Backend) -> Sequence[int]:
+    """Which of the op's inputs its kernel can take as `Steady`."""
+    return kernel.steady if (kernel := kernel_of(op, backend)) else ()
 
 
 def _fused_across_reshape(first: Op, reshape: Op, second: Op, backend: Backend) -> list[Op]:

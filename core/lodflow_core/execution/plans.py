@@ -12,13 +12,14 @@ from lodflow_core.errors import ArgumentError, LodflowError
 from lodflow_core.execution import fusion, passes, prepack, regions
 from lodflow_core.execution.lowering import lower
 from lodflow_core.ir.graph import Block, Op
-from lodflow_core.ir.registry import Kind
+from lodflow_core.ir.registry import Kind, OpDef
 from lodflow_core.ir.values import Value
 from lodflow_core.plugins.kernels import Backend, Device, Region, bind
 from lodflow_core.plugins.profiler import clock, timed
 from lodflow_core.tracing.builder import CONSTANT, STOP_GRADIENT, VIEW
 
 Function = Callable[..., Any]
+_JOINED = "joined"
 
 
 def callable_of(
@@ -52,6 +53,12 @@ def blame(error: Exception, op: Op) -> None:
         error.add_note(f"It was raised by the op {op.definition.name}, built at {op.site}")
 
 
+def joined(block: Block, run: Function, op_by_op: Function) -> Op:
+    """One op in place of those of `block`. A profile calls `op_by_op`, to see each of them."""
+    definition = OpDef(_JOINED, Kind.RUNTIME, run, runner=lambda *_: run, many=True)
+    return Op(definition, block.inputs, {_JOINED: op_by_op}, block.results, block.ops[0].site)
+
+
 def _name_in_profiles(op: Op) -> str:
     if op.definition is regions.REGION:
         return f"region_of_{len(op.attrs['region'].block.ops)}_ops"
@@ -62,7 +69,9 @@ def _profiled_copy(run: Any, calls: dict[str, Op], device: Device) -> Function:
     """A copy of the generated function `run` that times each of its calls."""
     scope = {**run.__globals__, "clock": type(clock)()}
     for name, op in calls.items():
-        if op.definition.name != prepack.PREPACK:
+        if op.definition.name == _JOINED:
+            scope[name] = op.attrs[_JOINED]
+        elif op.definition.name != prepack.PREPACK:
             scope[name] = timed(scope[name], _name_in_profiles(op), op.site, device)
     return FunctionType(run.__code__, scope)
 
@@ -141,6 +150,9 @@ def _generate_for(
         prepack.prepack(block, roots, positions, function_of, remember)
         if remember is prepack.across_runs:
             prepack.gather(block, roots, function_of)
+            function_of = partial(function_of, make=partial(make, used=passes.count_uses(block)))
+            for finish in backend.finishers:
+                finish(block, backend, prepack.fixed_values(block, roots), function_of)
     return generate(block, partial(make, used=passes.count_uses(block)), device)
 
 
@@ -216,6 +228,8 @@ class Plan:
     state that is `written`, so one plan serves any objects that hold such values.
     """
 
+    may_write_weights = True  # False if no plan reads its state as state, and so none prepacks it
+
     def __init__(
         self,
         block: Block,
@@ -289,7 +303,7 @@ class Plan:
                         if clock.recordings:
                             write = timed(write, op.definition.name, op.site, device)
                         write(values, written)
-                    if writers:
+                    if writers and self.may_write_weights:
                         updates.latest = object()
                     for at, target in plain:
                         written[target].adopt(values[at], device)

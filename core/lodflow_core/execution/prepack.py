@@ -17,7 +17,7 @@ from lodflow_core.ir.registry import Kind, OpDef
 from lodflow_core.ir.values import Value
 from lodflow_core.plugins.kernels import Backend, Steady
 from lodflow_core.tensor import Tensor
-from lodflow_core.tracing.builder import STOP_GRADIENT, VIEW, keep
+from lodflow_core.tracing.builder import CONSTANT, STOP_GRADIENT, VIEW, keep
 
 Function = Callable[..., Any]
 PREPACK = "prepack"  # the name of the ops that give a `Steady`
@@ -145,3 +145,13 @@ def gather(block: Block, roots: Collection[Any], function_of: Callable[[Block], 
         return cached[2]
 
     block.ops = [_prepack_op(inputs, outputs, run, own[0], many=True), *rest]
+
+
+def fixed_values(block: Block, roots: Collection[Any]) -> set[Value]:
+    """The values that are the same objects from run to run, until the state `roots` changes."""
+    found = set(roots)
+    for op in block.ops:
+        is_renamed = op.definition in (VIEW, STOP_GRADIENT) and op.inputs[0] in found
+        if is_renamed or op.definition is CONSTANT or op.definition.name == PREPACK:
+            found.update(op.outputs)
+    return found

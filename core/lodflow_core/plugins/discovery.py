@@ -170,7 +170,8 @@ class Plugins:
         fusions = [fusion for kernels in sets.values() for fusion in kernels.fusions]
         formula = next((kernels.formula for kernels in sets.values() if kernels.formula), None)
         rewrites = [rewrite for kernels in sets.values() for rewrite in kernels.rewrites]
-        backend = Backend(name, device, tuple(sets), table, fusions, formula, rewrites)
+        finishers = [finish for kernels in sets.values() for finish in kernels.finishers]
+        backend = Backend(name, device, tuple(sets), table, fusions, formula, rewrites, finishers)
 
         def compile_region(region: Region) -> CompiledRegion:
             compiled = self.manager.hook.lodflow_compile_region(backend=backend, region=region)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -223,6 +223,9 @@ class Formula:
 # Changes a plan's lowered block in place, before it is fused. It may reorder the ops, and replace
 # some by runtime ops that give the same values. It is not called for a backend that compiles.
 Rewrite = Callable[[Block, "Backend"], None]
+# The same for a whole plan, once it is fused and prepacked. It also gets the values that are as a
+# rule the same objects in every run, and a function that generates the code of a block of its ops.
+Finisher = Callable[[Block, "Backend", Collection[Any], Callable[[Block], Function]], None]
 
 
 class Kernels:
@@ -233,6 +236,7 @@ class Kernels:
         self.fusions: list[Fusion] = []
         self.formula: Formula | None = None
         self.rewrites: list[Rewrite] = []
+        self.finishers: list[Finisher] = []
 
     def add(self, name: str, **options: Any) -> Callable[[Function], Function]:
         """Register the decorated function as the kernel of an op. Options are those of `Kernel`."""
@@ -323,6 +327,7 @@ class Backend:
     fusions: list[Fusion] = field(repr=False)
     formula: Formula | None = field(default=None, repr=False)
     rewrites: Sequence[Rewrite] = field(default=(), repr=False)
+    finishers: Sequence[Finisher] = field(default=(), repr=False)
     compile_region: Callable[[Region], CompiledRegion] = field(init=False, repr=False)
 
     def find(

@@ -34,7 +34,9 @@ def _writer(backend: Backend, dtype: np.dtype, width: int, count: int) -> Runner
         ids = program.input("ids", [None, count], "int64")
         parts = [program.input(f"part {at}", [None, width], dtype) for at in range(count)]
         written = put_rows(table, ids, *parts)
-    return Runner(program, program.input_names[1:], [], backend, {"table": written})
+    runner = Runner(program, program.input_names[1:], [], backend, {"table": written})
+    runner.plan.may_write_weights = False
+    return runner
 
 
 def _require_eager(action: str) -> None:

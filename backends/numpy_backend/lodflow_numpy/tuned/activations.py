@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 from lodflow_core.compiler import Tensor, same_shape
-from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned import arrays, elementwise, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.jit import maths
 from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, is_given, lanes
 from lodflow_numpy.tuned.jit.vectors import load, store, where
 from lodflow_numpy.tuned.table import FLOAT32, KERNELS, is_float
+from lodflow_numpy.tuned.tape import ROWS, Matrix, Tape, link, per_row
 from lodflow_ops.activations import GELU_CUBIC, GELU_SLOPE
 
 _ROOT_HALF, _NORMAL_PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
@@ -150,3 +151,23 @@ def gated_silu(x: Array, y: Array | None = None) -> Array:
         *(*arrays.spaced_rows(x, dtype, shape), *other, out),
     )
     return out
+
+
+@link("silu", "m")
+@link("silu+multiply", "m")
+def _write_gated_silu(tape: Tape, x: Matrix, y: Matrix | None = None) -> Matrix:
+    out, work = tape.new(x.width), per_row(x.width * threads.TRANSCENDENTAL)
+    other = (None, 0) if y is None else y.spaced
+    tape.split(_gated_silu[FLOAT32], ROWS, work, x.width, *x.spaced, *other, out)
+    return out
+
+
+def _write_mapped(loop: Loop, cost: int, tape: Tape, x: Matrix) -> Matrix:
+    out, work = tape.new(x.width), per_row(x.width * cost)
+    tape.split(loop[FLOAT32], per_row(x.width), work, elementwise.dense(tape, x), out)
+    return out
+
+
+link("relu", "m")(partial(_write_mapped, _relu, threads.STREAMED))
+link("gelu", "m")(partial(_write_mapped, _gelu, threads.TRANSCENDENTAL))
+link("gelu_tanh", "m")(partial(_write_mapped, _gelu_tanh, threads.TRANSCENDENTAL))

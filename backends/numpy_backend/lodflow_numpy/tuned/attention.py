@@ -21,12 +21,22 @@ from lodflow_numpy.tuned.table import KERNELS, is_float
 from lodflow_ops.attention_ops import Window, visible_span
 
 # The least queries in a block. The backward pass sums over them, so it gains from more.
-_FORWARD_BLOCK, _BACKWARD_BLOCK = 16, 32
-_FEWEST_FOR_BLOCKS = 4  # a sequence with a cache and fewer queries is decoded row by row
-_NO_CACHE, _NO_DROPOUT = (None, None, 0, 0, None, 0, 0), (0, 0.0, 1.0)
+FORWARD_BLOCK, _BACKWARD_BLOCK = 16, 32
+FEWEST_FOR_BLOCKS = 4  # a sequence with a cache and fewer queries is decoded row by row
+NO_CACHE, NO_DROPOUT = (None, None, 0, 0, None, 0, 0), (0, 0.0, 1.0)
 
 # The span of each thread, the size of its scratch memory, and the arguments that follow that.
 Launch = tuple[list[tuple[int, int]], int, tuple[Any, ...]]
+
+
+def scratch(
+    dtype: np.dtype, least: int, queries: int, keys: int, widths: int, copies: int
+) -> tuple[int, int, int]:
+    """The queries in a block, the room for keys, and the size of one thread's scratch memory."""
+    panel = PANEL_BYTES // dtype.itemsize
+    block, room = -(-least // panel) * panel, -(-keys // panel) * panel
+    size = block * (widths + 1) + copies * (room * (block + widths + 1) + queries + block)
+    return block, room, size
 
 
 class _Plan:
@@ -63,7 +73,7 @@ class _Plan:
         if cached is not None:
             self._keys = self._keys + cached.lengths()
         self.longest = query_lod.longest(), int(self._keys.max(initial=0))
-        self._fewest = 0 if cached is None else _FEWEST_FOR_BLOCKS
+        self._fewest = 0 if cached is None else FEWEST_FOR_BLOCKS
         scale = width**-0.5 if scale is None else scale
         self._sizes = (heads, heads // kv_heads, width, value_width, *self._span, scale, *offsets)
 
@@ -84,10 +94,8 @@ class _Plan:
         return list(pairwise([0, *inner.tolist(), count]))
 
     def _blocked(self, least: int, units: int, copies: int) -> Launch:
-        dtype, (queries, keys), widths = self.dtype, self.longest, self._widths
-        panel = PANEL_BYTES // dtype.itemsize
-        block, room = -(-least // panel) * panel, -(-keys // panel) * panel
-        size = block * (widths + 1) + copies * (room * (block + widths + 1) + queries + block)
+        dtype, widths = self.dtype, self._widths
+        block, room, size = scratch(dtype, least, *self.longest, widths, copies)
         cost = (widths + threads.TRANSCENDENTAL) * copies
         arguments = (block, room, gemm.product[dtype], gemm.pack[dtype], *self._sizes)
         return self._spans(self._queries, units, cost), size, arguments
@@ -95,7 +103,7 @@ class _Plan:
     @functools.cached_property
     def forward(self) -> Launch | None:
         is_needed = self.longest[0] >= self._fewest
-        return self._blocked(_FORWARD_BLOCK, self.heads, 1) if is_needed else None
+        return self._blocked(FORWARD_BLOCK, self.heads, 1) if is_needed else None
 
     @functools.cached_property
     def backward(self) -> Launch:
@@ -150,7 +158,7 @@ def _gradient(
     d_bias = np.zeros(bias.shape, dtype) if bias is not None and needs[6] else None
     arguments += (
         *plan.inputs(query, key, value, bias),
-        *(dropout_settings(random_key, dropout) if dropout else _NO_DROPOUT),
+        *(dropout_settings(random_key, dropout) if dropout else NO_DROPOUT),
         *plan.longest,
         *arrays.cotangent_rows(cotangents[0], dtype, plan.out_shape),
         *(*gradients, d_bias),
@@ -186,8 +194,8 @@ def attention(
     dtype, settings = query.dtype, (heads, kv_heads, causal, window, scale, threads.pool.size)
     plan = _plan(dtype, query.shape, value.shape, query_lod, key_lod, None, *settings)
     out = arrays.empty(plan.out_shape, dtype)
-    randomness = dropout_settings(random_key, dropout) if dropout else _NO_DROPOUT
-    rest = (*plan.inputs(query, key, value, bias), *_NO_CACHE, out, 0, *randomness, *plan.longest)
+    randomness = dropout_settings(random_key, dropout) if dropout else NO_DROPOUT
+    rest = (*plan.inputs(query, key, value, bias), *NO_CACHE, out, 0, *randomness, *plan.longest)
     assert plan.forward is not None
     _run(attention_loops.forward, dtype, plan.forward, rest)
     return out, plan
@@ -225,10 +233,10 @@ def cached_attention(
     rest = (
         *plan.inputs(query, key, value, bias),
         *(cached.offsets[0], arrays.dense(slots[:count], INT64, (count,)), key_start, value_start),
-        *(storage, height, storage_row, out, _FEWEST_FOR_BLOCKS),
+        *(storage, height, storage_row, out, FEWEST_FOR_BLOCKS),
     )
     if plan.forward is not None:
-        _run(attention_loops.forward, dtype, plan.forward, (*rest, *_NO_DROPOUT, 0, 0))
+        _run(attention_loops.forward, dtype, plan.forward, (*rest, *NO_DROPOUT, 0, 0))
     if plan.decode is not None:
         _run(attention_loops.decode, dtype, plan.decode, rest)
     return out

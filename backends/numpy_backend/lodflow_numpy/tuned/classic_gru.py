@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from lodflow_core.backend import LoD
 from lodflow_numpy.tuned import arrays, gemm
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.gemm import PACKED, Weight
-from lodflow_numpy.tuned.gru import run_backward, run_forward
+from lodflow_numpy.tuned.gru import run_backward, run_forward, write_forward
 from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, invoke, is_given, lanes, null_like
 from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
 from lodflow_numpy.tuned.jit.rows import length_of, row_at
 from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, store
 from lodflow_numpy.tuned.products import column_sums
-from lodflow_numpy.tuned.table import KERNELS, is_float
+from lodflow_numpy.tuned.rnn_groups import starts_from_zeros
+from lodflow_numpy.tuned.table import FLOAT32, KERNELS, is_float
+from lodflow_numpy.tuned.tape import Given, Matrix, Tape, link
 
 
 # fmt: off
@@ -194,14 +198,26 @@ def _classic_gradient(
     return d_gates, d_weight, d_initial, None
 
 
+def _classic_weights(weight: Weight, dtype: np.dtype, size: int) -> tuple[Any, ...]:
+    shape, parts = (size, 3 * size), ((0, 2 * size), (2 * size, 3 * size))
+    return *[gemm.packed_weight(weight, dtype, shape, part) for part in parts], None, 0, 1.0
+
+
 @KERNELS.add("classic_gru", accepts=is_float, gradient=_classic_gradient, steady=(1,))
 def classic_gru(
     gates: Array, weight: Weight, initial: Array | None, lod: LoD, *, reverse: bool, save: bool
 ) -> tuple[Array, Array | None]:
     size = len(gemm.array_of(weight))
-    shape, parts = (size, 3 * size), ((0, 2 * size), (2 * size, 3 * size))
-    panels = [gemm.packed_weight(weight, gates.dtype, shape, part) for part in parts]
-    return run_forward(_forward, gates, (*panels, None, 0, 1.0), size, initial, lod, reverse, save)
+    fixed = _classic_weights(weight, gates.dtype, size)
+    return run_forward(_forward, gates, fixed, size, initial, lod, reverse, save)
+
+
+@link("classic_gru", "mWg", starts_from_zeros)
+def _write_classic(
+    tape: Tape, gates: Matrix, weight: Weight, initial: None, lod: Given, *, reverse: bool
+) -> Matrix:
+    fixed = _classic_weights(weight, FLOAT32, gates.width // 3)
+    return write_forward(_forward, tape, gates, fixed, lod, reverse)
 
 
 def _update_first_layout(size: int, keeps: bool) -> tuple[int, float]:
@@ -227,16 +243,35 @@ def _update_first_gradient(
     return d_gates, *d_weights, column_sums(d_gates) if needs[3] else None, d_initial, None
 
 
+def _panels(gates: Weight, candidate: Weight, dtype: np.dtype, size: int) -> tuple[Array, Array]:
+    return (
+        gemm.packed_weight(gates, dtype, (size, 2 * size)),
+        gemm.packed_weight(candidate, dtype, (size, size)),
+    )
+
+
 @KERNELS.add("update_first_gru", accepts=is_float, gradient=_update_first_gradient, steady=(1, 2))
 def update_first_gru(
     *inputs: Any, reverse: bool, keeps: bool, save: bool
 ) -> tuple[Array, Array | None]:
     gates, gate_weight, candidate_weight, bias, initial, lod = inputs
     dtype, size = gates.dtype, len(gemm.array_of(gate_weight))
+    bias = arrays.optional(bias, dtype, (3 * size,))
     fixed = (
-        gemm.packed_weight(gate_weight, dtype, (size, 2 * size)),
-        gemm.packed_weight(candidate_weight, dtype, (size, size)),
-        arrays.optional(bias, dtype, (3 * size,)),
+        *_panels(gate_weight, candidate_weight, dtype, size),
+        bias,
         *_update_first_layout(size, keeps),
     )
     return run_forward(_forward, gates, fixed, size, initial, lod, reverse, save)
+
+
+@link("update_first_gru", "mWWwg", starts_from_zeros)
+def _write_update_first(tape: Tape, *inputs: Any, reverse: bool, keeps: bool) -> Matrix:
+    gates, gate_weight, candidate_weight, bias, _, lod = inputs
+    size, bias = gates.width // 3, tape.weight(bias, (gates.width,))
+    fixed = (
+        *_panels(gate_weight, candidate_weight, FLOAT32, size),
+        bias,
+        *_update_first_layout(size, keeps),
+    )
+    return write_forward(_forward, tape, gates, fixed, lod, reverse)

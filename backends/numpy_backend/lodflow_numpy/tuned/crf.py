@@ -7,14 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from lodflow_core.backend import LoD
-from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned import arrays, elementwise, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
 from lodflow_numpy.tuned.jit.compiler import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, lanes
 from lodflow_numpy.tuned.jit.maths import exp
 from lodflow_numpy.tuned.jit.rows import exponentiate, finite_or_zero, subtract_max
 from lodflow_numpy.tuned.jit.vectors import lane_sum, larger, load, padded, splat, store, where
-from lodflow_numpy.tuned.table import KERNELS, is_float
+from lodflow_numpy.tuned.table import FLOAT32, KERNELS, is_float
+from lodflow_numpy.tuned.tape import Given, Matrix, Tape, link, per_row
 
 # The weights' gradients are summed in this many blocks, so threads do not change them.
 _BLOCKS = 8
@@ -178,4 +179,17 @@ def viterbi(emissions: Array, *rest: Any) -> Array:
     count, work = len(problem[0]) - 1, emissions.size * problem[1] * threads.STREAMED // 2
     scores, out = arrays.empty(emissions.shape, dtype), arrays.empty(emissions.shape[:1], INT64)
     threads.run_range(_best_paths[dtype], count, work, *problem, scores, out)
+    return out
+
+
+@link("viterbi", "mwwwg")
+def _write_viterbi(
+    tape: Tape, emissions: Matrix, transitions: Array, start: Array, end: Array, lod: Given
+) -> Matrix:
+    tags, (offsets, count), out = emissions.width, tape.offsets(lod), tape.new(dtype=INT64)
+    tape.split(
+        *(_best_paths[FLOAT32], count, per_row(tags * tags * threads.STREAMED // 2), offsets, tags),
+        *(elementwise.dense(tape, emissions), tape.weight(transitions, (tags, tags))),
+        *(tape.weight(start, (tags,)), tape.weight(end, (tags,)), tape.new(tags), out),
+    )
     return out

@@ -31,6 +31,8 @@ from lodflow_numpy.tuned.jit.tiles import (
     transpose_square,
 )
 from lodflow_numpy.tuned.jit.vectors import load, prefetch, store
+from lodflow_numpy.tuned.table import FLOAT32
+from lodflow_numpy.tuned.tape import ROWS, Matrix, Tape, Word, per_row
 
 # A block of the right operand stays in the second-level cache while the left streams by.
 _BLOCK_ROW_BYTES = 1536
@@ -38,7 +40,6 @@ _BLOCK_BYTES = BLOCK_DEPTH * _BLOCK_ROW_BYTES
 _READING = 3  # reading the right operand takes as long as multiplying it by this many rows
 MAX_CACHED_BYTES = 1 << 19  # a larger right operand is streamed, and never kept packed
 FEW_ROWS = 32  # with more, packing it block by block pays
-_FEWEST_ROWS = 4  # up to here, memory alone sets the pace
 _STREAMED_COLUMNS = 4096
 PACKED = 1 << 62  # in place of a row stride
 
@@ -146,7 +147,7 @@ def _blocked(
 
 @Loop
 def _multiply_part(
-    top: int, bottom: int, first: int, last: int, block: Floats, depth: int,
+    first: int, last: int, top: int, bottom: int, block: Floats, depth: int,
     a: Floats, a_row: int, a_step: int, b: Floats, b_row: int, b_step: int,
     out: Floats, out_row: int, bias: Floats, relu: int, blocked: int, product: int, pack: int,
 ) -> None:
@@ -244,11 +245,19 @@ class Prepared:
         left = _with_strides(a, dtype)
         problem = None, depth, *left, *self.operand, out, columns, bias, relu, *self.routines
         if work < 2 * threads.MIN_WORK_PER_THREAD or threads.pool.size == 1:
-            self.loop(0, rows, 0, columns, *problem)
+            self.loop(0, columns, 0, rows, *problem)
         else:
             parts = _parts(rows, columns, work, dtype)
             threads.run_calls(self.loop, [part + problem for part in parts])
         return out
+
+
+def prepared(weight: Steady, transposed: bool) -> Prepared:
+    """The weight's one `Prepared`, which it keeps under the key `transposed`."""
+    if (found := weight.derived.get(transposed)) is None:
+        matrix = weight.array.T if transposed else weight.array
+        found = weight.derived[transposed] = Prepared(matrix, matrix.dtype)
+    return found
 
 
 class Streamed:
@@ -270,10 +279,9 @@ class Streamed:
             out = arrays.empty((rows, columns), dtype)
         if bias is not None:
             bias = arrays.dense(bias, dtype, (columns,))
-        step = 8 if rows <= _FEWEST_ROWS else 32  # memory likes few streams, and tiles long ones
         sums_row = self.span + self.panel  # or the rows would share their sets in the cache
         problem = (
-            *(sums_row, self.span, step, rows, depth, *_with_strides(a, dtype), *self.operand),
+            *(sums_row, self.span, rows, depth, *_with_strides(a, dtype), *self.operand),
             *(out, out.strides[0] // dtype.itemsize, bias, relu, self.sweep),
         )
         parts = threads.spans(columns, (rows + _READING) * columns * depth, self.panel)
@@ -295,12 +303,12 @@ def _block_for(
 
 
 def _parts(rows: int, columns: int, work: int, dtype: np.dtype) -> list[tuple[int, int, int, int]]:
-    """Each thread's share of a product, as (top, bottom, first, last)."""
+    """Each thread's share of a product, as (first, last, top, bottom)."""
     panel = PANEL_BYTES // dtype.itemsize
     if rows > columns or columns < 2 * panel:
-        return [(*span, 0, columns) for span in threads.spans(rows, work, TILE_ROWS)]
+        return [(0, columns, *span) for span in threads.spans(rows, work, TILE_ROWS)]
     # each thread then reads only its own share of the right operand
-    return [(0, rows, *span) for span in threads.spans(columns, work, panel)]
+    return [(*span, 0, rows) for span in threads.spans(columns, work, panel)]
 
 
 def multiply(
@@ -325,17 +333,40 @@ def multiply(
         *(out, out.strides[0] // dtype.itemsize, bias, relu, *_routines(dtype)),
     )
     calls = []
-    for top, bottom, first, last in _parts(rows, columns, work, dtype):
+    for first, last, top, bottom in _parts(rows, columns, work, dtype):
         block = _block_for(bottom - top, last - first, depth, b_row, b_step, dtype)
-        calls.append((top, bottom, first, last, block, *problem))
+        calls.append((first, last, top, bottom, block, *problem))
     threads.run_calls(_multiply_part[dtype], calls)
+    return out
+
+
+def write_product(tape: Tape, a: Matrix, weight: Weight, bias: Array | None, relu: bool) -> Matrix:
+    """`multiply` as a step of a tape. Each thread takes some of the columns."""
+    b, panel = array_of(weight), PANEL_BYTES // FLOAT32.itemsize
+    depth, columns = a.width, b.shape[1]
+    out, work = tape.new(columns), per_row(columns * depth, _READING * columns * depth)
+    results = *out.spaced, tape.weight(bias, (columns,)), relu
+    block: Word | None = None
+    if b.nbytes <= MAX_CACHED_BYTES and isinstance(weight, Steady) and b.shape == (depth, columns):
+        right = prepared(weight, False).operand
+    elif tape.has_few_rows:
+        ready = Streamed(tape.weight(b, (depth, columns)), FLOAT32)  # type: ignore[arg-type]
+        sums = tape.scratch(per_row(ready.span + panel)), ready.span + panel
+        operands = ROWS, depth, *a.spaced, 1, *ready.operand, *results, ready.sweep
+        tape.split(ready.loop, columns, work, *sums, ready.span, *operands, unit=panel)
+        return out
+    else:
+        right = tape.weight(b, (depth, columns)), columns, 1  # type: ignore[assignment]
+        block = tape.scratch(_BLOCK_BYTES // FLOAT32.itemsize)
+    problem = 0, ROWS, block, depth, *a.spaced, 1, *right, *results, *_routines(FLOAT32)
+    tape.split(_multiply_part[FLOAT32], columns, work, *problem, unit=panel)
     return out
 
 
 def _multiply_transposed(a: Array, b: Array, b_step: int, work: int, out: Array) -> None:
     """out = a @ b, for a few rows and a `b` whose columns are contiguous."""
     dtype, (rows, depth), columns = a.dtype, a.shape, b.shape[1]
-    if rows <= _FEWEST_ROWS:
+    if rows <= streaming.FEWEST_ROWS:
         operands = arrays.dense(a, dtype), b, b_step, out, out.strides[0] // dtype.itemsize
         threads.run_range(streaming.dot_columns[dtype], columns, work, rows, depth, *operands)
         return

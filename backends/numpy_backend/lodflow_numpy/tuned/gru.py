@@ -17,7 +17,8 @@ from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
 from lodflow_numpy.tuned.jit.rows import length_of, row_at
 from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, store
 from lodflow_numpy.tuned.products import column_sums
-from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
+from lodflow_numpy.tuned.table import FLOAT32, KERNELS, is_float, negligible
+from lodflow_numpy.tuned.tape import Given, Matrix, Tape, link, per_row
 
 
 # fmt: off
@@ -236,3 +237,33 @@ def gru(
     panels = gemm.packed_weight(weight, dtype, (size, 3 * size))
     bias = arrays.optional(bias, dtype, (3 * size,))
     return run_forward(_forward, gates, (panels, bias), size, initial, lod, reverse, save)
+
+
+def write_forward(
+    loop: Loop, tape: Tape, gates: Matrix, weights: tuple[Any, ...], lod: Given, reverse: bool
+) -> Matrix:
+    """`run_forward` as a step of a tape, for one sequence that starts from zeros."""
+    size = gates.width // 3
+    out, sequence = tape.new(size), (1, rnn_groups.ONLY_SEQUENCE, tape.only_sequence(lod))
+    tape.whole(
+        *(loop[FLOAT32], per_row(rnn_groups.ALONE * 3 * size * size), *sequence, size, reverse),
+        *(*gates.spaced, *weights, tape.zeros(size), tape.scratch(3 * size), out, None),
+        gemm.product[FLOAT32],
+    )
+    return out
+
+
+@link("gru", "mWwg", rnn_groups.starts_from_zeros)
+def _write(
+    tape: Tape,
+    gates: Matrix,
+    weight: Weight,
+    bias: Array | None,
+    initial: None,
+    lod: Given,
+    *,
+    reverse: bool,
+) -> Matrix:
+    shape = gates.width // 3, gates.width
+    weights = gemm.packed_weight(weight, FLOAT32, shape), tape.weight(bias, shape[1:])
+    return write_forward(_forward, tape, gates, weights, lod, reverse)

@@ -6,14 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned import arrays, elementwise, threads
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, is_given, lanes
 from lodflow_numpy.tuned.jit.rows import RUN, run_from, sum_above, sum_of_squares
 from lodflow_numpy.tuned.jit.vectors import lane_sum, load, padded, splat, store
 from lodflow_numpy.tuned.products import column_sums
-from lodflow_numpy.tuned.table import KERNELS, is_float
+from lodflow_numpy.tuned.table import FLOAT32, KERNELS, is_float
+from lodflow_numpy.tuned.tape import ROWS, Matrix, Tape, link, per_row
 
 # The gradients of scale and shift are summed in blocks of rows, so threads do not change them.
 _BLOCK = 64
@@ -109,3 +110,16 @@ def layer_norm(
         *(scale, shift, epsilon, saved, out),
     )
     return out, saved
+
+
+@link("layer_norm", "mw")
+def _write(
+    tape: Tape, x: Matrix, scale: Array | None, shift: Array | None, *, epsilon: float
+) -> Matrix:
+    width, out = x.width, tape.new(x.width)
+    tape.split(
+        *(_forward[FLOAT32], ROWS, per_row(width * threads.STREAMED), width),
+        *(elementwise.dense(tape, x), tape.weight(scale, (width,)), tape.weight(shift, (width,))),
+        *(epsilon, tape.new(2), out),
+    )
+    return out

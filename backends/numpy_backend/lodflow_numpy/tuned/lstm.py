@@ -14,7 +14,8 @@ from lodflow_numpy.tuned.jit.maths import sigmoid, tanh
 from lodflow_numpy.tuned.jit.rows import length_of, row_at
 from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, store
 from lodflow_numpy.tuned.products import column_sums
-from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
+from lodflow_numpy.tuned.table import FLOAT32, KERNELS, is_float, negligible
+from lodflow_numpy.tuned.tape import Matrix, Tape, link, per_row
 
 
 # fmt: off
@@ -220,6 +221,23 @@ def _states(
     return hiddens, cells, saved
 
 
+def _write(
+    tape: Tape, inputs: Sequence[Any], candidate_first: bool, reverse: bool
+) -> tuple[Matrix, Matrix]:
+    """`_states` as a step of a tape, for one sequence that starts from zeros."""
+    gates, weight, bias, peepholes, _, _, lod = inputs
+    size, sequence = gates.width // 4, (1, rnn_groups.ONLY_SEQUENCE, tape.only_sequence(lod))
+    states = tape.new(size), tape.new(size)
+    tape.whole(
+        *(_forward[FLOAT32], per_row(rnn_groups.ALONE * 4 * size * size), *sequence, size, reverse),
+        *(*gates.spaced, gemm.packed_weight(weight, FLOAT32, (size, 4 * size))),
+        *(tape.weight(bias, (4 * size,)), tape.weight(peepholes, (3, size))),
+        *(*_layout(size, candidate_first), tape.zeros(size), tape.zeros(size)),
+        *(tape.scratch(4 * size), *states, None, gemm.product[FLOAT32]),
+    )
+    return states
+
+
 def _add_kernel(name: str, lacks: int, candidate_first: bool = False) -> None:
     """Register an LSTM op. Its inputs are those of `candidate_first_lstm`, minus `lacks`.
 
@@ -246,6 +264,13 @@ def _add_kernel(name: str, lacks: int, candidate_first: bool = False) -> None:
     @KERNELS.add(name, accepts=is_float, gradient=gradient, steady=(1,))
     def lstm(*inputs: Any, reverse: bool, save: bool) -> tuple[Array, Array, Array | None]:
         return _states(filled(inputs), candidate_first, reverse, save)
+
+    def starts_from_zeros(*inputs: Any, reverse: bool) -> bool:
+        return inputs[-3] is None and inputs[-2] is None
+
+    @link(name, f"mW{'w' * (2 - lacks)}g", starts_from_zeros)
+    def write(tape: Tape, *inputs: Any, reverse: bool) -> tuple[Matrix, Matrix]:
+        return _write(tape, filled(inputs), candidate_first, reverse)
 
 
 _add_kernel("lstm", lacks=2)

@@ -18,10 +18,11 @@ from lodflow_numpy.tuned.jit.rows import RUN
 from lodflow_numpy.tuned.jit.target import VECTOR_BYTES
 from lodflow_numpy.tuned.jit.vectors import load, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float
+from lodflow_numpy.tuned.tape import link
 
 # With AVX our product keeps up with BLAS until all three sides are large. Other processors may have
 # matrix units that only their BLAS can reach.
-_MIN_BLAS_SIDE = 1536 if VECTOR_BYTES > 16 else 64
+MIN_BLAS_SIDE = 1536 if VECTOR_BYTES > 16 else 64
 _STREAMED = "streamed"
 _ROWS_SUMMED_AT_ONCE = 8
 _ROWS_PER_PIECE = RUN * _ROWS_SUMMED_AT_ONCE
@@ -32,7 +33,7 @@ _MAX_TINY_PRODUCTS = 1024  # multiply-adds; up to here, NumPy is faster than ent
 def _suits_blas(rows: int, depth: int, columns: int) -> bool:
     if columns == 1:  # a tile would use one lane
         return rows * depth >= 1 << 16
-    return min(rows, depth, columns) >= _MIN_BLAS_SIDE
+    return min(rows, depth, columns) >= MIN_BLAS_SIDE
 
 
 def _multiply(
@@ -52,13 +53,11 @@ def _multiply(
     elif _suits_blas(len(a), *matrix.shape):
         out = blas.multiply(a, matrix)
     # A weight is prepacked once it is used a second time, unless its copy would be large.
-    elif known is not None and transpose_b in known and not is_large:
-        if (prepared := known[transpose_b]) is None:
-            prepared = known[transpose_b] = gemm.Prepared(matrix, a.dtype)
-        return prepared.multiply(a, bias, relu)
+    elif isinstance(b, Steady) and transpose_b in b.derived and not is_large:
+        return gemm.prepared(b, transpose_b).multiply(a, bias, relu)
     else:
         if known is not None:
-            known[transpose_b] = None
+            known.setdefault(transpose_b)
             if 0 < len(a) <= gemm.FEW_ROWS and matrix.flags.c_contiguous and is_large:
                 known[_STREAMED, transpose_b] = gemm.Streamed(matrix, a.dtype)
         return gemm.multiply(a, matrix, bias, relu)
@@ -79,6 +78,16 @@ def linear(x: Array, weight: Weight, bias: Array | None) -> Array:
 @KERNELS.fuse("linear", "relu", accepts=is_float, steady=(1,))
 def linear_relu(x: Array, weight: Weight, bias: Array | None) -> Array:
     return _multiply(x, weight, bias, relu=True)
+
+
+def _is_always_ours(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """Whether `_multiply` takes our own product for any count of rows below `MIN_BLAS_SIDE`."""
+    depth, columns = map(int, weight.shape)
+    return columns > 1 and depth * columns > _MAX_TINY_PRODUCTS and depth <= plain.MAX_DEPTH
+
+
+link("linear", "mw", _is_always_ours)(partial(gemm.write_product, relu=False))
+link("linear+relu", "mw", _is_always_ours)(partial(gemm.write_product, relu=True))
 
 
 @KERNELS.add("matmul", accepts=_is_any_float, steady=(1,))

@@ -31,6 +31,7 @@ from lodflow_numpy.tuned.jit.compiler import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, Words, is_given, lanes
 from lodflow_numpy.tuned.jit.vectors import lane_max, lane_sum, larger, load, prefetch, splat, store
 from lodflow_numpy.tuned.table import FLOAT32, KERNELS
+from lodflow_numpy.tuned.tape import ROWS, Matrix, Tape, link, per_row
 from lodflow_ops.quantized import GROUP, LEAST_PEAK, LEVELS_IN_MEAN, PANEL, ZERO, values_shape
 
 UINT8, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
@@ -141,6 +142,10 @@ def _checked(values: Array, depth: int, columns: int) -> Array:
     return arrays.dense(values, UINT8, values_shape(depth, columns))
 
 
+def _record_words(depth: int) -> int:
+    return _HEADER + -(-depth // CHUNK) * CHUNK_WORDS + depth
+
+
 def _accepts_product(x: Tensor, values: Tensor, *rest: Any) -> bool:
     groups = values.shape[1]
     return x.dtype == FLOAT32 and isinstance(groups, int) and groups * GROUP <= _MAX_DEPTH
@@ -149,7 +154,7 @@ def _accepts_product(x: Tensor, values: Tensor, *rest: Any) -> bool:
 @KERNELS.add("quantized_linear", accepts=_accepts_product)
 def quantized_linear(x: Array, values: Array, scale: Array, bias: Array | None) -> Array:
     (rows, depth), columns = x.shape, len(scale)
-    record_words = _HEADER + -(-depth // CHUNK) * CHUNK_WORDS + depth
+    record_words = _record_words(depth)
     records, steps = arrays.empty((rows, record_words), INT32), np.empty((rows, 2), FLOAT32)
     left = depth, *arrays.spaced_rows(x, FLOAT32, x.shape), records, record_words, steps
     threads.run_range(_round_rows[FLOAT32], rows, x.size * threads.TRANSCENDENTAL, *left)
@@ -165,6 +170,23 @@ def quantized_linear(x: Array, values: Array, scale: Array, bias: Array | None) 
             out,
         ),
         unit=_TILE_ROWS if by_rows else _TILE_COLUMNS,
+    )
+    return out
+
+
+@link("quantized_linear", "mw")
+def _write_product(
+    tape: Tape, x: Matrix, values: Array, scale: Array, bias: Array | None
+) -> Matrix:
+    depth, columns = x.width, len(scale)
+    records, out = tape.new(_record_words(depth), dtype=INT32), tape.new(columns)
+    left = depth, *x.spaced, *records.spaced, tape.new(2)
+    tape.split(_round_rows[FLOAT32], ROWS, per_row(depth * threads.TRANSCENDENTAL), *left)
+    tape.split(
+        *(_multiply[FLOAT32], columns, per_row(columns * depth // 2, 2 * columns * depth)),
+        *(False, ROWS, columns, *left, tape.weight(values, values_shape(depth, columns), UINT8)),
+        *(tape.weight(scale, (columns,)), tape.weight(bias, (columns,)), out),
+        unit=_TILE_COLUMNS,
     )
     return out
 

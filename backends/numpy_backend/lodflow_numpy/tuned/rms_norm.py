@@ -13,7 +13,8 @@ from lodflow_numpy.tuned.jit.extension import Floats, is_given, lanes
 from lodflow_numpy.tuned.jit.rows import sum_above, sum_of_squares
 from lodflow_numpy.tuned.jit.vectors import load, splat, store
 from lodflow_numpy.tuned.products import column_sums
-from lodflow_numpy.tuned.table import KERNELS, is_float
+from lodflow_numpy.tuned.table import FLOAT32, KERNELS, is_float
+from lodflow_numpy.tuned.tape import ROWS, Matrix, Tape, link, per_row
 
 _BLOCK = 64  # rows that share a sum for the scale's gradient, so that threads do not change it
 
@@ -87,3 +88,11 @@ def rms_norm(x: Array, scale: Array | None, *, epsilon: float, save: bool) -> tu
     work = x.size * threads.STREAMED
     threads.run_range(_forward[x.dtype], len(x), work, *_operands(x, scale), epsilon, gains, out)
     return out, gains
+
+
+@link("rms_norm", "mw")
+def _write(tape: Tape, x: Matrix, scale: Array | None, *, epsilon: float) -> Matrix:
+    width, out = x.width, tape.new(x.width)
+    operands = width, *x.spaced, tape.weight(scale, (width,)), epsilon, tape.new(1), out
+    tape.split(_forward[FLOAT32], ROWS, per_row(width * threads.STREAMED), *operands)
+    return out

@@ -8,6 +8,7 @@ cannot guess the next sequence's row, so the loops prefetch it.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from lodflow_numpy.tuned.arrays import Array
 # More sequences than this would push the weights out of the second-level cache.
 _MAX_GROUP = 96
 ONLY_SEQUENCE = np.zeros(1, np.int64)
+ALONE = 2  # how many times longer a row takes, when it has a product to itself
 
 
 def run_groups(task: Callable[[Array], None], lod: LoD, work_per_row: int) -> None:
@@ -30,6 +32,11 @@ def run_groups(task: Callable[[Array], None], lod: LoD, work_per_row: int) -> No
     groups = -(-len(order) // (_MAX_GROUP * workers)) * workers
     # Assign sequences round-robin, so that the groups have about the same number of rows.
     threads.run_parts(lambda group: task(order[group::groups].copy()), groups, workers)
+
+
+def starts_from_zeros(*inputs: Any, **attrs: Any) -> bool:
+    """Whether a GRU op has no initial state, which is its input before the LoD."""
+    return inputs[-2] is None
 
 
 def starting_states(initial: Array | None, group: Array, size: int, dtype: np.dtype) -> Array:

@@ -9,7 +9,8 @@ from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, lanes
 from lodflow_numpy.tuned.jit.vectors import load, store
-from lodflow_numpy.tuned.table import KERNELS, is_float
+from lodflow_numpy.tuned.table import FLOAT32, KERNELS, is_float
+from lodflow_numpy.tuned.tape import ROWS, Given, Matrix, Tape, link, per_row
 
 
 # fmt: off
@@ -37,15 +38,34 @@ def _rotate(
 # fmt: on
 
 
-@KERNELS.add("rotary", accepts=is_float)
-def rotary(x: Array, positions: Array, frequencies: Array, *, interleaved: bool) -> Array:
-    dtype, (rows, width), pairs = x.dtype, x.shape, len(frequencies)
-    if not pairs or width % (2 * pairs):
+def _turns(
+    rows: int, positions: Array, frequencies: Array, width: int, dtype: np.dtype
+) -> tuple[Array, Array]:
+    """The cosines and the sines, each [rows, pairs]."""
+    if not (pairs := len(frequencies)) or width % (2 * pairs):
         raise ValueError(f"A kernel was given {pairs} frequencies for rows of {width}.")
     angles = positions.astype(frequencies.dtype)[:, None] * frequencies
-    angles, out = arrays.dense(angles, dtype, (rows, pairs)), arrays.empty(x.shape, dtype)
+    angles = arrays.dense(angles, dtype, (rows, pairs))
+    return np.cos(angles), np.sin(angles)
+
+
+@KERNELS.add("rotary", accepts=is_float)
+def rotary(x: Array, positions: Array, frequencies: Array, *, interleaved: bool) -> Array:
+    dtype, (rows, width) = x.dtype, x.shape
+    turns, out = _turns(rows, positions, frequencies, width, dtype), arrays.empty(x.shape, dtype)
     threads.run_range(
-        *(_rotate[dtype], rows, x.size * threads.STREAMED, width, pairs, interleaved),
-        *(*arrays.spaced_rows(x, dtype, x.shape), np.cos(angles), np.sin(angles), out),
+        *(_rotate[dtype], rows, x.size * threads.STREAMED, width, len(frequencies), interleaved),
+        *(*arrays.spaced_rows(x, dtype, x.shape), *turns, out),
     )
+    return out
+
+
+@link("rotary", "mgw")
+def _write(
+    tape: Tape, x: Matrix, positions: Given, frequencies: Array, *, interleaved: bool
+) -> Matrix:
+    width, out = x.width, tape.new(x.width)
+    turns = tape.each_run("aa", _turns, positions, frequencies, width, FLOAT32)
+    operands = width, len(frequencies), interleaved, *x.spaced, *turns, out
+    tape.split(_rotate[FLOAT32], ROWS, per_row(width * threads.STREAMED), *operands)
     return out

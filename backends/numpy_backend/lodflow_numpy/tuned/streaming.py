@@ -12,6 +12,8 @@ from lodflow_numpy.tuned.jit.target import BLOCK_DEPTH, TILE_ROWS, TILE_VECTORS,
 from lodflow_numpy.tuned.jit.tiles import multiply_tile
 from lodflow_numpy.tuned.jit.vectors import lane_sum, load, prefetch, splat
 
+FEWEST_ROWS = 4  # up to here, memory alone sets the pace
+
 
 # fmt: off
 @Routine
@@ -39,11 +41,12 @@ def sweep(
 
 @Loop
 def by_rows(
-    first: int, last: int, sums: Floats, sums_row: int, span: int, step: int, rows: int, depth: int,
+    first: int, last: int, sums: Floats, sums_row: int, span: int, rows: int, depth: int,
     a: Floats, a_row: int, a_step: int, b: Floats, b_row: int,
     out: Floats, out_row: int, bias: Floats, relu: int, sweep: int,
 ) -> None:
-    """The columns from `first` to `last`. `b` is read `step` rows by `span` columns at a time."""
+    """The columns from `first` to `last`. `b` is read in blocks of `span` columns."""
+    step = 8 if rows <= FEWEST_ROWS else 32  # memory likes few streams, and tiles long ones
     null, passes = null_like(out), (rows + TILE_ROWS - 1) // TILE_ROWS
     share = (TILE_VECTORS * lanes(a) + passes - 1) // passes  # of a panel's row, for one tile
     for column in range(first, last, span):

@@ -13,7 +13,7 @@ import sys
 import numpy as np
 from llvmlite import ir
 
-from lodflow_numpy.tuned.jit.compiler import Glue, Loop, inlined
+from lodflow_numpy.tuned.jit.compiler import Glue, Loop, Routine, inlined
 from lodflow_numpy.tuned.jit.extension import Ints, invoke
 from lodflow_numpy.tuned.jit.system import (
     FLOAT,
@@ -41,6 +41,13 @@ MAX_WORKERS = 1023
 # A round of waiting takes about a microsecond. Workers outwait the Python between two kernels.
 _PAUSES_IN_ROUND, _WORKER_ROUNDS, _CALLER_ROUNDS = 32, 500, 200
 _HEADER_BYTES = object.__basicsize__
+
+# A tape's step is five words: its loop's adapter and code, its unit, and the start and the number
+# of its arguments. These are the units of a step that is not split, and of one that may run beside
+# the next.
+WHOLE, WITH_NEXT = 0, -1
+SCRATCH_SLOT = 1  # of a tape's frame
+PART_HEADER = 2  # the adapter and the code come before a part's arguments
 
 _acquire, _release = c_function("PyThread_acquire_lock"), c_function("PyThread_release_lock")
 _drop_gil, _take_gil = c_function("PyEval_SaveThread"), c_function("PyEval_RestoreThread")
@@ -137,7 +144,83 @@ def _await_parts(board: Ints) -> None:
         _acquire(board[_FINISHED_LOCK], 1)
 
 
+@inlined
+def _word_of(item: int, kind: int, none: int) -> int:
+    if kind == INTEGER:
+        return _as_int(item)
+    if kind == FLOAT:
+        return _as_float(item)
+    return 0 if item == none else word_at(item + _HEADER_BYTES)  # PyArray_DATA
+
+
+@inlined
+def _share(
+    board: Ints, workers: int, adapter: int, code: int, words: Ints, width: int, parts: int
+) -> None:
+    """Make a call for each `width` words, with the help of some workers."""
+    if workers and replace(board + _TAKEN, 0, 1):
+        board[_PARTS], board[_ADAPTER], board[_CODE] = parts, adapter, code
+        board[_WORDS], board[_WIDTH], board[_UNFINISHED] = address_of(words), width, parts - 1
+        exchange(board + _UNCLAIMED, parts - 1)
+        _post(board, workers, _CALLS)
+        invoke(adapter, code, words)  # always the first part, whose weights may be in this cache
+        _run_unclaimed(board)
+        _await_parts(board)
+        exchange(board + _TAKEN, 0)
+    else:  # there are none, or they serve another caller
+        for part in range(parts):
+            invoke(adapter, code, words + part * width)
+
+
+@Routine
+def run_part(unused: int, words: Ints) -> None:
+    """The adapter of a job whose parts each name their own loop."""
+    invoke(words[0], words[1], words + PART_HEADER)
+
+
+@inlined
+def _evaluated(word: Ints, frame: Ints, rows: int) -> int:
+    return frame[word[0]] + rows * word[1] + word[2]
+
+
 # fmt: off
+@Glue
+def play(
+    board: Ints, workers: int, least_work: int, run_part: int, table: Ints, steps: int, words: Ints,
+    kinds: Ints, slots: int, values: int, none: int, rows: int,
+    arena: Ints, frame_at: int, parts_at: int, part_words: int, scratch_at: int,
+) -> None:
+    """Run a `Tape`. `values` is the id of a list with its frame. Places are in words."""
+    frame, jobs = arena + frame_at, arena + parts_at
+    for at in range(slots):
+        item = _list_item(values, at)
+        if item == 0:
+            return
+        frame[at] = _word_of(item, kinds[at], none)
+    if _failed():
+        return
+    state, ready = _drop_gil(), 0
+    for number in range(steps):
+        step = table + 5 * number
+        unit, own = step[2], words + 3 * step[3]
+        count, work = _evaluated(own, frame, rows), _evaluated(own + 3, frame, rows)
+        units = (count + unit - 1) // unit if unit > WHOLE else 1
+        parts, skipped = min(workers + 1, units, max(1, work // least_work)), 2 * (unit <= WHOLE)
+        for part in range(parts):
+            job = jobs + (ready + part) * part_words
+            job[0], job[1], frame[SCRATCH_SLOT] = step[0], step[1], address_of(job + scratch_at)
+            job[PART_HEADER] = units * part // parts * unit
+            job[PART_HEADER + 1] = min(count, units * (part + 1) // parts * unit)
+            for at in range(2, step[4]):
+                job[PART_HEADER + at - skipped] = _evaluated(own + 3 * at, frame, rows)
+        ready += parts
+        if ready and unit != WITH_NEXT:
+            helpers = min(workers, ready - 1) if work >= least_work else 0
+            _share(board, helpers, run_part, 0, jobs, part_words, ready)
+            ready = 0
+    _take_gil(state)
+
+
 @Glue
 def launch(
     board: Ints, workers: int, adapter: int, code: int, kinds: Ints, width: int,
@@ -150,27 +233,10 @@ def launch(
             item = _tuple_item(arguments, at)
             if item == 0:
                 return
-            if kinds[at] == INTEGER:
-                word = _as_int(item)
-            elif kinds[at] == FLOAT:
-                word = _as_float(item)
-            else:  # PyArray_DATA
-                word = 0 if item == none else word_at(item + _HEADER_BYTES)
-            words[part * width + at] = word
+            words[part * width + at] = _word_of(item, kinds[at], none)
     if _failed():
         return
     state = _drop_gil()
-    if replace(board + _TAKEN, 0, 1):
-        board[_PARTS], board[_ADAPTER], board[_CODE] = parts, adapter, code
-        board[_WORDS], board[_WIDTH], board[_UNFINISHED] = address_of(words), width, parts - 1
-        exchange(board + _UNCLAIMED, parts - 1)
-        _post(board, workers, _CALLS)
-        invoke(adapter, code, words)  # always the first part, whose weights may be in this cache
-        _run_unclaimed(board)
-        _await_parts(board)
-        exchange(board + _TAKEN, 0)
-    else:  # the workers serve another caller
-        for part in range(parts):
-            invoke(adapter, code, words + part * width)
+    _share(board, workers, adapter, code, words, width, parts)
     _take_gil(state)
 # fmt: on

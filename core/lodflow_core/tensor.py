@@ -389,8 +389,8 @@ class Variable(Tensor):
         if self.owner is not None:
             # The owner writes unseen. A new array object keeps a packed copy from being reused.
             return device.from_host(np.asarray(self._host(), order="C").view())
-        if self.device is not device:  # a copy, because updates write into it
-            self.adopt(device.from_host(np.array(self._host(), order="C")), device, changed=False)
+        if self.device is not device:
+            self.adopt(device.state_from_host(self._host()), device, changed=False)
         return self.storage
 
     def adopt(self, data: Any, device: Device | None, changed: bool = True) -> None:

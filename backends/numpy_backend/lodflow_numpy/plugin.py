@@ -42,6 +42,9 @@ class _Cpu(Device):
         result[...] = data
         return result
 
+    def state_from_host(self, array: np.ndarray) -> Any:
+        return self.copy(array)
+
 
 def _open(which: str | None) -> Device:
     if which not in (None, "cpu"):

@@ -92,6 +92,10 @@ class Device:
         """The device's form of `array`. They may share memory; kernels never write to inputs."""
         return array
 
+    def state_from_host(self, array: np.ndarray) -> Any:
+        """As `from_host`, but a copy, since updates write into it."""
+        return self.from_host(np.array(array, order="C"))
+
     def to_host(self, data: Any) -> np.ndarray:
         """A NumPy array with the values of `data`. They may share memory."""
         return np.asarray(data)

@@ -126,8 +126,8 @@ class SentenceHead(nn.Module):
         modules = listed_modules(folder)[1:]
         if folder.find(MODULES) and [kind for kind, _ in modules[:1]] != ["Pooling"]:
             raise unsupported(folder.describe(MODULES), "the modules", [x for x, _ in modules])
-        needed = (f"{own.within}/{x}" for _, own in modules for x in ("config.json", WEIGHTS))
-        folder.fetch(*needed)
+        # Normalize seldom has a file, and asking the hub for it would delay every start.
+        folder.fetch(*(f"{x.within}/config.json" for kind, x in modules if kind != "Normalize"))
         for at, (kind, own) in enumerate(modules):
             values = own.json("config.json", is_required=kind in ("Pooling", "Dense"))
             if at == 0:

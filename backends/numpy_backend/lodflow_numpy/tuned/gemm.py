@@ -286,7 +286,7 @@ class Streamed:
         )
         parts = threads.spans(columns, (rows + _READING) * columns * depth, self.panel)
         threads.run_calls(
-            self.loop, [(*part, np.empty((rows, sums_row), dtype), *problem) for part in parts]
+            self.loop, [(*part, arrays.empty((rows, sums_row), dtype), *problem) for part in parts]
         )
         return out
 

@@ -18,8 +18,9 @@ from lodflow_numpy.tuned.jit.byte_tiles import (
     CHUNK,
     CHUNK_WORDS,
     LINE,
+    OUTLIER_COLUMNS,
     TILE,
-    add_weights,
+    add_outliers,
     load_bytes,
     load_sums,
     load_weights,
@@ -41,22 +42,16 @@ _BLOCK_ROWS, _BLOCK_COLUMNS = 96, 128  # of sums, which are finished while they 
 _MAX_DEPTH = 2**31 // (ZERO * 2 * LEVELS_IN_MEAN)  # deeper sums could overflow
 _LEAST_AHEAD = 1024  # words
 # A rounded row is a record of words: what to add to its sums, its count of outliers, the chunks,
-# and the outliers' places.
+# the outliers' places, and their values.
 _HEADER = 2
-
-
-@inlined
-def _rounded(x: float, doubling: float) -> int:
-    return (math.floor(np.float32(x) * np.float32(doubling)) + 1) >> 1
 
 
 # fmt: off
 @Loop
 def _round_rows(
-    begin: int, end: int, depth: int, x: Floats, x_row: int,
-    records: Words, record_words: int, steps: Floats,
+    begin: int, end: int, x: Floats, x_row: int,
+    depth: int, records: Words, record_words: int, steps: Floats,
 ) -> None:
-    """A row of `steps` gets the step, and 2 / step."""
     single, chunks = np.float32, (depth + CHUNK - 1) // CHUNK
     for row in range(begin, end):
         source, record, width = x + row * x_row, records + row * record_words, lanes(x)
@@ -68,7 +63,7 @@ def _round_rows(
             sizes, other_sizes = sizes + one, other_sizes + other
         peak = max(lane_max(larger(high, other_high)), single(LEAST_PEAK))
         total, count, addend = lane_sum(sizes + other_sizes), 0, 0
-        record[0], record[1], steps[2 * row] = 0, 0, math.nan
+        record[0], record[1], steps[row] = 0, 0, math.nan
         if math.isnan(total) or math.isinf(peak):
             continue
         ratio = max(peak / max(total, peak) * single(depth), single(1))
@@ -80,8 +75,10 @@ def _round_rows(
             count += store_chunk(source + first, left, doubling, chunk, free, first)
             if _LEAVES_ZERO_POINT:
                 addend -= ZERO * (np.int16(chunk[4]) + (chunk[4] >> 16))
-        record[0], record[1] = addend, count
-        steps[2 * row], steps[2 * row + 1] = peak / levels, doubling
+        for n in range(count):
+            places[count + n] = value = (math.floor(source[places[n]] * doubling) + 1) >> 1
+            addend -= ZERO * value
+        record[0], record[1], steps[row] = addend, count, peak / levels
 
 
 @inlined
@@ -105,7 +102,7 @@ def _multiply_block(
 @Loop
 def _multiply(
     begin: int, end: int, by_rows: int, rows: int, columns: int, depth: int,
-    x: Floats, x_row: int, records: Words, record_words: int, steps: Floats,
+    records: Words, record_words: int, steps: Floats,
     weights: Words, scale: Floats, bias: Floats, out: Floats,
 ) -> None:
     """The rows or the columns from `begin` to `end`."""
@@ -121,13 +118,13 @@ def _multiply(
             _multiply_block(height, width, chunks, left, record_words, panels, block)
             for row in range(top, top + height):
                 record, sums = records + row * record_words, block + (row - top) * _BLOCK_COLUMNS
-                for n in range(record[1]):
-                    place = record[_HEADER + chunks * CHUNK_WORDS + n]
-                    outlier = _rounded(x[row * x_row + place], steps[2 * row + 1])
-                    for at in range(0, width, lanes(out)):
-                        line = panels + ((at >> 4) * groups + (place >> 2)) * LINE
-                        add_weights(sums + at, outlier, line + (at & 15), place & 3)
-                target, addend, step = out + (row * columns + column), record[0], steps[2 * row]
+                for at in range(0, width if record[1] else 0, OUTLIER_COLUMNS):
+                    add_outliers(
+                        sums + at, record[1], record + (_HEADER + chunks * CHUNK_WORDS),
+                        panels + at * groups, groups * LINE, (width - at + PANEL - 1) // PANEL,
+                    )
+                target, addend, step = out + (row * columns + column), record[0], steps[row]
+                prefetch(target + 4 * columns, _BLOCK_COLUMNS // LINE, LINE)
                 for at in range(0, width, lanes(out)):
                     result = load_sums(sums + at, addend) * load(scale + (column + at), width - at)
                     result *= step
@@ -143,7 +140,7 @@ def _checked(values: Array, depth: int, columns: int) -> Array:
 
 
 def _record_words(depth: int) -> int:
-    return _HEADER + -(-depth // CHUNK) * CHUNK_WORDS + depth
+    return _HEADER + -(-depth // CHUNK) * CHUNK_WORDS + 2 * depth
 
 
 def _accepts_product(x: Tensor, values: Tensor, *rest: Any) -> bool:
@@ -155,9 +152,10 @@ def _accepts_product(x: Tensor, values: Tensor, *rest: Any) -> bool:
 def quantized_linear(x: Array, values: Array, scale: Array, bias: Array | None) -> Array:
     (rows, depth), columns = x.shape, len(scale)
     record_words = _record_words(depth)
-    records, steps = arrays.empty((rows, record_words), INT32), np.empty((rows, 2), FLOAT32)
-    left = depth, *arrays.spaced_rows(x, FLOAT32, x.shape), records, record_words, steps
-    threads.run_range(_round_rows[FLOAT32], rows, x.size * threads.TRANSCENDENTAL, *left)
+    records, steps = arrays.empty((rows, record_words), INT32), np.empty(rows, FLOAT32)
+    left, work = (depth, records, record_words, steps), x.size * threads.TRANSCENDENTAL
+    source = arrays.spaced_rows(x, FLOAT32, x.shape)
+    threads.run_range(_round_rows[FLOAT32], rows, work, *source, *left)
     out = arrays.empty((rows, columns), FLOAT32)
     # With few rows, each thread reads only its own share of the weights.
     by_rows = rows > _BLOCK_ROWS or columns <= _TILE_COLUMNS
@@ -180,8 +178,8 @@ def _write_product(
 ) -> Matrix:
     depth, columns = x.width, len(scale)
     records, out = tape.new(_record_words(depth), dtype=INT32), tape.new(columns)
-    left = depth, *x.spaced, *records.spaced, tape.new(2)
-    tape.split(_round_rows[FLOAT32], ROWS, per_row(depth * threads.TRANSCENDENTAL), *left)
+    left, work = (depth, *records.spaced, tape.new()), per_row(depth * threads.TRANSCENDENTAL)
+    tape.split(_round_rows[FLOAT32], ROWS, work, *x.spaced, *left)
     tape.split(
         *(_multiply[FLOAT32], columns, per_row(columns * depth // 2, 2 * columns * depth)),
         *(False, ROWS, columns, *left, tape.weight(values, values_shape(depth, columns), UINT8)),

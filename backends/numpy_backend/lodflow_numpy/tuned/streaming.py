@@ -13,6 +13,7 @@ from lodflow_numpy.tuned.jit.tiles import multiply_tile
 from lodflow_numpy.tuned.jit.vectors import lane_sum, load, prefetch, splat
 
 FEWEST_ROWS = 4  # up to here, memory alone sets the pace
+_PAGE, _TURNS = 4096, 4
 
 
 # fmt: off
@@ -46,8 +47,10 @@ def by_rows(
     out: Floats, out_row: int, bias: Floats, relu: int, sweep: int,
 ) -> None:
     """The columns from `first` to `last`. `b` is read in blocks of `span` columns."""
-    step = 8 if rows <= FEWEST_ROWS else 32  # memory likes few streams, and tiles long ones
     null, passes = null_like(out), (rows + TILE_ROWS - 1) // TILE_ROWS
+    row_bytes = b_row * VECTOR_BYTES // lanes(a)
+    # Tiles like to be deep. But memory likes few streams, and rows whole pages apart share a set.
+    step = 8 if rows <= FEWEST_ROWS or row_bytes % _PAGE == 0 else 16
     share = (TILE_VECTORS * lanes(a) + passes - 1) // passes  # of a panel's row, for one tile
     for column in range(first, last, span):
         width, target = min(span, last - column), out + column
@@ -56,14 +59,20 @@ def by_rows(
         ahead_step, ahead_tile = (share, share * step) if width == b_row else (b_row, share)
         for done in range(0, depth, step):
             count, right = min(step, depth - done), b + (done * b_row + column)
-            is_last = done + count == depth
+            is_last, ahead = done + count == depth, right + step * b_row
+            if rows <= FEWEST_ROWS:
+                # Memory is fastest with several streams that are pages apart. Long rows are such.
+                run, turn = divmod(done // step, _TURNS)
+                goes_on = row_bytes <= _PAGE and (run + 2) * _TURNS * step <= depth
+                ahead = b + (((run + 1) * _TURNS * step + turn) * b_row + column) if goes_on else a
+                ahead_step, ahead_tile = _TURNS * b_row * goes_on, share * goes_on
             ends_block = is_last or (done + count) % BLOCK_DEPTH == 0
             invoke(
                 sweep, rows, width, count, a + done * a_step, a_row, a_step, right, b_row,
                 target if ends_block else sums, out_row if ends_block else sums_row,
                 addend if ends_block else null, addend_row, relu * is_last,
                 sums if done % BLOCK_DEPTH else null, sums_row,
-                right if is_last else right + step * b_row, ahead_step, ahead_tile,
+                right if is_last else ahead, ahead_step, ahead_tile,
             )
             if ends_block:
                 addend, addend_row = target, out_row

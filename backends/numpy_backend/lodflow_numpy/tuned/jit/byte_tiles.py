@@ -43,6 +43,7 @@ INT8, INT16 = ir.IntType(8), ir.IntType(16)
 _FLOATS = vector_of(ir.FloatType())
 _WORDS = ir.VectorType(INT32, _FLOATS.count)
 _ZERO = 128
+OUTLIER_COLUMNS = 8 * _WORDS.count  # whose sums stay in registers
 
 
 def _filled(kind: Any, value: int) -> Any:
@@ -280,16 +281,15 @@ def store_chunk(builder: ir.IRBuilder, x: Any, count: Any, doubling: Lanes, *out
     return TILE.emit_chunk(builder, Lanes(builder, builder.load(given)) * factor, *outputs)
 
 
-def _weights(builder: ir.IRBuilder, line: Any, byte: Any) -> Any:
+def _bytes(builder: ir.IRBuilder, line: Any, byte: Any) -> Any:
     below = _every(builder, builder.mul(byte, INT64(8)))
-    found = builder.and_(builder.lshr(read(builder, line, _WORDS), below), _every(builder, 255))
-    return builder.sub(found, _every(builder, _ZERO))
+    return builder.and_(builder.lshr(read(builder, line, _WORDS), below), _every(builder, 255))
 
 
 @instruction(lambda *kinds: Vector(types.float32))
 def load_weights(builder: ir.IRBuilder, line: Any, byte: Any) -> Any:
     """One `byte` of each word in a vector, as floats."""
-    return builder.sitofp(_weights(builder, line, byte), _FLOATS)
+    return Lanes(builder, builder.sitofp(_bytes(builder, line, byte), _FLOATS)) - _ZERO
 
 
 @instruction(lambda *kinds: Vector(types.float32))
@@ -305,10 +305,31 @@ def load_bytes(builder: ir.IRBuilder, first: Any, count: Any) -> Any:
 
 
 @instruction(gives_nothing)
-def add_weights(builder: ir.IRBuilder, sums: Any, factor: Any, line: Any, byte: Any) -> None:
-    """Add `factor` times one `byte` of each word to a vector of sums."""
-    products = builder.mul(_weights(builder, line, byte), _every(builder, factor))
-    write(builder, sums, builder.add(read(builder, sums, _WORDS), products))
+def add_outliers(builder: ir.IRBuilder, sums: Any, count: Any, places: Any, *weights: Any) -> None:
+    """Add to `OUTLIER_COLUMNS` sums the products of a row's outliers, without the zero point.
+
+    The `count` places are followed by the values. `weights` are the first panel, the words of one
+    panel, and how many there are.
+    """
+    (first, panel_words, panels), values = weights, builder.gep(places, [count])
+    starts, last = range(0, OUTLIER_COLUMNS, _WORDS.count), builder.sub(panels, INT64(1))
+    rights, slots = [], []
+    for start in starts:
+        panel = call(builder, "llvm.smin.i64", INT64, INT64(start // LINE), last)
+        offset = builder.add(builder.mul(panel, panel_words), INT64(start % LINE))
+        rights.append(builder.gep(first, [offset]))
+        before = read(builder, builder.gep(sums, [INT64(start)]), _WORDS)
+        slots.append(cgutils.alloca_once_value(builder, before))
+    with cgutils.for_range(builder, count) as loop:
+        place, value = (builder.load(builder.gep(x, [loop.index])) for x in (places, values))
+        place = builder.zext(place, INT64)
+        line = builder.mul(builder.lshr(place, INT64(2)), INT64(LINE))
+        for right, slot in zip(rights, slots, strict=True):
+            found = _bytes(builder, builder.gep(right, [line]), builder.and_(place, INT64(3)))
+            products = builder.mul(found, repeat(builder, value, _WORDS.count))
+            builder.store(builder.add(builder.load(slot), products), slot)
+    for start, slot in zip(starts, slots, strict=True):
+        write(builder, builder.gep(sums, [INT64(start)]), builder.load(slot))
 
 
 @instruction(lambda *kinds: Vector(types.float32))

@@ -87,6 +87,7 @@ def cases(data, width):
         "uniform": (key, rows, width),
         "sgd": (x, x, rate),
         "sgd_rows": (table, ids, x, rate),
+        "take+sgd_rows": (table, ids, x, ids, rate),
         "momentum": (x, x, x, rate),
         "adam": (x, x, x * x, x, rate, step),
         "adam_rows": (table, table, table * table, ids, x, rate, step),
@@ -269,7 +270,7 @@ def test_sizes_that_do_not_fit_are_refused(data):
     free = {"linear", "linear+relu", "layer_norm", "rms_norm", "take+segment_sum", "sgd_rows"}
     free |= {"conv2d", "conv2d_transpose", "batch_norm"}
     free = {("matmul", 1), ("conv2d_weight_backward", 2), *((name, 0) for name in free)}
-    free.add(("cached_attention", 5))
+    free |= {("cached_attention", 5), ("take+sgd_rows", 0), ("take+sgd_rows", 2)}
     free |= {
         ("quantized_linear", 0),
         ("dequantize", 1),

@@ -193,3 +193,20 @@ def test_the_widened_copy_of_a_narrow_weight_follows_its_changes():
                 np.testing.assert_array_equal(run(x).numpy(), layer(x).numpy())
             for weight in layer.parameters():
                 weight.assign(weight * 2)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize("vocabulary", [2, 50])  # with 2, the ids are frequent
+def test_pooled_embeddings_are_stepped_without_a_row_for_each_id(mode, vocabulary):
+    rng, lengths = np.random.default_rng(0), [700, 0, 1, 1800]
+    start, ids = rng.normal(size=(vocabulary, 21)), rng.integers(vocabulary, size=sum(lengths))
+    layer, factors = nn.Embedding.from_weights(start), rng.normal(size=(4, 21))
+    optimizer, expected = lf.optim.SGD(layer.parameters(), 0.5), start.copy()
+    for row, at in zip(ids, np.repeat(range(4), lengths), strict=True):
+        expected[row] -= 0.5 * factors[at] / (lengths[at] if mode == "mean" else 1)
+
+    def step(ids):
+        optimizer.minimize((ops.sequence_pool(layer(ids), mode) * factors).sum())
+
+    assert "take+sgd_rows" in ops_run_by(step, lf.tensor(ids, lengths=lengths))
+    np.testing.assert_allclose(layer.weight.numpy(), expected, 0, 1e-10)

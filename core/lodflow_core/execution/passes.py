@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -85,10 +85,11 @@ def fold_constants(block: Block, backend: Backend, callable_of: Callable[[Op], A
     block.ops = list(ops.values())
 
 
-def _fused(first: Op, second: Op, backend: Backend) -> Op | None:
-    inputs, attrs = (*first.inputs, *second.inputs[1:]), {**first.attrs, **second.attrs}
+def _fused(first: Op, second: Op, backend: Backend, at: int = 0) -> Op | None:
+    inputs = *second.inputs[:at], *first.inputs, *second.inputs[at + 1 :]
+    attrs, key = first.attrs | second.attrs, (first.definition.name, second.definition.name, at)
     for fusion in backend.fusions:
-        if (fusion.first, fusion.second) != (first.definition.name, second.definition.name):
+        if (fusion.first, fusion.second, fusion.at) != key:
             continue
         if fusion.kernel.accepts is None or fusion.kernel.accepts(*inputs, **attrs):
             definition = _fusion_op(f"{fusion.first}+{fusion.second}", fusion.kernel)
@@ -164,6 +165,19 @@ def fuse(block: Block, backend: Backend, uses: Counter[Value]) -> None:
         if len(op.outputs) == 1:
             producers[op.outputs[0]] = new[-1]
     block.ops = [op for op in ops if op not in absorbed]
+
+
+def fuse_updates(block: Block, updates: Iterable[Op], backend: Backend) -> Iterator[Op]:
+    """The updates, each fused with an op of `block` that computes an input, where possible."""
+    uses = count_uses(block)
+    producers = {op.outputs[0]: op for op in block.ops if len(op.outputs) == 1}
+    for op in updates:
+        for at, x in list(enumerate(op.inputs))[op.definition.updates :]:
+            while isinstance(x, Value) and uses[x] == 1 and (first := producers.get(x)):
+                if fused := _fused(first, op, backend, at):
+                    fused.definition.updates, op = op.definition.updates, fused
+                x = first.inputs[0] if first.definition is VIEW else None
+        yield op
 
 
 def aliases_of(block: Block, sources: Iterable[Value]) -> set[Value]:

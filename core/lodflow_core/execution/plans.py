@@ -278,10 +278,11 @@ class Plan:
         overwritten = passes.aliases_of(
             block, (old for op in deferred for old in op.inputs[: op.definition.updates])
         )
+        fused = list(passes.fuse_updates(block, deferred, backend))
         block.ops = [op for op in block.ops if op not in deferred]
         del block.results[count:]
         in_place = []
-        for op in deferred:
+        for op in fused:
             start, own = len(block.results), op.definition.updates
             block.results += op.inputs[:own]
             block.results += [

@@ -196,11 +196,14 @@ class Fusion:
     """One kernel for two ops, where only `second` uses `first`'s output, as its first input.
 
     It is called with the inputs of `first`, the other inputs of `second`, and both ops' attributes.
+    If `second` is an update, it takes the output at the position `at`, and so the inputs of `first`
+    come there.
     """
 
     first: str
     second: str
     kernel: Kernel
+    at: int = 0
 
 
 class Term(NamedTuple):
@@ -259,11 +262,13 @@ class Kernels:
 
         return register
 
-    def fuse(self, first: str, second: str, **options: Any) -> Callable[[Function], Function]:
+    def fuse(
+        self, first: str, second: str, at: int = 0, **options: Any
+    ) -> Callable[[Function], Function]:
         """Register the decorated function as a `Fusion` of two ops."""
 
         def register(run: Function) -> Function:
-            self.fusions.append(Fusion(first, second, Kernel(run, **options)))
+            self.fusions.append(Fusion(first, second, Kernel(run, **options), at))
             return run
 
         return register

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from lodflow_numpy.tuned import arrays, memory, threads
+from lodflow_numpy.tuned import arrays, elementwise, memory
 from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.table import KERNELS, is_float
+
+_MIN_WIDTH = 8  # narrower rows would not fill a vector
 
 
 @KERNELS.add("concat", accepts=is_float)
@@ -14,15 +16,13 @@ def concat(*parts: Array, axis: int) -> Array:
     first = parts[0]
     if axis == 0 or first.nbytes < 4 * memory.MIN_BYTES:
         return np.concatenate(parts, axis)
-    if any(len(part) != len(first) for part in parts):
-        raise ValueError("A kernel was asked to join arrays of unlike numbers of rows.")
     size = sum(part.shape[axis] for part in parts)
     out = arrays.empty((*first.shape[:axis], size, *first.shape[axis + 1 :]), first.dtype)
-
-    def run(begin: int, end: int) -> None:
-        np.concatenate([part[begin:end] for part in parts], axis, out=out[begin:end])
-
-    threads.run_range(run, len(out), out.size * threads.STREAMED)
+    if first.ndim > 2 or min(part.shape[1] for part in parts) < _MIN_WIDTH:
+        return np.concatenate(parts, axis, out=out)
+    start = 0
+    for part in parts:
+        elementwise.copy(part, out[:, start : (start := start + part.shape[1])])
     return out
 
 

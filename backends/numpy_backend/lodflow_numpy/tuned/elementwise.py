@@ -1,11 +1,12 @@
-"""A tape's sums, products and copies of matrices. Outside a tape, NumPy does these."""
+"""Sums, products and copies of matrices, for a tape and for `concat`."""
 
 from __future__ import annotations
 
 from functools import partial
 
 from lodflow_core.compiler import Tensor
-from lodflow_numpy.tuned import threads
+from lodflow_numpy.tuned import arrays, threads
+from lodflow_numpy.tuned.arrays import Array
 from lodflow_numpy.tuned.jit.compiler import Loop
 from lodflow_numpy.tuned.jit.extension import Floats, lanes
 from lodflow_numpy.tuned.jit.vectors import load, store
@@ -30,6 +31,13 @@ def _combine(
                 result *= load(y + (row * y_row + at), width - at)
             store(out + (row * out_row + at), width - at, result)
 # fmt: on
+
+
+def copy(x: Array, out: Array) -> None:
+    """Copy a matrix into one whose rows are each contiguous."""
+    source, target = (arrays.spaced_rows(each, out.dtype, out.shape) for each in (x, out))
+    operands = _COPY, out.shape[1], *source, *source, *target
+    threads.run_range(_combine[out.dtype], len(out), out.size * threads.STREAMED, *operands)
 
 
 def _write(

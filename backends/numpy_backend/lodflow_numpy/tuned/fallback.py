@@ -16,6 +16,7 @@ import numpy as np
 
 from lodflow_core.backend import (
     Formula,
+    Fusion,
     Kernel,
     Kernels,
     Term,
@@ -57,14 +58,14 @@ def _guarded(run: Function, instead: Function) -> Function:
     return call
 
 
-def _guarded_update(run: Function, definition: OpDef) -> Function:
+def _guarded_update(run: Function, instead: Function) -> Function:
     def call(*inputs: Any, **attrs: Any) -> Any:
         try:
             return run(*inputs, **attrs)
         except CompileError as error:
             with contextlib.suppress(RuntimeWarning):  # other state may be written already
                 _warn_once(error)
-        return _run_plain(definition, inputs, attrs)
+        return instead(*inputs, **attrs)
 
     return call
 
@@ -87,18 +88,22 @@ def _guarded_kernel(definition: OpDef, kernel: Kernel) -> Kernel:
         return reference_gradient(plain, definition.name, inputs, cotangents, needs, attrs)
 
     if kernel.in_place:
-        return dataclasses.replace(kernel, run=_guarded_update(kernel.run, definition))
+        return dataclasses.replace(kernel, run=_guarded_update(kernel.run, instead))
     run = _guarded(kernel.run, instead)
     return dataclasses.replace(kernel, run=run, gradient=kernel.gradient and gradient)
 
 
-def _guarded_fusion(first: OpDef, second: OpDef, kernel: Kernel) -> Kernel:
+def _guarded_fusion(fusion: Fusion) -> Fusion:
+    first, second, kernel, at = OPS[fusion.first], OPS[fusion.second], fusion.kernel, fusion.at
+
     def instead(*inputs: Any, **attrs: Any) -> Any:
         # No second op of these fusions has attributes.
-        count = len(inputs) + 1 - second.rule.__code__.co_argcount
-        return _run_plain(second, [_run_plain(first, inputs[:count], attrs), *inputs[count:]], {})
+        end = at + len(inputs) + 1 - second.rule.__code__.co_argcount
+        between = _run_plain(first, inputs[at:end], attrs)
+        return _run_plain(second, [*inputs[:at], between, *inputs[end:]], {})
 
-    return dataclasses.replace(kernel, run=_guarded(kernel.run, instead))
+    run = (_guarded_update if kernel.in_place else _guarded)(kernel.run, instead)
+    return dataclasses.replace(fusion, kernel=dataclasses.replace(kernel, run=run))
 
 
 def _guarded_formula(formula: Formula) -> Formula:
@@ -118,9 +123,6 @@ def with_fallback(tuned: Kernels) -> Kernels:
     """The same kernels, each of which survives a failure of the compiler."""
     kernels = Kernels()
     kernels.by_op = {name: _guarded_kernel(OPS[name], each) for name, each in tuned.by_op.items()}
-    kernels.fusions = [
-        dataclasses.replace(x, kernel=_guarded_fusion(OPS[x.first], OPS[x.second], x.kernel))
-        for x in tuned.fusions
-    ]
+    kernels.fusions = list(map(_guarded_fusion, tuned.fusions))
     kernels.formula = tuned.formula and _guarded_formula(tuned.formula)
     return kernels

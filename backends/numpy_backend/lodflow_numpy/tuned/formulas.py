@@ -126,6 +126,8 @@ def _build(terms: Sequence[Term], dtype: np.dtype) -> Callable[..., Array]:
     cost = threads.STREAMED + len(terms) + threads.TRANSCENDENTAL * int(is_slow.sum())
     calls = [(x.run, x.inputs[0], x.inputs[1] if x.inputs[1:] else None) for x in terms]
 
+    fewest = MIN_ELEMENTS // 4 if is_slow.any() else MIN_ELEMENTS
+
     def term_by_term(*operands: Any) -> Array:
         values = list(operands)
         for run, first, second in calls:
@@ -139,7 +141,7 @@ def _build(terms: Sequence[Term], dtype: np.dtype) -> Callable[..., Array]:
 
     def evaluate(*operands: Any) -> Array:
         for x in operands:
-            if x.size >= MIN_ELEMENTS:
+            if x.size >= fewest:
                 return in_one_pass(operands)
         return term_by_term(*operands)
 

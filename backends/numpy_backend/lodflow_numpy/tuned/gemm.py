@@ -30,7 +30,7 @@ from lodflow_numpy.tuned.jit.tiles import (
     multiply_tile,
     transpose_square,
 )
-from lodflow_numpy.tuned.jit.vectors import load, prefetch, store
+from lodflow_numpy.tuned.jit.vectors import load, on_stack, prefetch, store
 from lodflow_numpy.tuned.table import FLOAT32
 from lodflow_numpy.tuned.tape import ROWS, Matrix, Tape, Word, per_row
 
@@ -41,6 +41,8 @@ _READING = 3  # reading the right operand takes as long as multiplying it by thi
 MAX_CACHED_BYTES = 1 << 19  # a larger right operand is streamed, and never kept packed
 FEW_ROWS = 32  # with more, packing it block by block pays
 _STREAMED_COLUMNS = 4096
+_CACHED_ROWS = 96  # more may have left the cache
+_TILES_TO_COPY = 4
 PACKED = 1 << 62  # in place of a row stride
 
 Weight = Array | Steady
@@ -60,6 +62,7 @@ def product(
 
     `b_row` is the stride of a `b` that is read in place, or PACKED.
     """
+    copy, line = on_stack(a, BLOCK_DEPTH * TILE_ROWS + lanes(a)), 64 * lanes(a) // VECTOR_BYTES
     panel = TILE_VECTORS * lanes(a)
     b_column = depth if b_row == PACKED else 1
     b_stride = panel if b_row == PACKED else b_row
@@ -72,11 +75,32 @@ def product(
             out + column, out_row, addend + (column if is_given(addend) else 0), addend_row, relu,
         )
     for first in range(done, columns, span):
+        last = min(columns, first + span)
+        tiles = (last - first + panel - 1) // panel
+        # The columns of a transposed `a` may share a few sets of the cache, so a tile's are copied.
+        copies = a_row == 1 and a_step > line and depth <= BLOCK_DEPTH and tiles >= _TILES_TO_COPY
+        share = (depth + tiles - 1) // tiles  # of the next rows of `a`, for a tile to prefetch
         for row in range(0, rows, TILE_ROWS):
-            for column in range(first, min(columns, first + span), panel):
+            left, left_step, ahead = a + row * a_row, a_step, a + (row + TILE_ROWS) * a_row
+            if copies:
+                for step in range(depth):
+                    for at in range(0, TILE_ROWS, lanes(a)):
+                        part = load(left + (step * a_step + at), rows - row - at)
+                        store(copy + (step * TILE_ROWS + at), lanes(a), part)
+                left, left_step = copy, TILE_ROWS
+            for column in range(first, last, panel):
+                if rows > _CACHED_ROWS:
+                    for at in range(0, panel, line):
+                        prefetch(out + (row * out_row + column + at), TILE_ROWS, out_row)
+                    if copies:
+                        prefetch(ahead + (TILE_ROWS - 1), share, a_step)
+                    elif a_step == 1:
+                        for at in range(0, share, line):
+                            prefetch(ahead + at, TILE_ROWS, a_row)
+                    ahead += share * a_step
                 multiply_tile(
                     min(TILE_ROWS, rows - row), min(panel, columns - column), depth,
-                    a + row * a_row, a_row, a_step,
+                    left, a_row, left_step,
                     b + column * b_column, b_stride,
                     out + (row * out_row + column), out_row,
                     addend + (row * addend_row + column if is_given(addend) else 0), addend_row,

@@ -140,14 +140,14 @@ def run_forward(
         loop[dtype](1, rnn_groups.ONLY_SEQUENCE, offsets, size, reverse, *problem)
         return out, saved
 
-    def run(group: Array) -> None:
+    def arguments_for(group: Array) -> tuple[Any, ...]:
         states = rnn_groups.starting_states(initial, group, size, dtype)
-        loop[dtype](
+        return (
             *(len(group), group, offsets, size, reverse, *given, *weights, states),
             *(arrays.empty((len(group), 3 * size), dtype), out, saved, gemm.product[dtype]),
         )
 
-    rnn_groups.run_groups(run, lod, 3 * size * size)
+    rnn_groups.run_groups(loop[dtype], arguments_for, lod, 3 * size * size)
     return out, saved
 
 
@@ -170,20 +170,23 @@ def run_backward(
         arrays.dense(out, dtype, (rows, size)),
     )
     arriving = arrays.cotangent_rows(d_out, dtype, (rows, size))
-    d_initial = None if initial is None else arrays.empty((len(offsets) - 1, size), dtype)
+    left: list[tuple[Array, Array]] = []
 
-    def run(group: Array) -> None:
+    def arguments_for(group: Array) -> tuple[Any, ...]:
         starts = rnn_groups.starting_states(initial, group, size, dtype)
-        d_states = arrays.zeros(starts.shape, dtype)
-        loop[dtype](
+        left.append((group, d_states := arrays.zeros(starts.shape, dtype)))
+        return (
             *(len(group), group, offsets, size, reverse, saved, out, starts, *arriving),
             *(*transposed, d_states, arrays.empty((len(group), 3 * size), dtype), *results),
             *(negligible(dtype), gemm.product[dtype]),
         )
-        if d_initial is not None:
-            d_initial[group] = d_states
 
-    rnn_groups.run_groups(run, lod, 3 * size * size)
+    rnn_groups.run_groups(loop[dtype], arguments_for, lod, 3 * size * size)
+    if initial is None:
+        return None
+    d_initial = arrays.empty((len(offsets) - 1, size), dtype)
+    for group, d_states in left:
+        d_initial[group] = d_states
     return d_initial
 
 

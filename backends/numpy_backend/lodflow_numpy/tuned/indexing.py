@@ -80,14 +80,20 @@ def _group(count: int, firsts: Ints, starts: Ints, order: Ints) -> None:
             starts[firsts[place]] += 1
 
 
+def has_frequent(ids: Array) -> bool:
+    """Whether an id may occur too often for its rows to be added one by one."""
+    if ids.size <= _MAX_REPEATS:
+        return False
+    counts = np.zeros(_BUCKETS, INT64)
+    _count_in_buckets[INT64](ids.size, arrays.dense(ids, INT64), counts)
+    return counts.max() > _MAX_REPEATS
+
+
 def coalesced(ids: Array, rows: Array) -> tuple[Array, Array]:
     """A sparse gradient with its duplicate ids summed accurately, if any id is frequent."""
-    if ids.size <= _MAX_REPEATS:
+    if not has_frequent(ids):
         return ids, rows
-    ids, counts = arrays.dense(ids, INT64, rows.shape[:1]), np.zeros(_BUCKETS, INT64)
-    _count_in_buckets[INT64](ids.size, ids, counts)
-    if counts.max() <= _MAX_REPEATS:
-        return ids, rows
+    ids = arrays.dense(ids, INT64, rows.shape[:1])
     firsts = first_occurrence(ids, 0)
     counts = np.bincount(firsts + 1, minlength=ids.size + 1)[1:].astype(INT64, copy=False)
     ends, distinct = np.cumsum(counts), np.flatnonzero(counts)

@@ -167,22 +167,24 @@ def _gradients(
     ]
     peepholes = arrays.optional(peepholes, dtype, (3, size))
     d_peepholes = None if peepholes is None else arrays.zeros((len(offsets) - 1, 3 * size), dtype)
+    left: list[tuple[Array, Array]] = []
 
-    def run(group: Array) -> None:
+    def arguments_for(group: Array) -> tuple[Any, ...]:
         starts = [rnn_groups.starting_states(each, group, size, dtype) for each in initials]
-        d_states = arrays.zeros((2, len(group), size), dtype)
-        _backward[dtype](
+        left.append((group, d_states := arrays.zeros((2, len(group), size), dtype)))
+        return (
             *(len(group), group, offsets, size, reverse, saved, *states, *starts),
             *(*d_hiddens, *d_cells, transposed, peepholes, d_peepholes),
             *(*_layout(size, candidate_first), *d_states),
             *(arrays.empty((len(group), 4 * size), dtype), d_gates, previous),
             *(negligible(dtype), gemm.product[dtype]),
         )
+
+    rnn_groups.run_groups(_backward[dtype], arguments_for, lod, weight.size)
+    for group, d_states in left:
         for d_initial, d_state in zip(d_initials, d_states, strict=True):
             if d_initial is not None:
                 d_initial[group] = d_state
-
-    rnn_groups.run_groups(run, lod, weight.size)
     d_weight = gemm.multiply(previous.T, d_gates) if needs[1] else None
     if d_peepholes is not None:
         d_peepholes = column_sums(d_peepholes).reshape(3, size)
@@ -205,19 +207,19 @@ def _states(
     hiddens, cells = arrays.empty((rows, size), dtype), arrays.empty((rows, size), dtype)
     saved = arrays.empty((rows, 4 * size), dtype) if save else None
 
-    def run(group: Array) -> None:
+    def arguments_for(group: Array) -> tuple[Any, ...]:
         states = [
             rnn_groups.starting_states(each, group, size, dtype)
             for each in (initial_hidden, initial_cell)
         ]
-        _forward[dtype](
+        return (
             *(len(group), group, offsets, size, reverse, *given, panels, bias, peepholes),
             *(*_layout(size, candidate_first), *states),
             *(arrays.empty((len(group), 4 * size), dtype), hiddens, cells, saved),
             gemm.product[dtype],
         )
 
-    rnn_groups.run_groups(run, lod, 4 * size * size)
+    rnn_groups.run_groups(_forward[dtype], arguments_for, lod, 4 * size * size)
     return hiddens, cells, saved
 
 

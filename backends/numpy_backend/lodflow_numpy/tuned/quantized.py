@@ -26,11 +26,19 @@ from lodflow_numpy.tuned.jit.byte_tiles import (
     load_weights,
     multiply_bytes,
     store_chunk,
-    words_on_stack,
 )
 from lodflow_numpy.tuned.jit.compiler import Loop, inlined
 from lodflow_numpy.tuned.jit.extension import Floats, Ints, Words, is_given, lanes
-from lodflow_numpy.tuned.jit.vectors import lane_max, lane_sum, larger, load, prefetch, splat, store
+from lodflow_numpy.tuned.jit.vectors import (
+    lane_max,
+    lane_sum,
+    larger,
+    load,
+    on_stack,
+    prefetch,
+    splat,
+    store,
+)
 from lodflow_numpy.tuned.table import FLOAT32, KERNELS
 from lodflow_numpy.tuned.tape import ROWS, Matrix, Tape, link, per_row
 from lodflow_ops.quantized import GROUP, LEAST_PEAK, LEVELS_IN_MEAN, PANEL, ZERO, values_shape
@@ -107,7 +115,7 @@ def _multiply(
 ) -> None:
     """The rows or the columns from `begin` to `end`."""
     top, bottom, first, last = (begin, end, 0, columns) if by_rows else (0, rows, begin, end)
-    block, chunks = words_on_stack(_BLOCK_ROWS * _BLOCK_COLUMNS), (depth + CHUNK - 1) // CHUNK
+    block, chunks = on_stack(records, _BLOCK_ROWS * _BLOCK_COLUMNS), (depth + CHUNK - 1) // CHUNK
     groups = chunks * (CHUNK // GROUP)
     while top < bottom:
         blocks = (bottom - top + _BLOCK_ROWS - 1) // _BLOCK_ROWS

@@ -22,16 +22,30 @@ ONLY_SEQUENCE = np.zeros(1, np.int64)
 ALONE = 2  # how many times longer a row takes, when it has a product to itself
 
 
-def run_groups(task: Callable[[Array], None], lod: LoD, work_per_row: int) -> None:
-    """Call `task` with the numbers of each group's sequences, sorted by falling length."""
-    if len(lod.offsets[-1]) == 2:
-        task(ONLY_SEQUENCE)
-        return
-    order = lod.derived("longest_first", lambda: np.argsort(-lod.lengths(), kind="stable"))
-    workers = threads.count_for(lod.rows * work_per_row, len(order))
-    groups = -(-len(order) // (_MAX_GROUP * workers)) * workers
-    # Assign sequences round-robin, so that the groups have about the same number of rows.
-    threads.run_parts(lambda group: task(order[group::groups].copy()), groups, workers)
+def _deal(lod: LoD, count: int) -> list[Array]:
+    """Deal the sequences back and forth, so that the groups have about the same number of rows."""
+    order = np.argsort(-lod.lengths(), kind="stable")
+    padded = np.full(-(-len(order) // count) * count, -1, arrays.INT64)
+    padded[: len(order)] = order
+    rounds = padded.reshape(-1, count)
+    rounds[1::2] = rounds[1::2, ::-1]
+    return [group[group >= 0] for group in rounds.T]
+
+
+def run_groups(
+    loop: Callable[..., None],
+    arguments_for: Callable[[Array], tuple[Any, ...]],
+    lod: LoD,
+    work_per_row: int,
+) -> None:
+    """Run `loop` for each group: the numbers of some sequences, sorted by falling length."""
+    if (sequences := len(lod.offsets[-1]) - 1) <= 1:
+        groups, workers = [ONLY_SEQUENCE] * sequences, 1
+    else:
+        workers = threads.count_for(lod.rows * work_per_row, sequences, compiled=True)
+        count = -(-sequences // (_MAX_GROUP * workers)) * workers
+        groups = lod.derived(("groups", count), lambda: _deal(lod, count))
+    threads.run_calls(loop, [arguments_for(group) for group in groups], workers)
 
 
 def starts_from_zeros(*inputs: Any, **attrs: Any) -> bool:

@@ -9,9 +9,9 @@ import numpy as np
 
 from lodflow_numpy.tuned import arrays, threads
 from lodflow_numpy.tuned.arrays import INT64, Array
-from lodflow_numpy.tuned.indexing import coalesced
+from lodflow_numpy.tuned.indexing import coalesced, has_frequent, take
 from lodflow_numpy.tuned.jit.compiler import Loop, inlined
-from lodflow_numpy.tuned.jit.extension import Floats, Floatx, Ints, lanes
+from lodflow_numpy.tuned.jit.extension import Floats, Floatx, Ints, is_given, lanes
 from lodflow_numpy.tuned.jit.maths import sqrt
 from lodflow_numpy.tuned.jit.vectors import flushed, load, prefetch, splat, store
 from lodflow_numpy.tuned.table import KERNELS, is_float, negligible
@@ -56,26 +56,47 @@ def sgd(parameter: Array, gradient: Array, rate: Array) -> Array:
 # fmt: off
 @Loop
 def _sgd_rows(
-    begin: int, end: int, parameter: Floats,
-    width: int, count: int, ids: Ints, rows: Floats, rate: float,
+    begin: int, end: int, own: Ints, parameter: Floats,
+    width: int, count: int, ids: Ints, rows: Floats, places: Ints, height: int, rate: float,
 ) -> None:
-    for place in range(count):
-        if begin <= ids[place] < end:
-            source, target = rows + place * width, parameter + ids[place] * width
-            ahead = parameter + ids[min(place + _PREFETCH_ROWS, count - 1)] * width
-            for at in range(0, width, lanes(parameter)):
-                prefetch(ahead + at)
-                left = width - at
-                store(target + at, left, load(target + at, left) - rate * load(source + at, left))
+    """The gradient's rows are `take(rows, places)`, if `places` is given. `own` is scratch."""
+    found = 0
+    for place in range(count):  # without a branch, which the processor could not guess
+        own[found] = place
+        found += (begin <= ids[place]) & (ids[place] < end)
+    for number in range(found):
+        place, later = own[number], own[min(number + _PREFETCH_ROWS, found - 1)]
+        row = min(places[place], height - 1) if is_given(places) else place
+        target, ahead = parameter + ids[place] * width, parameter + ids[later] * width
+        for at in range(0, width, lanes(parameter)):
+            prefetch(ahead + at)
+            left = width - at
+            grad = load(rows + (max(row, 0) * width + at), left if row >= 0 else 0)
+            store(target + at, left, load(target + at, left) - rate * grad)
 # fmt: on
+
+
+def _step_rows(parameter: Array, width: int, count: int, *rest: Any) -> Array:
+    (parameter,), loop = _state(parameter), _sgd_rows[parameter.dtype]
+    spans = threads.spans(len(parameter), count * width * threads.STREAMED)
+    problem = parameter, width, count, *rest
+    threads.run_calls(loop, [(*span, arrays.empty((count,), INT64), *problem) for span in spans])
+    return parameter
 
 
 @KERNELS.add("sgd_rows", **_OPTIONS)
 def sgd_rows(parameter: Array, ids: Array, rows: Array, rate: Array) -> Array:
-    (parameter,), work = _state(parameter), rows.size * threads.STREAMED
-    loop, gradient = _sgd_rows[parameter.dtype], _sparse(parameter, ids, rows)
-    threads.run_range(loop, len(parameter), work, parameter, *gradient, float(rate))
-    return parameter
+    return _step_rows(parameter, *_sparse(parameter, ids, rows), None, 0, float(rate))
+
+
+@KERNELS.fuse("take", "sgd_rows", at=2, **_OPTIONS)
+def sgd_taken_rows(parameter: Array, ids: Array, rows: Array, places: Array, rate: Array) -> Array:
+    """For pooled embeddings, whose gradient repeats one row for each sequence."""
+    if has_frequent(ids := arrays.dense(ids, INT64)):
+        return sgd_rows(parameter, ids, take(rows, places), rate)
+    row_shape, places = parameter.shape[1:], arrays.dense(places, INT64, ids.shape)
+    gradient = ids, arrays.dense(rows, parameter.dtype, (len(rows), *row_shape)), places, len(rows)
+    return _step_rows(parameter, math.prod(row_shape), ids.size, *gradient, float(rate))
 
 
 # fmt: off

@@ -18,7 +18,7 @@ from numba import types
 from numba.core import cgutils
 
 from lodflow_numpy.tuned.jit import target
-from lodflow_numpy.tuned.jit.extension import Pointer, Vector, gives_nothing, instruction
+from lodflow_numpy.tuned.jit.extension import Vector, gives_nothing, instruction
 from lodflow_numpy.tuned.jit.ir_values import (
     BIT,
     INT32,
@@ -245,14 +245,6 @@ def multiply_bytes(builder: ir.IRBuilder, *operands: Any) -> None:
     The whole width of the tile is written. Each step prefetches further along `ahead`.
     """
     TILE.emit(builder, *operands)
-
-
-@instruction(lambda count: Pointer(types.int32))
-def words_on_stack(builder: ir.IRBuilder, count: Any) -> Any:
-    """Room for `count` words, until the function returns."""
-    room = builder.alloca(INT32, count)
-    room.align = 64
-    return room
 
 
 def _every(builder: ir.IRBuilder, value: Any) -> Any:

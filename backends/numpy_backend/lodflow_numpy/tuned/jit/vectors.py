@@ -102,6 +102,14 @@ def prefetch(builder: ir.IRBuilder, pointer: Any, count: Any = None, stride: Any
         fetch(builder, builder.gep(pointer, [builder.mul(loop.index, stride or INT64(0))]))
 
 
+@instruction(gives_first)
+def on_stack(builder: ir.IRBuilder, like: Any, count: Any) -> Any:
+    """Room for `count` elements of the pointer `like`'s type, until the function returns."""
+    room = builder.alloca(like.type.pointee, count)
+    room.align = 64
+    return room
+
+
 @instruction(gives_vector)
 def splat(builder: ir.IRBuilder, like: Any, x: Lanes) -> Lanes:
     """A float in every lane of a vector of the pointer `like`'s type."""

@@ -221,7 +221,8 @@ class LoD:
     @api
     def longest(self, level: int = -1) -> int:
         """The greatest length at `level`; 0 if there is no sequence."""
-        level = self._level(level)
+        if len(offsets := self._levels[level := self._level(level)]) == 2:
+            return int(offsets[1])
         return self.derived(("longest", level), lambda: int(self.lengths(level).max(initial=0)))
 
     @api
@@ -247,10 +248,12 @@ class LoD:
     @api
     def positions(self, level: int = -1) -> Index:
         """For each row, its position among the rows of its sequence at `level`: int64 [rows]."""
-        return self.derived(
-            ("positions", self._level(level)),
-            lambda: frozen(np.arange(self.rows) - self.row_offsets(level)[self.row_ids(level)]),
-        )
+
+        def make() -> Index:
+            offsets, rows = self.row_offsets(level), np.arange(self.rows)
+            return frozen(rows if len(offsets) == 2 else rows - offsets[self.row_ids(level)])
+
+        return self.derived(("positions", self._level(level)), make)
 
     def tolist(self) -> list[list[int]]:
         """The offsets as nested Python lists."""

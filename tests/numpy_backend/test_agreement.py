@@ -69,7 +69,16 @@ def test_attention_on_slices_of_one_projection(agree, data, scale):
 
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(1, 1, 1), (7, 13, 65), (131, 300, 47), (20, 9, 401), (9, 29, 300), (0, 3, 4), (3, 0, 4), (3, 4, 0)],
+    [
+        (1, 1, 1),
+        (7, 13, 65),
+        (131, 300, 47),
+        (20, 9, 401),
+        (9, 29, 300),
+        (0, 3, 4),
+        (3, 0, 4),
+        (3, 4, 0),
+    ],
 )
 def test_products(agree, data, rows, depth, columns):
     x, weight = data.dense(rows, depth), data.dense(depth, columns, scale=0.1)

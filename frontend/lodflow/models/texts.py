@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import lodflow as lf
 from lodflow_core import files
 from lodflow_core.base import shorten
 from lodflow_core.errors import ArgumentTypeError, DataError, plural
@@ -110,6 +109,4 @@ def batches(
 def packed(sequences: Sequence[Sequence[int]], lod: LoD | None = None) -> Tensor:
     """int64 [tokens], with a sequence for each list."""
     values = np.fromiter(chain.from_iterable(sequences), np.int64)
-    if lod is not None:
-        return lf.tensor(values, lod=lod)
-    return lf.tensor(values, lengths=np.fromiter(map(len, sequences), np.int64))
+    return Tensor.wrap(values, lod or LoD.from_lengths([list(map(len, sequences))]))

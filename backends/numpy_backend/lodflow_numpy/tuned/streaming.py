@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from lodflow_numpy.tuned.jit.compiler import Loop, Routine
 from lodflow_numpy.tuned.jit.extension import Floats, invoke, is_given, lanes, null_like
+from lodflow_numpy.tuned.jit.system import address_of
 from lodflow_numpy.tuned.jit.target import BLOCK_DEPTH, TILE_ROWS, TILE_VECTORS, VECTOR_BYTES
-from lodflow_numpy.tuned.jit.tiles import multiply_tile
+from lodflow_numpy.tuned.jit.tiles import add_to_tiles, multiply_tile
 from lodflow_numpy.tuned.jit.vectors import lane_sum, load, prefetch, splat
 
 FEWEST_ROWS = 4  # up to here, memory alone sets the pace
@@ -25,9 +26,16 @@ def sweep(
 ) -> None:
     """`gemm.product`, going on from the sums `start`. `ahead` moves at each step and each tile."""
     panel, passes, row = TILE_VECTORS * lanes(a), (rows + TILE_ROWS - 1) // TILE_ROWS, 0
+    only_adds = address_of(start) == address_of(out) and not is_given(addend) and not relu
+    whole = columns // panel if only_adds else 0
     for left in range(passes, 0, -1):
         height = (rows - row) // left  # even shares, since a tile of one row waits on its sums
-        for column in range(0, columns, panel):
+        add_to_tiles(
+            height, whole, depth, a + row * a_row, a_row, a_step, b, b_row,
+            out + row * out_row, out_row, ahead, ahead_step, ahead_tile,
+        )
+        ahead += whole * ahead_tile
+        for column in range(whole * panel, columns, panel):
             multiply_tile(
                 height, min(panel, columns - column), depth,
                 a + row * a_row, a_row, a_step, b + column, b_row,

@@ -28,6 +28,13 @@ SQUARE = 8  # the side of the block that `transpose_square` transposes
 ROW_VECTORS = 8  # with fewer sums than this, each multiply-add of a lone row waits for the last
 
 
+def _opaque(builder: ir.IRBuilder, x: Any) -> Any:
+    """`x`, hidden from LLVM, which would step one pointer through the rows in a chain of sums."""
+    hidden = builder.asm(ir.FunctionType(x.type, [x.type]), "", "=r,0", [x], False)
+    hidden.attributes.add("readnone")
+    return hidden
+
+
 def _emit_tile(
     builder: ir.IRBuilder,
     rows: int,
@@ -66,26 +73,32 @@ def _emit_tile(
     if streamed:
         start, start_row, ahead, ahead_step = streamed
         update(start, start_row, lambda zero, x: x)
+    offsets = [INT64(0), *(_opaque(builder, builder.mul(a_row, INT64(n))) for n in range(1, rows))]
     with cgutils.for_range(builder, depth) as loop:
         for line in range(0, len(masks) * VECTOR_BYTES, 64) if streamed else ():
             fetch(
                 builder, cgutils.pointer_add(builder, row_of(ahead, ahead_step, loop.index), line)
             )
-        right, column = row_of(b, b_row, loop.index), row_of(a, a_step, loop.index)
+        right, column = (
+            row_of(b, b_row, loop.index),
+            _opaque(builder, row_of(a, a_step, loop.index)),
+        )
         rights = vectors(right)[:TILE_VECTORS]
         for panel in range(1, len(masks) // TILE_VECTORS):
             rights += vectors(row_of(right, b_panel, INT64(panel)))[:TILE_VECTORS]
-        for row, slots in enumerate(sums):
-            scalar = builder.load(row_of(column, a_row, INT64(row)), align=1)
+        for offset, slots in zip(offsets, sums, strict=True):
+            scalar = builder.load(builder.gep(column, [offset]), align=1)
             left = Lanes(builder, repeat(builder, scalar, vector.count))
             for slot, right in zip(slots, rights, strict=True):
                 builder.store(left.apply("fmuladd", right, held(slot)).value, slot)
     update(addend, addend_row, operator.add)
-    like = held(sums[0][0])
-    floor = like.like(float("-inf")).unless(builder.icmp_signed("!=", relu, INT64(0)), 0)
+    if relu is not None:
+        floor = held(sums[0][0]).like(float("-inf"))
+        floor = floor.unless(builder.icmp_signed("!=", relu, INT64(0)), 0)
     for row, slots in enumerate(sums):
         for slot, (at, mask) in zip(slots, places(row_of(out, out_row, INT64(row))), strict=True):
-            write(builder, at, held(slot).at_least(floor).value, mask)
+            total = held(slot) if relu is None else held(slot).at_least(floor)
+            write(builder, at, total.value, mask)
 
 
 @instruction(gives_nothing)
@@ -115,6 +128,33 @@ def multiply_tile(
             builder.position_at_end(block)
             _emit_tile(builder, height, masks, depth, *operands)
             builder.branch(done)
+    builder.position_at_end(done)
+
+
+@instruction(gives_nothing)
+def add_to_tiles(builder: ir.IRBuilder, rows: Any, tiles: Any, depth: Any, *operands: Any) -> None:
+    """sums += a @ b, for whole tiles side by side. Shallow ones cannot afford a choice for each.
+
+    `operands` are `a, a_row, a_step, b, b_row, sums, sums_row`, an address to prefetch, and how far
+    that moves at each step and at each tile.
+    """
+    *left, b, b_row, sums, sums_row, ahead, ahead_step, ahead_tile = operands
+    panel, done = (
+        INT64(TILE_VECTORS * vector_of(b.type.pointee).count),
+        builder.append_basic_block(),
+    )
+    switch = builder.switch(rows, done)
+    for height in range(1, TILE_ROWS + 1):
+        switch.add_case(INT64(height), block := builder.append_basic_block("tiles"))
+        builder.position_at_end(block)
+        with cgutils.for_range(builder, tiles) as loop:
+            right, own, later = (
+                builder.gep(x, [builder.mul(loop.index, stride)])
+                for x, stride in ((b, panel), (sums, panel), (ahead, ahead_tile))
+            )
+            results = own, sums_row, b.type(None), INT64(0), None, own, sums_row, later, ahead_step
+            _emit_tile(builder, height, [None] * TILE_VECTORS, depth, *left, right, b_row, *results)
+        builder.branch(done)
     builder.position_at_end(done)
 
 

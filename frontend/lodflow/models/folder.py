@@ -53,8 +53,11 @@ def optional_package(name: str) -> Any:
 
 def _download(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
     hub = optional_package("huggingface_hub")
+    # Left to itself, the client would set up a connection before it finds that it is offline.
+    is_offline = optional_package("huggingface_hub.constants").HF_HUB_OFFLINE
+    options = {"allow_patterns": list(patterns), "local_files_only": is_offline}
     try:
-        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
+        return Path(hub.snapshot_download(name, revision=revision, **options))
     except Exception as error:  # the hub's client raises the errors of several HTTP libraries
         cause = error.__cause__ or error
         status = getattr(getattr(cause, "response", None), "status_code", None)

@@ -68,9 +68,10 @@ def _download(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
                 f"(status {status}).",
                 fix="check the name; for a gated or private model, run `hf auth login` first.",
             ) from None
+        reason = f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0][:200]}"
         raise FileAccessError(
             f"{name} is no folder here, is not wholly in the cache, and cannot be downloaded.",
-            f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0][:200]}",
+            "HF_HUB_OFFLINE is set." if is_offline else reason,
             fix="connect to the network and unset HF_HUB_OFFLINE, or give the path of a copy.",
         ) from None
 

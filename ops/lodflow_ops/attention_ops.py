@@ -10,6 +10,7 @@ from lodflow_core.errors import GradientError
 from lodflow_core.host import index_maps
 from lodflow_core.ir import AnyLoD, Dim, compound
 from lodflow_core.primitives import (
+    any,
     column,
     concat,
     index_tensor,
@@ -120,8 +121,11 @@ def _attend_padded(
     first = maximum(positions - left, 0)
     end = where(query_places < query_counts, minimum(positions + (right + 1), key_counts), 0)
     visible = (key_places >= first) & (key_places < end)
+    if bias is not None:
+        visible = visible & (scores != -math.inf)
     # A query that sees no key gives zeros. Its scores stay finite so that softmax makes no NaN.
-    hidden = where(end > first, -math.inf, 0.0).astype(scores.dtype)
+    sees_any = end > first if bias is None else any(visible, 3, keepdims=True)
+    hidden = where(sees_any, -math.inf, 0.0).astype(scores.dtype)
     weights = where(visible, softmax_rows(where(visible, scores, hidden)), 0)
     if dropout:
         weights = masked_by_key(weights, random_key, rate=dropout)

@@ -54,6 +54,8 @@ def rounded(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             part, panels = matrix[:, first : first + span], words[first // PANEL :][: span // PANEL]
             peak = np.maximum(part.max(0, initial=0), -part.min(0, initial=0)).astype(dtype)
             step = np.maximum(peak / LARGEST, np.finfo(dtype).tiny)
+            held = step.astype(matrix.dtype)  # a layer keeps the scale in its own type
+            step = np.where(held < step, np.nextafter(held, 2 * held + 1), held).astype(dtype)
             scale[first : first + span] = np.where(np.isfinite(peak), step, np.nan)
             steps = part * (1 / step)
             steps += ZERO + 0.5

@@ -94,9 +94,10 @@ class _Attention:
         if self.causal or self.window:
             distances = self.distances(block)
             np.copyto(scores, -np.inf, where=(distances < -self.left) | (distances > self.right))
-        scores -= scores.max(-1, keepdims=True)
-        np.exp(scores, out=scores)
-        scores /= scores.sum(-1, keepdims=True)
+        peak = scores.max(-1, keepdims=True)
+        is_blind = peak == -np.inf  # the bias hides every key
+        np.exp(scores - np.where(is_blind, 0, peak), out=scores)
+        scores /= scores.sum(-1, keepdims=True) + is_blind
         return scores
 
     def mixed(self, block: _Block, weights: Array, read: Reader) -> Array:

@@ -48,12 +48,14 @@ def attend(
         for at, row in enumerate(q):
             distances = np.arange(len(k)) - (len(k) - len(q) + at)
             seen = (distances >= -left) & (distances <= (0 if causal else right))
-            if not seen.any():
-                continue
-            scores = k[seen] @ row * (scale or len(row) ** -0.5)
+            shifts = np.zeros(len(k))
             if bias is not None:
                 reach = len(bias) // 2
-                scores += bias[reach + np.clip(distances[seen], -reach, reach), head]
+                shifts = bias[reach + np.clip(distances, -reach, reach), head]
+                seen &= shifts != -np.inf
+            if not seen.any():
+                continue
+            scores = k[seen] @ row * (scale or len(row) ** -0.5) + shifts[seen]
             result[at] = (softmax(scores) * kept[number, head, at, : len(k)][seen]) @ v[seen]
     return query.with_sequences(results, value.rows.shape[1] * group)
 
@@ -101,12 +103,14 @@ _STEPS: list[tuple[list[int] | None, list[int]]] = [
     ([1, 3], [130, 1]),  # the storage grows
 ]
 _DECODER: dict[str, Any] = {"heads": 4, "kv_heads": 2, "causal": True}
+_IS_EARLIER = np.array([[True], [False], [False]])  # of the rows of a bias
 
 
 def _decoding(wrap: Callable[..., Any], dtype: str) -> None:
     """Two layers with a cache, the second with a window and a bias."""
     d, cache = Draw(MIXED, "decoding"), nn.KeyValueCache(2, 6, dtype=dtype)
     bias = d.floats(5, 4)
+    bias[2:, 0] = -np.inf  # so that a sequence's first row sees nothing through this head
 
     @wrap
     def step(q: lf.Tensor, k: lf.Tensor, v: lf.Tensor, bias: lf.Tensor, past: Any) -> Any:
@@ -172,6 +176,14 @@ CASES = [
     _attention_case("attention/window_with_one_side", 6, 6, True, heads=2, window=(None, 3)),
     _attention_case("attention/window_that_misses_all_keys", 6, 6, True, window=(0, 0)),
     _attention_case("attention/bias", 6, 6, True, reach=3, heads=3, scale=1.0),
+    Case(
+        "attention/bias_that_hides_every_key",
+        lambda d: (d.sequences(6), d.sequences(6), d.floats(3, 2)),
+        lambda q, k, bias: ops.attention(
+            q, k, k, heads=2, bias=ops.where(_IS_EARLIER, bias, -np.inf)
+        ),
+        lambda q, k, bias: attend(q, k, k, np.where(_IS_EARLIER, bias, -np.inf), heads=2),
+    ),
     _attention_case("attention/bias_of_one_row", 6, 6, True, reach=0, heads=2),
     _attention_case(
         "attention/every_option", 6, 4, True, 2, heads=4, kv_heads=2, window=(5, 2), dropout=0.25

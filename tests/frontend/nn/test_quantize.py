@@ -139,3 +139,10 @@ def test_mistakes():
         layer(np.ones((3, 4)))
     with pytest.raises(lf.errors.IndexRangeError, match="5 rows"):
         lf.quantize(nn.Embedding(5, 4))(lf.tensor([5]))
+
+
+def test_small_float16_weights_are_within_half_a_step():
+    weight = np.random.default_rng(0).uniform(-1, 1, (64, 40)) * np.geomspace(1e-6, 1e-2, 40)
+    layer = lf.quantize(lf.nn.Linear.from_weights(weight := weight.astype("float16")))
+    steps = np.abs(weight).max(0).astype(float) / 127 + 2.0**-24
+    assert (np.abs(layer.weight.numpy().astype(float) - weight) <= 0.6 * steps).all()

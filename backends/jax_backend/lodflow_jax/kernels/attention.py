@@ -217,6 +217,7 @@ def _attend(
             for width, fill in ((out_width // tiling.heads, 0), (1, -np.inf), (1, 0))
         )
         mixed, peak, total = tiling.each_run(batch, add_run, start)
+        peak, total = jnp.where(total == 0, 0, peak), jnp.where(total == 0, 1, total)
         return (
             tiling.put_queries(results[0], batch, mixed / total),
             tiling.put_queries(results[1], batch, jnp.concatenate([peak, total], -1)),

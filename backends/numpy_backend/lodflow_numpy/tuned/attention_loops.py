@@ -160,12 +160,12 @@ def _peak(
     peak = hidden
     for at in range(count):
         peak = larger(peak, load(scores + at * pitch, whole))
-    return peak
+    return where(peak == hidden, 0.0, peak)
 
 
 @inlined
 def _exponentiate(scores: Floats, pitch: int, count: int, peak: Floatx) -> Floatx:
-    """Replace a vector of queries' scores by exp(score - peak), and return the sums."""
+    """Replace a vector of queries' scores by exp(score - peak). Returns the sums, with 1 for 0."""
     whole, total = lanes(scores), splat(scores, 0.0)
     for first in range(0, count, RUN):
         part = splat(scores, 0.0)
@@ -174,7 +174,7 @@ def _exponentiate(scores: Floats, pitch: int, count: int, peak: Floatx) -> Float
             store(scores + at * pitch, whole, weight)
             part += weight
         total += part
-    return total
+    return where(total == 0.0, 1.0, total)
 
 
 @inlined
@@ -452,7 +452,8 @@ def decode(
                 _copy(weights, count, scale, weights)
                 for at in range(count if is_given(bias) else 0):
                     weights[at] += bias[_bias_row(low + at - position, reach) * heads + head]
-                _copy(weights, count, 1.0 / exponentiate(weights, count, 1.0, weights)[1], weights)
+                total = exponentiate(weights, count, 1.0, weights)[1]
+                _copy(weights, count, 1.0 / total if total else 0.0, weights)
                 for at in range(count, pitch):
                     weights[at] = 0
             for first in range(low, high, 4):

@@ -3,7 +3,7 @@
 from lodflow_core.control.branches import COND
 from lodflow_core.control.scan_op import SCAN, Layout
 from lodflow_core.execution.passes import count_uses, kernel_of
-from lodflow_core.execution.plans import blame, joined
+from lodflow_core.execution.plans import blame, shortcut
 from lodflow_core.ir.graph import Block, Op
 from lodflow_core.ir.registry import OPS, Kind, OpDef
 from lodflow_core.ir.values import (
@@ -46,8 +46,8 @@ __all__ = [
     "blame",
     "count_uses",
     "identical",
-    "joined",
     "kernel_of",
     "same_shape",
+    "shortcut",
     "split_gradient_inputs",
 ]

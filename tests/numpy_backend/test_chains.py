@@ -1,5 +1,6 @@
 """Chains: for few rows, a plan's kernels run from a tape and give the bits of eager code."""
 
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -125,7 +126,7 @@ def test_a_tape_has_the_bits_of_eager_code(name, played, monkeypatch):
         for x, found in zip(inputs, [compiled(x) for x in inputs], strict=True):
             assert_same(found, model(x))
     taken = [x for x in LENGTHS if len(x) == 1 or name not in ("gru", "lstm")]
-    assert set(played) == set(map(sum, taken))
+    assert set(played) == {rows for rows in map(sum, taken) if rows <= chains.MAX_ROWS}
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -220,3 +221,24 @@ def test_fluids_recurrent_layers(cell, played):
         np.testing.assert_array_equal(run(values[:11], [11]), together[:11])
         np.testing.assert_array_equal(run(values[11:], [5]), together[11:])
         assert played == [11, 5]
+
+
+def test_a_model_of_two_layers_has_a_tape(played):
+    model, x = nn.Sequential(nn.Linear(48, 40), ops.gelu, nn.Linear(40, 40)), rows_of([3])
+    assert_same(lf.compile(model)(x), model(x))
+    assert played == [3]
+
+
+def test_op_by_op_a_chain_drops_each_input_after_its_last_use(monkeypatch):
+    model = nn.Sequential(*(nn.Linear(48, 48) for _ in range(4)))
+    compiled, made, most = lf.compile(lambda x: model(x - 1)), [], []
+
+    def empty(shape, dtype):
+        most.append(sum(each() is not None for each in made))
+        result = np.empty(shape, dtype)
+        made.extend([weakref.ref(result)] * (shape == (1000, 48)))
+        return result
+
+    monkeypatch.setattr(arrays, "empty", empty)
+    compiled(rows_of([1000]))
+    assert len(made) == 5 and max(most) == 2

@@ -92,5 +92,6 @@ def test_kernels_run_where_no_cache_can_be_written(installed_copy, tmp_path):
 @pytest.mark.parametrize("features", ["+sse2", "+avx,+avx2,+fma"])
 def test_narrower_vectors(features):
     folder = Path(__file__).parent
-    files = [str(folder / f"test_{x}.py") for x in ("agreement", "special_values", "memory_safety")]
+    names = "agreement", "special_values", "memory_safety", "chains"
+    files = [str(folder / f"test_{name}.py") for name in names]
     python("-m", "pytest", "-q", *files, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features)

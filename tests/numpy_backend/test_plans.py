@@ -210,3 +210,13 @@ def test_pooled_embeddings_are_stepped_without_a_row_for_each_id(mode, vocabular
 
     assert "take+sgd_rows" in ops_run_by(step, lf.tensor(ids, lengths=lengths))
     np.testing.assert_allclose(layer.weight.numpy(), expected, 0, 1e-10)
+
+
+def test_sparse_rows_that_are_taken_element_by_element():
+    table, levels = nn.Parameter(np.zeros((5, 2))), lf.tensor(np.array([0.5, 1.0, 2.0]))
+    optimizer = lf.optim.SGD([table], 1.0)
+    step = lf.compile(
+        lambda ids, codes: optimizer.apply_gradients([lf.SparseRows(ids, levels[codes], 5)])
+    )
+    step(np.array([4, 1]), np.array([[0, 1], [2, 2]]))
+    assert table.tolist() == [[0, 0], [-2, -2], [0, 0], [0, 0], [-0.5, -1]]

@@ -19,7 +19,11 @@ from lodflow_core.plugins.profiler import clock, timed
 from lodflow_core.tracing.builder import CONSTANT, STOP_GRADIENT, VIEW
 
 Function = Callable[..., Any]
-_JOINED = "joined"
+
+
+class _Skipped(NamedTuple):
+    ops: int
+    results: Sequence[Any]
 
 
 def callable_of(
@@ -53,10 +57,18 @@ def blame(error: Exception, op: Op) -> None:
         error.add_note(f"It was raised by the op {op.definition.name}, built at {op.site}")
 
 
-def joined(block: Block, run: Function, op_by_op: Function) -> Op:
-    """One op in place of those of `block`. A profile calls `op_by_op`, to see each of them."""
-    definition = OpDef(_JOINED, Kind.RUNTIME, run, runner=lambda *_: run, many=True)
-    return Op(definition, block.inputs, {_JOINED: op_by_op}, block.results, block.ops[0].site)
+def shortcut(block: Block, run: Function) -> Op:
+    """An op to put right before those of `block`, which run only if `run(*inputs)` gives None.
+
+    Otherwise it gives the block's results. A profile takes no shortcut, to see every op.
+    """
+    definition = OpDef("shortcut", Kind.RUNTIME, run, runner=lambda *_: run)
+    skipped = _Skipped(len(block.ops), tuple(block.results))
+    return Op(definition, block.inputs, {"skipped": skipped}, (), block.ops[0].site)
+
+
+def _skipped_by(op: Op) -> _Skipped | None:
+    return found if type(found := op.attrs.get("skipped")) is _Skipped else None
 
 
 def _name_in_profiles(op: Op) -> str:
@@ -69,8 +81,8 @@ def _profiled_copy(run: Any, calls: dict[str, Op], device: Device) -> Function:
     """A copy of the generated function `run` that times each of its calls."""
     scope = {**run.__globals__, "clock": type(clock)()}
     for name, op in calls.items():
-        if op.definition.name == _JOINED:
-            scope[name] = op.attrs[_JOINED]
+        if _skipped_by(op):
+            scope[name] = lambda *inputs: None
         elif op.definition.name != prepack.PREPACK:
             scope[name] = timed(scope[name], _name_in_profiles(op), op.site, device)
     return FunctionType(run.__code__, scope)
@@ -103,22 +115,30 @@ def generate(block: Block, make: Callable[[Op], Function], device: Device) -> Fu
     params = ", ".join(names.values())
     lines = [f"def run({params}):", f" if clock.recordings: return twin()({params})"]
     lines += [" try:", "  pass"]
-    owners, calls = {}, {}
+    owners, calls, end = {}, {}, -1  # the ops up to `end` are behind a shortcut
     for at, op in reversed(kept):
         if op.definition is CONSTANT:
             names[op.outputs[0]] = constant(make(op)())
             continue
         arguments = ", ".join(map(name, op.inputs))
-        names.update({output: f"v{len(names) + n}" for n, output in enumerate(op.outputs)})
-        targets = ", ".join(names[output] for output in op.outputs)
+        skipped, indent = _skipped_by(op), "   " if at <= end else "  "
+        outputs = skipped.results if skipped else op.outputs
+        targets = ", ".join(names.setdefault(output, f"v{len(names)}") for output in outputs)
+        values = dict.fromkeys(x for x in (*op.inputs, *op.outputs) if isinstance(x, Value))
+        last = at + (skipped.ops if skipped else 0)
+        done = [names[x] for x in values if last_use[x] <= last and names[x][0] == "v"]
+        if skipped:
+            calls[kernel := constant(make(op))], owners[len(lines) + 1], end = op, op, last
+            lines.append(f"  if (found := {kernel}({arguments})) is not None:")
+            lines += [f"   [{targets}] = found; del {', '.join(['found', *done])}", "  else:"]
+            lines.append("   pass")
+            continue
         targets = f"[{targets}] = " if op.definition.many else targets and f"{targets} = "
         if op.definition in (VIEW, STOP_GRADIENT):
-            line = f"  {targets}{arguments}"
+            line = f"{indent}{targets}{arguments}"
         else:
             calls[kernel := constant(make(op))] = op
-            line = f"  {targets}{kernel}({arguments})"
-        values = dict.fromkeys(x for x in (*op.inputs, *op.outputs) if isinstance(x, Value))
-        done = [names[x] for x in values if last_use[x] == at and names[x][0] == "v"]
+            line = f"{indent}{targets}{kernel}({arguments})"
         lines.append(f"{line}; del {', '.join(done)}" if done else line)
         owners[len(lines)] = op
     lines.append(f"  return ({''.join(name(result) + ', ' for result in block.results)})")
@@ -150,9 +170,8 @@ def _generate_for(
         prepack.prepack(block, roots, positions, function_of, remember)
         if remember is prepack.across_runs:
             prepack.gather(block, roots, function_of)
-            function_of = partial(function_of, make=partial(make, used=passes.count_uses(block)))
             for finish in backend.finishers:
-                finish(block, backend, prepack.fixed_values(block, roots), function_of)
+                finish(block, backend, prepack.fixed_values(block, roots))
     return generate(block, partial(make, used=passes.count_uses(block)), device)
 
 
@@ -228,7 +247,7 @@ class Plan:
     state that is `written`, so one plan serves any objects that hold such values.
     """
 
-    may_write_weights = True  # False if no plan reads its state as state, and so none prepacks it
+    may_write_weights = True  # False where it writes only what no plan prepacks, such as a cache
 
     def __init__(
         self,

@@ -231,8 +231,8 @@ class Formula:
 # some by runtime ops that give the same values. It is not called for a backend that compiles.
 Rewrite = Callable[[Block, "Backend"], None]
 # The same for a whole plan, once it is fused and prepacked. It also gets the values that are as a
-# rule the same objects in every run, and a function that generates the code of a block of its ops.
-Finisher = Callable[[Block, "Backend", Collection[Any], Callable[[Block], Function]], None]
+# rule the same objects in every run, and may add a `shortcut` before a stretch of ops.
+Finisher = Callable[[Block, "Backend", Collection[Any]], None]
 
 
 class Kernels:

@@ -26,7 +26,6 @@ MAX_SETTINGS_BYTES = 16 << 20
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _SMALL_FILES = (
     "config.json",
-    "[0-9]_*/config.json",
     "generation_config.json",
     "model.safetensors.index.json",
     "modules.json",

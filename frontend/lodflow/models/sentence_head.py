@@ -127,7 +127,8 @@ class SentenceHead(nn.Module):
         if folder.find(MODULES) and [kind for kind, _ in modules[:1]] != ["Pooling"]:
             raise unsupported(folder.describe(MODULES), "the modules", [x for x, _ in modules])
         # Normalize seldom has a file, and asking the hub for it would delay every start.
-        folder.fetch(*(f"{x.within}/config.json" for kind, x in modules if kind != "Normalize"))
+        if not all(own.find("config.json") for kind, own in modules if kind != "Normalize"):
+            folder.fetch(*(f"{own.within}/config.json" for _, own in modules))
         for at, (kind, own) in enumerate(modules):
             values = own.json("config.json", is_required=kind in ("Pooling", "Dense"))
             if at == 0:

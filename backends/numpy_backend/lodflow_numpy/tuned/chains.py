@@ -7,13 +7,13 @@ thread can run it.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from operator import is_
 from typing import Any
 
 from lodflow_core.backend import Backend, Steady
 from lodflow_core.compiler import (
-    CONSTANT,
     STOP_GRADIENT,
     VIEW,
     Block,
@@ -23,15 +23,14 @@ from lodflow_core.compiler import (
     as_tuple,
     count_uses,
     identical,
-    joined,
     kernel_of,
+    shortcut,
 )
 from lodflow_numpy.tuned import gemm, products
 from lodflow_numpy.tuned.jit.compiler import CompileError
 from lodflow_numpy.tuned.table import FLOAT32
 from lodflow_numpy.tuned.tape import LINKS, Given, Tape, Unfit, link
 
-Function = Callable[..., Any]
 MAX_ROWS = min(256, products.MIN_BLAS_SIDE - 1)
 # With more multiply-adds a loop, Python's share is small, and Ctrl-C should not wait for them all.
 _MAX_WORK = 1 << 24
@@ -79,31 +78,31 @@ def _has_link(op: Op, weights: Collection[Value], uses: Collection[Value]) -> bo
 
 
 class _Chain:
-    """Runs `block`, whose first `count` inputs are weights."""
+    """Runs `block`, whose first `count` inputs are weights, or gives None if no tape suits."""
 
-    def __init__(self, block: Block, count: int, op_by_op: Function) -> None:
-        self._block, self._count, self._op_by_op = block, count, op_by_op
+    def __init__(self, block: Block, count: int) -> None:
+        self._block, self._count = block, count
         self._first = [*map(id, block.inputs)].index(id(block.ops[0].inputs[0]))  # a matrix
         work = sum(math.prod(x.shape) for x in block.inputs[:count])  # for each row
         self._max_rows = min(MAX_ROWS, _MAX_WORK * _loops(block.ops) // max(work, 1))
         self._latest: tuple[Sequence[Any], dict[bool, Tape | None]] | None = None
 
-    def __call__(self, *inputs: Any) -> Sequence[Any]:
+    def __call__(self, *inputs: Any) -> Sequence[Any] | None:
         rows, latest = len(inputs[self._first]), self._latest
-        if latest is None or not all(map(is_, latest[0], inputs)):
+        if latest is None:
+            latest = self._latest = inputs[: self._count], {}
+        elif not all(map(is_, latest[0], inputs)):
             self._latest = inputs[: self._count], {}
-            # Weights that have changed once may do so before every run.
-            latest = self._latest if latest is None else None
-        if latest and 0 < rows <= self._max_rows:
-            tapes, has_few_rows = latest[1], rows <= gemm.FEW_ROWS
-            if has_few_rows not in tapes:
-                tapes[has_few_rows] = self._written(latest[0], has_few_rows)
-            if tape := tapes[has_few_rows]:
-                try:
-                    return tape(rows, inputs)
-                except Unfit:
-                    pass
-        return self._op_by_op(*inputs)
+            return None  # weights that have changed once may do so before every run
+        if not 0 < rows <= self._max_rows:
+            return None
+        (weights, tapes), has_few_rows = latest, rows <= gemm.FEW_ROWS
+        if has_few_rows not in tapes:
+            tapes[has_few_rows] = self._written(weights, has_few_rows)
+        try:
+            return tape(rows, inputs) if (tape := tapes[has_few_rows]) else None
+        except (Unfit, CompileError):
+            return None
 
     def _written(self, weights: Sequence[Any], has_few_rows: bool) -> Tape | None:
         tape, inputs = Tape(has_few_rows), self._block.inputs
@@ -134,13 +133,15 @@ def _loops(ops: Sequence[Op]) -> int:
     return sum(op.definition.name not in _VIEWS for op in ops)
 
 
-def _is_light(op: Op) -> bool:
+def _is_light(op: Op, weights: Collection[Value]) -> bool:
     """Whether a chain may wait for the op, without keeping more floats alive."""
-    has_floats = any(isinstance(x, Tensor) and x.dtype.kind == "f" for x in op.outputs)
-    return not has_floats or op.definition in (CONSTANT, VIEW)
+    floats = (x for x in op.outputs if isinstance(x, Tensor) and x.dtype.kind == "f")
+    return op.definition is VIEW or all(x in weights for x in floats)
 
 
-def _stretches(ops: Sequence[Op], is_linked: Callable[[Op], bool]) -> list[Op | list[Op]]:
+def _stretches(
+    ops: Sequence[Op], weights: Collection[Value], is_linked: Callable[[Op], bool]
+) -> list[Op | list[Op]]:
     """The ops in a valid order, with those of each chain in a list."""
     found: list[Op | list[Op]] = []
     chain: list[Op] = []
@@ -152,7 +153,7 @@ def _stretches(ops: Sequence[Op], is_linked: Callable[[Op], bool]) -> list[Op | 
             outside = [x for role, x in roles if role != "m"]
             goes_on = not chain or identical(op.inputs[0].shape[0], chain[0].inputs[0].shape[0])
         else:
-            outside, goes_on = list(op.inputs), _is_light(op)
+            outside, goes_on = list(op.inputs), _is_light(op, weights)
         if chain and not (goes_on and made.isdisjoint(x for x in outside if isinstance(x, Value))):
             found.append(chain)
             chain, made = [], set()
@@ -164,9 +165,7 @@ def _stretches(ops: Sequence[Op], is_linked: Callable[[Op], bool]) -> list[Op | 
     return [*found, chain]
 
 
-def _as_one_op(
-    ops: list[Op], uses: Any, viewed: dict[Value, Value], function_of: Callable[[Block], Function]
-) -> Op:
+def _shortcut(ops: list[Op], uses: Counter[Value], viewed: dict[Value, Value]) -> Op:
     made = {x for op in ops for x in op.outputs}
     weights, others = dict[Value, None](), dict[Value, None]()
     for op in ops:
@@ -182,18 +181,13 @@ def _as_one_op(
     inside = count_uses(Block((), ops))
     results = [x for op in ops for x in op.outputs if uses[x] > inside[x]]
     block = Block(weights | others, ops, results)
-    op_by_op = function_of(block)
-    return joined(block, _Chain(block, len(weights), op_by_op), op_by_op)
+    return shortcut(block, _Chain(block, len(weights)))
 
 
 def join_chains(
-    own: Collection[int],
-    block: Block,
-    backend: Backend,
-    weights: Collection[Value],
-    function_of: Callable[[Block], Function],
+    own: Collection[int], block: Block, backend: Backend, weights: Collection[Value]
 ) -> None:
-    """Replace each chain of a plan by one op. `own` are the ids of the kernels with links."""
+    """Put a shortcut before each chain of a plan. `own` are the ids of the kernels with links."""
     uses, ops = count_uses(block), list[Op]()
     viewed: dict[Value, Value] = {}
     for op in block.ops:
@@ -205,11 +199,11 @@ def join_chains(
             return False
         return (kernel := kernel_of(op, backend)) is None or id(kernel) in own
 
-    for each in _stretches(block.ops, is_linked):
+    for each in _stretches(block.ops, weights, is_linked):
         if isinstance(each, Op):
             ops.append(each)
         elif _loops(each) < _FEWEST_LOOPS:
             ops += each
         else:
-            ops.append(_as_one_op(each, uses, viewed, function_of))
+            ops += _shortcut(each, uses, viewed), *each
     block.ops = ops

@@ -174,7 +174,9 @@ def run_backward(
 
     def arguments_for(group: Array) -> tuple[Any, ...]:
         starts = rnn_groups.starting_states(initial, group, size, dtype)
-        left.append((group, d_states := arrays.zeros(starts.shape, dtype)))
+        d_states = arrays.zeros(starts.shape, dtype)
+        if initial is not None:
+            left.append((group, d_states))
         return (
             *(len(group), group, offsets, size, reverse, saved, out, starts, *arriving),
             *(*transposed, d_states, arrays.empty((len(group), 3 * size), dtype), *results),

@@ -171,7 +171,9 @@ def _gradients(
 
     def arguments_for(group: Array) -> tuple[Any, ...]:
         starts = [rnn_groups.starting_states(each, group, size, dtype) for each in initials]
-        left.append((group, d_states := arrays.zeros((2, len(group), size), dtype)))
+        d_states = arrays.zeros((2, len(group), size), dtype)
+        if any(needs[4:6]):
+            left.append((group, d_states))
         return (
             *(len(group), group, offsets, size, reverse, saved, *states, *starts),
             *(*d_hiddens, *d_cells, transposed, peepholes, d_peepholes),

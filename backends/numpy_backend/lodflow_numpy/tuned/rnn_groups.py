@@ -18,6 +18,7 @@ from lodflow_numpy.tuned.arrays import Array
 
 # More sequences than this would push the weights out of the second-level cache.
 _MAX_GROUP = 96
+_WAVE = 4  # groups for each thread whose scratch memory exists at once
 ONLY_SEQUENCE = np.zeros(1, np.int64)
 ALONE = 2  # how many times longer a row takes, when it has a product to itself
 
@@ -45,7 +46,9 @@ def run_groups(
         workers = threads.count_for(lod.rows * work_per_row, sequences, compiled=True)
         count = -(-sequences // (_MAX_GROUP * workers)) * workers
         groups = lod.derived(("groups", count), lambda: _deal(lod, count))
-    threads.run_calls(loop, [arguments_for(group) for group in groups], workers)
+    for first in range(0, len(groups), _WAVE * workers):
+        calls = list(map(arguments_for, groups[first : first + _WAVE * workers]))
+        threads.run_calls(loop, calls, workers)
 
 
 def starts_from_zeros(*inputs: Any, **attrs: Any) -> bool:

@@ -21,6 +21,7 @@ from lodflow_numpy.tuned.jit.system import FLOAT, INTEGER, POINTER, native_form
 from lodflow_numpy.tuned.table import FLOAT32
 
 _BYTES, _CACHE_LINE = np.dtype(np.uint8), 64
+_MAX_LIVE = 64  # buffers in use at once, each of which a new one is placed against
 _ZERO, _SCRATCH, _ARENA = 0, workers.SCRATCH_SLOT, 2  # the first slots of a frame
 
 
@@ -246,6 +247,8 @@ class Tape:
                             buffer.factor = other.factor + other.row_bytes
                     live = sorted([*live, buffer], key=lambda x: x.factor)
                     size = max(size, buffer.factor + buffer.row_bytes)
+                    if len(live) > _MAX_LIVE:
+                        raise Unfit
             if step.unit != workers.WITH_NEXT:
                 live = [x for x in live if last[x] > at]
         return size
@@ -271,7 +274,8 @@ class Tape:
         self._word_bytes = _aligned(8 * (workers.PART_HEADER + max(x[-1] for x in table)))
         # A step's work is shared only if it is twice the least, but a pair's if each has that.
         works = [(x.words[1], 1 + (x.unit == workers.WITH_NEXT)) for x in self._steps]
-        self._most_work = max((work.factor * n, work.constant * n) for work, n in works)
+        self._most_work = max(x.factor * n for x, n in works), max(x.constant * n for x, n in works)
+        self._work_slots = {x.slot for x, _ in works} - {_ZERO}
         self._play = workers.play[INT64]
         self._program = (
             *(workers.run_part[INT64], np.array(table, INT64), len(table), np.array(words, INT64)),
@@ -287,22 +291,19 @@ class Tape:
         for slot in self._scratch_slots:
             floats = max(floats, frame[slot])
         pool, (factor, constant) = threads.pool, self._most_work
-        helpers = pool.started(threads.count_for(rows * factor + constant, pool.size, True) - 1)
+        work = rows * factor + constant
+        for slot in self._work_slots:
+            work = max(work, frame[slot])
+        helpers = pool.started(threads.count_for(work, pool.size, True) - 1)
         # After the buffers comes the frame as words, and then each part's arguments and scratch.
         frame_at = rows * self._row_bytes
         parts_at = frame_at + _aligned(8 * len(frame))
         part_bytes = self._word_bytes + _aligned(4 * floats)
         frame[_ARENA] = arena = arrays.empty((parts_at + (helpers + 2) * part_bytes,), _BYTES)
         self._play(
-            *(
-                pool.board,
-                helpers,
-                threads.MIN_WORK_PER_THREAD,
-                *self._program,
-                id(frame),
-                id(None),
-            ),
-            *(rows, arena, frame_at >> 3, parts_at >> 3, part_bytes >> 3, self._word_bytes >> 3),
+            *(pool.board, helpers, threads.MIN_WORK_PER_THREAD, *self._program, id(frame)),
+            *(id(None), rows, arena, frame_at >> 3, parts_at >> 3),
+            *(part_bytes >> 3, self._word_bytes >> 3),
         )
         return [frame[slot][columns] if columns else frame[slot] for slot, columns in self._results]
 

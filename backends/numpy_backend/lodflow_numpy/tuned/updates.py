@@ -89,7 +89,11 @@ def sgd_rows(parameter: Array, ids: Array, rows: Array, rate: Array) -> Array:
     return _step_rows(parameter, *_sparse(parameter, ids, rows), None, 0, float(rate))
 
 
-@KERNELS.fuse("take", "sgd_rows", at=2, **_OPTIONS)
+def _takes_whole_rows(parameter: Any, ids: Any, rows: Any, places: Any, rate: Any) -> bool:
+    return is_float(parameter) and ids.ndim == places.ndim == 1
+
+
+@KERNELS.fuse("take", "sgd_rows", at=2, accepts=_takes_whole_rows, in_place=True)
 def sgd_taken_rows(parameter: Array, ids: Array, rows: Array, places: Array, rate: Array) -> Array:
     """For pooled embeddings, whose gradient repeats one row for each sequence."""
     if has_frequent(ids := arrays.dense(ids, INT64)):

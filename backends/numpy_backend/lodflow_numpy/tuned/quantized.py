@@ -148,7 +148,8 @@ def _checked(values: Array, depth: int, columns: int) -> Array:
 
 
 def _record_words(depth: int) -> int:
-    return _HEADER + -(-depth // CHUNK) * CHUNK_WORDS + 2 * depth
+    # An outlier is 32 steps or more, and a row's mean under 19. So fewer than 5 in 8 are outliers.
+    return _HEADER + -(-depth // CHUNK) * CHUNK_WORDS + 2 * (5 * depth // 8 + 1)
 
 
 def _accepts_product(x: Tensor, values: Tensor, *rest: Any) -> bool:

@@ -40,7 +40,7 @@ def test_sums_are_exact_at_any_size(monkeypatch, count):
     monkeypatch.setattr(threads, "MIN_WORK_PER_THREAD", 1)
     monkeypatch.setattr(threads.pool, "size", count)
     rng = np.random.default_rng(0)
-    for rows in [*range(9), 97, 200]:
+    for rows in [*range(9), 97, 200, 901]:
         depth, columns = rng.integers(1, 150), rng.integers(1, 300)
         values = rng.integers(0, 256, values_shape(depth, columns), np.uint8)
         check(rng.standard_t(rng.choice([1, 3, 30]), (rows, depth)), values, columns)

@@ -47,6 +47,7 @@ UINT8, INT32 = np.dtype(np.uint8), np.dtype(np.int32)
 _TILE_ROWS, _TILE_COLUMNS = TILE.rows, TILE.panels * PANEL
 _LEAVES_ZERO_POINT = TILE.instruction == "vpdpbusd"  # its tile ignores the chunks' fifth words
 _BLOCK_ROWS, _BLOCK_COLUMNS = 96, 128  # of sums, which are finished while they are in the cache
+_ROUNDED_ROWS = 3 * _BLOCK_ROWS  # for each thread at once, which bounds their memory
 _MAX_DEPTH = 2**31 // (ZERO * 2 * LEVELS_IN_MEAN)  # deeper sums could overflow
 _LEAST_AHEAD = 1024  # words
 # A rounded row is a record of words: what to add to its sums, its count of outliers, the chunks,
@@ -157,27 +158,29 @@ def _accepts_product(x: Tensor, values: Tensor, *rest: Any) -> bool:
     return x.dtype == FLOAT32 and isinstance(groups, int) and groups * GROUP <= _MAX_DEPTH
 
 
-@KERNELS.add("quantized_linear", accepts=_accepts_product)
-def quantized_linear(x: Array, values: Array, scale: Array, bias: Array | None) -> Array:
-    (rows, depth), columns = x.shape, len(scale)
-    record_words = _record_words(depth)
-    records, steps = arrays.empty((rows, record_words), INT32), np.empty(rows, FLOAT32)
-    left, work = (depth, records, record_words, steps), x.size * threads.TRANSCENDENTAL
+def _multiply_rows(x: Array, right: tuple[Any, ...], out: Array) -> None:
+    (rows, depth), columns, words = x.shape, out.shape[1], _record_words(x.shape[1])
+    left = depth, arrays.empty((rows, words), INT32), words, np.empty(rows, FLOAT32)
     source = arrays.spaced_rows(x, FLOAT32, x.shape)
-    threads.run_range(_round_rows[FLOAT32], rows, work, *source, *left)
-    out = arrays.empty((rows, columns), FLOAT32)
+    threads.run_range(_round_rows[FLOAT32], rows, x.size * threads.TRANSCENDENTAL, *source, *left)
     # With few rows, each thread reads only its own share of the weights.
     by_rows = rows > _BLOCK_ROWS or columns <= _TILE_COLUMNS
     threads.run_range(
         *(_multiply[FLOAT32], rows if by_rows else columns, (rows + 4) * columns * depth // 2),
-        *(by_rows, rows, columns, *left, _checked(values, depth, columns)),
-        *(
-            arrays.dense(scale, FLOAT32, (columns,)),
-            arrays.optional(bias, FLOAT32, (columns,)),
-            out,
-        ),
+        *(by_rows, rows, columns, *left, *right, out),
         unit=_TILE_ROWS if by_rows else _TILE_COLUMNS,
     )
+
+
+@KERNELS.add("quantized_linear", accepts=_accepts_product)
+def quantized_linear(x: Array, values: Array, scale: Array, bias: Array | None) -> Array:
+    (rows, depth), columns = x.shape, len(scale)
+    out, weights = arrays.empty((rows, columns), FLOAT32), _checked(values, depth, columns)
+    right = weights, *(arrays.optional(each, FLOAT32, (columns,)) for each in (scale, bias))
+    parts = -(-rows // (_ROUNDED_ROWS * threads.pool.size))
+    for part in range(parts):
+        own = slice(rows * part // parts, rows * (part + 1) // parts)
+        _multiply_rows(x[own], right, out[own])
     return out
 
 

@@ -89,7 +89,7 @@ def test_kernels_run_where_no_cache_can_be_written(installed_copy, tmp_path):
 
 @pytest.mark.full
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="needs x86")
-@pytest.mark.parametrize("features", ["+sse2", "+avx,+avx2,+fma"])
+@pytest.mark.parametrize("features", ["+sse2", "+avx,+avx2,+fma,+f16c"])
 def test_narrower_vectors(features):
     folder = Path(__file__).parent
     names = "agreement", "special_values", "memory_safety", "chains"

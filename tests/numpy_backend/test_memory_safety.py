@@ -308,9 +308,9 @@ def test_kept_memory_is_level_and_bounded():
         del alive
 
 
-@pytest.fixture(params=["float16", "bfloat16"])
+@pytest.fixture(params=[x for x in ("float16", "bfloat16") if casts.is_half(as_dtype(x))])
 def dtype(request):
-    """A narrow float."""
+    """A narrow float that this processor's loops can convert."""
     return as_dtype(request.param)
 
 

@@ -33,7 +33,7 @@ def reference_run(backend: Backend, name: str, raw: Sequence[Any], attrs: dict[s
         assert definition.decompose is not None
         results = definition.decompose(*inputs, **attrs)
         arrays = tuple(backend.device.copy(x.storage) for x in as_tuple(results))
-        return arrays if isinstance(results, tuple) else arrays[0]
+        return arrays if len(arrays) > 1 else arrays[0]
 
 
 def reference_gradient(

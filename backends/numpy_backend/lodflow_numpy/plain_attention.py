@@ -96,7 +96,8 @@ class _Attention:
             np.copyto(scores, -np.inf, where=(distances < -self.left) | (distances > self.right))
         peak = scores.max(-1, keepdims=True)
         is_blind = peak == -np.inf  # the bias hides every key
-        np.exp(scores - np.where(is_blind, 0, peak), out=scores)
+        scores -= np.where(is_blind, 0, peak)
+        np.exp(scores, out=scores)
         scores /= scores.sum(-1, keepdims=True) + is_blind
         return scores
 
